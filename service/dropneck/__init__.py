@@ -1,0 +1,11 @@
+"""Load and serve Drop-Bottleneck models. Nothing here imports torch."""
+
+import os
+
+# onnxruntime reports usage unless this is set before it is first imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+from dropneck.errors import DropneckError
+from dropneck.model import Model, Predictions
+
+__all__ = ["DropneckError", "Model", "Predictions"]

@@ -1,0 +1,129 @@
+"""The layout of a code, and the passage between its float and packed forms."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from dropneck.errors import OptionError, RowError
+from dropneck.model.columns import LARGEST, OUT_OF_RANGE, type_name
+from dropneck.model.record import Record
+
+FloatCodes = NDArray[np.float32]
+PackedCodes = NDArray[np.uint8]
+Codes = NDArray[Any] | Sequence[Any]
+CodeFormat = Literal["float", "packed"]
+
+_NOT_PACKED = "a select model's code is not quantised, so it has no packed form and no choice of bytes"
+
+
+class Quantiser(Record):
+    """value = low + step · level, for the levels 0 to 2^bits − 1."""
+
+    low: float
+    step: float = Field(gt=0)
+
+
+class CodeLayout(Record):
+    """A packed code is a stream of bits, lowest bit of each byte first; value i starts at bit i · `bits`."""
+
+    dims: int = Field(gt=0, description="Values in the widest code.")
+    bits: int = Field(gt=0, description="Bits a value: 1 to 8 when quantised, and otherwise 32.")
+    bytes: int = Field(gt=0, description="Bytes a row in the widest code.")
+    widths: tuple[int, ...] = Field((), description="The sizes in bytes at which packed codes are served.")
+    quantiser: Quantiser | None = None
+    metric: Literal["cosine", "l2", "hamming"] | None = Field(None, description="How to compare two codes.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.bytes != -(-self.dims * self.bits // 8):
+            raise ValueError("dims, bits and bytes disagree")
+        if self.quantiser and (self.bits > 8 or self.widths[-1:] != (self.bytes,)):
+            raise ValueError("a quantised code has at most 8 bits a value, and `bytes` as its last width")
+        return self
+
+    def width(self, format: CodeFormat, bytes: int | None) -> int:
+        """How many of the encoder's output columns make the code that was asked for."""
+        if format not in ("float", "packed"):
+            raise OptionError("the format is 'float' or 'packed'")
+        if self.quantiser is None:
+            if format == "packed" or bytes is not None:
+                raise OptionError(_NOT_PACKED)
+            return self.dims
+        size = self.bytes if bytes is None else bytes
+        if size not in self.widths:
+            raise OptionError(f"this model's codes have {_choice(self.widths)} bytes, not {size}")
+        return size if format == "packed" else self.dims_at(size)
+
+    def dims_at(self, bytes: int) -> int:
+        return min(self.dims, bytes * 8 // self.bits)
+
+    def unpack(self, packed: PackedCodes) -> FloatCodes:
+        """(rows, bytes) at one of the model's widths to (rows, dims at that width)."""
+        if self.quantiser is None:
+            raise RowError(_NOT_PACKED)
+        if packed.shape[1] not in self.widths:
+            raise RowError(f"expected codes of {_choice(self.widths)} bytes, got {packed.shape[1]}", 0)
+        dims = self.dims_at(packed.shape[1])
+        stream = np.unpackbits(packed, axis=1, count=dims * self.bits, bitorder="little")
+        levels = stream.reshape(len(packed), dims, self.bits) @ (1 << np.arange(self.bits, dtype=np.uint8))
+        return levels.astype(np.float32) * np.float32(self.quantiser.step) + np.float32(self.quantiser.low)
+
+    def to_tensor(self, codes: Codes) -> FloatCodes:
+        """The decoder's input: (rows, dims), with zeros after the end of a shorter code.
+
+        Packed codes are a `uint8` array or a sequence of `bytes`; anything else holds float codes.
+        """
+        array = codes if isinstance(codes, np.ndarray) else _stack(codes)
+        if array.ndim != 2 or not len(array):
+            raise RowError(f"expected one code a row and at least one row, got the shape {array.shape}")
+        return self.pad(self.unpack(array) if array.dtype == np.uint8 else self._checked(array))
+
+    def pad(self, codes: FloatCodes) -> FloatCodes:
+        if codes.shape[1] == self.dims:
+            return codes
+        padded = np.zeros((len(codes), self.dims), np.float32)
+        padded[:, : codes.shape[1]] = codes
+        return padded
+
+    def _checked(self, array: NDArray[Any]) -> FloatCodes:
+        if array.dtype.kind not in "fi":
+            raise RowError(f"float codes are numbers and packed codes are uint8, not {array.dtype}")
+        sizes = [self.dims_at(width) for width in self.widths] or [self.dims]
+        if array.shape[1] not in sizes:
+            raise RowError(f"expected codes of {_choice(sizes)} values, got {array.shape[1]}", 0)
+        usable = (np.abs(array) <= np.float64(LARGEST)).all(axis=1)
+        if not usable.all():
+            raise RowError(OUT_OF_RANGE, int(usable.argmin()))
+        return np.ascontiguousarray(array, dtype=np.float32)
+
+
+def _choice(sizes: Sequence[int]) -> str:
+    return " or ".join(map(str, sizes))
+
+
+def _stack(codes: Sequence[Any]) -> NDArray[Any]:
+    if isinstance(codes, str | bytes) or not isinstance(codes, Sequence) or not codes:
+        raise RowError("expected a list of codes, with at least one")
+    rows = [_one_code(code, index) for index, code in enumerate(codes)]
+    for index, row in enumerate(rows):
+        if row.shape != rows[0].shape or row.dtype != rows[0].dtype:
+            raise RowError("this code differs from the first in length or form", index)
+    return np.stack(rows)
+
+
+def _one_code(code: object, index: int) -> NDArray[Any]:
+    if isinstance(code, bytes):
+        return np.frombuffer(code, np.uint8)
+    if isinstance(code, np.ndarray):
+        return code
+    if not isinstance(code, list | tuple):
+        raise RowError(f"a code is a list of numbers or packed bytes, not {type_name(code)}", index)
+    for value in code:
+        if isinstance(value, bool) or not isinstance(value, int | float | np.floating):
+            raise RowError(f"a float code holds numbers, not {type_name(value)}", index)
+        if abs(value) > LARGEST:
+            raise RowError(OUT_OF_RANGE, index)
+    return np.array(code, dtype=np.float64)

@@ -1,0 +1,48 @@
+"""A model as `dropneck inspect --json` and `GET /models/{name}` show it."""
+
+from typing import Self
+
+from pydantic import Field, JsonValue
+
+from dropneck.model.codes import CodeLayout
+from dropneck.model.manifest import Label, Manifest, Mode, Task
+from dropneck.model.record import Record
+
+
+class ModelInfo(Record):
+    name: str
+    model_id: str
+    mode: Mode
+    task: Task
+    bottleneck: str
+    device: str = Field(description="Where the model really runs: `cpu` or `cuda:N`.")
+    target: str | None
+    classes: tuple[Label, ...] | None
+    input_columns: tuple[str, ...] = Field(description="What a list row holds, in order.")
+    input_shape: tuple[int, ...] | None = Field(description="The shape of a nested row, for images.")
+    input_bytes: int = Field(description="Bytes a row before encoding, at four a column.")
+    kept_columns: tuple[str, ...] = Field(description="The columns that the model reads.")
+    code: CodeLayout
+    scores: dict[str, float] = Field(description="On rows held out of training; the main score first.")
+    example: dict[str, JsonValue] = Field(description="A request body with one synthetic row.")
+
+    @classmethod
+    def of(cls, name: str, manifest: Manifest, device: str) -> Self:
+        inputs, target = manifest.inputs, manifest.target
+        return cls(
+            name=name,
+            model_id=manifest.model_id,
+            mode=manifest.mode,
+            task=manifest.task,
+            bottleneck=manifest.bottleneck,
+            device=device,
+            target=target.name if target else None,
+            classes=target.classes if target else None,
+            input_columns=inputs.names,
+            input_shape=inputs.shape,
+            input_bytes=4 * len(inputs.names),
+            kept_columns=inputs.kept_names,
+            code=manifest.code,
+            scores=manifest.scores,
+            example={"model_id": manifest.model_id, "inputs": [inputs.example()]},
+        )
