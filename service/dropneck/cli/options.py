@@ -15,7 +15,7 @@ _METAVARS = {int: "INTEGER", float: "NUMBER", Path: "PATH", str: "TEXT"}
 
 
 def options_from(model: type[BaseModel], without: Collection[str] = ()) -> Callable[[Command], Command]:
-    """Replace a command's `**options` with one option a field. Values arrive as text, for the model to check."""
+    """Replace a command's `**options` with one option a field. The model checks the values."""
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)

@@ -124,6 +124,6 @@ def _one_code(code: object, index: int) -> NDArray[Any]:
     for value in code:
         if isinstance(value, bool) or not isinstance(value, int | float | np.floating):
             raise RowError(f"a float code holds numbers, not {type_name(value)}", index)
-        if abs(value) > LARGEST:
+        if not -LARGEST <= value <= LARGEST:
             raise RowError(OUT_OF_RANGE, index)
     return np.array(code, dtype=np.float64)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -128,7 +128,7 @@ class Model:
             from dropneck.files import frame_cells
 
             rows = frame_cells(rows, {column.name: column.kind for column in inputs.kept})
-        tensor = to_tensor(inputs, rows, columns)
+        tensor = to_tensor(inputs, cast(Rows, rows), columns)
         for notice in inputs.notices(tensor):
             place = f"column {notice.column!r}, {notice.count} of the rows from row {notice.row}"
             warnings.warn(f"{place}: {notice.message}", DataWarning, stacklevel=3)
@@ -151,12 +151,13 @@ class Model:
         test = self.manifest.self_test
         try:
             tensor = np.array(test.inputs, dtype=self.manifest.inputs.dtype)
-            codes, values, outputs = np.float32(test.codes), np.array(test.values), np.array(test.outputs)
+            codes = np.array(test.codes, dtype=np.float32)
+            values, outputs = np.array(test.values), np.array(test.outputs)
         except ValueError:
             raise ModelError(f"the self-test vectors in {MANIFEST} are ragged") from None
         if not agree(self.unquantised(tensor), values):
             raise ModelError(f"{ENCODER} fails its self-test on {self.device}")
-        if self._decoder and not agree(self.run_decoder(np.asarray(codes)), outputs):
+        if self._decoder and not agree(self.run_decoder(codes), outputs):
             raise ModelError(f"{DECODER} fails its self-test on {self.device}")
 
 
