@@ -1,0 +1,27 @@
+#!/bin/sh
+# Writes the locks beside this file; `make locks` runs it. The arguments go to `uv pip compile`.
+set -eu
+options="--quiet --universal --python-version 3.11 --no-header --no-annotate $*"
+
+lock() {
+    file=requirements/$1.txt
+    shift
+    "$UV" pip compile $options --output-file "$file" "$@"
+}
+
+# Only torch's CUDA build needs these, and it pins them itself. With a CPU build they are 3 GB for nothing.
+leave_cuda_to_torch() {
+    kept=$(grep -Ev '^(cuda-|nvidia-|triton==)' "requirements/$1.txt")
+    echo "$kept" >"requirements/$1.txt"
+}
+
+lock dev pyproject.toml --extra dev --constraints requirements/torch.in
+leave_cuda_to_torch dev
+
+# The others take their versions from that one, so the images run what the tests ran.
+options="$options --constraints requirements/dev.txt"
+lock serve pyproject.toml
+lock train pyproject.toml --extra train
+leave_cuda_to_torch train
+lock gpu pyproject.toml requirements/gpu.in --no-emit-package onnxruntime
+lock system --group system
