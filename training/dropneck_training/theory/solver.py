@@ -1,0 +1,131 @@
+"""The discrete information bottleneck at one beta.
+
+Blahut–Arimoto repeats p(u|x) ∝ p(u)·exp(−KL(p(y|x) ‖ p(y|u)) / beta), then updates p(u) and p(y|u).
+No step raises beta·R − D, but the steps can end in a local optimum.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dropneck_training.theory.curve import Floats, Point, check_beta
+from dropneck_training.theory.joint import checked_joint, merge_rows, mutual_information
+
+_FLOOR = 1e-100  # keeps logarithms finite where p(u,y) is 0, and products clear of slow subnormal numbers
+_LEAPS_A_ROUND = 8
+_LONGEST_LEAP = 1e6
+_FRESH_SHARE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Solution(Point):
+    encoder: Floats
+    """p(u|x), of shape (values of X, values of U)."""
+    converged: bool
+
+
+def blahut_arimoto(
+    joint: ArrayLike,
+    beta: float,
+    *,
+    restarts: int = 4,
+    tolerance: float = 1e-13,
+    rounds: int = 500,
+    seed: int = 0,
+) -> Solution:
+    """The best encoder found for p(x,y). It has converged once a round gains under `tolerance` bits."""
+    check_beta(beta)
+    table = checked_joint(joint)
+    solver = Solver(table, tolerance, rounds, restarts, seed)
+    return solver.solve(beta, start=np.eye(len(table)))
+
+
+class Solver:
+    """Its state is p(u,y), which holds both p(u) and p(y|u)."""
+
+    def __init__(self, joint: Floats, tolerance: float, rounds: int, restarts: int, seed: int) -> None:
+        self._joint = joint
+        self._p_x = joint.sum(axis=1)
+        self._y_given_x = joint / np.maximum(self._p_x, _FLOOR)[:, None]
+        self._tolerance = tolerance
+        self._rounds = rounds
+        self._restarts = restarts
+        self._random = np.random.default_rng(seed)
+
+    def solve(self, beta: float, start: Floats) -> Solution:
+        """Descend from the encoder `start`, and then from each restart.
+
+        A restart sets random symbols beside the best ones so far. For fixed p(y|u) the problem is convex in
+        p(u), so the useful symbols of both survive, where a start from nothing has to find them all again.
+        """
+        best = self._descend(beta, start)
+        for _ in range(self._restarts):
+            fresh = self._random.dirichlet(np.full(len(start) + 1, 1 / len(start)), size=len(start))
+            found = self._descend(beta, np.hstack([(1 - _FRESH_SHARE) * best.encoder, _FRESH_SHARE * fresh]))
+            if found.cost(beta) < best.cost(beta) - self._tolerance:
+                best = found
+        return best
+
+    def measure(self, beta: float, encoder: Floats, converged: bool) -> Solution:
+        rate = mutual_information(self._p_x[:, None] * encoder)
+        return Solution(beta, rate, mutual_information(encoder.T @ self._joint), encoder, converged)
+
+    def _descend(self, beta: float, start: Floats) -> Solution:
+        state, cost, converged = start.T @ self._joint, np.inf, False
+        for _ in range(self._rounds):
+            for _ in range(_LEAPS_A_ROUND):
+                state = self._leap(beta, state)
+            state, before = self._tidied(state), cost
+            encoder, cost = self._encoder(beta, state)
+            if converged := before - cost <= self._tolerance:
+                break
+        return self.measure(beta, encoder, converged)
+
+    def _leap(self, beta: float, state: Floats) -> Floats:
+        """Two steps, extrapolated (SQUAREM), since plain steps crawl wherever a symbol splits or dies.
+
+        Extrapolating square roots keeps probabilities positive.
+        """
+        once, _ = self._step(beta, state)
+        twice, cost = self._step(beta, once)
+        root, root_once = np.sqrt(state), np.sqrt(once)
+        change = root_once - root
+        bend = np.sqrt(twice) - root_once - change
+        length = min(np.linalg.norm(change) / (np.linalg.norm(bend) + _FLOOR), _LONGEST_LEAP)
+        while length > 1:
+            guess = (root + 2 * length * change + length**2 * bend) ** 2
+            landed, landed_cost = self._step(beta, guess / guess.sum())
+            if landed_cost <= cost:
+                return landed
+            length /= 4
+        return twice
+
+    def _step(self, beta: float, state: Floats) -> tuple[Floats, float]:
+        encoder, cost = self._encoder(beta, state)
+        return encoder.T @ self._joint, cost
+
+    def _encoder(self, beta: float, state: Floats) -> tuple[Floats, float]:
+        """p(u|x), and the cost of `state`, in bits, up to a constant."""
+        state = state + _FLOOR
+        log_p_u = np.log(state.sum(axis=1))
+        # The cross-entropy differs from the KL by H(Y|x), which normalising over u cancels.
+        logits = self._y_given_x @ ((np.log(state).T - log_p_u) / beta) + log_p_u
+        peak = logits.max(axis=1, keepdims=True)
+        weights = np.exp(np.maximum(logits - peak, np.log(_FLOOR)))
+        total = weights.sum(axis=1, keepdims=True)
+        return weights / total, float(-beta * self._p_x @ (peak + np.log(total))[:, 0] / np.log(2))
+
+    def _tidied(self, state: Floats) -> Floats:
+        """Each symbol that adds nothing, merged into a commoner one like it. At most |X| + 1 are needed."""
+        state = state[np.argsort(-state.sum(axis=1))] + _FLOOR
+        p_u = state.sum(axis=1, keepdims=True)
+        roots = np.sqrt(state / p_u)
+        # A squared Hellinger distance stands in for the relevance that a merger loses.
+        losses = np.where(np.tri(len(state), k=-1, dtype=bool), p_u * (1 - roots @ roots.T), np.inf)
+        least, partners = losses.min(axis=1), losses.argmin(axis=1)
+        count = max(np.count_nonzero(least < self._tolerance / len(state)), len(state) - len(self._p_x) - 1)
+        labels = np.arange(len(state))
+        for symbol in np.sort(np.argsort(least)[:count]):
+            labels[symbol] = labels[partners[symbol]]
+        return merge_rows(state, labels)
