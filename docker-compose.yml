@@ -1,0 +1,54 @@
+# `docker compose up` serves ./models at http://127.0.0.1:8000. docs/deployment.md covers the profiles.
+name: dropneck
+
+x-confined: &confined
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+# Anonymous only because the port is published on the host's loopback. To publish it further, set a key.
+x-server: &server
+  <<: *confined
+  command: [serve, /models, --allow-anonymous]
+  environment: [DROPNECK_API_KEY, DROPNECK_WORKERS]
+  volumes: ["./models:/models:ro"]
+  restart: unless-stopped
+  stop_grace_period: 45s
+
+services:
+  dropneck:
+    <<: *server
+    image: dropneck
+    build: {dockerfile: service/Dockerfile, target: cpu}
+    pull_policy: build
+    ports: ["127.0.0.1:8000:8000"]
+
+  gpu:
+    <<: *server
+    profiles: [gpu]
+    image: dropneck-gpu
+    build: {dockerfile: service/Dockerfile, target: gpu}
+    pull_policy: build
+    ports: ["127.0.0.1:8001:8000"]
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: 1, capabilities: [gpu]}]
+
+  # docker compose run --rm --user "$(id -u):$(id -g)" train DATA.csv --target COLUMN --out models/NAME
+  train:
+    <<: *confined
+    profiles: [train]
+    image: dropneck-train
+    build: {dockerfile: service/Dockerfile, target: train}
+    pull_policy: build
+    network_mode: none
+    volumes: [".:/work:ro", "./models:/work/models"]
+
+  prometheus:
+    profiles: [monitoring]
+    image: prom/prometheus:v3.5.0
+    ports: ["127.0.0.1:9090:9090"]
+    volumes: ["./service/deploy/prometheus:/etc/prometheus:ro"]
+    restart: unless-stopped
