@@ -41,6 +41,10 @@ class InferenceError(DropneckError):
     """A loaded model failed on valid input."""
 
 
+class OverflowingRowError(RowError, InferenceError):
+    """A row's values are finite, but so large that the model's arithmetic is not."""
+
+
 class DeviceError(DropneckError):
     """The device that was asked for cannot be used."""
 

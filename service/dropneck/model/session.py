@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from dropneck.errors import DeviceError, InferenceError, ModelError
+from dropneck.errors import DeviceError, InferenceError, ModelError, OverflowingRowError
 
 _CUDA = "CUDAExecutionProvider"
 _CPU = "CPUExecutionProvider"
@@ -39,7 +39,8 @@ class Session:
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise InferenceError(f"onnxruntime failed: {error}") from error
         if result.dtype.kind == "f" and not np.isfinite(result).all():
-            raise InferenceError("the model gave a value that is not finite")
+            row = int(np.isfinite(result).reshape(len(result), -1).all(axis=1).argmin())
+            raise OverflowingRowError("the values are too large for the model to give a finite answer", row)
         return result
 
 

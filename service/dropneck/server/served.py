@@ -1,0 +1,132 @@
+"""A model in service: running it in chunks, and keeping its metrics and health."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dropneck.errors import DropneckError, InferenceError, RowError, WrongModelError
+from dropneck.model import Model
+from dropneck.model.inputs import Tensor
+from dropneck.model.rows import to_tensor
+from dropneck.server import metrics
+from dropneck.server.call import Reply
+from dropneck.server.failures import quote
+from dropneck.server.wire.json_rows import RowReader
+
+Output = Literal["float", "packed", "decoded"]
+Results = list[NDArray[Any]]
+"""One array for each output of a plan, with one row for each row of the tensor."""
+
+_FAILURES_TOLERATED = 2
+_WARM_UP_ROWS = 16
+
+
+class Plan(NamedTuple):
+    """What to compute. Requests with equal plans for one model can share a batch."""
+
+    outputs: tuple[Output, ...]
+    bytes: int | None = None
+    from_codes: bool = False
+
+
+class Served:
+    def __init__(self, model: Model, batch_rows: int) -> None:
+        self.model = model
+        self.name = name = model.name
+        self.inputs = model.manifest.inputs
+        self.code = model.manifest.code
+        self.reader = RowReader(self.inputs)
+        self._batch_rows = batch_rows
+        self._failures = 0
+        self._batches = metrics.batch_rows.labels(name)
+        self._cells = metrics.input_cells.labels(name)
+        self._drift = [metrics.drift_cells.labels(name, kind) for kind in ("gap", "unseen", "outside")]
+        self.seconds_per_row = min(self._run_example() for _ in range(3)) / _WARM_UP_ROWS
+
+    def check_id(self, model_id: str | None) -> None:
+        if model_id is not None and model_id != self.model.model_id:
+            raise WrongModelError(
+                f"the model {self.name!r} has the model_id {self.model.model_id}, not {quote(model_id)}; "
+                "codes mean something only to the model that made them"
+            )
+
+    def plan(self, outputs: tuple[Output, ...], bytes: int | None, from_codes: bool = False) -> Plan:
+        """Refuse what this model cannot compute, before it reaches the queue."""
+        self.code.width("packed" if "packed" in outputs else "float", bytes)
+        if "decoded" in outputs and self.model.manifest.target is None:
+            self.model.run_decoder(np.empty((0, self.code.dims), np.float32))  # raises, with the reason
+        return Plan(outputs, bytes, from_codes)
+
+    def run(self, plan: Plan, tensor: Tensor) -> Results:
+        """In chunks, since onnxruntime keeps the memory of the largest batch that it has seen."""
+        if len(tensor) <= self._batch_rows:
+            return self._run_chunk(plan, tensor)
+        chunks = []
+        for start in range(0, len(tensor), self._batch_rows):
+            try:
+                chunks.append(self._run_chunk(plan, tensor[start : start + self._batch_rows]))
+            except RowError as error:
+                raise RowError(error.problem, start + (error.row or 0), error.column) from None
+        return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+
+    def is_healthy(self) -> bool:
+        """A failing model gets no traffic to recover by, so it is tried on its own example."""
+        if self._failures > _FAILURES_TOLERATED:
+            try:
+                self._run_example()
+            except DropneckError:
+                return False
+            self._failures = 0
+        return True
+
+    def _run_chunk(self, plan: Plan, tensor: Tensor) -> Results:
+        try:
+            results = self._compute(plan, tensor)
+        except InferenceError as error:
+            self._failures += not isinstance(error, RowError)
+            raise
+        self._failures = 0
+        self._batches.observe(len(tensor))
+        if not plan.from_codes:
+            self._count_drift(tensor)
+        return results
+
+    def _compute(self, plan: Plan, tensor: NDArray[Any]) -> Results:
+        model, found = self.model, {}
+        if "packed" in plan.outputs:
+            found["packed"] = model.run_encoder(tensor, "packed", plan.bytes)
+        if plan.outputs != ("packed",):
+            found["float"] = tensor if plan.from_codes else model.run_encoder(tensor, "float", plan.bytes)
+        if "decoded" in plan.outputs:
+            found["decoded"] = model.run_decoder(self.code.pad(found["float"]))
+        return [found[output] for output in plan.outputs]
+
+    def _count_drift(self, tensor: Tensor) -> None:
+        self._cells.inc(tensor.size)
+        drift = self.inputs.drift(tensor)
+        for counter, cells in zip(self._drift, (drift.gaps, drift.unseen, drift.outside), strict=True):
+            if cells:
+                counter.inc(cells)
+
+    def _run_example(self) -> float:
+        tensor = to_tensor(self.inputs, [self.inputs.example()]).repeat(_WARM_UP_ROWS, axis=0)
+        start = time.perf_counter()
+        self._compute(Plan(("decoded",) if self.model.manifest.target else ("float",)), tensor)
+        return time.perf_counter() - start
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    """A request that has passed every check, and the way back from its results to its reply."""
+
+    served: Served
+    plan: Plan
+    tensor: Tensor
+    render: Callable[[Results], Reply]
+
+    def finish(self) -> Reply:
+        return self.render(self.served.run(self.plan, self.tensor))
