@@ -1,80 +1,136 @@
-"""`load_dataset`."""
+"""From data and options to a `Dataset`."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dropneck.errors import OptionError
-from dropneck.files import read_labels, read_whole
-from dropneck.model.columns import NumberColumn
+from dropneck.errors import DataError
+from dropneck.files.names import listed
 from dropneck.model.inputs import Inputs
-from dropneck.model.rows import to_tensor
+from dropneck.model.manifest import Target, Task
 from dropneck.train_options import TrainOptions
-from dropneck_training.data.dataset import Dataset, Part
-from dropneck_training.data.describe import UnusableError, describe, needs_float64, rounded_range
+from dropneck_training.data.arrays import describe_array
+from dropneck_training.data.categories import positions_among
+from dropneck_training.data.dataset import Dataset, Index, Part
+from dropneck_training.data.keys import group_numbers, order_ranks
+from dropneck_training.data.labelled import load_test
+from dropneck_training.data.leaks import leaking_columns
+from dropneck_training.data.roles import Roles, read_roles
 from dropneck_training.data.splits import hold_out
-from dropneck_training.data.targets import describe_target, infer_task, read_target
+from dropneck_training.data.tables import describe_table
+from dropneck_training.data.targets import (
+    describe_target,
+    doubtful_classes,
+    infer_task,
+    read_target,
+    seen_in_training,
+)
 
-
-def _read(data, y, options):
-    chunk = read_whole(data)
-    y = options.labels if y is None else y
-    if options.task == "similarity":
-        return chunk, None
-    if y is None and options.target not in chunk.fields:
-        raise OptionError("name the column to predict with --target")
-    return chunk, chunk.fields[options.target] if y is None else read_labels(y, len(chunk))
-
-
-def _part(chunk, field, target, store, dtype):
-    if field is None:
-        return Part(store, np.arange(len(chunk)), dtype, None)
-    y, known = read_target(field, target)
-    return Part(store, np.flatnonzero(known), dtype, y[known])
-
-
-def _store(chunk, inputs):
-    if chunk.array is not None:
-        return chunk.array.reshape(len(chunk), -1)
-    return to_tensor(inputs, {c.name: chunk.fields[c.name].cells(c.kind) for c in inputs.kept})
+FEWEST_ROWS = 10
 
 
 def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> Dataset:
-    chunk, field = _read(data, y, options)
-    task = options.task or infer_task(field)
-    target = None if field is None else describe_target(field, task)
-    train = everything = _part(chunk, field, target, np.empty(0), "float32")
+    """`data` is a path, a DataFrame or an array. So is `test`, or else it is a pair of rows and labels."""
+    roles = read_roles(data, y, options)
     test = options.test if test is None else test
+    task: Task = "similarity" if roles.labels is None else options.task or infer_task(roles.labels)
+    listed_target = None if roles.labels is None else describe_target(roles.labels, task)
+    train, ranks = _labelled_rows(roles, listed_target)
+    unlabelled = len(roles.chunk) - len(train)
     if test is None:
-        train, held = map(everything.take, hold_out(everything, options.seed))
+        train, held = map(train.take, hold_out(train, ranks, options.seed))
+    target = (
+        listed_target
+        if listed_target is None or train.y is None
+        else seen_in_training(listed_target, train.y)
+    )
+    inputs, store, notes = _describe(roles, train.rows)
+    train = _renumbered(replace(train, store=store, dtype=inputs.dtype), listed_target, target)
+    if test is None:
+        held = _renumbered(replace(held, store=store, dtype=inputs.dtype), listed_target, target)
+    else:
+        held, more = load_test(test, inputs, target)
+        unlabelled += more
+    notes += _label_notes(target, held, unlabelled) + _leak_notes(inputs, train, options.seed)
+    required = tuple(map(inputs.kept_names.index, roles.required))
+    split = _split_sentence(roles, train, held, is_given=test is not None)
+    return Dataset(inputs, task, target, train, held, required, split, (*roles.notes, *notes))
+
+
+def _labelled_rows(roles: Roles, target: Target | None) -> tuple[Part, Index | None]:
+    """The rows that can be used, as yet without a store; and with --order-by their ranks."""
+    part = Part(np.empty((0, 0)), np.arange(len(roles.chunk)), "float32", None)
+    if roles.labels is not None and target is not None:
+        y, known = read_target(roles.labels, target)
+        part = replace(part, y=y).take(np.flatnonzero(known))
+    if len(part) < FEWEST_ROWS:
+        rows = "rows" if target is None else f"rows with a label in {target.name!r}"
+        raise DataError(f"training and scoring take at least {FEWEST_ROWS} {rows}, and there are {len(part)}")
+    if roles.group is not None:
+        part = replace(part, groups=group_numbers(roles.group, part.rows))
+    if roles.order is None:
+        return part, None
+    ranks = order_ranks(roles.order, part.rows)
+    order = np.argsort(ranks, kind="stable")
+    return replace(part.take(order), ordered=True), ranks[order]
+
+
+def _describe(roles: Roles, train: Index) -> tuple[Inputs, np.ndarray[Any, Any], list[str]]:
+    if roles.array is None:
+        return describe_table(roles, train)
+    return *describe_array(roles, roles.array, train), []
+
+
+def _renumbered(part: Part, old: Target | None, new: Target | None) -> Part:
+    if not (old and old.classes and new and new.classes):
+        return part
+    return replace(part, y=positions_among(old.classes, new.classes)[part.y])
+
+
+def _label_notes(target: Target | None, test: Part, unlabelled: int) -> list[str]:
     notes = []
-    if chunk.array is not None:
-        sample = chunk.array.reshape(len(chunk), -1)[train.sample(5000, 0).rows]
-        kept = [
-            NumberColumn(name=f"x{i}", **rounded_range(c.min(), c.max(), c)) for i, c in enumerate(sample.T)
-        ]
-        shape = chunk.array.shape[1:] if chunk.array.ndim > 2 else None
-        inputs = Inputs(source="array", names=[c.name for c in kept], kept=kept, shape=shape)
+    if unlabelled:
+        notes.append(f"Left out for want of a label: {_rows(unlabelled)}.")
+    if target and (doubtful := doubtful_classes(target)):
+        notes.append(
+            f"Taken as a class: {listed(doubtful)}. To mark a label as missing, leave its cell empty."
+        )
+    if target and target.classes and test.y is not None and (strangers := int((test.y < 0).sum())):
+        notes.append(
+            f"Counted as wrong in the test, for a class that training never saw: {_rows(strangers)}."
+        )
+    return notes
+
+
+def _leak_notes(inputs: Inputs, train: Part, seed: int) -> list[str]:
+    if inputs.source == "array":
+        return []
+    names = [inputs.kept_names[position] for position in leaking_columns(train, seed)]
+    if not names:
+        return []
+    subject = f"The column {names[0]!r} alone" if len(names) == 1 else f"Each of {listed(names)} alone"
+    return [f"{subject} gives the target away. If it will not be known when you predict, --ignore it."]
+
+
+def _split_sentence(roles: Roles, train: Part, test: Part, is_given: bool) -> str:
+    group, order = (None if field is None else repr(field.name) for field in (roles.group, roles.order))
+    if is_given:
+        how = "given as the test data"
+    elif group and order:
+        how = f"in the groups of {group} that end last by {order}"
+    elif group or order:
+        how = f"in whole groups of {group}" if group else f"the last by {order}"
     else:
-        names, kept = [name for name in chunk.fields if name != options.target], []
-        for name in [name for name in names if name not in options.ignore]:
-            kind = chunk.fields[name].infer_kind()
-            try:
-                kept.append(
-                    describe(name, kind, chunk.fields[name].cells(kind)[train.rows], name in options.require)
-                )
-            except UnusableError as error:
-                notes.append(f"Left out as {error}: {name}.")
-        inputs = Inputs(source="table", names=names, kept=kept, dtype="float64")
-        if not any(needs_float64(column) for column in _store(chunk, inputs)[train.rows].T):
-            inputs = Inputs(source="table", names=names, kept=kept)
-    train = replace(train, store=_store(chunk, inputs), dtype=inputs.dtype)
-    if test is None:
-        held = replace(held, store=train.store, dtype=inputs.dtype)
-    else:
-        chunk, field = _read(*(test if isinstance(test, tuple) else (test, None)), options)
-        held = _part(chunk, field, target, _store(chunk, inputs), inputs.dtype)
-    required = tuple(inputs.kept_names.index(name) for name in options.require)
-    split = f"{len(train):,} rows train and {len(held):,} test."
-    return Dataset(inputs, task, target, train, held, required, split, tuple(notes))
+        how = "drawn at random" + (
+            " from each class" if train.y is not None and train.y.dtype.kind == "i" else ""
+        )
+    uses = [
+        f"--group-by {group} is set" if group else "if rows share a person or device, use --group-by",
+        f"--order-by {order} is set" if order else "if they follow in time, use --order-by",
+    ]
+    return f"{_rows(len(train))} for training and {len(test):,} for the test, {how} ({'; '.join(uses)})."
+
+
+def _rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"

@@ -1,6 +1,7 @@
 """Which rows are held out: by class, by group or by order."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,10 +31,15 @@ def folds(part: Part, count: int, seed: int) -> Index:
     return _dealt(classes, sizes, count, np.random.default_rng(seed))[units]
 
 
-def hold_out(part: Part, seed: int) -> tuple[Index, Index]:
-    """Positions of the training rows and of the test rows: a fifth, or about 20,000 if that is fewer."""
+def hold_out(part: Part, ranks: Index | None, seed: int) -> tuple[Index, Index]:
+    """Positions of the training rows and of the test rows: a fifth, or about 20,000 if that is fewer.
+
+    Ordered rows of equal rank, such as those of one day, stay on one side.
+    """
+    if part.groups is None:
+        part = replace(part, groups=ranks)
     held = folds(part, max(5, math.ceil(len(part) / _MOST_HELD_OUT)), seed) == 0
-    if part.y is not None and part.y.dtype.kind == "i" and part.groups is None and not part.ordered:
+    if part.y is not None and part.y.dtype.kind == "i" and part.groups is None:
         held &= np.bincount(part.y)[part.y] > 1  # the only row of a class is of more use in training
     if not held.any():
         raise DataError("too few classes have a second row, so there is nothing to score a model on")

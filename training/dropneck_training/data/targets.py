@@ -1,23 +1,25 @@
 """The task that a target column sets, and its cells as class positions or amounts."""
 
-from collections import Counter
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError, OptionError
-from dropneck.files import Field
-from dropneck.model.columns import LARGEST, CategoryColumn, category_key
-from dropneck.model.manifest import Label, Target, Task
+from dropneck.files.field import GAP_WORDS, Field
+from dropneck.files.kinds import infer_kind
+from dropneck.model.columns import LARGEST, OUT_OF_RANGE
+from dropneck.model.manifest import Target, Task
+from dropneck_training.data.categories import commonest_spellings, positions_among
 
 MOST_CLASSES = 10_000
+
 _MANY_VALUES = 100
+_FEW_CLASSES = 20
 
 
 def infer_task(field: Field) -> Task:
-    kind = field.infer_kind()
+    kind = infer_kind(field).kind
     if kind == "date":
         raise OptionError(
             f"the target {field.name!r} holds dates; predict a number, such as days from a start, "
@@ -33,7 +35,7 @@ def infer_task(field: Field) -> Task:
         return "regress"
     if _are_class_numbers(values, counts):
         return "classify"
-    if len(values) > min(_MANY_VALUES, counts.sum() / 3):
+    if len(values) > min(_MANY_VALUES, max(counts.sum() / 3, 9)):
         return "regress"
     raise OptionError(
         f"the target {field.name!r} holds {len(values)} whole numbers from {values[0]:.0f} to "
@@ -44,47 +46,35 @@ def infer_task(field: Field) -> Task:
 def _are_class_numbers(values: NDArray[np.float64], counts: NDArray[np.intp]) -> bool:
     """Classes are numbered from −1, 0 or 1 with hardly a hole. Counts are too, but they thin out."""
     numbered = values[0] in (-1, 0, 1) and len(values) >= 0.9 * (values[-1] - values[0] + 1)
-    fifth = len(counts) // 5
-    thins_out = len(counts) > 7 and counts[-fifth - 1 :].max() * 10 < counts[:-fifth].max()
+    top = max(2, len(counts) // 5)
+    thins_out = len(counts) > 5 and counts[-top:].max() * 10 < counts.max()
     return bool(numbered and not thins_out and counts.mean() >= 2)
-
-
-def commonest_spellings(cells: Iterable[Any]) -> dict[Label, int]:
-    """How often each category occurs, under its commonest spelling; the most frequent first."""
-    spellings: dict[str, Label] = {}
-    counts: Counter[str] = Counter()
-    for cell, count in Counter(cells).most_common():
-        if cell is not None and (key := category_key(cell)):
-            spellings.setdefault(key, cell)
-            counts[key] += count
-    return {spellings[key]: counts[key] for key in sorted(counts, key=lambda key: (-counts[key], key))}
 
 
 def describe_target(field: Field, task: Task) -> Target:
     if task == "regress":
         return Target(name=field.name)
-    classes = commonest_spellings(field.labels().tolist())
-    if len(classes) > MOST_CLASSES:
+    counts = commonest_spellings(field.labels().tolist())
+    rows = sum(counts.values())
+    if len(counts) > min(MOST_CLASSES, max(_FEW_CLASSES, rows / 2)):
         raise DataError(
-            f"the target {field.name!r} has {len(classes):,} classes, and the limit is {MOST_CLASSES:,}; "
-            "if they are amounts, add --task regress"
+            f"the target {field.name!r} has {len(counts):,} classes in {rows:,} rows, and the limit is one for "
+            f"every two rows, up to {MOST_CLASSES:,}; if they are amounts, add --task regress"
         )
-    in_order = sorted(classes, key=lambda label: (isinstance(label, str), label))
-    return Target(name=field.name, classes=tuple(in_order))
+    if any(isinstance(label, float) and abs(label) > LARGEST for label in counts):
+        raise field.origin.error(OUT_OF_RANGE, column=field.name)
+    return Target(name=field.name, classes=tuple(sorted(counts)))
 
 
 def read_target(field: Field, target: Target) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """`Part.y` for every row, with −1 for a class that `target` lacks; and which rows have a label."""
-    if target.classes is None:
-        amounts = field.cells("number")
-        if (np.abs(amounts) > LARGEST).any():
-            raise DataError(f"the target {field.name!r} holds a number beyond ±3.4e38")
-        return amounts, ~np.isnan(amounts)
-    if not target.classes:
-        raise DataError(f"the target {field.name!r} is empty in every row")
-    column = CategoryColumn(name=field.name, categories=tuple(map(str, target.classes)))
-    positions = column.read(field.labels().tolist())
-    return np.nan_to_num(positions, nan=-1).astype(np.int64), ~np.isnan(positions)
+    if target.classes is not None:
+        labels = field.labels()
+        return positions_among(labels.tolist(), target.classes), np.not_equal(labels, np.array(None))
+    amounts = field.cells("number")
+    if (beyond := np.abs(amounts) > LARGEST).any():
+        raise field.origin.error(OUT_OF_RANGE, int(beyond.argmax()), field.name)
+    return amounts, ~np.isnan(amounts)
 
 
 def seen_in_training(target: Target, y: NDArray[Any]) -> Target:
@@ -95,3 +85,8 @@ def seen_in_training(target: Target, y: NDArray[Any]) -> Target:
     if target.classes is None:
         return target
     return Target(name=target.name, classes=tuple(target.classes[position] for position in values))
+
+
+def doubtful_classes(target: Target) -> list[str]:
+    """Classes that may have been meant as missing labels."""
+    return [label for label in target.classes or () if isinstance(label, str) and label.lower() in GAP_WORDS]

@@ -1,0 +1,50 @@
+"""Where in a source a trained model's inputs are."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+from dropneck.errors import DataError
+from dropneck.files.names import listed
+from dropneck.files.source import Chunk, Kind, Source
+
+
+class Features:
+    """The source's array, its columns named in `kinds`, or its column of vectors.
+
+    `width` is the length of a row for a model that was trained on an array, and otherwise `None`.
+    """
+
+    def __init__(self, source: Source, kinds: Mapping[str, Kind], width: int | None) -> None:
+        self._kinds, self._width = kinds, width
+        self._vectors = None
+        self._columns = {}
+        if source.array is None and width and not all(map(source.names.match, kinds)):
+            self._vectors = _vector_column(source, width)
+        if source.array is None and self._vectors is None:
+            self._columns = {name: source.find(name) for name in kinds}
+        self.names = list(self._columns.values()) if self._vectors is None else [self._vectors]
+        """The columns to ask the source for."""
+
+    def rows(self, chunk: Chunk) -> NDArray[Any] | dict[str, NDArray[Any]]:
+        """What `to_tensor` takes."""
+        if chunk.array is not None:
+            if self._width not in (None, chunk.array[0].size):
+                problem = (
+                    f"the model takes {self._width} values a row, and these rows have {chunk.array[0].size}"
+                )
+                raise chunk.origin.error(problem)
+            return chunk.array
+        if self._vectors is not None:
+            return chunk.fields[self._vectors].matrix(self._width)
+        return {name: chunk.fields[own].cells(self._kinds[name]) for name, own in self._columns.items()}
+
+
+def _vector_column(source: Source, width: int) -> str | None:
+    fields = next(source.chunks(source.names)).fields
+    vectors = {name: field.vector_length for name, field in fields.items() if field.vector_length}
+    fitting = [name for name, length in vectors.items() if length == width] or list(vectors)[:1]
+    if len(fitting) > 1:
+        raise DataError(f"{source.title} has vectors of {width} numbers in {listed(fitting)}; keep only one")
+    return fitting[0] if fitting else None

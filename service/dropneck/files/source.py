@@ -1,0 +1,60 @@
+"""What every kind of data file offers: named columns, perhaps an array, and its rows in chunks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from numpy.typing import NDArray
+
+from dropneck.files.names import Names
+from dropneck.files.origin import Origin
+
+if TYPE_CHECKING:
+    from dropneck.files.field import Field
+
+Kind = Literal["number", "date", "boolean", "category"]
+
+_MOST_ROWS = 16_384
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Consecutive rows, at least one."""
+
+    origin: Origin
+    fields: dict[str, "Field"]
+    array: NDArray[Any] | None = None
+    progress: float = 1.0
+    """The share of the source that has been read, with these rows."""
+
+    def __len__(self) -> int:
+        return len(self.origin.numbers)
+
+    def field(self, name: str) -> "Field":
+        return self.fields[Names(self.fields).find(name, self.origin.file or "the data")]
+
+
+class Source(ABC):
+    title: str
+    """What messages call it."""
+    names: Names
+    array: NDArray[Any] | None = None
+    """The rows of an array source. Its named columns, if any, are labels and the like."""
+
+    def find(self, name: str) -> str:
+        """A column's name as this source spells it."""
+        return self.names.find(name, self.title)
+
+    @abstractmethod
+    def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
+        """Every row in order, with the named columns. Memory does not grow with the number of rows."""
+
+    @abstractmethod
+    def whole(self, names: Sequence[str]) -> Chunk:
+        """Every row at once. An array that is mapped into memory stays so."""
+
+
+def rows_for(cells: int, width: int) -> int:
+    """The rows of a chunk of about so many cells."""
+    return max(1, min(_MOST_ROWS, cells // max(1, width)))
