@@ -57,6 +57,10 @@ class OutputError(DropneckError):
     """A result cannot be written where it was asked for, or would replace something."""
 
 
+class ClusterError(DropneckError):
+    """A Dask cluster cannot be reached, or cannot finish a job."""
+
+
 class MissingExtraError(DropneckError):
     """The job needs packages that a plain install leaves out."""
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from dropneck.cli import inspect, serve
+from dropneck.cli import curve, encode, inspect, predict, serve
 from dropneck.cli.terminal import complain
 from dropneck.errors import DropneckError, MissingExtraError, OptionError
 
@@ -16,7 +16,10 @@ _EXTRA_OF_PACKAGE = {
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve.serve)
+app.command()(encode.encode)
+app.command()(predict.predict)
 app.command()(inspect.inspect)
+app.command()(curve.curve)
 
 
 @app.callback()

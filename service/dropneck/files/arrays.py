@@ -32,8 +32,8 @@ class ArraySource(Source):
             raise DataError(f"{self.title} holds {array.dtype}, not numbers; give such data as a table")
         if not 2 <= array.ndim <= 4 or not array.size:
             raise DataError(
-                f"{self.title} has the shape {array.shape}; expected rows × columns, or rows × height × width "
-                "(× channels), with at least one of each"
+                f"{self.title} has the shape {array.shape}; expected rows × columns, or rows × height × "
+                "width (× channels), with at least one of each"
             )
         self.array = array.view(np.uint8) if array.dtype.kind == "b" else array
 
@@ -70,7 +70,7 @@ def open_npz(path: Path) -> ArraySource:
     name = next(iter(arrays)) if len(arrays) == 1 else Names(arrays).match("X")
     if name is None:
         raise DataError(
-            f"{path} has no array named X, only {listed(arrays)}; save it with numpy.savez(file, X=rows, y=labels)"
+            f"{path} has no array named X, only {listed(arrays)}; write it as savez(file, X=rows, y=labels)"
         )
     rows = arrays.pop(name)
     if "y" in arrays and arrays["y"].shape not in (rows.shape[:1], (*rows.shape[:1], 1)):
@@ -92,6 +92,6 @@ def _readable(path: Path) -> Iterator[None]:
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         if "object" in str(error).lower():
             raise DataError(
-                f"{path} holds Python objects, which are never loaded; save numbers, or text with .astype(str)"
+                f"{path} holds Python objects, which are never loaded; save numbers, or text as dtype str"
             ) from None
         raise DataError(f"{path} is cut short, or not an {path.suffix} file: {error}") from None

@@ -20,7 +20,7 @@ def open_source(data: Any) -> Source:
     if isinstance(data, str | os.PathLike):
         return _open_file(Path(data))
     if hasattr(data, "iloc") and hasattr(data, "columns"):
-        from dropneck.files.tables import FrameTable
+        from dropneck.files.frames import FrameTable
 
         return FrameTable(data)
     try:
@@ -59,7 +59,7 @@ def _open_file(path: Path) -> Source:
 
             return DelimitedTable(path)
         case ".parquet" | ".pq":
-            from dropneck.files.tables import ParquetTable
+            from dropneck.files.parquet import ParquetTable
 
             return ParquetTable(path)
         case ".jsonl" | ".ndjson":

@@ -28,7 +28,7 @@ class Header:
 
     def body(self, rows: Iterable[Row]) -> Iterator[Row]:
         """The rows below the header, but for empty ones, each of exactly `width` cells."""
-        totals, last = [], None
+        totals, last = list[int](), None
         for number, cells in rows:
             first = next(filter(None, map(_text, cells)), None)
             if number <= self.number or first is None:

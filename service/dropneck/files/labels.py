@@ -13,10 +13,10 @@ from dropneck.errors import DataError
 from dropneck.files.arrays import map_npy
 from dropneck.files.field import Field
 from dropneck.files.formats import open_source
+from dropneck.files.frames import series_values
 from dropneck.files.names import listed
 from dropneck.files.origin import Origin
 from dropneck.files.spelling import NUMBERS
-from dropneck.files.tables import series_values
 
 
 def read_labels(labels: Any, column: str | None = None) -> Field:

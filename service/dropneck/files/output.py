@@ -1,5 +1,6 @@
 """Output files that appear whole or not at all."""
 
+import os
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -30,6 +31,8 @@ def whole_file(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> Itera
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())  # or a power cut could leave the name with half the content
         check_output(path, force=force, inputs=inputs)  # a long job leaves time for a file to appear
         partial.replace(path)
     finally:

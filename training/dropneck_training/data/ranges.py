@@ -33,7 +33,7 @@ def rounded_range(low: float, high: float, sample: NDArray[Any], unit: float = 1
 
 
 def needs_float64(numbers: NDArray[Any]) -> bool:
-    """Whether float32 merges more values than chance does, or rounds most whole numbers, as of a timestamp."""
+    """Whether float32 merges more values than chance does, or rounds whole numbers such as timestamps."""
     sample = thinned(numbers).astype(np.float64)
     values = np.unique(sample[np.abs(sample) <= LARGEST])
     narrow = values.astype(np.float32)

@@ -34,9 +34,8 @@ def read_roles(data: Any, y: Any, options: TrainOptions) -> Roles:
     y = options.labels if y is None else y
     target = _target_name(source, y, options)
     needed = {target, *(source.names.match(name) for name in (options.group_by, options.order_by) if name)}
-    unread = {source.names.match(name) for name in options.ignore} - needed
-    if source.array is not None:
-        unread = set(source.names) - needed
+    spare = options.ignore if source.array is None else source.names
+    unread = set(map(source.names.match, spare)) - needed
     chunk = source.whole([name for name in source.names if name not in unread])
     labels, target = _labels(source, chunk, y, target, options)
     array, notes = _array(chunk, needed | {target})
@@ -89,7 +88,7 @@ def _array(chunk: Chunk, taken: set[str | None]) -> tuple[NDArray[Any] | None, l
     if len(vectors) > 1:
         raise OptionError(f"the columns {listed(vectors)} each hold vectors; --ignore all but one")
     array = free.pop(vectors[0]).matrix()
-    note = f"The vectors in {vectors[0]!r} are the only input; --ignore that column to use {listed(free)} instead."
+    note = f"The vectors in {vectors[0]!r} are the only input; --ignore them to use {listed(free)}."
     return array, [note] if free else []
 
 

@@ -58,8 +58,8 @@ def describe_target(field: Field, task: Task) -> Target:
     rows = sum(counts.values())
     if len(counts) > min(MOST_CLASSES, max(_FEW_CLASSES, rows / 2)):
         raise DataError(
-            f"the target {field.name!r} has {len(counts):,} classes in {rows:,} rows, and the limit is one for "
-            f"every two rows, up to {MOST_CLASSES:,}; if they are amounts, add --task regress"
+            f"the target {field.name!r} has {len(counts):,} classes in {rows:,} rows, and the limit is "
+            f"one for every two rows, up to {MOST_CLASSES:,}; if they are amounts, add --task regress"
         )
     if any(isinstance(label, float) and abs(label) > LARGEST for label in counts):
         raise field.origin.error(OUT_OF_RANGE, column=field.name)
