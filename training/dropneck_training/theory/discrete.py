@@ -28,7 +28,7 @@ def discrete_curve(
     distinct = _distinct_rows(table)
     least_gain = max(resolution * mutual_information(distinct), _ROUNDING)
     solver = Solver(distinct, _ROUND_GAIN * least_gain, rounds, restarts, seed)
-    nothing = replace(solver.measure(1.0, np.ones((len(distinct), 1)), converged=True), rate=0, relevance=0)
+    nothing = solver.measure(1.0, np.ones((len(distinct), 1)), converged=True)
     everything = solver.measure(0.0, np.eye(len(distinct)), converged=True)
     points = _trace(solver, nothing, everything, least_gain)
     if (source_entropy := entropy(table.sum(axis=1))) > points[-1].rate + _ROUNDING:

@@ -11,6 +11,7 @@ MOST_VALUES = 256
 """Of X, and of Y. A step of the solver costs up to |X|²·|Y|, and a curve takes tens of thousands."""
 
 _SUM_TOLERANCE = 1e-6
+_ROUNDING = 1e-13  # bits
 
 
 def checked_joint(joint: ArrayLike) -> Floats:
@@ -46,7 +47,8 @@ def entropy(probabilities: Floats) -> float:
 
 def mutual_information(joint: Floats) -> float:
     """Between a joint distribution's row and column, in bits."""
-    return max(0.0, entropy(joint.sum(axis=1)) + entropy(joint.sum(axis=0)) - entropy(joint))
+    information = entropy(joint.sum(axis=1)) + entropy(joint.sum(axis=0)) - entropy(joint)
+    return information if information > _ROUNDING else 0.0
 
 
 def merge_rows(joint: Floats, labels: NDArray[np.intp]) -> Floats:
