@@ -46,7 +46,7 @@ def test_two_columns_give_their_curve_and_a_plot(run, tmp_path):
     ("text", "options"),
     [
         ("up,down\n0.45,0.05\n0.05,0.45\n", []),
-        ("state,up,down\non,0.45,0.05\noff,0.05,0.45\n", []),
+        ("up,state,down\n0.45,on,0.05\n0.05,off,0.45\n", []),
         ("state;0;1\n0;0,45;0,05\n1;0,05;0,45\n", ["--x", "state"]),
     ],
 )
@@ -92,6 +92,7 @@ def test_a_function_of_x_is_called_one_and_names_stay_text(run, tmp_path):
     [
         ("a,b\n0.9,0.1\n0.1,0.9\n", ["--joint"], "sums to 2, not 1"),
         ("0.45,0.05\n0.05,0.45\n", ["--joint"], "header row"),
+        ("a,b\n0.5,0\n,0.5\n", ["--joint"], "line 3, column 'a': expected a probability"),
         ("a\nlow\nhigh\n", ["--joint"], "matrix"),
         (
             "a,b,c\n1,2,5\n2,4,1\n3,6,2\n5,10,9\n",

@@ -44,7 +44,9 @@ def checked_covariance(covariance: ArrayLike, names: Sequence[str] | None) -> ND
     labels = np.array([f"column {name!r}" for name in names or range(len(matrix))])
     variances = matrix.diagonal().real
     if (wrong := ~np.isfinite(variances) | (variances < 0)).any():
-        raise DataError(f"{labels[wrong][0]} has the variance {variances[wrong][0]}")
+        raise DataError(
+            f"{labels[wrong][0]} has the variance {variances[wrong][0]}; check for infinite values"
+        )
     if (constant := variances == 0).any():
         raise DataError(f"the covariance is singular: {labels[constant][0]} is constant; leave it out")
     _check_correlations(matrix / np.outer(np.sqrt(variances), np.sqrt(variances)), labels)

@@ -44,7 +44,7 @@ class DataCurve:
 
 
 def curve_of_joint(source: Source, x: str | None) -> DataCurve:
-    """The source holds p(x,y). In a table, the column `x`, or a first column of text, names X's values."""
+    """The source holds p(x,y). In a table, the column `x` and any column of text are labels."""
     joint = source.array if source.array is not None else _joint_in_table(source, x)
     try:
         curve = discrete_curve(joint)
@@ -90,12 +90,18 @@ def _gaussian_chance(rows: int, x_dims: int, y_dims: int) -> float:
 
 
 def _joint_in_table(source: Source, x: str | None) -> Floats:
-    fields = source.whole(source.names).fields
-    if x is not None:
-        del fields[source.find(x)]
-    elif infer_kind(fields[source.names[0]]).kind != "number":
-        del fields[source.names[0]]
-    return np.transpose([field.cells("number") for field in fields.values()])
+    """If a column of probabilities is mistaken for labels, the rest does not sum to 1, and is refused."""
+    labels = None if x is None else source.find(x)
+    fields = [field for name, field in source.whole(source.names).fields.items() if name != labels]
+    return np.transpose([_probabilities(field) for field in fields if infer_kind(field).kind == "number"])
+
+
+def _probabilities(field: Field) -> Floats:
+    cells = field.cells("number")
+    if (wrong := np.flatnonzero(~np.isfinite(cells) | (cells < 0))).size:
+        problem = "expected a probability; write 0 for a pair that never occurs"
+        raise field.origin.error(problem, int(wrong[0]), field.name)
+    return cells
 
 
 def _fields(source: Source, x: Sequence[str], y: Sequence[str]) -> tuple[list[Field], list[Field]]:
