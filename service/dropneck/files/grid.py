@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from statistics import median_low
 from typing import Any
 
 from dropneck.errors import DataError
@@ -55,8 +56,9 @@ def find_header(head: Sequence[Row], file: str, unit: str) -> Header:
     rows = [(number, [_text(cell) for cell in cells]) for number, cells in head if _filled(cells)]
     if not rows:
         raise DataError(f"{file} is empty")
-    used = sorted({position for _, cells in rows[len(rows) // 2 :] for position in _filled(cells)})
-    at = next((at for at, (_, cells) in enumerate(rows) if not _is_title(cells, used)), 0)
+    later = [_filled(cells) for _, cells in rows[len(rows) // 2 :]]
+    used, reach = set().union(*later), median_low(filled[-1] for filled in later)
+    at = next((at for at, (_, cells) in enumerate(rows) if not _is_title(cells, len(used), reach)), 0)
     if len(rows) > at + 2 and _names_groups(*(cells for _, cells in rows[at : at + 3])):
         at += 1
     number, cells = rows[at]
@@ -76,9 +78,10 @@ def _filled(cells: Sequence[Any]) -> list[int]:
     return [position for position, cell in enumerate(cells) if _text(cell)]
 
 
-def _is_title(cells: list[str], used: list[int]) -> bool:
+def _is_title(cells: list[str], columns: int, reach: int) -> bool:
+    """Whether a row has few cells, and ends before the position that data rows usually `reach`."""
     filled = _filled(cells)
-    return filled[-1] < used[-1] and len(filled) <= max(2, len(used) / 2)
+    return filled[-1] < reach and len(filled) <= max(2, columns / 2)
 
 
 def _names_groups(upper: list[str], lower: list[str], data: list[str]) -> bool:

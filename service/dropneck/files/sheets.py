@@ -39,7 +39,7 @@ class SheetTable(Table):
 def _data_sheet(workbook: CalamineWorkbook, path: Path) -> list[Row]:
     """The rows of the one sheet that holds a table. Short sheets beside a larger one are taken for notes."""
     sheets = [
-        workbook.get_sheet_by_name(sheet.name)
+        workbook.get_sheet_by_name(sheet.name, load_merged_cells=False)
         for sheet in workbook.sheets_metadata
         if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
     ]

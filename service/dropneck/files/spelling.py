@@ -28,6 +28,7 @@ class Notation:
     styles: tuple[str, str]
     telling: str
     """A pattern without which both styles read a cell alike."""
+    plain: str
     doubt: str
 
     def readable(self, text: pa.Array) -> NDArray[np.bool_]:
@@ -53,14 +54,16 @@ NUMBERS = Notation(
     parse_numbers,
     (POINT, COMMA),
     "[.,．，]",
-    "could hold thousands or decimals; write the column without thousands separators and with a decimal "
-    "point, as in 1234 or 1.2340",
+    "-1234.5, with no unit",
+    "could hold thousands or decimals; write the column with no thousands separator, and not with exactly "
+    "three decimals: 1234 or 1.2340",
 )
 DATES = Notation(
     "a date",
     parse_dates,
     (DAY_FIRST, MONTH_FIRST),
     r"^\d\d?[-/]",
+    "2024-03-31",
     "could have the day or the month first; write the column's dates as 2024-03-31",
 )
 
@@ -127,5 +130,5 @@ def _unreadable(notation: Notation, text: pa.Array, styles: Sequence[str], colum
     if notation.readable(text[row : row + 1])[0]:
         problem = f"is {notation.noun} in another style than the rest of the column; write them all one way"
     else:
-        problem = f"is not {notation.noun}; correct the cell, or empty it"
+        problem = f"is not {notation.noun}; write it like {notation.plain}, or empty the cell"
     return RowError(f"{quoted(text, row)} {problem}", row, column)

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dropneck.errors import DataError
+from dropneck_training.data import Part, folds
+
+
+def part(rows, y=None, groups=None, ordered=False):
+    y, groups = (None if each is None else np.array(each) for each in (y, groups))
+    return Part(np.empty((rows, 1)), np.arange(rows), "float32", y, groups, ordered)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.integers(0, 12), max_size=60), st.integers(2, 8), st.booleans(), st.booleans())
+def test_no_fold_is_empty_and_no_group_is_cut(groups, count, ordered, labelled):
+    groups = np.array([*groups, 0, 1])
+    fold = folds(part(len(groups), groups % 3 if labelled else None, groups, ordered), count, 0)
+    assert 2 <= fold.max() + 1 <= count
+    assert np.bincount(fold).all()
+    assert all(len(set(fold[groups == group])) == 1 for group in set(groups))
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.integers(0, 4), min_size=5, max_size=80), st.integers(0, 99))
+def test_each_class_is_spread_evenly(y, seed):
+    fold = folds(part(len(y), y), 5, seed)
+    for label in set(y):
+        assert np.ptp(np.bincount(fold[np.array(y) == label], minlength=5)) <= 1
+
+
+def test_ordered_rows_fall_into_blocks_of_which_the_last_is_fold_0():
+    assert folds(part(6, [0, 1] * 3, ordered=True), 3, 0).tolist() == [2, 2, 1, 1, 0, 0]
+
+
+def test_the_seed_decides_the_folds():
+    rows = part(100, np.linspace(0, 1, 100))
+    assert (folds(rows, 5, 1) == folds(rows, 5, 1)).all()
+    assert (folds(rows, 5, 1) != folds(rows, 5, 2)).any()
+
+
+def test_one_group_cannot_be_split():
+    with pytest.raises(DataError, match="too few --group-by groups"):
+        folds(part(9, groups=[3] * 9), 5, 0)

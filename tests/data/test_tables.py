@@ -1,0 +1,214 @@
+"""From a table to a dataset."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from dropneck.errors import DataError, OptionError
+from dropneck.train_options import TrainOptions
+from dropneck_training.data import load_dataset
+
+ROWS = 200
+
+
+@pytest.fixture
+def table():
+    random = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "weight": random.normal(70, 10, ROWS),
+            "city": random.choice(["Oslo", "Lima", "NA"], ROWS, p=[0.6, 0.3, 0.1]),
+            "label": random.choice(["no", "yes"], ROWS, p=[0.8, 0.2]),
+        }
+    )
+
+
+def load(table, y=None, test=None, **options):
+    return load_dataset(table, y, TrainOptions(**{"target": "label", **options}), test)
+
+
+def test_a_fifth_of_each_class_is_held_out(table):
+    data = load(table)
+    assert sorted([*data.train.rows, *data.test.rows]) == list(range(ROWS))
+    assert np.abs(np.bincount(data.test.y) - table.label.value_counts().to_numpy() / 5).max() < 1
+    assert (np.array(data.target.classes)[data.train.y] == table.label[data.train.rows]).all()
+    assert data.train.tensor()[:, 0].tolist() == np.float32(table.weight[data.train.rows]).tolist()
+    assert "--group-by" in data.split
+    assert "--order-by" in data.split
+
+
+def test_nothing_is_fitted_on_test_rows(table):
+    before = load(table)
+    table.loc[before.test.rows, ["weight", "city"]] = [1e6, "Quito"]
+    table.loc[before.test.rows[0], "weight"] = np.nan
+    after = load(table)
+    assert after.inputs == before.inputs
+    assert (after.test.tensor()[:, 1] == -1).all()
+
+
+def test_a_manifest_holds_no_value_of_one_row(table):
+    table.loc[:3, "city"] = ["OSLO", " oslo", "Ada Lovelace", ""]
+    weight, city = load(table, test=table).inputs.kept
+    assert weight.low < table.weight.min() < weight.typical < table.weight.max() < weight.high
+    assert not {weight.low, weight.typical, weight.high} & set(table.weight)
+    assert (city.categories, city.has_gaps) == (("Oslo", "Lima", "NA"), True)
+
+
+def test_only_the_128_commonest_categories_are_kept():
+    table = pd.DataFrame({"shop": [f"s{n % 150}" for n in range(900)], "label": ["a", "b", "c"] * 300})
+    assert len(load(table).inputs.kept[0].categories) == 128
+
+
+def test_useless_columns_are_left_out_with_a_note(table):
+    table = table.assign(
+        site="A",
+        row=np.arange(ROWS) + 1000,
+        customer_id=np.arange(ROWS) * 7919,
+        code=[f"C-{n}" for n in range(ROWS)],
+        remark=[f"the caller asked about invoice {n}" for n in range(ROWS)],
+        nothing=None,
+        tags=[["a"]] * ROWS,
+    )
+    data = load(table)
+    assert data.inputs.kept_names == ("weight", "city")
+    assert data.inputs.names == tuple(table.columns.drop("label"))
+    assert data.notes == (
+        "Left out as constant: 'site'.",
+        "Left out as ID-like: 'row', 'customer_id', 'code'.",
+        "Left out as free text: 'remark'.",
+        "Left out as empty: 'nothing'.",
+        "Left out as made of lists or objects: 'tags'.",
+    )
+
+
+def test_measurements_and_timestamps_are_no_ids_and_keep_their_precision(table):
+    assert load(table).inputs.dtype == "float32"
+    table = table.assign(income=np.arange(ROWS) * 311, stamp=1_700_000_000 + np.arange(ROWS))
+    data = load(table)
+    assert data.inputs.kept_names == ("weight", "city", "income", "stamp")
+    assert data.train.tensor()[:, 3].tolist() == table.stamp[data.train.rows].tolist()
+
+
+def test_require_overrides_and_ignore_spares_a_column_from_being_read(table):
+    table = table.assign(
+        row=np.arange(ROWS), dirty=["?!", *map(str, range(1, ROWS))], code=table.weight.map("c{}".format)
+    )
+    with pytest.raises(DataError, match=r"row 0, column 'dirty': '\?!' is not a number.*--ignore"):
+        load(table)
+    data = load(table, require="ROW", ignore="dirty")
+    assert [data.inputs.kept_names[position] for position in data.required] == ["row"]
+    with pytest.raises(DataError, match="--require names 'code', which is ID-like"):
+        load(table, require="code", ignore="dirty")
+    with pytest.raises(OptionError, match="--require names 'city', which is no input"):
+        load(table, require="city", ignore="city")
+
+
+def test_numbers_never_become_categories_in_silence(table):
+    data = load(table.assign(children=["0", "1", "2", "3+"] * 50))
+    assert data.notes == ("The column 'children' is read as categories, because '3+' is not a number.",)
+
+
+@pytest.mark.parametrize("option", ["target", "ignore", "require", "group_by", "order_by"])
+def test_a_mistyped_column_gets_a_suggestion(table, option):
+    with pytest.raises(DataError, match="did you mean 'weight'"):
+        load(table, **{option: "wieght"})
+
+
+def test_a_column_that_gives_the_target_away_is_called_out(table):
+    assert load(table.sort_values("label")).notes == ()
+    (note,) = load(table.assign(refund=(table.label == "yes") * table.weight)).notes
+    assert "'refund' alone gives the target away" in note
+    (note,) = load(table.assign(label=np.exp(table.weight / 9))).notes
+    assert "'weight' alone" in note
+
+
+def test_labels_given_beside_a_table_that_holds_them_are_no_input(table):
+    assert load(table, table.label, target=None).inputs.names == ("weight", "city")
+    assert "y" in load(table.assign(y=table.weight), list(table.label), target=None).inputs.names
+
+
+def test_rows_without_a_label_are_left_out_and_counted(table):
+    table.loc[:2, "label"] = [None, " ", "?"]
+    data = load(table)
+    assert len(data.train) + len(data.test) == ROWS - 3
+    assert data.notes == ("Left out for want of a label: 3 rows.",)
+
+
+def test_the_only_row_of_a_class_trains(table):
+    table.loc[7, "label"] = "maybe"
+    for seed in range(6):
+        assert 7 in load(table, seed=seed).train.rows
+
+
+def test_a_class_that_only_the_test_rows_have_counts_as_wrong(table):
+    table = table.assign(day=np.arange(ROWS) // 7)
+    table.loc[ROWS - 1, "label"] = "absent"
+    for data in (load(table, order_by="day"), load(table[:100], test=table[100:])):
+        assert data.target.classes == ("no", "yes")
+        assert data.test.y.tolist() == [
+            {"no": 0, "yes": 1}.get(each, -1) for each in table.label[-len(data.test) :]
+        ]
+        assert "training never saw: 1 row" in data.notes[-1]
+
+
+def test_groups_stay_on_one_side_and_are_no_input(table):
+    patient = np.arange(ROWS) % 40
+    data = load(table.assign(patient=patient), group_by="patient")
+    assert not set(patient[data.train.rows]) & set(patient[data.test.rows])
+    assert len(set(data.train.groups)) == 32
+    assert "patient" not in data.inputs.kept_names
+
+
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y", "%Y-%m"])
+def test_the_latest_rows_are_held_out_and_a_day_is_not_cut(table, spelling):
+    days = pd.Series(pd.date_range("2020-01-20", periods=23, freq="31D")).sample(
+        ROWS, replace=True, random_state=0
+    )
+    data = load(table.assign(day=days.dt.strftime(spelling).to_numpy()), order_by="day")
+    assert days.iloc[data.train.rows].is_monotonic_increasing
+    assert days.iloc[data.train.rows].max() < days.iloc[data.test.rows].min()
+    assert data.train.ordered
+
+
+@pytest.mark.parametrize(
+    ("labels", "task"),
+    [
+        (np.arange(ROWS) % 77, "classify"),
+        (np.arange(ROWS) % 26 + 1, "classify"),
+        ([-1, 1] * 100, "classify"),
+        ([2, 4] * 100, "classify"),
+        ([True, False] * 100, "classify"),
+        (np.arange(ROWS) * 500 + 90_000, "regress"),
+        (np.linspace(0, 1, ROWS), "regress"),
+        (np.arange(ROWS) % 7 + 3, None),
+        (np.arange(ROWS) % 50 + 18, None),
+        (np.random.default_rng(0).poisson(2, ROWS), None),
+    ],
+)
+def test_the_task_is_inferred_unless_the_target_could_be_either(table, labels, task):
+    table = table.assign(label=labels)
+    if task is None:
+        with pytest.raises(OptionError, match="--task classify or --task regress"):
+            load(table)
+        assert load(table, task="regress").train.y.dtype == np.float64
+    else:
+        data = load(table)
+        assert data.task == task
+        assert {type(label) for label in data.target.classes or ()} <= {type(table.label.tolist()[0])}
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda table: table[:9], {}, "at least 10 rows"),
+        (lambda table: table.assign(label="no"), {}, "must vary"),
+        (lambda table: table.assign(label=None), {}, "there are 0"),
+        (lambda table: table.assign(label=table.weight), {"task": "classify"}, "200 classes in 200 rows"),
+        (lambda table: table.assign(weight=1, city="x"), {}, "no column is left"),
+        (lambda table: table, {"task": "regress"}, "row 0, column 'label': 'no' is not a number"),
+        (lambda table: table, {"order_by": "city"}, "--order-by needs"),
+    ],
+)
+def test_what_cannot_be_learned_from_is_refused(table, change, options, message):
+    with pytest.raises(DataError, match=message):
+        load(change(table), **options)

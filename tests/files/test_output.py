@@ -1,0 +1,70 @@
+import csv
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dropneck.errors import OutputError
+from dropneck.files import whole_file
+from dropneck.files.parquet import write_parquet
+from dropneck.files.writers import csv_cell, write_csv, write_jsonl, write_npy
+
+
+def test_an_interrupted_file_leaves_the_old_one_and_nothing_else(tmp_path):
+    out = tmp_path / "out.csv"
+    out.write_text("old")
+
+    def interrupted():
+        with whole_file(out, force=True) as partial:
+            partial.write_text("half")
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_replacing_takes_force_and_an_input_is_never_replaced(tmp_path):
+    data, link = tmp_path / "data.csv", tmp_path / "link.csv"
+    data.write_text("rows")
+    link.symlink_to(data)
+    with pytest.raises(OutputError, match="--force"), whole_file(data, force=False):
+        pass
+    with pytest.raises(OutputError, match="is an input"), whole_file(data, force=True, inputs=[link]):
+        pass
+    assert data.read_text() == "rows"
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+cmd", "-2+3", "@SUM(A1)", "\t=1", " =1"])
+def test_text_that_would_start_a_formula_is_escaped(text):
+    assert next(csv.reader([csv_cell(text)])) == [f"'{text}"]
+
+
+@pytest.mark.parametrize("value", [-1, "-1", "+1", "-1.5e-3", "007", "a=b"])
+def test_numbers_and_plain_text_are_not_escaped(value):
+    assert csv_cell(value) == str(value)
+
+
+@settings(max_examples=50, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.tuples(st.text(), st.floats(width=32, allow_nan=False, allow_infinity=False)), min_size=1))
+def test_every_format_gives_back_what_was_written(tmp_path_factory, rows):
+    path = tmp_path_factory.getbasetemp() / "written"
+    texts, numbers = [text for text, _ in rows], np.float32([number for _, number in rows])
+    chunks = [{"id": pa.array(texts), "value": numbers}] * 2
+
+    write_parquet(path, chunks)
+    assert pq.read_table(path).to_pydict() == {"id": texts * 2, "value": numbers.tolist() * 2}
+    write_jsonl(path, chunks)
+    records = [json.loads(line) for line in path.read_bytes().splitlines()]
+    assert [(record["id"], np.float32(record["value"])) for record in records] == rows * 2
+    write_csv(path, chunks)
+    with path.open(encoding="utf-8", newline="") as file:
+        for record, (text, number) in zip(csv.DictReader(file), rows * 2, strict=True):
+            assert record["id"] in (text, f"'{text}")
+            assert np.float32(record["value"]) == number
+    write_npy(path, [{"": numbers}] * 12)
+    assert np.load(path).tolist() == numbers.tolist() * 12

@@ -1,0 +1,195 @@
+"""Numbers, dates and gaps as people write them."""
+
+from datetime import date, datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dropneck.errors import DataError, RowError
+from dropneck.files import delimited, frame_cells, open_source, read_whole
+from dropneck.files.kinds import infer_kind
+
+quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+GERMAN = str.maketrans(",.", ".,")
+
+
+def column(*cells):
+    return read_whole(pd.DataFrame({"a": cells})).fields["a"]
+
+
+@pytest.fixture
+def csv(tmp_path):
+    def write(text):
+        (tmp_path / "t.csv").write_text(text, encoding="utf-8")
+        return tmp_path / "t.csv"
+
+    return write
+
+
+@quick
+@given(
+    st.lists(st.integers(-(10**12), 10**12), min_size=1, max_size=8),
+    st.sampled_from(
+        [
+            "{:.2f}".format,
+            " {:,.2f} ".format,
+            "{:+.14e}".format,
+            lambda number: f"{number:.2f}".translate(GERMAN),
+            lambda number: f"{number:,.2f}".translate(GERMAN),
+            lambda number: f"{number:,.2f}".replace(",", "\N{NARROW NO-BREAK SPACE}").replace(".", ","),
+            lambda number: f"{number:,.2f}".replace(",", "'").replace("-", "−"),
+            lambda number: f"({-number:,.2f})" if number < 0 else f"{number:,.2f}",
+        ]
+    ),
+)
+def test_every_spelling_of_a_number_gives_its_value(cents, spell):
+    numbers = [each / 100 for each in cents]
+    assert column(*map(spell, numbers)).cells("number").tolist() == numbers
+
+
+@quick
+@given(
+    st.lists(st.datetimes(datetime(1900, 1, 1), datetime(2200, 1, 1)), max_size=6),
+    st.sampled_from(["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%B %d, %Y"]),
+    st.sampled_from([" %H:%M:%S", "T%H:%M:%SZ", " %I:%M:%S %p"]),
+)
+def test_every_spelling_of_a_date_gives_its_moment(moments, day, time):
+    moments = [moment.replace(microsecond=0) for moment in [*moments, datetime(2024, 3, 31)]]
+    assert column(*(moment.strftime(day + time) for moment in moments)).cells("date").tolist() == moments
+
+
+@quick
+@given(st.lists(st.text("0123456789.,-/: eEnaT(", max_size=12), min_size=1, max_size=5))
+def test_any_text_is_read_or_refused_with_its_row(cells):
+    field = column(*cells)
+    for kind in {"number", "date", "boolean", "category", infer_kind(field).kind}:
+        try:
+            found = len(field.cells(kind))
+        except RowError as error:
+            found = len(cells) if error.row in range(len(cells)) else None
+        assert found == len(cells)
+
+
+def test_time_zones_become_utc():
+    aware = pd.DataFrame({"a": pd.to_datetime(["2024-03-31T12:00+02:00"])})
+    assert column("2024-03-31T12:00+02:00").cells("date")[0] == np.datetime64("2024-03-31T10:00")
+    assert frame_cells(aware, {"a": "date"})["a"][0] == np.datetime64("2024-03-31T10:00")
+
+
+def test_words_for_a_gap_are_gaps_among_numbers_and_categories_among_text():
+    assert np.isnan(column("1", "NA", "?", " ", "n/a", "#DIV/0!", None).cells("number")[1:]).all()
+    assert column("Gd", "NA", "None", " ").cells("category").tolist() == ["Gd", "NA", "None", None]
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "message"),
+    [
+        ('a,b\n7,x\n"1,234",y\n', "number", r"line 3, column 'a': '1,234' could hold thousands or decimals"),
+        ("a;b\n1.234;x\n", "number", r"line 2, column 'a': '1.234' could hold thousands or decimals"),
+        ("a,b\n01/02/2024,x\n", "date", r"line 2, column 'a': '01/02/2024' could have the day or the month"),
+        ("a;b\n1,5;x\n2,5;x\n3.25;x\n", "number", r"line 4, column 'a': '3.25' is a number in another style"),
+        ("a,b\n13/01/2024,x\n01/13/2024,x\n", "date", "in another style"),
+        ("a,b\n2024-02-30,x\n", "date", "'2024-02-30' is not a date"),
+        ("a,b\ntrue,x\nmaybe,x\n", "boolean", "line 3, column 'a': 'maybe' is neither true nor false"),
+    ],
+)
+def test_a_doubtful_cell_is_named(csv, text, kind, message):
+    with pytest.raises(DataError, match=message):
+        read_whole(csv(text)).fields["a"].cells(kind)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("a,b\n1.234,x\n", 1.234),
+        ("a;b\n1.234;0,5\n", 1234),
+        ("a;b\n1,234;0,5\n", 1.234),
+        ("a;b\n1,234;0.5\n", 1234),
+    ],
+)
+def test_the_rest_of_the_file_settles_a_doubtful_number(csv, text, value):
+    assert read_whole(csv(text)).fields["a"].cells("number").tolist() == [value]
+
+
+def test_a_late_chunk_settles_an_early_one(csv, monkeypatch):
+    monkeypatch.setattr(delimited, "CELLS", 2)
+    chunks = open_source(csv("a,b\n01/02/2024,x\n03/04/2024,x\n05/31/2024,x\n")).chunks(["a"])
+    days = [chunk.fields["a"].cells("date")[0].item().date() for chunk in chunks]
+    assert days == [date(2024, 1, 2), date(2024, 3, 4), date(2024, 5, 31)]
+
+
+def test_a_style_holds_from_chunk_to_chunk(csv, monkeypatch):
+    monkeypatch.setattr(delimited, "CELLS", 2)
+    chunks = open_source(csv("a;b\n0,5;x\n1.234;x\n0.25;x\n")).chunks(["a"])
+    assert [next(chunks).fields["a"].cells("number")[0] for _ in range(2)] == [0.5, 1234]
+    with pytest.raises(DataError, match="line 4"):
+        next(chunks).fields["a"].cells("number")
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind"),
+    [
+        (["1", "2.5", "NA"], "number"),
+        (["020", "120", "060"], "category"),
+        (["TRUE", "false", ""], "boolean"),
+        (["yes", "no"], "category"),
+        (["2024-01-31", "NA"], "date"),
+        (["0", "1", "2", "3+"] * 10, "category"),
+        ([*map(str, range(100)), "unknown", "unknown"], "number"),
+        ([f"{n} kg" for n in range(30)], "number"),
+        (["36 months", "60 months"] * 10, "category"),
+        (pd.Categorical([1, 2, 3]), "category"),
+    ],
+)
+def test_the_kind_of_a_column(cells, kind):
+    assert infer_kind(read_whole(pd.DataFrame({"a": cells})).fields["a"]).kind == kind
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels"),
+    [
+        ("1 -1 NA", [1, -1, None]),
+        ("+1 -1", ["+1", "-1"]),
+        ("07 10", ["07", "10"]),
+        ("true false", [True, False]),
+        ("True False", ["True", "False"]),
+        ("EU NA ?", ["EU", "NA", None]),
+    ],
+)
+def test_labels_in_a_text_file_are_typed_only_where_no_spelling_is_lost(csv, cells, labels):
+    found = read_whole(csv("a,b\n" + "".join(f"{cell},x\n" for cell in cells.split()))).fields["a"].labels()
+    assert [(type(each), each) for each in found] == [(type(each), each) for each in labels]
+
+
+def test_a_frame_gives_cells_whatever_its_types():
+    frame = pd.DataFrame(
+        {
+            "Nullable ": pd.array([1, None], "Int64"),
+            "mixed": [1.5, "2"],
+            "flag": [True, np.nan],
+            "level": pd.Categorical(["a", None]),
+            "wait": pd.to_timedelta([90, None], "s"),
+            "dropped": [object(), {}],
+        }
+    )
+    kinds = {
+        "nullable": "number",
+        "mixed": "number",
+        "flag": "boolean",
+        "level": "category",
+        "wait": "number",
+    }
+    cells = frame_cells(frame, kinds | {"absent": "number"})
+    np.testing.assert_equal(
+        {name: each.tolist() for name, each in cells.items()},
+        {
+            "nullable": [1, np.nan],
+            "mixed": [1.5, 2],
+            "flag": [True, None],
+            "level": ["a", None],
+            "wait": [90, np.nan],
+        },
+    )
