@@ -2,6 +2,7 @@
 
 import asyncio
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _LONGEST_HEAD = 64 * 1024
@@ -26,17 +27,27 @@ class Connection(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         self._head_bytes += len(data)
         self._is_mid_request = True
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        while data:
+            data = self._feed(data)
+        if self.transport.is_closing():
+            return
         if self._head_bytes > _LONGEST_HEAD or len(self.pipeline) > _DEEPEST_PIPELINE:
             self.send_400_response("The headers are too large, or too many requests are pipelined.")
         elif self._is_mid_request and self._read_timer is None:
             self._read_timer = self._drop_later()
+
+    def on_headers_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         super().on_body(body)
 
     def on_message_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
         self._head_bytes = 0
         self._is_mid_request = False
         if self._read_timer:
@@ -67,6 +78,25 @@ class Connection(HttpToolsProtocol):
         """A connection that looks idle may have a request on its way, which closing at once would lose."""
         self.retire(within=_LAST_CALL_SECONDS)
         self.loop.call_later(_LAST_CALL_SECONDS, super().shutdown)
+
+    def _feed(self, data: bytes) -> bytes:
+        """Returns what is still to be parsed."""
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserError:
+            self.send_400_response("This is not an HTTP/1.1 request.")
+        except httptools.HttpParserUpgrade as upgrade:
+            if self.parser.get_method() != b"CONNECT":
+                return self._decline_upgrade() + data[int(upgrade.args[0]) :]
+            self.send_400_response("This is not a proxy.")
+        return b""
+
+    def _decline_upgrade(self) -> bytes:
+        """Java's client offers HTTP/2 by default, and httptools then skips the body. So start over without."""
+        line = b"%b %b HTTP/1.1\r\n" % (self.parser.get_method(), self.url)
+        headers = [b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade"]
+        self.parser = httptools.HttpRequestParser(self)
+        return b"".join([line, *headers, b"\r\n"])
 
     def _drop_later(self) -> asyncio.TimerHandle:
         return self.loop.call_later(self.app_state["patience"], self.transport.abort)

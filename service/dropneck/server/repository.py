@@ -119,7 +119,7 @@ def _stamp(folder: Path) -> Stamp:
     for name in FILES:
         try:
             status = (folder / name).stat()
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
+        except OSError:
             continue
         stamp.append((name, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
     return tuple(stamp)

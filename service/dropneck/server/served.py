@@ -99,8 +99,10 @@ class Served:
         model, found = self.model, {}
         if "packed" in plan.outputs:
             found["packed"] = model.run_encoder(tensor, "packed", plan.bytes)
-        if plan.outputs != ("packed",):
-            found["float"] = tensor if plan.from_codes else model.run_encoder(tensor, "float", plan.bytes)
+        if plan.from_codes:
+            found["float"] = tensor[:, : self.code.width("float", plan.bytes)]
+        elif plan.outputs != ("packed",):
+            found["float"] = model.run_encoder(tensor, "float", plan.bytes)
         if "decoded" in plan.outputs:
             found["decoded"] = model.run_decoder(self.code.pad(found["float"]))
         return [found[output] for output in plan.outputs]

@@ -23,6 +23,7 @@ from dropneck.server.wire.v2_tensors import Input
 
 _JSON_LENGTH = b"inference-header-content-length"
 _CODES = ("codes", "packed")
+_MATRICES = ("inputs", "kept", *_CODES)
 _COMPUTED_AS: Mapping[str, Output] = {
     "codes": "float",
     "packed": "packed",
@@ -145,7 +146,9 @@ def _tensor(
 ) -> Tensor:
     inputs = served.inputs
     name = next(iter(located)) if len(located) == 1 and not by_column else None
-    if name not in ("inputs", "kept", *_CODES):
+    if located.keys().isdisjoint(inputs.kept_names) and name not in _MATRICES:
+        raise RowError("send one input called `inputs`, `kept`, `codes` or `packed`, or one for each column")
+    if name not in _MATRICES:
         return to_tensor(
             inputs, {name: _column(*located[name]) for name in inputs.kept_names if name in located}
         )

@@ -1,0 +1,93 @@
+"""The servers under test: what to install for each, and how to start it."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.serving import dialects
+from benchmarks.serving.dialects import Dialect
+from benchmarks.serving.process import Server, dropneck_command, free_port, running
+
+DROPNECK, TEXTBOOK = "dropneck", "Textbook FastAPI"
+
+_APPS = Path(__file__).parent / "peers"
+_FAST_HTTP = ("uvloop", "httptools", "orjson")
+_NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "BENTOML_DO_NOT_TRACK": "true", "DO_NOT_TRACK": "1"}
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    json: Dialect
+    binary: Dialect | None = None
+    packages: tuple[str, ...] = ()
+    """Empty for a server that runs in the benchmark's own environment."""
+    settings: tuple[str, ...] = ("plain",)
+
+    @property
+    def key(self) -> str:
+        return self.name.split()[0].lower()
+
+    def install(self, environments: Path) -> None:
+        """Each in an environment of its own, since their requirements conflict."""
+        marker = environments / self.key / "installed.txt"
+        packages = [*self.packages, f"onnxruntime=={version('onnxruntime')}"]
+        if self.packages and not (marker.exists() and marker.read_text().split() == packages):
+            subprocess.run([sys.executable, "-m", "venv", "--clear", marker.parent], check=True)
+            subprocess.run([marker.parent / "bin/pip", "install", "--quiet", *packages], check=True)
+            marker.write_text("\n".join(packages))
+
+    @contextmanager
+    def serving(self, model: Path, setting: str, environments: Path) -> Iterator[Server]:
+        port = free_port()
+        python = environments.absolute() / self.key / "bin/python" if self.packages else sys.executable
+        peer = [str(python), str(_APPS / f"{self.key}_app.py")]
+        with TemporaryDirectory() as scratch:
+            variables = {
+                "BENCHMARK_PORT": str(port),
+                "BENCHMARK_SETTING": setting,
+                "BENCHMARK_ENCODER": str(model / "encoder.onnx"),
+                "BENCHMARK_SCRATCH": scratch,
+                "BENTOML_HOME": scratch,
+            }
+            command = dropneck_command(model, port) if self.name == DROPNECK else peer
+            with running(command, port, {**os.environ, **_NO_TELEMETRY, **variables}) as server:
+                yield server
+
+
+_BOTH = ("plain", "batching")
+_KSERVE_PATH = "/v1/models/encoder:predict"
+_ENCODE, _BINARY = dialects.json_lists("/encode"), dialects.raw_floats("/binary")
+
+CONTENDERS = [
+    Contender(DROPNECK, _ENCODE, dialects.npy("/encode")),
+    Contender(TEXTBOOK, _ENCODE),
+    Contender(
+        "KServe 0.21.0",
+        dialects.json_lists(_KSERVE_PATH),
+        dialects.raw_floats(_KSERVE_PATH),
+        ("kserve==0.21.0",),
+    ),
+    Contender("mosec 0.9.8", _ENCODE, _BINARY, ("mosec==0.9.8", "orjson"), _BOTH),
+    Contender(
+        "MLServer 1.7.1",
+        dialects.v2_json("/v2/models/encoder/infer"),
+        None,
+        ("mlserver==1.7.1", "uvloop==0.21.*", "httptools"),
+        _BOTH,
+    ),
+    Contender("BentoML 1.4.40", _ENCODE, _BINARY, ("bentoml==1.4.40", *_FAST_HTTP), _BOTH),
+    Contender(
+        "LitServe 0.2.19",
+        dialects.json_lists("/encode", dialects.OCTETS),
+        _BINARY,
+        ("litserve==0.2.19", *_FAST_HTTP),
+        _BOTH,
+    ),
+]

@@ -1,0 +1,53 @@
+"""The benchmark's two models. Their weights are random, since speed does not depend on them."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dropneck.model.codes import CodeLayout, Quantiser
+from dropneck.model.columns import NumberColumn
+from dropneck.model.inputs import Inputs
+from dropneck_training.export.assemble import export
+from dropneck_training.export.folder import save
+from dropneck_training.export.graph import Graph
+from dropneck_training.export.graphs import Networks
+from dropneck_training.networks.scaler import Scaler
+
+ROWS = np.random.default_rng(0).standard_normal((256, 784), np.float32)
+
+_LOW, _STEP, _TOP_LEVEL = -1.0, 1 / 128, 255.0
+
+
+class _Levels(nn.Module):
+    def forward(self, values: Tensor) -> Tensor:
+        return ((values - _LOW) / _STEP).round().clamp(0, _TOP_LEVEL)
+
+    def emit(self, graph: Graph, x: str) -> str:
+        levels = graph.op("Round", graph.op("Div", graph.op("Sub", x, _LOW), _STEP))
+        return graph.op("Clip", levels, 0.0, _TOP_LEVEL)
+
+
+def write_compress_model(folder: Path) -> Path:
+    """A perceptron of 784 → 256 → 32, with 8 bits a value."""
+    torch.manual_seed(0)
+    encoder = nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 32))
+    quantiser = Quantiser(low=_LOW, step=_STEP)
+    code = CodeLayout(dims=32, bits=8, bytes=32, widths=(32,), quantiser=quantiser, metric="l2")
+    save(export(Networks(_inputs(range(784)), code, encoder, _Levels()), "similarity", None, ROWS), folder)
+    return folder
+
+
+def write_select_model(folder: Path) -> Path:
+    """50 of the 784 columns."""
+    inputs = _inputs(range(15, 765, 15))
+    rows = ROWS[:, inputs.kept_positions]
+    networks = Networks(inputs, CodeLayout(dims=50, bits=32, bytes=200), Scaler.by_column(inputs, rows))
+    save(export(networks, "similarity", None, rows), folder)
+    return folder
+
+
+def _inputs(kept: range) -> Inputs:
+    columns = tuple(NumberColumn(name=f"x{position}", low=-4, high=4, typical=0) for position in kept)
+    return Inputs(source="array", names=tuple(f"x{position}" for position in range(784)), kept=columns)

@@ -1,0 +1,107 @@
+"""Workloads, and one timed run of one of them through wrk."""
+
+import json
+import statistics
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import httpx
+import numpy as np
+
+from benchmarks.serving.dialects import Array, Dialect
+from benchmarks.serving.process import LOAD_CORE, Server
+
+_SCRIPT = Path(__file__).with_name("post.lua")
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    rows: int
+    connections: int
+    is_binary: bool = False
+
+
+WORKLOADS = {
+    "A": Workload("1 row, 1 connection", 1, 1),
+    "B": Workload("1 row, 32 connections", 1, 32),
+    "C": Workload("256 rows of JSON", 256, 4),
+    "D": Workload("256 rows in binary", 256, 4, is_binary=True),
+}
+
+
+@dataclass(frozen=True)
+class Timing:
+    rows_per_second: float
+    p50_ms: float
+    p99_ms: float
+    failed: int
+
+
+@dataclass(frozen=True)
+class Case:
+    """`codes` are right for `rows` to within `tolerance`: a value on a boundary may move one level."""
+
+    dialect: Dialect
+    rows: Array
+    codes: Array
+    tolerance: float
+    connections: int
+
+    def check(self, server: Server) -> int:
+        """The length of a right reply. Some peers listen before their workers are up, so this waits for one."""
+        dialect = self.dialect
+        accept = dialect.media_type if dialect.media_type == "application/x-npy" else "*/*"
+        headers = {"content-type": dialect.media_type, "accept": accept}
+        for _ in range(100):
+            reply = httpx.post(
+                server.url + dialect.path, content=dialect.write(self.rows), headers=headers, timeout=60
+            )
+            if reply.status_code not in (404, 408, 503):
+                break
+            time.sleep(0.2)
+        codes = dialect.read(reply.raise_for_status().content).reshape(self.codes.shape)
+        np.testing.assert_allclose(codes, self.codes, rtol=0, atol=self.tolerance)
+        return len(reply.content)
+
+    def time(self, server: Server, seconds: int) -> Timing:
+        with NamedTemporaryFile() as body:
+            Path(body.name).write_bytes(self.dialect.write(self.rows))
+            wrk = [
+                "wrk",
+                "-t1",
+                f"-c{self.connections}",
+                f"-d{seconds}s",
+                "--timeout",
+                "10s",
+                "-s",
+                str(_SCRIPT),
+            ]
+            target = [server.url + self.dialect.path, "--", body.name, self.dialect.media_type]
+            command = ["taskset", "-c", str(LOAD_CORE), *wrk, *target, str(self.check(server))]
+            output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+        found = json.loads(output.splitlines()[-1])
+        return Timing(found.pop("per_second") * len(self.rows), **found)
+
+
+def median(timings: list[Timing]) -> Timing:
+    return Timing(
+        statistics.median(each.rows_per_second for each in timings),
+        statistics.median(each.p50_ms for each in timings),
+        statistics.median(each.p99_ms for each in timings),
+        sum(each.failed for each in timings),
+    )
+
+
+def best(settings: list[Timing]) -> Timing:
+    """Each figure at whichever of a server's settings was best for it, among those that failed no request."""
+    timings = [each for each in settings if not each.failed] or settings
+    return Timing(
+        max(each.rows_per_second for each in timings),
+        min(each.p50_ms for each in timings),
+        min(each.p99_ms for each in timings),
+        sum(each.failed for each in timings),
+    )

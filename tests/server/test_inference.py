@@ -1,0 +1,222 @@
+import base64
+
+import numpy as np
+import pytest
+
+from tests.server.process import NPY, from_npy, refusal
+from tests.server.rows import assert_close, column_of, list_rows, object_rows
+
+EVERY = ["wine", "digits", "table", "regression", "nested", "similarity", "image"]
+PREDICTING = [name for name in EVERY if name != "similarity"]
+
+
+@pytest.mark.parametrize("name", EVERY)
+@pytest.mark.parametrize("count", [1, 7, 600])
+def test_every_form_of_row_gives_the_models_own_codes(server, models, name, count):
+    model = models[name]
+    objects, lists = object_rows(model, count), list_rows(model, count)
+    backwards = model.kept_columns[::-1]
+    forms = [
+        {"inputs": objects},
+        {"inputs": [dict(reversed(row.items())) for row in objects]},
+        {"inputs": lists},
+        {"inputs": [[row[column] for column in backwards] for row in objects], "columns": backwards},
+        {"inputs": [objects[0], *lists[1:]]},
+        {"inputs": [lists[0], *objects[1:]]},
+    ]
+    for form in forms:
+        reply = server.post("/encode", {"model": name, **form}).json()
+        assert_close(reply.pop("codes"), model.encode(objects))
+        assert reply == {"model": name, "model_id": model.model_id}
+
+
+@pytest.mark.parametrize("name", PREDICTING)
+def test_predicting_from_a_code_equals_predicting_from_the_row(server, models, name):
+    request = {"model": name, "inputs": object_rows(models[name], 20)}
+    from_rows = server.post("/predict", request).json()
+    for format in ["float", "packed"] if models[name].manifest.code.quantiser else ["float"]:
+        encoded = server.post("/encode", {**request, "format": format}).json()
+        assert server.post("/predict", encoded).json() == from_rows
+
+
+@pytest.mark.parametrize("name", ["wine", "digits", "table"])
+def test_predictions_keep_the_labels_type_and_spelling(server, models, name):
+    rows = object_rows(models[name], 30)
+    reply, expected = (
+        server.post("/predict", {"model": name, "inputs": rows}).json(),
+        models[name].predict(rows),
+    )
+    assert repr(reply["predictions"]) == repr(expected.predictions.tolist())
+    assert repr(reply["classes"]) == repr(list(expected.classes))
+    assert_close(reply["probabilities"], expected.probabilities)
+
+
+def test_regression_has_no_classes_or_probabilities(server, models):
+    rows = object_rows(models["regression"], 3)
+    reply = server.post("/predict", {"model": "regression", "inputs": rows}).json()
+    assert set(reply) == {"model", "model_id", "predictions"}
+    assert_close(reply["predictions"], models["regression"].predict(rows).predictions)
+    as_npy = server.post("/predict", {"model": "regression", "inputs": rows}, headers={"accept": NPY})
+    assert_close(from_npy(as_npy), reply["predictions"])
+
+
+def test_a_nested_model_serves_each_of_its_widths(server, models):
+    model = models["nested"]
+    request = {"model": "nested", "inputs": object_rows(model, 5)}
+    for width in model.manifest.code.widths:
+        encoded = server.post("/encode", {**request, "bytes": width, "format": "packed"}).json()
+        expected = model.encode(request["inputs"], format="packed", bytes=width)
+        assert [base64.b64decode(code) for code in encoded["codes"]] == [bytes(code) for code in expected]
+        from_rows = server.post("/predict", {**request, "bytes": width}).json()
+        assert server.post("/predict", encoded).json() == from_rows
+        assert (
+            server.post("/predict", server.post("/encode", {**request, "bytes": width}).json()).json()
+            == from_rows
+        )
+    narrow, *_, wide = model.manifest.code.widths
+    assert "bytes, not 999" in server.post("/encode", {**request, "bytes": 999}).text
+    assert server.post("/predict", {**encoded, "bytes": wide}).json() == from_rows
+    assert (
+        server.post("/predict", {**encoded, "bytes": narrow}).json()
+        == server.post("/predict", {**request, "bytes": narrow}).json()
+    )
+
+
+def test_a_similarity_model_says_why_it_has_nothing_to_predict(server, models):
+    reply = server.post("/predict", models["similarity"].info.example)
+    assert (reply.status_code, "trained for similarity" in reply.text) == (422, True)
+
+
+def test_an_image_may_be_nested_in_its_own_shape_and_no_other(server, models):
+    model = models["image"]
+    images = np.array(list_rows(model, 3)).reshape(3, *model.manifest.inputs.shape)
+    expected = model.encode(images)
+    assert_close(
+        server.post("/encode", {"model": "image", "inputs": images.tolist()}).json()["codes"], expected
+    )
+    assert_close(from_npy(server.post_npy("/encode", images, model="image")), expected)
+    ragged = images.tolist()
+    ragged[2][0].append(ragged[2][1].pop())
+    assert refusal(server.post("/encode", {"model": "image", "inputs": ragged})) == (422, 2, None)
+
+
+@pytest.mark.parametrize(
+    "junk", [None, "text", True, float("nan"), -float("inf"), 10**400, [[1], {"a": "["}]]
+)
+def test_dropped_and_unknown_keys_are_ignored_whatever_they_hold(server, models, junk):
+    model = models["wine"]
+    names, [row] = model.manifest.inputs.names, object_rows(model, 1)
+    full = {name: row.get(name, junk) for name in names}
+    for rows in ([{**full, 'un"known\\': junk}], [list(full.values())]):
+        assert_close(
+            server.post("/encode", {"model": "wine", "inputs": rows}).json()["codes"], model.encode([row])
+        )
+
+
+def test_gaps_and_unseen_categories_are_answered_with_warnings(server, models):
+    model = models["table"]
+    category = column_of(model, "category").name
+    complete = next(
+        each.name for each in model.manifest.inputs.kept if not each.has_gaps and each.name != category
+    )
+    rows = object_rows(model, 3)
+    rows[1][category], rows[2][complete] = "never seen", None
+    reply = server.post("/predict", {"model": "table", "inputs": rows})
+    found = {(each["code"], each["row"], each["column"]) for each in reply.json()["warnings"]}
+    assert found == {("unseen_category", 1, category), ("unexpected_gap", 2, complete)}
+    assert "null" not in reply.text
+    as_npy = server.post("/encode", {"model": "table", "inputs": rows}, headers={"accept": NPY})
+    assert as_npy.headers["x-warning-count"] == "2"
+    encoded = server.post("/encode", {"model": "table", "inputs": rows}).json()
+    assert server.post("/predict", encoded).json()["predictions"] == reply.json()["predictions"]
+
+
+def test_null_is_the_same_gap_in_every_form(server, models):
+    model = models["wine"]
+    rows = object_rows(model, 2)
+    rows[1][model.kept_columns[0]] = None
+    lists = [list(row.values()) for row in rows]
+    expected = server.post("/encode", {"model": "wine", "inputs": rows}).json()["codes"]
+    assert server.post("/encode?columns=kept", {"model": "wine", "inputs": lists}).json()["codes"] == expected
+    assert_close(
+        from_npy(server.post_npy("/encode", np.array(lists, float), model="wine", columns="kept")), expected
+    )
+
+
+def test_seconds_near_1_7e9_stay_apart(server, models):
+    model = next(each for each in models.values() if each.manifest.inputs.dtype == "float64")
+    column = next(each for each in model.manifest.inputs.kept if each.kind == "date")
+    [row], start = object_rows(model, 1), np.datetime64(int(column.typical), "s")
+    rows = [{**row, column.name: str(start + 10 * step)} for step in range(12)]
+    codes = server.post("/encode", {"model": model.name, "inputs": rows}).json()["codes"]
+    assert np.array_equal(np.float32(codes), model.encode(rows))
+    assert len(np.unique(codes, axis=0)) > 2
+
+
+@pytest.mark.parametrize("kind", [None, "text/plain", "application/x-www-form-urlencoded"])
+def test_any_other_content_type_is_read_as_json(server, models, kind):
+    headers = {"content-type": kind} if kind else {}
+    assert server.post("/predict", models["wine"].info.example, headers=headers).status_code == 200
+
+
+@pytest.mark.parametrize("dtype", ["<f2", "<f4", ">f4", "<f8", "u1", "<i8"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_npy_bodies_of_any_number_type_and_order_are_read(server, models, dtype, order):
+    rows = np.array(list_rows(models["digits"], 5)).round().clip(0).astype(dtype, order=order)
+    reply = server.post_npy("/encode", rows, model="digits")
+    assert_close(from_npy(reply), models["digits"].encode(rows))
+    assert (reply.headers["x-model-id"], reply.headers["x-warning-count"]) == (models["digits"].model_id, "0")
+
+
+@pytest.mark.parametrize("format", ["float", "packed"])
+def test_npy_codes_go_back_to_predict(server, models, format):
+    model, rows = models["digits"], np.array(list_rows(models["digits"], 700))
+    codes = from_npy(server.post_npy("/encode", rows, model="digits", format=format))
+    assert codes.dtype == model.encode(rows, format=format).dtype
+    reply = server.post_npy("/predict", codes, model_id=model.model_id, input="codes")
+    assert_close(from_npy(reply), model.decode(codes).probabilities)
+    as_json = server.post_npy("/predict", codes, "*/*", model_id=model.model_id, input="codes").json()
+    assert as_json["predictions"] == model.decode(codes).predictions.tolist()
+
+
+@pytest.mark.parametrize(
+    ("accept", "expected"),
+    [
+        (f"{NPY}, */*", NPY),
+        (f"{NPY};q=0", "application/json"),
+        (f"application/json, {NPY};q=0.5", "application/json"),
+        (f"application/json;q=0.5, {NPY}", NPY),
+    ],
+)
+def test_accept_chooses_the_reply(server, models, accept, expected):
+    reply = server.post("/encode", models["wine"].info.example, headers={"accept": accept})
+    assert reply.headers["content-type"] == expected
+
+
+def test_models_are_described_as_inspect_describes_them(server, models):
+    listed = server.get("/models").json()["models"]
+    assert listed == [models[name].info.model_dump(mode="json") for name in sorted(models)]
+    assert server.get("/models/wine").json() == models["wine"].info.model_dump(mode="json")
+    for info in listed:
+        assert "warnings" not in server.post("/encode", info["example"]).raise_for_status().json()
+
+
+def test_a_report_is_served_in_a_sandbox(server, models):
+    reply = server.get("/models/wine/report")
+    assert reply.content == models["wine"].files["report.html"]
+    assert reply.headers["content-security-policy"].startswith("sandbox; default-src 'none'")
+
+
+def test_every_example_in_the_openapi_document_works_against_the_demos(server):
+    paths = server.get("/openapi.json").json()["paths"]
+    for path in ["/encode", "/predict", "/v2/models/{name}/infer"]:
+        examples = paths[path]["post"]["requestBody"]["content"]["application/json"]["examples"]
+        for name, example in examples.items():
+            assert server.post(path.format(name=name), example["value"]).status_code == 200
+
+
+def test_a_java_client_that_offers_http_2_is_answered(server, models):
+    headers = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAMAAABk"}
+    for count in (1, 2000):
+        request = {"model": "digits", "inputs": list_rows(models["digits"], count)}
+        assert len(server.post("/encode", request, headers=headers).json()["codes"]) == count

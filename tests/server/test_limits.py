@@ -1,0 +1,177 @@
+import gzip
+import json
+import time
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import numpy as np
+import psutil
+import pytest
+
+from tests.server.process import DEMOS, eventually, head, refusal, serving
+
+MIB = 2**20
+ROW = [1] * 64
+GOOD = json.dumps({"model": "digits", "inputs": [ROW]}).encode()
+
+
+@pytest.fixture(scope="module")
+def strict():
+    with serving(DEMOS, "--max-body-mib", 1, "--max-rows", 500, "--body-timeout", 1) as server:
+        yield server
+        assert server.post("/encode", GOOD).status_code == 200
+        assert "Traceback" not in server.log.read_text()
+
+
+def is_dropped(connection):
+    with suppress(ConnectionResetError):
+        while connection.recv(MIB):
+            pass
+    return True
+
+
+def test_a_body_at_the_limit_is_answered_and_one_byte_more_is_not(strict):
+    assert strict.post("/encode", GOOD.ljust(MIB)).status_code == 200
+    reply = strict.post("/encode", GOOD.ljust(MIB + 1))
+    assert (reply.status_code, reply.json()["error"]["code"]) == (413, "too_large")
+    assert "--max-body-mib" in reply.text
+
+
+def test_an_announced_size_is_refused_before_the_body_is_sent(strict):
+    with strict.connect() as connection:
+        connection.sendall(head("/encode", 10**12, "Expect: 100-continue"))
+        assert connection.recv(4096).startswith(b"HTTP/1.1 413")
+
+
+def test_a_chunked_body_is_read_up_to_the_limit_and_no_further(strict):
+    assert strict.client.post("/encode", content=iter([GOOD[:9], GOOD[9:]])).status_code == 200
+    before = psutil.Process(strict.process.pid).memory_info().rss
+    assert strict.client.post("/encode", content=iter([b" " * MIB] * 64)).status_code == 413
+    assert psutil.Process(strict.process.pid).memory_info().rss - before < 16 * MIB
+
+
+@pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress)])
+def test_a_compressed_body_is_limited_by_its_plain_size(strict, encoding, compress):
+    headers = {"content-encoding": encoding}
+    assert (
+        strict.post("/encode", compress(GOOD), headers=headers).json() == strict.post("/encode", GOOD).json()
+    )
+    assert strict.post("/encode", compress(GOOD)[:-3], headers=headers).status_code == 400
+    assert strict.post("/encode", GOOD, headers=headers).status_code == 400
+    before = psutil.Process(strict.process.pid).memory_info().rss
+    assert strict.post("/encode", compress(bytes(64 * MIB), 1), headers=headers).status_code == 413
+    assert psutil.Process(strict.process.pid).memory_info().rss - before < 16 * MIB
+
+
+def test_another_encoding_is_refused(strict):
+    assert strict.post("/encode", GOOD, headers={"content-encoding": "br"}).status_code == 415
+
+
+def test_rows_are_limited_in_every_format(strict):
+    assert len(strict.post("/encode", {"model": "digits", "inputs": [ROW] * 500}).json()["codes"]) == 500
+    assert strict.post("/encode", {"model": "digits", "inputs": [ROW] * 501}).status_code == 413
+    assert strict.post_npy("/encode", np.ones((501, 64)), model="digits").status_code == 413
+    tensor = {"name": "inputs", "shape": [10**15, 64], "datatype": "FP32", "data": []}
+    assert strict.post("/v2/models/digits/infer", {"inputs": [tensor]}).status_code == 413
+
+
+@pytest.mark.parametrize("depth", [1010, 100_000])
+@pytest.mark.parametrize("path", ["/encode", "/v2/models/wine/infer"])
+def test_deep_nesting_is_refused(strict, path, depth):
+    body = b'{"model": "wine", "inputs": [{"x": %b}]}' % (b"[" * depth + b"]" * depth)
+    reply = strict.post(path, body)
+    assert (reply.status_code, "nested too deeply" in reply.text) == (400, True)
+
+
+def test_endless_headers_are_refused(strict):
+    with strict.connect() as connection:
+        connection.sendall(b"POST /encode HTTP/1.1\r\nX-Long: " + b"a" * 70_000)
+        assert connection.recv(4096).startswith(b"HTTP/1.1 400")
+
+
+def test_clients_that_stall_are_dropped_and_hold_up_nobody(strict):
+    with strict.connect() as in_headers, strict.connect() as in_body, strict.connect() as after_refusal:
+        in_headers.sendall(b"POST /encode HT")
+        in_body.sendall(head("/encode", len(GOOD)) + GOOD[:5])
+        after_refusal.sendall(head("/encode", 10**9) + GOOD)
+        assert strict.post("/encode", GOOD).status_code == 200
+        assert in_body.recv(4096).startswith(b"HTTP/1.1 408")
+        assert all(map(is_dropped, [in_headers, in_body, after_refusal]))
+
+
+def test_a_client_that_never_reads_is_dropped(strict):
+    sockets = psutil.Process(strict.process.pid).net_connections
+    with strict.connect() as connection:
+        port = connection.getsockname()[1]
+        connection.sendall(b"GET /static/swagger-ui-bundle.js HTTP/1.1\r\nHost: localhost\r\n\r\n" * 30)
+        eventually(lambda: any(each.raddr and each.raddr.port == port for each in sockets()))
+        eventually(lambda: not any(each.raddr and each.raddr.port == port for each in sockets()))
+
+
+def test_clients_that_disconnect_hurt_no_other(strict):
+    expected = strict.post("/encode", GOOD).json()
+    for body in [GOOD, GOOD.ljust(MIB)] * 10:
+        for sent in (len(body) // 2, len(body)):
+            with strict.connect() as connection:
+                connection.sendall(head("/encode", len(body)) + body[:sent])
+            assert strict.post("/encode", GOOD).json() == expected
+    eventually(lambda: strict.metric("dropneck_queue_depth") == 0)
+
+
+def test_large_bodies_share_a_bounded_memory_that_small_ones_do_not_wait_for():
+    with serving(DEMOS, "--max-body-mib", 1) as server:
+        with ExitStack() as uploads:
+            for _ in range(8):
+                uploads.enter_context(server.connect()).sendall(head("/encode", MIB) + b" " * (MIB - 1))
+            eventually(lambda: probe(server, MIB).startswith(b"HTTP/1.1 503"))
+            assert server.post("/encode", GOOD).status_code == 200
+        eventually(lambda: server.post("/encode", GOOD.ljust(MIB)).status_code == 200, 2)
+
+
+def probe(server, length):
+    with server.connect() as connection:
+        connection.sendall(head("/encode", length, "Expect: 100-continue"))
+        return connection.recv(4096)
+
+
+def test_overload_gives_503_with_retry_after_and_recovery_is_immediate():
+    with serving(DEMOS, "--max-queue", 4) as server, ExitStack() as stack:
+        connections = [stack.enter_context(server.connect()) for _ in range(40)]
+        for connection in connections:
+            connection.sendall(head("/encode", len(GOOD)))
+        server.get("/health/live")
+        process = psutil.Process(server.process.pid)
+        process.suspend()  # so that all of them arrive at once
+        for connection in connections:
+            connection.sendall(GOOD)
+        process.resume()
+        replies = [connection.recv(4096) for connection in connections]
+        assert {reply[9:12] for reply in replies} == {b"200", b"503"}
+        assert all(b"retry-after: 1" in reply for reply in replies if reply[9:12] == b"503")
+        assert server.post("/encode", GOOD).status_code == 200
+
+
+LARGEST = {
+    "numbers": lambda: (
+        b'{"model": "digits", "inputs": [%b]}'
+        % b",".join([b"[%b]" % b",".join([b"1." + b"3" * 49] * 64)] * 10_000)
+    ),
+    "tiny values": lambda: b'{"model": "digits", "inputs": [[%b0]]}' % (b"0," * (16 * MIB - 30)),
+    "empty lists": lambda: b'{"model": "wine", "inputs": [{"x": [%b[]]}]}' % (b"[]," * (10 * MIB)),
+}
+
+
+@pytest.mark.parametrize("kind", LARGEST)
+def test_liveness_answers_within_a_second_while_the_largest_request_runs(server, kind):
+    body = LARGEST[kind]()
+    assert 30 * MIB <= len(body) <= 32 * MIB
+    with ThreadPoolExecutor() as pool:
+        large, waits = pool.submit(server.post, "/encode", body), []
+        while not large.done():
+            start = time.monotonic()
+            assert server.get("/health/live").status_code == 200
+            waits.append(time.monotonic() - start)
+            time.sleep(0.01)
+    assert large.result().status_code == 200 if kind == "numbers" else refusal(large.result())[:2] == (422, 0)
+    assert max(waits) < 1

@@ -1,0 +1,129 @@
+"""The fast parsers against Python's own, on generated input."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+
+from dropneck.errors import DropneckError, RowError
+from dropneck.model.columns import BooleanColumn, CategoryColumn, NumberColumn
+from dropneck.model.inputs import Inputs
+from dropneck.model.rows import to_tensor
+from dropneck.server.wire.json_rows import RowReader
+from dropneck.server.wire.json_text import Document, tame_numbers
+from dropneck.server.wire.npy import read_npy, write_npy
+from tests.server.process import to_npy
+
+QUICK = settings(max_examples=100, derandomize=True, deadline=None, database=None)
+TRICKY_TEXT = st.lists(
+    st.sampled_from(["NaN", "-Infinity", "1e999", '"', "\\", "[", "é", " "]), max_size=4
+).map("".join)
+NUMBERS = st.floats(-1e6, 1e6) | st.integers(-9, 9)
+JUNK = st.recursive(
+    st.none() | st.booleans() | st.floats() | st.integers(-(2**62), 2**62) | TRICKY_TEXT,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(TRICKY_TEXT, inner, max_size=2),
+    max_leaves=3,
+)
+
+
+def number(name):
+    return NumberColumn(name=name, low=0, high=1, typical=0.5)
+
+
+LAYOUTS = {
+    "array": Inputs(
+        source="array", names=("a", "b", "c", "d"), kept=(number("a"), number("c")), shape=(2, 2)
+    ),
+    "odd names": Inputs(
+        source="table", names=("a [m]", 'b"\\\n', "ü"), kept=(number("a [m]"), number('b"\\\n'))
+    ),
+    "mixed": Inputs(
+        source="table",
+        names=("a", "b", "c", "d"),
+        kept=(number("a"), CategoryColumn(name="b", categories=("NaN", "020")), BooleanColumn(name="d")),
+    ),
+}
+
+
+def tamed(value):
+    if isinstance(value, list):
+        return list(map(tamed, value))
+    if isinstance(value, dict):
+        return {key: tamed(each) for key, each in value.items()}
+    return 1e308 if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def rows_for(inputs):
+    kinds = {
+        "number": NUMBERS,
+        "boolean": st.booleans(),
+        "category": st.sampled_from(["nan", 20, "20.0", "?"]),
+    }
+    good = dict.fromkeys(inputs.names, NUMBERS) | {each.name: kinds[each.kind] for each in inputs.kept}
+    objects = st.fixed_dictionaries(good)
+
+    @st.composite
+    def rows(draw):
+        rows = draw(st.lists(objects, min_size=1, max_size=3))
+        if draw(st.booleans()):
+            draw(st.sampled_from(rows))[draw(st.sampled_from([*inputs.names, "other"]))] = draw(JUNK)
+        form = draw(st.sampled_from(["objects", "lists", "images"] if inputs.shape else ["objects", "lists"]))
+        lists = [list(row.values()) for row in rows]
+        return {"objects": rows, "lists": lists, "images": [[row[:2], row[2:]] for row in lists]}[form]
+
+    return rows()
+
+
+def outcome(convert):
+    try:
+        return convert().tobytes()
+    except RowError as error:
+        return error.row, error.column
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@QUICK
+@given(data=st.data(), names_columns=st.booleans())
+def test_json_rows_give_the_tensor_or_the_error_that_python_rows_give(layout, data, names_columns):
+    inputs = LAYOUTS[layout]
+    rows, columns = data.draw(rows_for(inputs)), list(inputs.names) if names_columns else None
+    document = Document(json.dumps({"columns": columns, "inputs": rows}).encode())
+    found = outcome(lambda: RowReader(inputs).read(document.root["inputs"], columns, document.text))
+    assert found == outcome(lambda: to_tensor(inputs, tamed(rows), columns))
+
+
+def test_an_escaped_bracket_in_a_name_cannot_hide_a_nested_cell():
+    inputs = Inputs(source="table", names=("[",), kept=(number("["),))
+    document = Document(rb'{"columns": ["\u005b"], "inputs": [[[1]]]}')
+    with pytest.raises(RowError, match="got a list"):
+        RowReader(inputs).read(document.root["inputs"], ["["], document.text)
+
+
+@QUICK
+@given(st.lists(JUNK))
+def test_taming_changes_only_what_is_not_finite(value):
+    assert json.loads(tame_numbers(json.dumps(value).encode())) == tamed(value)
+
+
+@QUICK
+@given(arrays.arrays(st.sampled_from(["<f4", "<f8", "u1"]), arrays.array_shapes(min_dims=2, max_dims=4)))
+def test_npy_is_written_as_numpy_writes_it_and_read_without_a_copy(array):
+    body = write_npy(array)
+    assert body == to_npy(array)
+    assert np.array_equal(read_npy(body), array, equal_nan=True)
+    assert np.shares_memory(read_npy(body), np.frombuffer(body, np.uint8))
+
+
+@QUICK
+@given(st.integers(0, 80), st.sampled_from(b"\x00\n\xff (),'-19:{}[OUVa"))
+def test_a_damaged_npy_header_is_read_or_refused_and_nothing_else(position, byte):
+    body = bytearray(to_npy(np.ones((2, 3))))
+    body[position] = byte
+    try:
+        assert read_npy(bytes(body)).nbytes == 48
+    except DropneckError:
+        assert body != to_npy(np.ones((2, 3)))
