@@ -1,5 +1,6 @@
 """Which kind of column some cells make."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,7 @@ from dropneck.files.values import is_number
 
 _SAMPLE = 500
 _FEW_LEVELS = 20
-_MEASURE = r"^(?P<before>-?\p{Sc}?) ?-?\d[\d.,]* ?(?P<after>[\pL\p{Sc}%°][\pL/²³]{0,7})?$"
+_MEASURE = re.compile(r"-?[$€£¥₹]? ?-?\d[\d.,]* ?(?P<unit>[^\d\s.,:_-]{0,8})")
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,5 @@ def _has_few_levels(words: pa.Array) -> bool:
 
 def _are_measures(words: pa.Array) -> bool:
     """Many different numbers with one unit or currency, which as categories would be lost."""
-    parts = pc.extract_regex(words, _MEASURE).drop_null()
-    if len(parts) < 0.9 * len(words) or _has_few_levels(words):
-        return False
-    return len(pc.unique(parts.field("after"))) <= 2
+    units = [match["unit"] for match in map(_MEASURE.fullmatch, words.to_pylist()) if match]
+    return len(units) >= 0.9 * len(words) and len(set(units)) <= 2 and not _has_few_levels(words)

@@ -1,6 +1,7 @@
 """A table as a model's inputs."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,7 @@ def describe_table(roles: Roles, train: Index) -> tuple[Inputs, Tensor, list[str
 def _column(field: Field, train: Index, required: bool, notes: list[str]) -> tuple[Column, NDArray[Any]]:
     if field.is_nested:
         raise UnusableError("made of lists or objects")
+    field = replace(field)  # a copy, so that the cleaned text which it caches is freed on return
     inference = infer_kind(field)
     try:
         cells = field.cells(inference.kind)
