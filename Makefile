@@ -11,9 +11,9 @@ serve: .venv/serve.installed
 test: .venv/dev.installed
 	$(BIN)/pytest $(ARGS)
 
-# Needs root, and the programs that .ci/run installs.
+# Needs root, and the programs that .ci/run installs. For the GPU and training images: ARGS="-m large"
 test-system: .venv/dev.installed .venv/system.installed
-	$(BIN)/pytest tests/system $(ARGS)
+	$(BIN)/pytest tests/system -m "not large" $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -11,10 +11,13 @@ x-confined: &confined
 x-server: &server
   <<: *confined
   command: [serve, /models, --allow-anonymous]
-  environment: [DROPNECK_API_KEY, DROPNECK_WORKERS]
+  environment:
+    - DROPNECK_API_KEY
+    - DROPNECK_WORKERS
+    - DROPNECK_ALLOWED_HOSTS=localhost  # keeps out web pages that point their own domain at 127.0.0.1
   volumes: ["./models:/models:ro"]
   restart: unless-stopped
-  stop_grace_period: 45s
+  stop_grace_period: 30s
 
 services:
   dropneck:

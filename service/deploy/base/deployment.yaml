@@ -10,7 +10,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 45
+      terminationGracePeriodSeconds: 35  # 5 to drain, and up to 25 for what is in flight
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -30,6 +30,8 @@ spec:
             - name: DROPNECK_API_KEY
               valueFrom:
                 secretKeyRef: {name: dropneck, key: api-key}
+            # Requests still arrive until every node has seen that the pod is leaving.
+            - {name: DROPNECK_DRAIN_SECONDS, value: "5"}
           ports:
             - {name: http, containerPort: 8000}
           # One worker uses one core, so scale by replicas.
@@ -48,10 +50,6 @@ spec:
             httpGet: {path: /health/ready, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
-          # Requests still arrive until every node has seen that the pod is leaving.
-          lifecycle:
-            preStop:
-              sleep: {seconds: 5}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
