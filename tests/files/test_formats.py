@@ -126,6 +126,26 @@ def test_pickled_arrays_are_never_loaded(tmp_path):
             open_source(tmp_path / name)
 
 
+def test_a_pickled_extra_in_an_archive_is_passed_over(tmp_path):
+    np.savez(tmp_path / "t.npz", X=np.ones((1, 1)), y=np.float16([1]), notes=np.array([{}]))
+    assert {
+        name: field.labels().tolist() for name, field in read_whole(tmp_path / "t.npz").fields.items()
+    } == {"y": [1]}
+
+
+def test_a_table_of_one_column_keeps_its_gaps(tmp_path):
+    FRAME[["amount"]].to_csv(tmp_path / "t.csv", index=False)
+    np.testing.assert_array_equal(
+        read_whole(tmp_path / "t.csv").field("amount").cells("number"), FRAME.amount
+    )
+
+
+def test_half_an_emoji_in_json_lines_is_no_obstacle(tmp_path):
+    assert read_whole(written(tmp_path, "t.jsonl", r'{"a": "cut \ud83d"}')).field("a").labels().tolist() == [
+        "cut ?"
+    ]
+
+
 def test_a_mistyped_column_gets_a_suggestion():
     with pytest.raises(DataError, match="no column 'amuont'; did you mean 'amount'"):
         open_source(FRAME).find("amuont")

@@ -29,9 +29,7 @@ class Job(ABC):
     """Columns of the input to copy to the output."""
 
     def reader(self, model: Model, source: Source) -> Reader:
-        inputs = model.manifest.inputs
-        kinds = {column.name: column.kind for column in inputs.kept}
-        return Features(source, kinds, len(inputs.names) if inputs.source == "array" else None)
+        return Features(source, model.manifest.inputs)
 
     @abstractmethod
     def check(self, model: Model) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dropneck.bulk.jobs import Job
 from dropneck.bulk.stream import Outcome, Progress, Stream
-from dropneck.errors import OutputError
+from dropneck.errors import ClusterError, OutputError
 from dropneck.files import whole_file
 from dropneck.files.parquet import ParquetTable, parquet_parts, stored_note, write_parquet
 from dropneck.model import Model
@@ -29,6 +29,7 @@ class PartTask:
 
     def run(self, model: Model, threads: int) -> Outcome:
         stream = Stream(self.job, model, ParquetTable(self.source), threads, lambda share: None)
+        self.target.parent.mkdir(parents=True, exist_ok=True)
         with whole_file(self.target, force=True) as partial:
             write_parquet(partial, stream.tables(), {_STAMP: self.stamp})
         return stream.outcome
@@ -60,6 +61,8 @@ def run_parts(
     for done, part in enumerate(_outcomes(tasks, model, cluster, threads), 1):
         outcome.add(part)
         progress(done / len(tasks))
+    if lost := [task.target for task in tasks if stored_note(task.target, _STAMP) != task.stamp]:
+        raise ClusterError(f"a worker wrote {lost[0]}, but not where this machine sees it; share that folder")
     _publish(waiting, out, stale + _stale_parts(waiting, stamps, data))
     return outcome
 
@@ -86,8 +89,6 @@ def _stale_parts(folder: Path, stamps: dict[Path, str], data: Path) -> list[Path
 
 
 def _outcomes(tasks: list[PartTask], model: Model, cluster: str | None, threads: int) -> Iterator[Outcome]:
-    for task in tasks:
-        task.target.parent.mkdir(parents=True, exist_ok=True)
     if cluster is None or not tasks:
         return (task.run(model, threads) for task in tasks)
     from dropneck.bulk.cluster import run_on_cluster

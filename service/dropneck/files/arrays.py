@@ -66,7 +66,7 @@ def open_npy(path: Path) -> ArraySource:
 def open_npz(path: Path) -> ArraySource:
     """The rows are the array `X`, and every other array with one value a row is a named column."""
     with _readable(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-        arrays = {name: np.asarray(archive[name]) for name in archive.files}
+        arrays = dict(_arrays(archive))
     name = next(iter(arrays)) if len(arrays) == 1 else Names(arrays).match("X")
     if name is None:
         raise DataError(
@@ -83,6 +83,15 @@ def open_npz(path: Path) -> ArraySource:
         if array.shape in (rows.shape[:1], (*rows.shape[:1], 1))
     }
     return ArraySource(rows, path, columns)
+
+
+def _arrays(archive: Mapping[str, Any]) -> Iterator[tuple[str, NDArray[Any]]]:
+    for name in archive:
+        try:
+            yield name, np.asarray(archive[name])
+        except ValueError:  # a pickled extra, such as a list of texts, need not stand in the way
+            if name.lower() in ("x", "y"):
+                raise
 
 
 @contextmanager

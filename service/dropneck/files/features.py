@@ -1,29 +1,42 @@
 """Where in a source a trained model's inputs are."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError
 from dropneck.files.names import listed
-from dropneck.files.source import Chunk, Kind, Source
+from dropneck.files.source import Chunk, Source
+
+
+class ModelInputs(Protocol):
+    """A manifest's `inputs`, which this package may not import."""
+
+    @property
+    def source(self) -> str: ...
+    @property
+    def names(self) -> Sequence[str]: ...
+    @property
+    def kept(self) -> Sequence[Any]: ...
 
 
 class Features:
-    """The source's array, its columns named in `kinds`, or its column of vectors.
+    """The source's array, its columns that the model kept, or its column of vectors."""
 
-    `width` is the length of a row for a model that was trained on an array, and otherwise `None`.
-    """
-
-    def __init__(self, source: Source, kinds: Mapping[str, Kind], width: int | None) -> None:
-        self._kinds, self._width = kinds, width
+    def __init__(self, source: Source, inputs: ModelInputs) -> None:
+        self._kinds = {column.name: column.kind for column in inputs.kept}
+        self._width = len(inputs.names) if inputs.source == "array" else None
         self._vectors = None
         self._columns = {}
-        if source.array is None and width and not all(map(source.names.match, kinds)):
-            self._vectors = _vector_column(source, width)
+        if source.array is None and self._width and not all(map(source.names.match, self._kinds)):
+            self._vectors = _vector_column(source, self._width)
         if source.array is None and self._vectors is None:
-            self._columns = {name: source.find(name) for name in kinds}
+            self._columns = {name: source.find(name) for name in self._kinds}
+        others = set(inputs.names)
+        for name, own in self._columns.items():
+            if own != name and own in others:
+                raise DataError(f"{source.title} has no column {name!r}; its {own!r} is another input")
         self.names = list(self._columns.values()) if self._vectors is None else [self._vectors]
         """The columns to ask the source for."""
 

@@ -135,7 +135,7 @@ class Field:
     def _categories(self) -> NDArray[Any]:
         kind = self._plain.type
         if pa.types.is_floating(kind):
-            return _objects(pc.if_else(pc.is_nan(self._plain), None, self._plain).cast(pa.float64()))
+            return _objects(pa.array(self._numbers(), from_pandas=True))
         if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
             return _objects(self._plain)
         return _objects(pc.if_else(pc.equal(self.text, ""), None, self.text))

@@ -39,7 +39,10 @@ def read_whole(data: Any) -> Chunk:
 def frame_cells(frame: "DataFrame", kinds: Mapping[str, Kind]) -> dict[str, NDArray[Any]]:
     """Cells for each column in `kinds` that the frame has. Its other columns are not looked at."""
     source = open_source(frame)
-    found = {name: own for name in kinds if (own := source.names.match(name)) is not None}
+    matches = {name: source.names.match(name) for name in kinds}
+    found = {
+        name: own for name, own in matches.items() if own is not None and (own == name or own not in kinds)
+    }
     fields = source.whole(list(found.values())).fields
     return {name: fields[own].cells(kinds[name]) for name, own in found.items()}
 

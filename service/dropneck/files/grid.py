@@ -31,8 +31,9 @@ class Header:
         """The rows below the header, but for empty ones, each of exactly `width` cells."""
         totals, last = list[int](), None
         for number, cells in rows:
-            first = next(filter(None, map(_text, cells)), None)
-            if number <= self.number or first is None:
+            first = next(filter(None, map(_text, cells)), "")
+            # In a table of one column, an empty cell is a gap like any other.
+            if number <= self.number or (not first and self.width > 1):
                 continue
             if first.lower() in _TOTALS:
                 totals = [*totals[-1:], number]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Kind = Literal["number", "date", "boolean", "category"]
 
-_MOST_ROWS = 16_384
+_MOST_ROWS = 4_096
 
 
 @dataclass(frozen=True, eq=False)

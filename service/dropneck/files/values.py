@@ -1,14 +1,14 @@
 """Cells of any origin as Arrow arrays."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-_REFUSALS = (pa.ArrowException, OverflowError, TypeError)
+_REFUSALS = (pa.ArrowException, OverflowError, TypeError, UnicodeError)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -41,16 +41,14 @@ def to_arrow(cells: Sequence[Any] | NDArray[Any]) -> pa.Array:
                 return pa.array(cells, kind, from_pandas=True)
             except _REFUSALS:
                 continue
-    return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
+    return _spelled(cells)
 
 
 def as_text(values: pa.Array) -> pa.Array:
     try:
         return values.cast(pa.large_string())
     except pa.ArrowException:
-        return pa.array(
-            [None if cell is None else str(cell) for cell in values.to_pylist()], pa.large_string()
-        )
+        return _spelled(values.to_pylist()).cast(pa.large_string())
 
 
 def joined(parts: Sequence[pa.Array]) -> pa.Array:
@@ -64,3 +62,8 @@ def joined(parts: Sequence[pa.Array]) -> pa.Array:
         return pa.concat_tables(tables, promote_options="permissive")[0].combine_chunks()
     except pa.ArrowException:
         return pa.concat_arrays([as_text(part) for part in parts])
+
+
+def _spelled(cells: Iterable[Any]) -> pa.Array:
+    text = [None if cell is None else str(cell).encode(errors="replace") for cell in cells]
+    return pa.array(text, pa.string())

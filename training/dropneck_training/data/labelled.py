@@ -25,7 +25,7 @@ def load_labelled(
     """Chunks of `data` as the model's tensor and `Part.y`. Rows without a label are left out."""
     inputs, target = model.manifest.inputs, model.manifest.target
     source = open_source(data)
-    features = _features(source, inputs)
+    features = Features(source, inputs)
     y, known = _answers(source, labels, target) if target else (None, None)
     start = 0
     for chunk in source.chunks(features.names):
@@ -46,7 +46,7 @@ def load_test(test: Any, inputs: Inputs, target: Target | None) -> tuple[Part, i
     """The test rows, and how many more had no label."""
     data, labels = test if isinstance(test, tuple) and len(test) == 2 else (test, None)
     source = open_source(data)
-    features = _features(source, inputs)
+    features = Features(source, inputs)
     chunk = source.whole(features.names)
     rows = features.rows(chunk)
     if isinstance(rows, np.ndarray) and inputs.source == "array":
@@ -59,11 +59,6 @@ def load_test(test: Any, inputs: Inputs, target: Target | None) -> tuple[Part, i
     y, known = _answers(source, labels, target)
     check_count(y, len(store), source.title)
     return Part(store, np.flatnonzero(known), inputs.dtype, y[known]), int((~known).sum())
-
-
-def _features(source: Source, inputs: Inputs) -> Features:
-    kinds = {column.name: column.kind for column in inputs.kept}
-    return Features(source, kinds, len(inputs.names) if inputs.source == "array" else None)
 
 
 def _answers(source: Source, labels: Any, target: Target) -> tuple[NDArray[Any], NDArray[np.bool_]]:
