@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -35,8 +36,8 @@ def type_name(value: object) -> str:
 
 
 def category_key(value: str | float | bool) -> str:
-    """The spelling under which categories match: no case, no spare spaces, and `020` as `20.0` as `20`."""
-    text = " ".join(str(value).split()).casefold()
+    """The spelling under which categories match: no case or spare spaces, and `020` as `20.0` as `20`."""
+    text = " ".join(unicodedata.normalize("NFKC", str(value)).split()).casefold()
     if not _DECIMAL.fullmatch(text):
         return text
     plain = format(Decimal(text), "f")
