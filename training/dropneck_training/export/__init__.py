@@ -1,0 +1,1 @@
+"""From trained torch modules to a checked model folder."""
