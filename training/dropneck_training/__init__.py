@@ -1,0 +1,26 @@
+"""Train Drop-Bottleneck encoders and export them to ONNX."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dropneck_training.bottlenecks.drop import DropBottleneck
+    from dropneck_training.export.folder import save
+    from dropneck_training.selector import DropBottleneckSelector
+    from dropneck_training.training import train
+
+__all__ = ["DropBottleneck", "DropBottleneckSelector", "save", "train"]
+
+_HOMES = {
+    "DropBottleneck": "bottlenecks.drop",
+    "DropBottleneckSelector": "selector",
+    "save": "export.folder",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `theory` and `data` load without torch."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

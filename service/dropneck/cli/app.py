@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from dropneck.cli import curve, encode, inspect, predict, serve
+from dropneck.cli import curve, encode, evaluate, inspect, predict, serve, train
 from dropneck.cli.terminal import complain
 from dropneck.errors import DropneckError, MissingExtraError, OptionError
 
@@ -15,9 +15,11 @@ _EXTRA_OF_PACKAGE = {
 }
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(train.train)
 app.command()(serve.serve)
 app.command()(encode.encode)
 app.command()(predict.predict)
+app.command()(evaluate.evaluate)
 app.command()(inspect.inspect)
 app.command()(curve.curve)
 

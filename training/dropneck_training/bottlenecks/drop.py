@@ -1,0 +1,124 @@
+"""Drop-Bottleneck (Kim, Kim, Woo and Kim, ICLR 2021), as a torch module for any network."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from dropneck_training.fitting import OwnRate
+
+BUDGET_TEMPERATURE = 0.3
+"""Under a falling budget, the paper's 0.1 leaves some gates undecided."""
+_NEWTON_STEPS = 30
+
+
+class DropBottleneck(OwnRate):
+    """Drops feature i of the last axis with a learned probability pᵢ.
+
+    Training mode computes Zᵢ = b · Bernoulli(1 − pᵢ) · Xᵢ with b = d / (d − Σp), the Bernoulli relaxed at
+    `temperature` so that p has a gradient. Evaluation mode is the paper's deterministic one: it keeps the
+    features with pᵢ < 0.5, scaled by d / kept. Add `beta * gate.rate(x)` to the loss, or else hold the
+    expected number of features with `set_budget`.
+
+    With `copies`, there are that many independent sets of probabilities, along a new first axis.
+    """
+
+    learning_rate = 0.1
+    _lowest_budget_met: Tensor
+
+    def __init__(self, features: int, temperature: float = 0.1, copies: int | None = None) -> None:
+        super().__init__()
+        if features < 1 or temperature <= 0:
+            raise ValueError("a DropBottleneck needs at least one feature, and a temperature above zero")
+        self.features = features
+        self.temperature = temperature
+        self.budget: float | None = None
+        shape = (features,) if copies is None else (copies, 1, features)
+        self.logits = nn.Parameter(torch.empty(shape).uniform_(-2, 1))
+        self.register_buffer("_lowest_budget_met", torch.full(shape, math.inf), persistent=False)
+
+    @property
+    def drop_probabilities(self) -> Tensor:
+        return self.logits.sigmoid()
+
+    @property
+    def scale(self) -> Tensor:
+        """b = d / (d − Σp), which keeps the expected sum of the features."""
+        return 1 / torch.sigmoid(-self._on_budget()).mean(dim=-1, keepdim=True).clamp(min=1e-6)
+
+    @property
+    def kept(self) -> Tensor:
+        """A boolean mask: the budget's worth of lowest p, or else p < 0.5 and at least one."""
+        rank = self.logits.argsort(dim=-1, stable=True).argsort(dim=-1)
+        return (self.logits < 0) | (rank == 0) if self.budget is None else rank < max(1, round(self.budget))
+
+    @property
+    def order(self) -> Tensor:
+        """The features, best first: by the lowest budget at which each had p < 0.5, and then by p."""
+        by_p = self.logits.argsort(dim=-1, stable=True)
+        return by_p.gather(-1, self._lowest_budget_met.gather(-1, by_p).argsort(dim=-1, stable=True))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training:
+            return x * self.relaxed_mask(x.shape[:-1])
+        kept = self.kept
+        return x * kept * (self.features / kept.sum(dim=-1, keepdim=True))
+
+    def sample(self, x: Tensor) -> Tensor:
+        """The paper's stochastic mode: the channel itself, with no relaxation."""
+        return x * (torch.rand_like(x) >= self.drop_probabilities) * self.scale
+
+    def relaxed_mask(self, rows: tuple[int, ...]) -> Tensor:
+        """b times a Concrete sample of each gate, for each of `rows`. Copies share the noise."""
+        noise = torch.rand(*rows, self.features, device=self.logits.device).logit_(eps=1e-7)
+        return torch.sigmoid(noise.div_(self.temperature) - self._on_budget() / self.temperature) * self.scale
+
+    def rate(self, x: Tensor) -> Tensor:
+        """The compression term Σ H(Xᵢ)(1 − pᵢ) in nats, a bound on I(Z;X). Only p gets a gradient."""
+        return (entropies(x) * torch.sigmoid(-self.logits)).sum(dim=-1)
+
+    @torch.no_grad()
+    def set_budget(self, count: float) -> None:
+        """Shift all logits alike until Σ(1 − pᵢ) = `count`. Call it before each step, in place of a β."""
+        if not 0 < count <= self.features:
+            raise ValueError(f"the budget must be above 0 and at most {self.features}, not {count}")
+        self.budget = count
+        goal = min(count, self.features - 1e-2)
+        for _ in range(_NEWTON_STEPS):
+            keep = torch.sigmoid(-self.logits)
+            excess = keep.sum(dim=-1, keepdim=True) - goal
+            if excess.abs().max() < 1e-3 * goal:
+                break
+            self.logits += (excess / (keep * (1 - keep)).sum(dim=-1, keepdim=True).clamp(min=1e-6)).clamp(
+                -1, 1
+            )
+        self._lowest_budget_met.clamp_(max=torch.where(self.logits < 0, count, math.inf))
+
+    def _on_budget(self) -> Tensor:
+        """The logits, with the part of their gradient removed that the next shift would undo."""
+        if self.budget is None:
+            return self.logits
+        p = self.drop_probabilities.detach()
+        slope = p * (1 - p) + 1e-12
+        drift = (slope * (self.logits - self.logits.detach())).sum(dim=-1, keepdim=True)
+        return self.logits - drift / slope.sum(dim=-1, keepdim=True)
+
+    def extra_repr(self) -> str:
+        return f"features={self.features}, temperature={self.temperature}"
+
+
+@torch.no_grad()
+def entropies(x: Tensor, bins: int = 32) -> Tensor:
+    """Each feature's entropy in nats, from a histogram of equal bins over the batch's range."""
+    rows = x.reshape(-1, x.shape[-1]).float()
+    low, high = rows.aminmax(dim=0)
+    places = ((rows - low) / (high - low).clamp(min=1e-30) * bins).long().clamp_(0, bins - 1)
+    counts = rows.new_zeros(bins, rows.shape[1]).scatter_add_(0, places, torch.ones_like(rows))
+    result: Tensor = torch.special.entr(counts / len(rows)).sum(dim=0)
+    return result
+
+
+def falling_budget(features: int, goal: int, progress: float) -> float:
+    """From half the features (or the goal, if that is more) geometrically to the goal, at `progress` 1."""
+    start = max(features / 2, goal)
+    return goal * math.pow(start / goal, max(0.0, 1 - progress))

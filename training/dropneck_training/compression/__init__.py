@@ -1,0 +1,1 @@
+"""Compress mode: learn features that pack into a few bytes."""

@@ -1,0 +1,101 @@
+"""An extractor, a channel and a goal, trained together."""
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from dropneck.model.inputs import Inputs
+from dropneck_training.bottlenecks.channel import Channel, Narrowing, Servable
+from dropneck_training.export.graphs import Networks
+from dropneck_training.extractors import Extractor
+from dropneck_training.fitting import Learner, Schedule, fit
+from dropneck_training.networks.apply import in_chunks
+from dropneck_training.networks.layers import Clip, rows_of
+from dropneck_training.objectives.goal import Goal, Verdict
+
+P = dict(wd=0.05, lr=1.0, patience=8)
+_CODE_LIMIT = 256.0
+
+
+class Compressor(Learner):
+    def __init__(self, extractor: Extractor, channel: Channel, goal: Goal, device: torch.device) -> None:
+        super().__init__()
+        self.extractor, self.goal, self.device = extractor, goal, device
+        self.body = extractor.body()
+        self._attach(nn.Linear(extractor.width, channel.inputs), channel)
+        goal.initialise(self.body, self.head)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """The channel's input."""
+        values: Tensor = self.head(self.body(features))
+        return values
+
+    def loss(self, progress: float) -> Tensor:
+        self.channel.advance(progress)
+        batch = self.goal.batch()
+        values = self(batch.features)
+        return batch.loss(self.channel(values)) + self.channel.penalty(values)
+
+    def validation_loss(self) -> Tensor | None:
+        if isinstance(self.channel, Narrowing):
+            return None
+        batch = self.goal.validation()
+        values = in_chunks(self, batch.features)
+        with torch.random.fork_rng():
+            torch.manual_seed(0)  # the same noise at every check, so that checks differ only by the weights
+            return batch.loss(self.channel(values)) + self.channel.beta * self.channel.rate(values)
+
+    def fit_channel(self, steps: int, stage: str) -> None:
+        """Train with the present channel, for its share of `steps`."""
+        fit(
+            self,
+            Schedule(
+                round(steps * self.channel.effort),
+                self.extractor.rate * P["lr"],
+                P["wd"],
+                patience=P["patience"],
+            ),
+            stage,
+        )
+
+    def learn(self, stage: str, effort: float = 1.0) -> Self:
+        """`effort` is the share of a full training to spend."""
+        steps = round(self.goal.steps * effort)
+        self.fit_channel(steps, stage)
+        if isinstance(self.channel, Narrowing):
+            kept, channel = self.channel.narrowed()
+            self._attach(rows_of(self.head, kept), channel)
+            self.fit_channel(steps, stage)
+        return self
+
+    @torch.no_grad()
+    def deterministic(self, features: Tensor) -> Tensor:
+        """What the decoder will get from the served code."""
+        served = self._servable().served()
+        levels = served.rounder(in_chunks(self, features)[:, : served.reads])
+        read: Tensor = served.reader(served.code.quantiser.low + served.code.quantiser.step * levels)
+        return read
+
+    @torch.no_grad()
+    def judge(self) -> Verdict:
+        return self.goal.judge(self.deterministic)
+
+    def networks(self, inputs: Inputs) -> Networks:
+        served, decoder = self._servable().served(), self.goal.decoder(self.deterministic)
+        encoder = nn.Sequential(
+            self.extractor.front, self.body, rows_of(self.head, torch.arange(served.reads))
+        )
+        if decoder is not None:
+            decoder = nn.Sequential(Clip(_CODE_LIMIT), served.reader, decoder).cpu()
+        return Networks(inputs, served.code, encoder.cpu(), served.rounder, decoder)
+
+    def _attach(self, head: nn.Linear, channel: Channel) -> None:
+        self.head, self.channel = head, channel
+        self.goal.attach(channel)
+        self.to(self.device)
+
+    def _servable(self) -> Servable:
+        if not isinstance(self.channel, Servable):
+            raise RuntimeError("the compressor has not finished learning")
+        return self.channel

@@ -1,0 +1,92 @@
+"""A code from which a small decoder predicts the label."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from dropneck_training.bottlenecks.channel import Channel
+from dropneck_training.networks.layers import Widen
+from dropneck_training.objectives.goal import Batch, Goal, Verdict
+from dropneck_training.objectives.labelled import Labelled
+from dropneck_training.scoring.metrics import main_score
+
+_EPOCHS = 35
+P = dict(noise=0.7, ls=0.1, mix=0.0, hidden=128)
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    features: Tensor
+    targets: Tensor
+
+
+class Predict(Goal):
+    def __init__(
+        self, objective: Labelled, train: Examples, held_out: Examples, size: int, regularised: bool
+    ) -> None:
+        """`regularised` adds noise to the features and softens the labels."""
+        super().__init__()
+        self.objective, self.examples, self.held_out = objective, train, held_out
+        self.size, self.regularised = size, regularised
+        self.steps = min(6000, 400 + _EPOCHS * len(train.targets) // size)
+
+    def attach(self, channel: Channel) -> None:
+        widen = Widen(channel.outputs, P["hidden"])
+        self.last = nn.Linear(widen.width, self.objective.outputs)
+        self.network = nn.Sequential(widen, self.last)
+        masks = torch.arange(channel.outputs) < torch.tensor(channel.prefixes)[:, None, None]
+        self.masks = masks.to(self.examples.features.device)
+
+    def batch(self) -> Batch:
+        rows = torch.randint(len(self.examples.targets), (self.size,), device=self.masks.device)
+        features, targets = self.examples.features[rows], self.examples.targets[rows]
+        if self.regularised:
+            features += torch.empty_like(features).uniform_(-1.73 * P["noise"], 1.73 * P["noise"])
+            if P["mix"]:
+                l = torch.rand(len(rows), 1) * P["mix"]
+                features = features.lerp(features.roll(1, 0), l)
+
+                def f(codes):
+                    o = self.network(codes * self.masks)
+                    g = lambda t: self.objective.losses(o, t) + P["ls"] * self.objective.sureness(o, t)
+                    return g(targets).lerp(g(targets.roll(1, 0)), l[:, 0]).mean()
+
+                return Batch(features, f)
+        return Batch(features, lambda codes: self._loss(codes, targets))
+
+    def validation(self) -> Batch:
+        return Batch(self.held_out.features, lambda codes: self._loss(codes, self.held_out.targets))
+
+    def judge(self, encode: Callable[[Tensor], Tensor]) -> Verdict:
+        outputs, targets = self.network(encode(self.held_out.features) * self.masks), self.held_out.targets
+        losses = self.objective.losses(outputs * self.objective.calibration(outputs, targets), targets)
+        return Verdict(
+            main_score(self.objective.answers(outputs[-1]), targets.cpu().numpy()),
+            float((losses.mean(dim=1) + 0.01).log().mean()),
+        )
+
+    def relevance(self, codes: Tensor, y: NDArray[Any]) -> float:
+        """H(Y) + E log q(y | code). For an amount it takes Y to be Gaussian."""
+        objective, targets = self.objective, self.objective.targets(y).to(codes.device)
+        left = objective.losses(self.network(codes), targets).mean()
+        return float(objective.nats(objective.blind_loss(targets)) - objective.nats(left))
+
+    @torch.no_grad()
+    def decoder(self, encode: Callable[[Tensor], Tensor]) -> nn.Module:
+        outputs = self.network(encode(self.held_out.features) * self.masks)
+        gain = self.objective.calibration(outputs, self.held_out.targets)
+        self.last.weight *= gain
+        self.last.bias *= gain
+        return nn.Sequential(self.network, self.objective.link())
+
+    def _loss(self, codes: Tensor, targets: Tensor) -> Tensor:
+        """The mean over the widths of a nested code."""
+        outputs = self.network(codes * self.masks)
+        losses = self.objective.losses(outputs, targets)
+        if self.regularised:
+            losses = losses + P["ls"] * self.objective.sureness(outputs, targets)
+        return self.objective.nats(losses.mean(dim=1)).mean()

@@ -1,0 +1,2 @@
+def report(*a):
+    return "<!doctype html><title>r</title>"

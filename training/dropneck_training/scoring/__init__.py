@@ -1,0 +1,1 @@
+"""Scores of an exported model, and of its peers."""

@@ -1,0 +1,111 @@
+"""Small networks that each leave out one fold: the judge of column sets, and then the model's decoder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from dropneck_training.fitting import Learner, Schedule, fit
+from dropneck_training.networks.stack import Mean, Stack
+from dropneck_training.selection.problem import Columns, Problem
+
+_MOST_CHECKED_ROWS = 3000
+_MOST_BINS_IN_ALL = 400
+_MEMBERS = 5
+
+
+@dataclass(frozen=True)
+class Recipe:
+    bins: int
+    hidden: int
+    dropout: float
+    batch: int
+    schedule: Schedule
+    noise: float = 0.0
+    depth: int = 2
+
+
+def quick_recipe(problem: Problem) -> Recipe:
+    """Enough to tell one set of columns from another."""
+    return Recipe(
+        8, 64, 0.1, 128, Schedule(min(400, 100 + problem.rows // 3), 1e-2, 0.3, checks=10, patience=3)
+    )
+
+
+def decoder_recipe(problem: Problem) -> Recipe:
+    if problem.is_large:
+        return Recipe(8, 256, 0.1, 256, Schedule(4000, 4e-3, 0.1))
+    return Recipe(
+        16, 64, 0.25, 128, Schedule(min(2000, 300 + problem.rows // 2), 4e-3, 1.0, checks=30, patience=8)
+    )
+
+
+class Committee(Learner):
+    """Member m reads the columns `sets[m]`, and stops by its loss on the rows `held_out[m]`."""
+
+    def __init__(self, problem: Problem, sets: Sequence[Columns], held_out: Tensor, recipe: Recipe) -> None:
+        super().__init__()
+        self.problem, self.held_out, self.recipe = problem, held_out, recipe
+        self.columns = sorted(set().union(*sets))
+        bins = min(recipe.bins, _MOST_BINS_IN_ALL // max(map(len, sets)))
+        basis, self.features = problem.features(self.columns, bins)
+        self._unsaved = (basis,)  # in a tuple, to keep it out of the state that is saved member by member
+        reads = torch.tensor([[column in each for column in self.columns] for each in map(set, sets)])
+        self.reads = None if reads.all() else reads.to(held_out.device)[:, None, basis.owner].float()
+        sizes = [basis.width, *[recipe.hidden] * recipe.depth, problem.objective.outputs]
+        self.stack = Stack(len(sets), sizes, recipe.dropout).to(held_out.device)
+        self.checked = [rows.nonzero()[:, 0] for rows in held_out]
+        self.checked = [rows[:: 1 + (len(rows) - 1) // _MOST_CHECKED_ROWS] for rows in self.checked]
+
+    def forward(self, features: Tensor) -> Tensor:
+        outputs: Tensor = self.stack(features if self.reads is None else features * self.reads)
+        return outputs
+
+    def loss(self, progress: float) -> Tensor:
+        rows = torch.randint(self.problem.rows, (self.recipe.batch,), device=self.features.device)
+        x = self.features[rows]
+        if self.recipe.noise:
+            x += torch.empty_like(x).uniform_(-1.73 * self.recipe.noise, 1.73 * self.recipe.noise)
+        losses = self.problem.objective.losses(self(x), self.problem.targets[rows])
+        return (losses * ~self.held_out[:, rows]).mean(dim=1).sum()
+
+    def learn(self, stage: str) -> Self:
+        fit(self, self.recipe.schedule, stage)
+        return self
+
+    @torch.no_grad()
+    def held_out_outputs(self) -> list[Tensor]:
+        """Each member's outputs for its rows `checked`."""
+        padded = nn.utils.rnn.pad_sequence(self.checked)
+        outputs = torch.cat([self(self.features[rows.T]) for rows in padded.split(256)], dim=1)
+        return [each[: len(rows)] for each, rows in zip(outputs, self.checked, strict=True)]
+
+    def validation_loss(self) -> Tensor:
+        objective, targets = self.problem.objective, self.problem.targets
+        pairs = zip(self.held_out_outputs(), self.checked, strict=True)
+        return torch.stack([objective.losses(outputs, targets[rows]).mean() for outputs, rows in pairs])
+
+    def as_decoder(self) -> nn.Module:
+        """The mean of the members' answers, from the codes of `columns`."""
+        return nn.Sequential(self._unsaved[0], self.stack, self.problem.objective.link(), Mean())
+
+
+def best_of(problem: Problem, candidates: Sequence[Columns]) -> Columns:
+    """The set with the lowest three-fold loss."""
+    candidates = list(dict.fromkeys(candidates))
+    if len(candidates) == 1:
+        return candidates[0]
+    sets = [each for each in candidates for _ in range(3)]
+    judge = Committee(problem, sets, problem.held_out(3).repeat(len(candidates), 1), quick_recipe(problem))
+    losses = judge.learn("Comparing candidates").validation_loss()
+    return candidates[int(losses.view(-1, 3).mean(dim=1).argmin())]
+
+
+def fit_decoder(problem: Problem, columns: Columns) -> Committee:
+    members = 2 if problem.is_large else _MEMBERS
+    held_out = problem.held_out(members, min(1 / _MEMBERS, _MOST_CHECKED_ROWS / problem.rows))
+    return Committee(problem, [columns] * members, held_out, decoder_recipe(problem)).learn(
+        "Fitting the decoder"
+    )
