@@ -1,0 +1,66 @@
+"""Small models, really trained. Each fixture is the path of a model folder, named as the fixture is."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Tests run in two processes on two cores, where threads of their own would only fight.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def demos():
+    """Holds `wine` (select, table) and `digits` (compress, array, 2, 4 and 8 bytes)."""
+    return Path(__file__).parents[1] / "models"
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """`trained(name, data, **options)` trains a model and saves it, without a report."""
+
+    def make(name, *data, **options):
+        from dropneck_training import save, train
+
+        folder = tmp_path_factory.mktemp("models") / name
+        save(train(*data, **options), folder)
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def churn(trained):
+    """Select and classify: keeps `income` (with gaps), `plan` (a category), `active` and `joined` (a date)."""
+    from tests.samples import customers
+
+    return trained("churn", customers().drop(columns="spend"), target="churn", keep=4)
+
+
+@pytest.fixture(scope="session")
+def spend(trained):
+    """Compress a mixed table to 2 bytes, and regress."""
+    from tests.samples import customers
+
+    return trained("spend", customers().drop(columns="churn"), target="spend", bytes=2)
+
+
+@pytest.fixture(scope="session")
+def neighbours(trained):
+    """Similarity on an array of 24 columns, nested at 4 and 8 bytes."""
+    from tests.samples import clusters
+
+    return trained("neighbours", clusters()[0], task="similarity", bytes=(4, 8))
+
+
+@pytest.fixture(scope="session")
+def pixels(trained):
+    """Select 12 pixels of 8 × 8 pictures, whose rows may be sent nested."""
+    from tests.samples import bars
+
+    return trained("pixels", *bars(), keep=12)
