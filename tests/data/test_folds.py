@@ -12,7 +12,7 @@ def part(rows, y=None, groups=None, ordered=False):
     return Part(np.empty((rows, 1)), np.arange(rows), "float32", y, groups, ordered)
 
 
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@settings(max_examples=200)
 @given(st.lists(st.integers(0, 12), max_size=60), st.integers(2, 8), st.booleans(), st.booleans())
 def test_no_fold_is_empty_and_no_group_is_cut(groups, count, ordered, labelled):
     groups = np.array([*groups, 0, 1])
@@ -22,7 +22,7 @@ def test_no_fold_is_empty_and_no_group_is_cut(groups, count, ordered, labelled):
     assert all(len(set(fold[groups == group])) == 1 for group in set(groups))
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@settings(max_examples=100)
 @given(st.lists(st.integers(0, 4), min_size=5, max_size=80), st.integers(0, 99))
 def test_each_class_is_spread_evenly(y, seed):
     fold = folds(part(len(y), y), 5, seed)

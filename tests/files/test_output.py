@@ -49,7 +49,7 @@ def test_numbers_and_plain_text_are_not_escaped(value):
     assert csv_cell(value) == str(value)
 
 
-@settings(max_examples=50, derandomize=True, deadline=None, database=None)
+@settings(max_examples=50)
 @given(st.lists(st.tuples(st.text(), st.floats(width=32, allow_nan=False, allow_infinity=False)), min_size=1))
 def test_every_format_gives_back_what_was_written(tmp_path_factory, rows):
     path = tmp_path_factory.getbasetemp() / "written"

@@ -12,7 +12,7 @@ from dropneck.errors import DataError, RowError
 from dropneck.files import delimited, frame_cells, open_source, read_whole
 from dropneck.files.kinds import infer_kind
 
-quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+quick = settings(max_examples=60)
 GERMAN = str.maketrans(",.", ".,")
 
 

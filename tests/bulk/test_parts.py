@@ -1,0 +1,107 @@
+"""Folders of Parquet parts, in one process and on Dask."""
+
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from distributed import LocalCluster
+
+from dropneck.bulk import Encode, run
+from dropneck.errors import DataError
+
+
+def times(folder):
+    return {path.name: path.stat().st_mtime_ns for path in Path(folder).iterdir()}
+
+
+def spoil(part):
+    """Puts a gap in row 3, and gives the part as it was."""
+    table = pd.read_parquet(part)
+    table.assign(vector=[row * np.nan if at == 3 else row for at, row in enumerate(table.vector)]).to_parquet(
+        part
+    )
+    return table
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        local_directory=str(tmp_path_factory.mktemp("dask")),
+        silence_logs=50,
+    ) as cluster:
+        yield cluster
+
+
+def test_parts_give_one_file_or_a_folder_of_the_same_rows(cli, demos, digits, parts, pictures):
+    cli("encode", demos / "digits", parts, "--id", "key", "--out", "codes.parquet")
+    cli("encode", demos / "digits", parts, "--id", "key", "--out", "codes")
+    assert times("codes").keys() == times(parts).keys()
+    assert pq.read_table("codes").equals(pq.read_table("codes.parquet"))
+    assert (np.stack(pd.read_parquet("codes").code) == digits.encode(pictures, format="packed")).all()
+
+
+def test_a_failed_job_does_not_look_whole_and_a_rerun_does_only_the_rest(cli, demos, parts):
+    encode = ("encode", demos / "digits", parts, "--out", "codes")
+    mended = spoil(parts / "part-07.parquet")
+    assert "part-07.parquet, row 3" in cli(*encode, code=1)
+    assert not Path("codes").exists()
+    finished = times("codes.partial")
+    mended.to_parquet(parts / "part-07.parquet")
+    assert "finished before: 7." in cli(*encode)
+    assert finished.items() < times("codes").items()
+    mended.to_parquet(parts / "part-12.parquet")
+    assert "750 rows" in cli(*encode)
+    assert len(times("codes")) == 13
+    assert not Path("codes.partial").exists()
+
+
+def test_parts_of_another_job_are_replaced_only_with_force_and_strangers_never(cli, demos, parts):
+    encode = ("encode", demos / "digits", parts, "--out")
+    cli(*encode, "codes")
+    (parts / "part-00.parquet").unlink()
+    assert "add --force" in cli(*encode, "codes", "--bytes", 2, code=1)
+    cli(*encode, "codes", "--bytes", 2, "--force")
+    assert np.stack(pd.read_parquet("codes").code).shape == (8_250, 2)
+    Path("codes/notes.txt").write_text("mine")
+    assert "did not write" in cli(*encode, "codes", "--force", code=1)
+    assert "part of the input" in cli(*encode, parts, "--force", code=1)
+
+
+def test_a_bad_row_on_a_worker_is_named(cluster, tmp_path, digits, parts):
+    spoil(parts / "part-00.parquet")
+    with pytest.raises(DataError, match=r"part-00\.parquet, row 3"):
+        run(Encode(), digits, parts, tmp_path / "codes", cluster=cluster.scheduler_address)
+    assert not (tmp_path / "codes").exists()
+
+
+def test_a_cluster_that_loses_a_worker_writes_what_one_process_does(cluster, tmp_path, digits, parts):
+    killed = []
+
+    def kill_a_busy_worker(share):
+        busy = {worker.name for worker in list(cluster.scheduler.workers.values()) if worker.processing}
+        if busy and not killed:
+            killed.append(share)
+            os.kill(cluster.workers[min(busy)].pid, signal.SIGKILL)
+
+    job = Encode(ids=("key",))
+    run(job, digits, parts, tmp_path / "alone")
+    run(
+        job,
+        digits,
+        parts,
+        tmp_path / "shared",
+        cluster=cluster.scheduler_address,
+        progress=kill_a_busy_worker,
+    )
+    assert killed[0] < 1
+    assert times(tmp_path / "shared").keys() == times(parts).keys()
+    assert pq.read_table(tmp_path / "shared").equals(pq.read_table(tmp_path / "alone"))
