@@ -15,6 +15,8 @@ from benchmarks.serving.dialects import Dialect
 from benchmarks.serving.process import Server, dropneck_command, free_port, running
 
 DROPNECK, TEXTBOOK = "dropneck", "Textbook FastAPI"
+TUNED = "mosec + orjson"
+"""Not one of mosec's settings, but a rewrite of its JSON that a determined user could make."""
 
 _APPS = Path(__file__).parent / "peers"
 _FAST_HTTP = ("uvloop", "httptools", "orjson")
@@ -71,10 +73,11 @@ CONTENDERS = [
     Contender(
         "KServe 0.21.0",
         dialects.json_lists(_KSERVE_PATH),
-        dialects.raw_floats(_KSERVE_PATH),
+        dialects.raw_floats(_KSERVE_PATH, "application/x-float32"),
         ("kserve==0.21.0",),
     ),
     Contender("mosec 0.9.8", _ENCODE, _BINARY, ("mosec==0.9.8", "orjson"), _BOTH),
+    Contender(TUNED, _ENCODE, None, ("mosec==0.9.8", "orjson"), ("orjson", "orjson batching")),
     Contender(
         "MLServer 1.7.1",
         dialects.v2_json("/v2/models/encoder/infer"),

@@ -45,8 +45,8 @@ def v2_json(path: str) -> Dialect:
     )
 
 
-def raw_floats(path: str) -> Dialect:
-    return Dialect(path, OCTETS, np.ndarray.tobytes, lambda body: np.frombuffer(body, np.float32))
+def raw_floats(path: str, media_type: str = OCTETS) -> Dialect:
+    return Dialect(path, media_type, np.ndarray.tobytes, lambda body: np.frombuffer(body, np.float32))
 
 
 def npy(path: str) -> Dialect:

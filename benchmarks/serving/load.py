@@ -52,7 +52,7 @@ class Case:
     connections: int
 
     def check(self, server: Server) -> int:
-        """The length of a right reply. Some peers listen before their workers are up, so this waits for one."""
+        """The length of a right reply. It waits, as some peers listen before they are ready."""
         dialect = self.dialect
         accept = dialect.media_type if dialect.media_type == "application/x-npy" else "*/*"
         headers = {"content-type": dialect.media_type, "accept": accept}

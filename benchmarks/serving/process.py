@@ -27,8 +27,21 @@ class Server:
     def url(self) -> str:
         return f"http://127.0.0.1:{self.port}"
 
+    @property
+    def tree(self) -> list[psutil.Process]:
+        return [self.process, *self.process.children(recursive=True)]
+
     def megabytes(self) -> float:
-        return sum(each.memory_info().rss for each in [self.process, *self.process.children(True)]) / 1e6
+        return sum(each.memory_info().rss for each in self.tree) / 1e6
+
+    def freeze(self) -> None:
+        """Some servers poll while they are idle, which would take time from the one under test."""
+        for each in self.tree:
+            each.suspend()
+
+    def thaw(self) -> None:
+        for each in self.tree:
+            each.resume()
 
     def idle_share(self, seconds: float) -> float:
         """Of one core, from the scheduler's own count of nanoseconds."""

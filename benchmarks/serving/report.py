@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.serving.contenders import DROPNECK, TEXTBOOK
+from benchmarks.serving.contenders import DROPNECK, TEXTBOOK, TUNED
 from benchmarks.serving.load import WORKLOADS, Timing
 
 
@@ -45,22 +45,20 @@ def print_comparison(timings: Timings, in_process: float) -> None:
         cells = [measure.show(values[name]) if name in values else "" for measure, values in columns]
         _print_row([name, *cells, str(sum(best.failed for best in found.values()))])
     _print_row(["onnxruntime in process", "", "", "", "", f"{in_process:,.0f}", ""])
-    if DROPNECK in timings:
-        peers = timings.keys() - {DROPNECK, TEXTBOOK}
-        for title, others in [("the best peer", peers), ("the textbook app", {TEXTBOOK})]:
-            _print_row([f"dropneck ÷ {title}", *(_ratio(*column, others) for column in columns), ""])
-        print(
-            f"\nOn D, dropneck reaches {timings[DROPNECK]['D'].rows_per_second / in_process:.0%} of onnxruntime."
-        )
+    peers = timings.keys() - {DROPNECK, TEXTBOOK, TUNED}
+    for title, others in [("the best peer", peers), ("the textbook app", {TEXTBOOK}), (TUNED, {TUNED})]:
+        _print_row([f"dropneck ÷ {title}", *(_ratio(*column, others) for column in columns), ""])
+    share = timings[DROPNECK]["D"].rows_per_second / in_process
+    _print_row(["dropneck ÷ onnxruntime", "", "", "", "", f"{share:.2f}", ""])
 
 
 def print_row_forms(timings: Mapping[str, Timing]) -> None:
-    _print_header(["256 rows of JSON to a 50-of-784 model", "Rows/s", "÷ full lists", "Failed"])
-    full = next(iter(timings.values())).rows_per_second
-    for form, each in timings.items():
-        _print_row(
-            [form, f"{each.rows_per_second:,.0f}", f"{each.rows_per_second / full:.2f}", str(each.failed)]
-        )
+    _print_header(["Rows as", "All 784 columns: rows/s", "The kept 50: rows/s", "Ratio", "Failed"])
+    for form in ("lists", "objects"):
+        full, kept = timings[f"{form}, full"], timings[f"{form}, kept"]
+        speeds = [f"{each.rows_per_second:,.0f}" for each in (full, kept)]
+        ratio = kept.rows_per_second / full.rows_per_second
+        _print_row([form, *speeds, f"{ratio:.2f}", str(full.failed + kept.failed)])
 
 
 def draw(timings: Timings, path: Path) -> None:

@@ -19,7 +19,7 @@ CLOSED = [
 @pytest.fixture(scope="module")
 def locked(tmp_path_factory, zoo):
     folder = tmp_path_factory.mktemp("locked")
-    (folder / "private").symlink_to(zoo / "table")
+    (folder / "private").symlink_to(zoo / "churn")
     with serving(folder, DROPNECK_API_KEY=KEY) as server:
         yield server
 
@@ -49,7 +49,7 @@ def test_the_key_opens_everything_under_any_domain(locked):
 def test_open_routes_need_no_key_and_hold_no_models_data(locked, models, path):
     reply = locked.get(path)
     assert reply.status_code == 200
-    assert models["table"].model_id not in reply.text
+    assert models["churn"].model_id not in reply.text
     assert '"private"' not in reply.text
 
 

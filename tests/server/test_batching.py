@@ -20,14 +20,26 @@ DECODE = Plan(("decoded",), from_codes=True)
 def served(models):
     """The digits demo, noting the rows and the thread of each run of its decoder."""
     served = Served(models["digits"], batch_rows=8)
-    served.seconds_per_row, served.runs, run = 0, [], served._run_chunk
+    served.seconds_per_row, served.runs, run = 0, [], served.run_batch
 
     def noting(plan, tensor):
         served.runs.append((len(tensor), threading.current_thread() is threading.main_thread()))
         return run(plan, tensor)
 
-    served._run_chunk = noting
+    served.run_batch = noting
     return served
+
+
+@pytest.fixture
+def overflows(served, monkeypatch):
+    """As a network would that does not clip its input: a row with a huge code gets NaN."""
+    session = served.model._decoder._session
+    run = session.run
+
+    def unclipped(outputs, feed):
+        return [np.where(feed["codes"][:, :1] > 1e38, np.nan, run(outputs, feed)[0])]
+
+    monkeypatch.setattr(session, "run", unclipped)
 
 
 def codes_for(served, sizes):
@@ -62,7 +74,7 @@ def test_a_lone_request_waits_for_no_timer(served):
     assert asyncio.run(turns_of_the_loop())
 
 
-def test_a_request_that_fails_or_leaves_does_not_touch_its_neighbours(served):
+def test_a_request_that_fails_or_leaves_does_not_touch_its_neighbours(served, overflows):
     tensors = codes_for(served, [1, 2, 1, 1])
     tensors[1][1] = 3.4e38
     first, failed, left, last = submit_together(served, tensors, cancel=[2])
@@ -82,6 +94,15 @@ def test_a_large_request_runs_in_chunks(served):
     [tensor] = codes_for(served, [20])
     assert_close(served.run(DECODE, tensor)[0], served.model.run_decoder(tensor))
     assert [rows for rows, _ in served.runs] == [8, 8, 4]
+
+
+def test_a_row_that_overflows_is_named_and_costs_no_health(served, overflows):
+    [tensor] = codes_for(served, [20])
+    tensor[19] = 3.4e38
+    for _ in range(4):
+        with pytest.raises(RowError, match="row 19: the values are too large"):
+            served.run(DECODE, tensor)
+    assert served.is_healthy()
 
 
 def test_a_real_server_batches_what_arrives_together_and_mixes_nothing_up(server, models):

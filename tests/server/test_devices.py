@@ -96,8 +96,8 @@ def test_threads_are_counted_and_do_not_spin(gpu_wheel):
 def test_telemetry_is_off_before_onnxruntime_is_imported():
     watch = (
         "import os, sys; sys.addaudithook(lambda event, details: event == 'import' "
-        "and details[0] == 'onnxruntime' and print(os.environ.get('ORT_DISABLE_TELEMETRY'), flush=True) is None "
-        "and os._exit(0)); import dropneck.server.run"
+        "and details[0] == 'onnxruntime' and sys.exit(print(os.environ.get('ORT_DISABLE_TELEMETRY')))); "
+        "import dropneck.server.run"
     )
     variables = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
     assert subprocess.check_output([sys.executable, "-c", watch], env=variables, text=True) == "1\n"

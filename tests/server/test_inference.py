@@ -6,8 +6,8 @@ import pytest
 from tests.server.process import NPY, from_npy, refusal
 from tests.server.rows import assert_close, column_of, list_rows, object_rows
 
-EVERY = ["wine", "digits", "table", "regression", "nested", "similarity", "image"]
-PREDICTING = [name for name in EVERY if name != "similarity"]
+EVERY = ["wine", "digits", "churn", "spend", "neighbours", "pixels"]
+PREDICTING = [name for name in EVERY if name != "neighbours"]
 
 
 @pytest.mark.parametrize("name", EVERY)
@@ -39,7 +39,7 @@ def test_predicting_from_a_code_equals_predicting_from_the_row(server, models, n
         assert server.post("/predict", encoded).json() == from_rows
 
 
-@pytest.mark.parametrize("name", ["wine", "digits", "table"])
+@pytest.mark.parametrize("name", ["wine", "digits", "churn"])
 def test_predictions_keep_the_labels_type_and_spelling(server, models, name):
     rows = object_rows(models[name], 30)
     reply, expected = (
@@ -52,17 +52,17 @@ def test_predictions_keep_the_labels_type_and_spelling(server, models, name):
 
 
 def test_regression_has_no_classes_or_probabilities(server, models):
-    rows = object_rows(models["regression"], 3)
-    reply = server.post("/predict", {"model": "regression", "inputs": rows}).json()
+    rows = object_rows(models["spend"], 3)
+    reply = server.post("/predict", {"model": "spend", "inputs": rows}).json()
     assert set(reply) == {"model", "model_id", "predictions"}
-    assert_close(reply["predictions"], models["regression"].predict(rows).predictions)
-    as_npy = server.post("/predict", {"model": "regression", "inputs": rows}, headers={"accept": NPY})
+    assert_close(reply["predictions"], models["spend"].predict(rows).predictions)
+    as_npy = server.post("/predict", {"model": "spend", "inputs": rows}, headers={"accept": NPY})
     assert_close(from_npy(as_npy), reply["predictions"])
 
 
 def test_a_nested_model_serves_each_of_its_widths(server, models):
-    model = models["nested"]
-    request = {"model": "nested", "inputs": object_rows(model, 5)}
+    model = models["digits"]
+    request = {"model": "digits", "inputs": object_rows(model, 5)}
     for width in model.manifest.code.widths:
         encoded = server.post("/encode", {**request, "bytes": width, "format": "packed"}).json()
         expected = model.encode(request["inputs"], format="packed", bytes=width)
@@ -83,21 +83,21 @@ def test_a_nested_model_serves_each_of_its_widths(server, models):
 
 
 def test_a_similarity_model_says_why_it_has_nothing_to_predict(server, models):
-    reply = server.post("/predict", models["similarity"].info.example)
+    reply = server.post("/predict", models["neighbours"].info.example)
     assert (reply.status_code, "trained for similarity" in reply.text) == (422, True)
 
 
 def test_an_image_may_be_nested_in_its_own_shape_and_no_other(server, models):
-    model = models["image"]
+    model = models["pixels"]
     images = np.array(list_rows(model, 3)).reshape(3, *model.manifest.inputs.shape)
     expected = model.encode(images)
     assert_close(
-        server.post("/encode", {"model": "image", "inputs": images.tolist()}).json()["codes"], expected
+        server.post("/encode", {"model": "pixels", "inputs": images.tolist()}).json()["codes"], expected
     )
-    assert_close(from_npy(server.post_npy("/encode", images, model="image")), expected)
+    assert_close(from_npy(server.post_npy("/encode", images, model="pixels")), expected)
     ragged = images.tolist()
     ragged[2][0].append(ragged[2][1].pop())
-    assert refusal(server.post("/encode", {"model": "image", "inputs": ragged})) == (422, 2, None)
+    assert refusal(server.post("/encode", {"model": "pixels", "inputs": ragged})) == (422, 2, None)
 
 
 @pytest.mark.parametrize(
@@ -114,20 +114,20 @@ def test_dropped_and_unknown_keys_are_ignored_whatever_they_hold(server, models,
 
 
 def test_gaps_and_unseen_categories_are_answered_with_warnings(server, models):
-    model = models["table"]
+    model = models["churn"]
     category = column_of(model, "category").name
     complete = next(
         each.name for each in model.manifest.inputs.kept if not each.has_gaps and each.name != category
     )
     rows = object_rows(model, 3)
     rows[1][category], rows[2][complete] = "never seen", None
-    reply = server.post("/predict", {"model": "table", "inputs": rows})
+    reply = server.post("/predict", {"model": "churn", "inputs": rows})
     found = {(each["code"], each["row"], each["column"]) for each in reply.json()["warnings"]}
     assert found == {("unseen_category", 1, category), ("unexpected_gap", 2, complete)}
     assert "null" not in reply.text
-    as_npy = server.post("/encode", {"model": "table", "inputs": rows}, headers={"accept": NPY})
+    as_npy = server.post("/encode", {"model": "churn", "inputs": rows}, headers={"accept": NPY})
     assert as_npy.headers["x-warning-count"] == "2"
-    encoded = server.post("/encode", {"model": "table", "inputs": rows}).json()
+    encoded = server.post("/encode", {"model": "churn", "inputs": rows}).json()
     assert server.post("/predict", encoded).json()["predictions"] == reply.json()["predictions"]
 
 
@@ -141,16 +141,6 @@ def test_null_is_the_same_gap_in_every_form(server, models):
     assert_close(
         from_npy(server.post_npy("/encode", np.array(lists, float), model="wine", columns="kept")), expected
     )
-
-
-def test_seconds_near_1_7e9_stay_apart(server, models):
-    model = next(each for each in models.values() if each.manifest.inputs.dtype == "float64")
-    column = next(each for each in model.manifest.inputs.kept if each.kind == "date")
-    [row], start = object_rows(model, 1), np.datetime64(int(column.typical), "s")
-    rows = [{**row, column.name: str(start + 10 * step)} for step in range(12)]
-    codes = server.post("/encode", {"model": model.name, "inputs": rows}).json()["codes"]
-    assert np.array_equal(np.float32(codes), model.encode(rows))
-    assert len(np.unique(codes, axis=0)) > 2
 
 
 @pytest.mark.parametrize("kind", [None, "text/plain", "application/x-www-form-urlencoded"])

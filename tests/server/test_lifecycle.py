@@ -45,8 +45,7 @@ def test_sigterm_finishes_what_is_in_flight_and_leaves_no_process(workers):
         assert b"100 Continue" in connection.recv(4096)
         children = psutil.Process(server.process.pid).children(recursive=True)
         server.process.terminate()
-        server.process.poll()
-        eventually(lambda: workers > 1 or refuses_connections(server))
+        eventually(lambda: refuses_connections(server))
         connection.sendall(GOOD)
         assert connection.recv(4096).startswith(b"HTTP/1.1 200")
         assert server.process.wait(20) == 0

@@ -84,6 +84,11 @@ def test_deep_nesting_is_refused(strict, path, depth):
     assert (reply.status_code, "nested too deeply" in reply.text) == (400, True)
 
 
+def test_a_json_body_of_too_many_values_is_refused(server):
+    reply = server.post("/encode", b'{"model": "digits", "inputs": [[%b0]]}' % (b"0," * 4_000_000))
+    assert (reply.status_code, "4,000,000 values" in reply.text) == (413, True)
+
+
 def test_endless_headers_are_refused(strict):
     with strict.connect() as connection:
         connection.sendall(b"POST /encode HTTP/1.1\r\nX-Long: " + b"a" * 70_000)
@@ -157,8 +162,8 @@ LARGEST = {
         b'{"model": "digits", "inputs": [%b]}'
         % b",".join([b"[%b]" % b",".join([b"1." + b"3" * 49] * 64)] * 10_000)
     ),
-    "tiny values": lambda: b'{"model": "digits", "inputs": [[%b0]]}' % (b"0," * (16 * MIB - 30)),
-    "empty lists": lambda: b'{"model": "wine", "inputs": [{"x": [%b[]]}]}' % (b"[]," * (10 * MIB)),
+    "tiny values": lambda: b'{"model": "digits", "inputs": [[%b0]]}' % (b"0,".ljust(8) * 3_999_000),
+    "empty lists": lambda: b'{"model": "wine", "inputs": [{"x": [%b[]]}]}' % (b"[],".ljust(16) * 1_999_000),
 }
 
 

@@ -30,7 +30,7 @@ def test_requests_latency_and_batch_size_are_counted(server, models):
 
 
 def test_drift_is_counted_by_kind(server, models):
-    model = models["table"]
+    model = models["churn"]
     number, category = column_of(model, "number"), column_of(model, "category")
     rows = object_rows(model, 6)
     rows[0][number.name] = None
@@ -38,11 +38,11 @@ def test_drift_is_counted_by_kind(server, models):
     for row in rows[3:]:
         row[number.name] = number.high + 1
     series = [
-        ("dropneck_drift_cells_total", {"model": "table", "kind": kind})
+        ("dropneck_drift_cells_total", {"model": "churn", "kind": kind})
         for kind in ("gap", "unseen", "outside")
     ]
-    series.append(("dropneck_input_cells_total", {"model": "table"}))
-    found = growth(server, series, lambda: server.post("/encode", {"model": "table", "inputs": rows}))
+    series.append(("dropneck_input_cells_total", {"model": "churn"}))
+    found = growth(server, series, lambda: server.post("/encode", {"model": "churn", "inputs": rows}))
     assert found == [1, 2, 3, 6 * len(model.kept_columns)]
 
 

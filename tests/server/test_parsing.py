@@ -96,6 +96,14 @@ def test_json_rows_give_the_tensor_or_the_error_that_python_rows_give(layout, da
     assert found == outcome(lambda: to_tensor(inputs, tamed(rows), columns))
 
 
+@pytest.mark.parametrize("as_row", [lambda second: [second], lambda second: {"at": second}])
+def test_consecutive_seconds_near_1_7e9_stay_apart(as_row):
+    inputs = Inputs(source="table", names=("at",), kept=(number("at"),), dtype="float64")
+    seconds = list(range(1_700_000_000, 1_700_000_100))
+    document = Document(json.dumps({"inputs": list(map(as_row, seconds))}).encode())
+    assert RowReader(inputs).read(document.root["inputs"], None, document.text).ravel().tolist() == seconds
+
+
 def test_an_escaped_bracket_in_a_name_cannot_hide_a_nested_cell():
     inputs = Inputs(source="table", names=("[",), kept=(number("["),))
     document = Document(rb'{"columns": ["\u005b"], "inputs": [[[1]]]}')

@@ -80,7 +80,7 @@ def test_a_half_copied_model_leaves_the_old_one_serving_and_loads_once_whole(wat
 
 
 def test_two_versions_serve_side_by_side_and_codes_find_theirs(watched, folder, zoo):
-    for version, source in [("v1", "nested"), ("v2", "image")]:
+    for version, source in [("v1", "churn"), ("v2", "pixels")]:
         (folder / version).symlink_to(zoo / source)
     eventually(lambda: id_of(watched, "v1") and id_of(watched, "v2"))
     for version in ("v1", "v2"):

@@ -42,7 +42,7 @@ def test_health_and_server_metadata(server, models):
         assert server.get(path).json() == {"name": "wine", "ready": True}
 
 
-@pytest.mark.parametrize("name", ["wine", "digits", "table", "regression", "similarity", "image"])
+@pytest.mark.parametrize("name", ["wine", "digits", "churn", "spend", "neighbours", "pixels"])
 def test_a_request_built_from_the_metadata_gets_the_outputs_that_it_lists(server, models, name):
     model, metadata = models[name], server.get(f"/v2/models/{name}").json()
     rows = object_rows(model, 4)

@@ -1,5 +1,7 @@
 """BentoML, with async routes, and with its access log and metrics off."""
 
+import os
+import sys
 from pathlib import Path
 
 import bentoml
@@ -24,6 +26,5 @@ class Service:
 
 
 if __name__ == "__main__":
-    from _bentoml_impl.server import serve_http
-
-    serve_http("bentoml_app:Service", working_dir=str(Path(__file__).parent), host="127.0.0.1", port=PORT)
+    where = ["--working-dir", str(Path(__file__).parent), "--host", "127.0.0.1", "--port", str(PORT)]
+    os.execv(sys.executable, [sys.executable, "-m", "bentoml", "serve", "bentoml_app:Service", *where])

@@ -6,7 +6,8 @@ import numpy as np
 import onnxruntime as ort
 
 PORT = int(os.environ["BENCHMARK_PORT"])
-BATCHES = os.environ["BENCHMARK_SETTING"] == "batching"
+SETTING = os.environ["BENCHMARK_SETTING"].split()
+BATCHES = "batching" in SETTING
 
 
 class Encoder:

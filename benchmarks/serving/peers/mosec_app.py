@@ -1,10 +1,10 @@
-"""mosec, with orjson in place of its default JSON, and raw float32 for binary."""
+"""mosec, with its own JSON or orjson in its place, and raw float32 for binary."""
 
 import os
 
 import numpy as np
 import orjson
-from encoder import BATCHES, PORT, Encoder
+from encoder import BATCHES, PORT, SETTING, Encoder
 from mosec import Server, Worker
 
 
@@ -14,13 +14,16 @@ class JsonWorker(Worker):
         self.encoder = Encoder()
 
     def deserialize(self, data):
-        return np.array(orjson.loads(data)["inputs"], np.float32)
+        request = orjson.loads(data) if "orjson" in SETTING else super().deserialize(data)
+        return np.array(request["inputs"], np.float32)
 
     def forward(self, data):
         return self.encoder.each(data) if BATCHES else self.encoder(data)
 
     def serialize(self, data):
-        return orjson.dumps({"codes": data}, option=orjson.OPT_SERIALIZE_NUMPY)
+        if "orjson" in SETTING:
+            return orjson.dumps({"codes": data}, option=orjson.OPT_SERIALIZE_NUMPY)
+        return super().serialize({"codes": data.tolist()})
 
 
 class BinaryWorker(JsonWorker):

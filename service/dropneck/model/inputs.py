@@ -65,12 +65,16 @@ class Inputs(Record):
         return [positions[name] for name in self.kept_names]
 
     @cached_property
+    def keeps_all(self) -> bool:
+        return self.kept_names == self.names
+
+    @cached_property
     def is_numeric(self) -> bool:
         return all(isinstance(column, NumberColumn) for column in self.kept)
 
     def example(self) -> JsonValue:
         """A synthetic row: a list for a whole array, and otherwise an object of the kept columns."""
-        if self.source == "array" and self.kept_names == self.names:
+        if self.source == "array" and self.keeps_all:
             return [column.example for column in self.kept]
         return {column.name: column.example for column in self.kept}
 

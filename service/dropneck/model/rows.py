@@ -105,7 +105,7 @@ def _from_array(inputs: Inputs, array: NDArray[Any], columns: Sequence[str] | No
     if array.ndim != 2:
         raise RowError(f"expected an array of rows × columns, got the shape {array.shape}")
     _check_width(inputs, array.shape[1], columns, 0)
-    if (inputs.names if columns is None else tuple(columns)) != inputs.kept_names:
+    if not (inputs.keeps_all if columns is None else tuple(columns) == inputs.kept_names):
         array = array[:, kept_positions(inputs, columns)]
     if inputs.is_numeric and array.dtype.kind in "fiu":
         return _checked(inputs, array)

@@ -1,7 +1,6 @@
 """The application: its routes, its error replies, and what runs beside it."""
 
 import asyncio
-import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache, partial
@@ -17,10 +16,11 @@ from dropneck.errors import DropneckError
 from dropneck.server import routes, v2_routes
 from dropneck.server.failures import MethodError, UnknownRouteError, error_reply
 from dropneck.server.gate import Gate
+from dropneck.server.memory import settle_memory
 from dropneck.server.options import ServeOptions
 from dropneck.server.pages import add_pages
 from dropneck.server.repository import Repository, demo_folder
-from dropneck.server.scheduler import Endpoint, Scheduler
+from dropneck.server.scheduler import Endpoint, Reader, Scheduler
 from dropneck.server.wire.native import NativeReader
 from dropneck.server.wire.v2 import V2Reader
 
@@ -51,11 +51,12 @@ def create_app(options: ServeOptions, threads: int = 1) -> ASGIApp:
 
 def _inference_endpoints(repository: Repository, options: ServeOptions) -> dict[str, Endpoint]:
     scheduler, most_rows = Scheduler(options), options.max_rows
-    return {
-        "/encode": Endpoint(scheduler, NativeReader(repository, most_rows, predicts=False)),
-        "/predict": Endpoint(scheduler, NativeReader(repository, most_rows, predicts=True)),
-        **dict.fromkeys(v2_routes.INFER_PATHS, Endpoint(scheduler, V2Reader(repository, most_rows))),
+    readers: dict[str, Reader] = {
+        "/encode": NativeReader(repository, most_rows, predicts=False),
+        "/predict": NativeReader(repository, most_rows, predicts=True),
+        **dict.fromkeys(v2_routes.INFER_PATHS, V2Reader(repository, most_rows)),
     }
+    return {path: Endpoint(path, scheduler, read) for path, read in readers.items()}
 
 
 def _describe(app: FastAPI, options: ServeOptions) -> dict[str, Any]:
@@ -67,10 +68,8 @@ def _describe(app: FastAPI, options: ServeOptions) -> dict[str, Any]:
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[dict[str, float]]:
     watcher = asyncio.create_task(app.state.repository.watch())
-    # Otherwise each full collection walks every imported module, which stalls requests for 20 ms or more.
-    gc.collect()
-    gc.freeze()
-    yield {"patience": app.state.options.body_timeout + 1}  # the second lets a slow body get its 408 first
+    settle_memory()
+    yield {"body_timeout": app.state.options.body_timeout}
     watcher.cancel()
 
 

@@ -7,9 +7,6 @@ import numpy as np
 
 from dropneck.server.served import Job, Plan, Results, Served
 
-# A hand-over to a thread costs about 0.1 ms, so shorter runs than this stay on the event loop.
-_LONGEST_ON_LOOP = 0.002
-
 _Waiting = tuple[Job, asyncio.Future[Results]]
 
 
@@ -65,6 +62,6 @@ async def _settle(served: Served, plan: Plan, batch: list[_Waiting]) -> None:
 
 async def _run(served: Served, plan: Plan, jobs: list[Job]) -> Results:
     tensor = np.concatenate([job.tensor for job in jobs]) if len(jobs) > 1 else jobs[0].tensor
-    if len(tensor) * served.seconds_per_row <= _LONGEST_ON_LOOP:
+    if served.is_quick(len(tensor)):
         return served.run(plan, tensor)
     return await asyncio.to_thread(served.run, plan, tensor)

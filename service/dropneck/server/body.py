@@ -1,6 +1,5 @@
 """Receiving and decompressing a body, within the limits on size, time and memory."""
 
-import asyncio
 import zlib
 
 from dropneck.server.call import Call
@@ -33,14 +32,22 @@ class Bodies:
         """The whole body, which counts as held until `release`."""
         self._admit(int(call.headers.get(b"content-length", 0)), held=0)
         chunks: list[bytes] = []
+        size, more = 0, True
         try:
-            async with asyncio.timeout(self._timeout):
-                await self._collect(call, chunks)
-        except BaseException as error:
-            self._room += sum(map(len, chunks))
+            while more:
+                message = await call.receive()
+                if message["type"] == "http.disconnect":
+                    raise ClientGoneError("the client left")
+                chunk, more = message["body"], message["more_body"]
+                if more and "is_late" in call.scope:  # set by `Connection`
+                    raise SlowClientError(f"the body did not arrive within {self._timeout:g} s")
+                self._admit(size + len(chunk), held=size)
+                chunks.append(chunk)
+                size += len(chunk)
+                self._room -= len(chunk)
+        except BaseException:
+            self._room += size
             chunks.clear()
-            if isinstance(error, TimeoutError):
-                raise SlowClientError(f"the body did not arrive within {self._timeout:g} s") from None
             raise
         return b"".join(chunks)
 
@@ -58,31 +65,20 @@ class Bodies:
             plain = stream.decompress(body, self._largest + 1)
         except zlib.error as error:
             raise BodyError(f"the body is not valid {encoding.decode()}: {error}") from None
-        self._check_size(len(plain))
+        if len(plain) > self._largest:
+            raise self._too_large()
         if not stream.eof or stream.unused_data:
             raise BodyError(f"the body is not one whole {encoding.decode()} stream")
         return plain
 
-    async def _collect(self, call: Call, chunks: list[bytes]) -> None:
-        size, more = 0, True
-        while more:
-            message = await call.receive()
-            if message["type"] == "http.disconnect":
-                raise ClientGoneError("the client left")
-            chunk, more = message["body"], message["more_body"]
-            self._admit(size + len(chunk), held=size)
-            chunks.append(chunk)
-            size += len(chunk)
-            self._room -= len(chunk)
-
     def _admit(self, size: int, held: int) -> None:
-        self._check_size(size)
+        if size > self._largest:
+            raise self._too_large()
         if size > SMALL and size - held > self._room:
             raise OverloadError("the server holds too many large requests; try again shortly")
 
-    def _check_size(self, size: int) -> None:
-        if size > self._largest:
-            raise TooLargeError(
-                f"a body is at most {self._largest / 2**20:g} MiB; send fewer rows at a time, "
-                "or raise the server's --max-body-mib"
-            )
+    def _too_large(self) -> TooLargeError:
+        return TooLargeError(
+            f"a body is at most {self._largest / 2**20:g} MiB; send fewer rows at a time, "
+            "or raise the server's --max-body-mib"
+        )

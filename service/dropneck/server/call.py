@@ -26,9 +26,9 @@ def json_reply(content: object, status: int = 200) -> Reply:
 
 
 class Call:
-    """One request. `model`, `rows`, `status` and `error` fill in as it goes, for the metrics and the log."""
+    """One request. What the metrics and the log say of it fills in as it goes."""
 
-    __slots__ = ("_send", "error", "headers", "id", "model", "receive", "rows", "scope", "status")
+    __slots__ = ("_send", "error", "headers", "id", "model", "receive", "route", "rows", "scope", "status")
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
@@ -37,7 +37,7 @@ class Call:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         given = self.headers.get(b"x-request-id")
         self.id = given.decode() if given and _PLAIN_ID.fullmatch(given) else next(_new_ids)
-        self.model = self.error = ""
+        self.route = self.model = self.error = ""
         self.rows = self.status = 0
 
     async def send(self, message: Message) -> None:

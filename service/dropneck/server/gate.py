@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from dropneck.server import metrics
-from dropneck.server.access import Access
+from dropneck.server.access import OPEN_PATHS, Access
 from dropneck.server.call import Call
 from dropneck.server.failures import error_reply
 from dropneck.server.logs import event
@@ -30,6 +30,7 @@ class Gate:
         start = time.perf_counter()
         scope["call"] = call = Call(scope, receive, send)
         shortcut = self._shortcuts.get(scope["path"]) if scope["method"] == "POST" else None
+        call.route = scope["path"] if shortcut or scope["path"] in OPEN_PATHS else ""
         try:
             self._access.check(call)
             await (shortcut or self._app)(scope, receive, call.send)
@@ -39,7 +40,7 @@ class Gate:
             await call.answer(error_reply(call, error))
         finally:
             del scope["call"]  # a cycle, which only the garbage collector would free
-            route = scope["path"] if shortcut else getattr(scope.get("route"), "path", "other")
+            route = call.route or getattr(scope.get("route"), "path", "other")
             self._record(call, route, time.perf_counter() - start)
 
     def _record(self, call: Call, route: str, seconds: float) -> None:

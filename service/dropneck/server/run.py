@@ -1,50 +1,54 @@
 """Running the application under uvicorn, in one process or several."""
 
 import logging
-import multiprocessing
 import os
 import signal
 import socket
 import sys
-import tempfile
-import threading
-from collections.abc import Callable
 from functools import partial
 
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.config import STARTUP_FAILURE
-from uvicorn.supervisors import Multiprocess
 
-from dropneck.errors import DropneckError, ModelError, OptionError
+from dropneck.errors import DropneckError, OptionError
 from dropneck.server.app import create_app
 from dropneck.server.connection import Connection
 from dropneck.server.cores import share_out, usable_cores
 from dropneck.server.logs import configure_logs, event
-from dropneck.server.metrics import SHARED_FOLDER
 from dropneck.server.options import ServeOptions
+from dropneck.server.workers import supervise
 
 _KEEP_ALIVE_SECONDS = 75  # longer than a proxy's usual 60, so that it is the proxy that closes
 _SHUTDOWN_SECONDS = 25  # within the 30 that Kubernetes allows
-_MEMORY_FOLDER = "/dev/shm"  # writable even in a container whose root is not
 
 
 def serve(options: ServeOptions) -> None:
-    configure_logs()
+    _prepare_process()
     workers, threads = share_out(options, usable_cores())
-    # uvicorn raises the signal again once it has finished what was in flight; that is a clean exit.
-    for stop in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(stop, lambda *_: sys.exit(0))
     with _bind(options.host, options.port) as listener:
         if workers == 1:
-            app = create_app(options, threads)
-            listener.listen()
-            _announce(listener, threads)
-            uvicorn.Server(_config(lambda: app, options, workers)).run([listener])
+            _run(create_app(options, threads), options, listener)
         else:
-            start = partial(_start_worker, options, threads, listener)
-            _supervise(_config(start, options, workers), listener)
-    event("stopped")
+            # A listener left open here would queue connections that no worker is going to accept.
+            supervise(partial(_work, options, threads, listener), workers, on_stop=listener.close)
+
+
+def _work(options: ServeOptions, threads: int, listener: socket.socket) -> None:
+    _prepare_process()
+    try:
+        app = create_app(options, threads)
+    except (DropneckError, OSError) as error:
+        event("cannot start", logging.ERROR, cause=str(error))
+        sys.exit(STARTUP_FAILURE)
+    _run(app, options, listener)
+
+
+def _prepare_process() -> None:
+    configure_logs()
+    # uvicorn takes these over while it runs, and raises them again once it has finished what was in flight.
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda *_: sys.exit(0))
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -61,16 +65,9 @@ def _bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _announce(listener: socket.socket, threads: int) -> None:
-    host, port = listener.getsockname()[:2]
-    event("listening", url=f"http://{f'[{host}]' if ':' in host else host}:{port}", threads=threads)
-
-
-def _config(factory: Callable[[], ASGIApp], options: ServeOptions, workers: int) -> uvicorn.Config:
-    return uvicorn.Config(
-        factory,
-        factory=True,
-        workers=workers,
+def _run(app: ASGIApp, options: ServeOptions, listener: socket.socket) -> None:
+    config = uvicorn.Config(
+        app,
         http=Connection,
         ws="none",
         lifespan="on",
@@ -81,34 +78,17 @@ def _config(factory: Callable[[], ASGIApp], options: ServeOptions, workers: int)
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_lame_duck=options.drain_seconds,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-        timeout_worker_healthcheck=60,  # a worker answers no ping while it is still importing
     )
+    _Server(config).run([listener])
 
 
-def _supervise(config: uvicorn.Config, listener: socket.socket) -> None:
-    parent = _MEMORY_FOLDER if os.access(_MEMORY_FOLDER, os.W_OK) else None
-    with tempfile.TemporaryDirectory(prefix="dropneck-metrics-", dir=parent) as folder:
-        os.environ[SHARED_FOLDER] = folder
-        supervisor = Multiprocess(config, [listener])
-        supervisor.run()
-    if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
-        raise ModelError("a worker could not start; the log above has the cause")
+class _Server(uvicorn.Server):
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        for listener in sockets or []:
+            host, port = listener.getsockname()[:2]
+            event("listening", url=f"http://{f'[{host}]' if ':' in host else host}:{port}")
 
-
-def _start_worker(options: ServeOptions, threads: int, listener: socket.socket) -> ASGIApp:
-    configure_logs()
-    threading.Thread(target=_stop_when_orphaned, daemon=True).start()
-    try:
-        app = create_app(options, threads)
-    except (DropneckError, OSError) as error:
-        event("cannot start", logging.ERROR, cause=str(error))
-        sys.exit(STARTUP_FAILURE)
-    listener.listen()
-    _announce(listener, threads)
-    return app
-
-
-def _stop_when_orphaned() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        signal.raise_signal(signal.SIGTERM)
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        event("stopping")
+        await super().shutdown(sockets)

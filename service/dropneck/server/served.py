@@ -23,6 +23,7 @@ Results = list[NDArray[Any]]
 
 _FAILURES_TOLERATED = 2
 _WARM_UP_ROWS = 16
+_LONGEST_ON_LOOP = 0.005  # seconds; a hand-over to a thread and back costs about 0.0002
 
 
 class Plan(NamedTuple):
@@ -61,17 +62,43 @@ class Served:
             self.model.run_decoder(np.empty((0, self.code.dims), np.float32))  # raises, with the reason
         return Plan(outputs, bytes, from_codes)
 
+    def is_quick(self, rows: int) -> bool:
+        """Whether so many rows may run on the event loop."""
+        return rows * self.seconds_per_row <= _LONGEST_ON_LOOP
+
     def run(self, plan: Plan, tensor: Tensor) -> Results:
         """In chunks, since onnxruntime keeps the memory of the largest batch that it has seen."""
-        if len(tensor) <= self._batch_rows:
-            return self._run_chunk(plan, tensor)
         chunks = []
         for start in range(0, len(tensor), self._batch_rows):
+            chunk = tensor[start : start + self._batch_rows]
             try:
-                chunks.append(self._run_chunk(plan, tensor[start : start + self._batch_rows]))
+                chunks.append(self.run_batch(plan, chunk))
             except RowError as error:
                 raise RowError(error.problem, start + (error.row or 0), error.column) from None
-        return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+            self.count(plan, chunk)
+        return (
+            chunks[0] if len(chunks) == 1 else [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+        )
+
+    def run_batch(self, plan: Plan, tensor: Tensor) -> Results:
+        """One run, which the caller has to `count`."""
+        try:
+            results = self._compute(plan, tensor)
+        except InferenceError as error:
+            self._failures += not isinstance(error, RowError)
+            raise
+        self._failures = 0
+        return results
+
+    def count(self, plan: Plan, tensor: Tensor) -> None:
+        self._batches.observe(len(tensor))
+        if plan.from_codes:
+            return
+        self._cells.inc(tensor.size)
+        drift = self.inputs.drift(tensor)
+        for counter, cells in zip(self._drift, (drift.gaps, drift.unseen, drift.outside), strict=True):
+            if cells:
+                counter.inc(cells)
 
     def is_healthy(self) -> bool:
         """A failing model gets no traffic to recover by, so it is tried on its own example."""
@@ -82,18 +109,6 @@ class Served:
                 return False
             self._failures = 0
         return True
-
-    def _run_chunk(self, plan: Plan, tensor: Tensor) -> Results:
-        try:
-            results = self._compute(plan, tensor)
-        except InferenceError as error:
-            self._failures += not isinstance(error, RowError)
-            raise
-        self._failures = 0
-        self._batches.observe(len(tensor))
-        if not plan.from_codes:
-            self._count_drift(tensor)
-        return results
 
     def _compute(self, plan: Plan, tensor: NDArray[Any]) -> Results:
         model, found = self.model, {}
@@ -106,13 +121,6 @@ class Served:
         if "decoded" in plan.outputs:
             found["decoded"] = model.run_decoder(self.code.pad(found["float"]))
         return [found[output] for output in plan.outputs]
-
-    def _count_drift(self, tensor: Tensor) -> None:
-        self._cells.inc(tensor.size)
-        drift = self.inputs.drift(tensor)
-        for counter, cells in zip(self._drift, (drift.gaps, drift.unseen, drift.outside), strict=True):
-            if cells:
-                counter.inc(cells)
 
     def _run_example(self) -> float:
         tensor = to_tensor(self.inputs, [self.inputs.example()]).repeat(_WARM_UP_ROWS, axis=0)

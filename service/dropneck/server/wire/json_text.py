@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from simdjson import Array, Object
 
 from dropneck.server.failures import BodyError
+from dropneck.server.wire import npy
+from dropneck.server.wire.limits import admit_values
 
 TOO_DEEP = "the JSON is nested too deeply; the limit is about 1,000 levels"
 
@@ -32,6 +34,7 @@ class Document:
     """`root` is valid inside the `with` block only, since the next document reuses its buffers."""
 
     def __init__(self, text: bytes) -> None:
+        admit_values(text)
         try:
             self._parser = _idle_parsers.pop()
         except IndexError:
@@ -88,14 +91,14 @@ def _tame(token: bytes) -> bytes:
 
 
 def _explain(text: bytes) -> str:
-    if text.startswith(b"\x93NUMPY"):
+    if text.startswith(npy.MAGIC):
         return "the body is an .npy file; send it with `Content-Type: application/x-npy`"
     if not text.strip():
         return "the body is empty; expected a JSON object"
     try:
         msgspec.json.decode(text, type=msgspec.Raw)  # unlike simdjson, it says where
     except msgspec.DecodeError as error:
-        return f"the body is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}"
+        return f"the body is not valid JSON in UTF-8: {str(error).removeprefix('JSON is malformed: ')}"
     except RecursionError:
         return TOO_DEEP
     return "the body is not valid JSON in UTF-8"
@@ -107,7 +110,9 @@ def numbers(value: Array, shape: Sequence[int], text: bytes, other_brackets: int
     simdjson flattens whatever it finds, so the lengths are checked here, and counting the `[` in `text`
     shows that no list hides where a number should be. `other_brackets` are those outside `value`.
     """
-    lists = sum(math.prod(shape[:depth]) for depth in range(len(shape)))
+    lists = 1
+    for size in shape[-2::-1]:
+        lists = 1 + size * lists
     if not has_shape(value, shape) or _has_more_brackets(text, lists + other_brackets):
         return None
     try:
@@ -119,8 +124,9 @@ def numbers(value: Array, shape: Sequence[int], text: bytes, other_brackets: int
 def has_shape(value: object, shape: Sequence[int]) -> bool:
     if type(value) is not Array or len(value) != shape[0]:
         return False
-    inner = shape[1:]
-    return not inner or all(has_shape(part, inner) for part in value)
+    if len(shape) == 2:
+        return {len(part) if type(part) is Array else -1 for part in value} == {shape[1]}
+    return len(shape) == 1 or all(has_shape(part, shape[1:]) for part in value)
 
 
 def _has_more_brackets(text: bytes, expected: int) -> bool:

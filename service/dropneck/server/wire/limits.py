@@ -1,7 +1,9 @@
-"""The limit on rows, which every wire format checks before it converts any."""
+"""The limits on rows and values, which every wire format checks before it converts any."""
 
 from dropneck.server.call import Call
 from dropneck.server.failures import TooLargeError
+
+_MOST_JSON_VALUES = 4_000_000
 
 
 def admit_rows(call: Call, rows: int, most: int) -> None:
@@ -11,3 +13,11 @@ def admit_rows(call: Call, rows: int, most: int) -> None:
             "or raise the server's --max-rows"
         )
     call.rows = rows
+
+
+def admit_values(text: bytes) -> None:
+    """A parser's time and memory go by values, not bytes, and it holds the GIL throughout."""
+    if len(text) > _MOST_JSON_VALUES and sum(map(text.count, (b",", b"[", b"{"))) > _MOST_JSON_VALUES:
+        raise TooLargeError(
+            f"a JSON body holds at most about {_MOST_JSON_VALUES:,} values; send fewer rows at a time, or .npy"
+        )

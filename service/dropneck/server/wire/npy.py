@@ -14,6 +14,7 @@ from dropneck.errors import RowError
 from dropneck.server.failures import BodyError
 
 MEDIA_TYPE = b"application/x-npy"
+MAGIC = npy_format.MAGIC_PREFIX
 
 _LONGEST_HEADER = 1024
 _Header = tuple[tuple[int, ...], bool, np.dtype[Any]]

@@ -18,7 +18,7 @@ from dropneck.server.repository import Repository
 from dropneck.server.served import Job, Output, Results, Served
 from dropneck.server.wire import v2_tensors
 from dropneck.server.wire.json_text import TOO_DEEP, tame_numbers
-from dropneck.server.wire.limits import admit_rows
+from dropneck.server.wire.limits import admit_rows, admit_values
 from dropneck.server.wire.v2_tensors import Input
 
 _JSON_LENGTH = b"inference-header-content-length"
@@ -109,6 +109,7 @@ def _split(call: Call, body: bytes) -> tuple[_Request, memoryview]:
 
 
 def _parse(text: bytes) -> _Request:
+    admit_values(text)
     try:
         return _decode_request(text)
     except msgspec.ValidationError:
