@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -51,15 +52,17 @@ class Case:
     tolerance: float
     connections: int
 
+    @cached_property
+    def body(self) -> bytes:
+        return self.dialect.write(self.rows)
+
     def check(self, server: Server) -> int:
         """The length of a right reply. It waits, as some peers listen before they are ready."""
         dialect = self.dialect
         accept = dialect.media_type if dialect.media_type == "application/x-npy" else "*/*"
         headers = {"content-type": dialect.media_type, "accept": accept}
         for _ in range(100):
-            reply = httpx.post(
-                server.url + dialect.path, content=dialect.write(self.rows), headers=headers, timeout=60
-            )
+            reply = httpx.post(server.url + dialect.path, content=self.body, headers=headers, timeout=60)
             if reply.status_code not in (404, 408, 503):
                 break
             time.sleep(0.2)
@@ -69,7 +72,7 @@ class Case:
 
     def time(self, server: Server, seconds: int) -> Timing:
         with NamedTemporaryFile() as body:
-            Path(body.name).write_bytes(self.dialect.write(self.rows))
+            Path(body.name).write_bytes(self.body)
             wrk = [
                 "wrk",
                 "-t1",

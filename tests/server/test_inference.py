@@ -131,6 +131,15 @@ def test_gaps_and_unseen_categories_are_answered_with_warnings(server, models):
     assert server.post("/predict", encoded).json()["predictions"] == reply.json()["predictions"]
 
 
+def test_a_category_matches_as_it_did_in_training(server, models):
+    [row] = object_rows(models["churn"], 1)
+    rows = [{**row, "plan": plan} for plan in ["020", "20", 20, 20.0, "NA", " na ", "x" * 20_000]]
+    reply = server.post("/encode", {"model": "churn", "inputs": rows}).json()
+    assert reply["codes"][:4] == [reply["codes"][0]] * 4
+    assert reply["codes"][4] == reply["codes"][5] != reply["codes"][0]
+    assert [(each["row"], each["count"]) for each in reply["warnings"]] == [(6, 1)]
+
+
 def test_null_is_the_same_gap_in_every_form(server, models):
     model = models["wine"]
     rows = object_rows(model, 2)

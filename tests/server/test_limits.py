@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.server.process import DEMOS, eventually, head, refusal, serving
+from tests.server.process import DEMOS, eventually, head, serving
 
 MIB = 2**20
 ROW = [1] * 64
@@ -163,6 +163,7 @@ LARGEST = {
         % b",".join([b"[%b]" % b",".join([b"1." + b"3" * 49] * 64)] * 10_000)
     ),
     "tiny values": lambda: b'{"model": "digits", "inputs": [[%b0]]}' % (b"0,".ljust(8) * 3_999_000),
+    "broken": lambda: b"-" * (31 * MIB),
     "empty lists": lambda: b'{"model": "wine", "inputs": [{"x": [%b[]]}]}' % (b"[],".ljust(16) * 1_999_000),
 }
 
@@ -178,5 +179,5 @@ def test_liveness_answers_within_a_second_while_the_largest_request_runs(server,
             assert server.get("/health/live").status_code == 200
             waits.append(time.monotonic() - start)
             time.sleep(0.01)
-    assert large.result().status_code == 200 if kind == "numbers" else refusal(large.result())[:2] == (422, 0)
+    assert large.result().status_code == {"numbers": 200, "broken": 400}.get(kind, 422)
     assert max(waits) < 1

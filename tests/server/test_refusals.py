@@ -34,6 +34,15 @@ def test_what_is_no_number_is_refused_with_its_row_and_column(server, models, na
         assert refusal(server.post("/predict", body)) == (422, 2, column)
 
 
+@pytest.mark.parametrize(
+    ("column", "cell"), [("active", 1), ("joined", "1 May"), ("joined", 5), ("plan", [])]
+)
+def test_other_kinds_of_column_check_their_types_too(server, models, column, cell):
+    rows = object_rows(models["churn"], 2)
+    rows[1][column] = cell
+    assert refusal(server.post("/encode", {"model": "churn", "inputs": rows})) == (422, 1, column)
+
+
 def test_null_is_an_error_for_an_array_model(server, models):
     for rows in (object_rows(models["digits"], 2), list_rows(models["digits"], 2)):
         column = models["digits"].kept_columns[3]

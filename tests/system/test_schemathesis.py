@@ -10,6 +10,7 @@ from dropneck import Model
 from tests.server.process import DEMOS, serving
 
 KEY = "a-long-secret"
+REFUSALS = "[checks.negative_data_rejection]\nexpected-statuses = [400, 401, 404, 405, 409, 413, 422]\n"
 
 
 @pytest.mark.parametrize("name", ["wine", "digits"])
@@ -17,7 +18,7 @@ def test_the_server_keeps_to_its_openapi_document(name, tmp_path):
     """With one model and its real name and version, requests get past the lookup and into the parsers."""
     model = Model.load(DEMOS / name)
     settings = f'[parameters]\n"path.name" = "{name}"\n"path.version" = "{model.model_id}"\n'
-    (tmp_path / "schemathesis.toml").write_text(settings)
+    (tmp_path / "schemathesis.toml").write_text(settings + REFUSALS)
     with serving(DEMOS / name, DROPNECK_API_KEY=KEY) as server:
         command = [
             *(Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"),

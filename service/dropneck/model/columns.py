@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import cached_property
@@ -24,6 +25,9 @@ UNSEEN = -1.0
 OUT_OF_RANGE = "expected a finite number within ±3.4e38"
 
 _DECIMAL = re.compile(r"[+-]?([0-9]{1,24}(\.[0-9]{0,24})?|\.[0-9]{1,24})")
+_NUMPY_SCALARS = (np.number, np.bool_, np.str_)
+_PLAIN_NUMBERS = {float, int, type(None)}
+_LONGEST_KEYED = 10_000  # normalising megabytes of text would hold the GIL for seconds
 _EPOCH = np.datetime64(0, "s")
 _TYPE_NAMES = {str: "a string", bool: "a boolean", list: "a list", dict: "an object", type(None): "null"}
 
@@ -53,7 +57,7 @@ class _Column(Record):
         """One number a cell, and NaN for a gap (`None` or NaN)."""
         numbers = np.empty(len(cells))
         for row, cell in enumerate(cells):
-            value = cell.item() if isinstance(cell, np.number | np.bool_ | np.str_) else cell
+            value = cell.item() if isinstance(cell, _NUMPY_SCALARS) else cell
             try:
                 numbers[row] = math.nan if value is None or value != value else self._number(value)
             except ValueError as error:
@@ -78,6 +82,9 @@ class NumberColumn(_RangedColumn):
     def read(self, cells: Cells) -> NDArray[np.float64]:
         if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiu":
             return cells.astype(np.float64, copy=False)
+        if _PLAIN_NUMBERS.issuperset(map(type, cells)):
+            with suppress(OverflowError):
+                return np.array(cells, np.float64)
         return super().read(cells)
 
     def _number(self, value: object) -> float:
@@ -144,6 +151,11 @@ class CategoryColumn(_Column):
         spelled = {category: position for position, category in enumerate(self.categories)}
         return spelled | {category_key(category): position for category, position in spelled.items()}
 
+    def read(self, cells: Cells) -> NDArray[np.float64]:
+        with suppress(KeyError, TypeError):
+            return np.fromiter(map(self._positions.__getitem__, cells), np.float64, len(cells))
+        return super().read(cells)
+
     def _number(self, value: object) -> float:
         if not isinstance(value, str | int | float):
             raise ValueError(f"expected a category, got {type_name(value)}")
@@ -151,6 +163,8 @@ class CategoryColumn(_Column):
             return self._positions[str(value)]
         if not isinstance(value, str) and abs(value) > LARGEST:
             raise ValueError(OUT_OF_RANGE)
+        if isinstance(value, str) and len(value) > _LONGEST_KEYED:
+            return UNSEEN
         key = category_key(value)
         return self._positions.get(key, UNSEEN) if key else math.nan
 

@@ -24,8 +24,9 @@ TOO_DEEP = "the JSON is nested too deeply; the limit is about 1,000 levels"
 _LARGEST_REUSED = 8 * 2**20  # a parser keeps the buffers of the largest text that it has read
 _STAND_INS: dict[type, object] = {Array: [], Object: {}}
 _ORDINARY = rb'"[^"]*"?|[^"NI0-9-]+|-?[0-9]{1,18}(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?(?![0-9.eE])'
+_WILD = rb"NaN|-?Infinity|-?[0-9][0-9.eE+-]*+"
 # The bound on a run of ordinary tokens lets other threads in, and keeps the matcher's stack small.
-_TOKENS = re.compile(rb"(?:%b){1,1000}|(NaN|-?Infinity|-?[0-9][0-9.eE+-]*)" % _ORDINARY)
+_TOKENS = re.compile(rb"(?:%b){1,1000}|(%b)(?=\s*[,\]}])" % (_ORDINARY, _WILD))
 
 _idle_parsers: list[simdjson.Parser] = []
 
@@ -73,10 +74,9 @@ def tame_numbers(text: bytes) -> bytes:
     """
     without_escapes = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
     tamed, done = bytearray(), 0
-    for token in _TOKENS.finditer(without_escapes):
-        if token[1]:
-            tamed += text[done : token.start()] + _tame(token[1])
-            done = token.end()
+    while token := _TOKENS.match(without_escapes, done):  # where nothing matches, the text is broken anyway
+        tamed += _tame(token[1]) if token[1] else text[done : token.end()]
+        done = token.end()
     return bytes(tamed) + text[done:]
 
 

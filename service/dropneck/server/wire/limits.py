@@ -19,5 +19,5 @@ def admit_values(text: bytes) -> None:
     """A parser's time and memory go by values, not bytes, and it holds the GIL throughout."""
     if len(text) > _MOST_JSON_VALUES and sum(map(text.count, (b",", b"[", b"{"))) > _MOST_JSON_VALUES:
         raise TooLargeError(
-            f"a JSON body holds at most about {_MOST_JSON_VALUES:,} values; send fewer rows at a time, or .npy"
+            f"a JSON body holds at most about {_MOST_JSON_VALUES:,} values; send fewer rows, or use .npy"
         )

@@ -42,7 +42,7 @@ class _OutputParameters(msgspec.Struct, frozen=True):
     binary_data: bool | None = None
 
 
-class _Output(msgspec.Struct):
+class _Output(msgspec.Struct, gc=False):
     name: str
     parameters: _OutputParameters | None = None
 

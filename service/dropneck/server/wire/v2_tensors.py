@@ -27,12 +27,16 @@ class _InputParameters(msgspec.Struct, frozen=True):
     binary_data_size: Annotated[int, msgspec.Meta(ge=0)] | None = None
 
 
-class Input(msgspec.Struct):
+class Input(msgspec.Struct, gc=False):
     name: str
     shape: Annotated[list[Annotated[int, msgspec.Meta(ge=1)]], msgspec.Meta(min_length=1, max_length=8)]
     datatype: str
     parameters: _InputParameters | None = None
     data: msgspec.Raw = msgspec.Raw()
+
+    def __post_init__(self) -> None:
+        if self.datatype not in DATATYPES:
+            raise ValueError(f"The datatype is not one of {', '.join(DATATYPES)}")
 
     @property
     def binary_size(self) -> int | None:
@@ -41,8 +45,6 @@ class Input(msgspec.Struct):
 
 def read_tensor(tensor: Input, binary: memoryview | None) -> NDArray[Any]:
     """JSON gives float64 for a matrix of numbers, and otherwise the cells as they were written."""
-    if tensor.datatype not in DATATYPES:
-        raise RowError(f"the datatype of {quote(tensor.name)} is not one of {', '.join(DATATYPES)}")
     count = math.prod(tensor.shape)
     flat = _from_json(tensor, count) if binary is None else _from_binary(tensor, count, binary)
     if flat is None or flat.size != count:
