@@ -1,6 +1,8 @@
 """`dropneck encode` and `dropneck predict`, from a file to a file."""
 
 import json
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -21,7 +23,7 @@ TABLES = {
 
 def test_an_array_becomes_packed_codes_in_order(cli, demos, digits, pictures):
     np.save("rows.npy", pictures)
-    assert "packed codes for 9,000 rows" in cli("encode", demos / "digits", "rows.npy", "--out", "codes.npy")
+    assert "9,000 rows" in cli("encode", demos / "digits", "rows.npy", "--out", "codes.npy")
     np.testing.assert_array_equal(np.load("codes.npy"), digits.encode(pictures, format="packed"), strict=True)
     assert json.loads(Path("codes.npy.json").read_text())["model_id"] == digits.model_id
 
@@ -121,7 +123,7 @@ def test_an_interrupt_leaves_nothing(tmp_path, digits, pictures):
         ("encode digits rows.npy --out none/codes.csv", 1, "there is no folder"),
         ("encode digits rows.npy --out codes.npy --id key", 2, "no room for --id"),
         ("encode digits rows.npy --out codes.npy --bytes 3", 2, "2 or 4 or 8 bytes"),
-        ("encode digits rows.npy --out codes.npy --cluster tcp://127.0.0.1:1", 2, "is not a folder"),
+        ("encode digits rows.npy --out codes.npy --cluster inproc://none", 2, "is not a folder"),
         ("encode wine rows.npy --out codes.npy --format packed", 2, "no packed form"),
         ("encode digits rows.csv --out codes.npy", 1, "has no column 'x0'"),
         ("predict digits --out found.csv", 2, "either DATA or --codes"),
@@ -139,6 +141,16 @@ def test_a_wrong_command_is_refused_and_writes_nothing(cli, demos, pictures, arg
 def test_a_similarity_model_has_nothing_to_predict(cli, neighbours):
     np.save("rows.npy", clusters()[0])
     assert "nothing to predict" in cli("predict", neighbours, "rows.npy", "--out", "found.csv", code=2)
+
+
+def test_arrays_need_no_table_library(tmp_path, demos, pictures):
+    np.savez(tmp_path / "rows.npz", X=pictures[:3], y=np.arange(3))
+    script = (
+        "import sys; sys.modules.update(pandas=None, pyarrow=None); from dropneck.cli import main; main()"
+    )
+    arguments = ["predict", demos / "digits", tmp_path / "rows.npz", "--out", tmp_path / "found.csv"]
+    subprocess.run([sys.executable, "-c", script, *arguments], check=True)
+    assert len(pd.read_csv(tmp_path / "found.csv")) == 3
 
 
 def test_memory_does_not_hold_the_file(tmp_path, digits):

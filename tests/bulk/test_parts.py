@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 from pathlib import Path
 
 import numpy as np
@@ -74,6 +75,15 @@ def test_parts_of_another_job_are_replaced_only_with_force_and_strangers_never(c
     Path("codes/notes.txt").write_text("mine")
     assert "did not write" in cli(*encode, "codes", "--force", code=1)
     assert "part of the input" in cli(*encode, parts, "--force", code=1)
+
+
+def test_a_scheduler_that_does_not_answer_is_named(cli, demos, parts, monkeypatch):
+    monkeypatch.setattr("dropneck.bulk.cluster._CONNECT_SECONDS", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        printed = cli("encode", demos / "digits", parts, "--out", "codes", "--cluster", address, code=1)
+    assert f"no Dask scheduler answers at {address}" in printed
 
 
 def test_a_bad_row_on_a_worker_is_named(cluster, tmp_path, digits, parts):

@@ -1,7 +1,5 @@
 """Every format and layout of a table gives the clean file's cells, or a message that names the cause."""
 
-import subprocess
-import sys
 from datetime import datetime
 
 import numpy as np
@@ -161,13 +159,3 @@ def test_a_mistyped_column_gets_a_suggestion():
 )
 def test_a_file_of_labels_needs_no_header(tmp_path, text, labels):
     assert read_labels(written(tmp_path, "y.txt", text)).labels().tolist() == labels
-
-
-def test_arrays_are_read_without_the_table_libraries(tmp_path):
-    np.savez(tmp_path / "t.npz", X=np.ones((3, 2)), y=np.arange(3))
-    script = (
-        "import sys, dropneck.bulk, dropneck.files as files;"
-        "assert len(next(files.open_source(sys.argv[1]).chunks([]))) == 3;"
-        "assert not {'pandas', 'pyarrow'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", script, tmp_path / "t.npz"], check=True)

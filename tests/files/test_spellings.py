@@ -73,6 +73,10 @@ def test_any_text_is_read_or_refused_with_its_row(cells):
         assert found == len(cells)
 
 
+def test_a_year_of_two_digits_is_read_as_spreadsheets_write_it():
+    assert column("3/31/24", "31-Mar-24").cells("date").tolist() == [datetime(2024, 3, 31)] * 2
+
+
 def test_time_zones_become_utc():
     aware = pd.DataFrame({"a": pd.to_datetime(["2024-03-31T12:00+02:00"])})
     assert column("2024-03-31T12:00+02:00").cells("date")[0] == np.datetime64("2024-03-31T10:00")

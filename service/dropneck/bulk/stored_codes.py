@@ -24,13 +24,14 @@ def sidecar(path: Path) -> Path:
 class StoredCodes:
     def __init__(self, source: Source, model: Model) -> None:
         self._model = model
-        self._values = list(takewhile(source.names.__contains__, (f"{CODE}_{at}" for at in count())))
-        self.names = []
+        match = source.names.match
+        values = list(takewhile(bool, (match(f"{CODE}_{at}") for at in count())))
+        self._is_spread = bool(values)
+        wanted = [match(MODEL_ID), *(values or [match(CODE)])]
+        self.names = [name for name in wanted if name]
         if source.array is not None:
             self._check(_recorded_id(Path(source.title)), source.title)
-        elif MODEL_ID in source.names and (self._values or CODE in source.names):
-            self.names = [MODEL_ID, *(self._values or [CODE])]
-        else:
+        elif None in wanted:
             raise DataError(
                 f"{source.title} lacks the columns {CODE!r} and {MODEL_ID!r} that `dropneck encode` writes; "
                 "if it holds rows, give it without --codes"
@@ -39,14 +40,15 @@ class StoredCodes:
     def rows(self, chunk: Chunk) -> NDArray[Any] | list[bytes]:
         if chunk.array is not None:
             return chunk.array
-        ids = chunk.fields[MODEL_ID].cells("category")
+        model_ids, *codes = (chunk.fields[name] for name in self.names)
+        ids = model_ids.cells("category")
         row = int((ids != self._model.model_id).argmax())
         self._check(ids[row], f"{chunk.origin.file}, {chunk.origin.place(row)}")
-        if self._values:
-            return np.column_stack([chunk.fields[name].cells("number") for name in self._values])
-        if chunk.fields[CODE].is_nested:
-            return chunk.fields[CODE].matrix()
-        return [_decoded(text, row, chunk) for row, text in enumerate(chunk.fields[CODE].cells("category"))]
+        if self._is_spread:
+            return np.column_stack([field.cells("number") for field in codes])
+        if codes[0].is_nested:
+            return codes[0].matrix()
+        return [_decoded(text, row, chunk) for row, text in enumerate(codes[0].cells("category"))]
 
     def _check(self, model_id: object, place: str) -> None:
         if model_id != self._model.model_id:

@@ -43,6 +43,6 @@ def run_job(job: Job, folder: Path, data: Path, out: Path, force: bool, cluster:
     for warning in outcome.warnings:
         err.print(printable(f"warning: {warning}"), soft_wrap=True)
     rows = "1 row" if outcome.rows == 1 else f"{outcome.rows:,} rows"
-    wrote = f"Wrote {job.about(model)['holds']} for {rows} to {out}"
+    wrote = f"Wrote {rows} to {out}"
     skipped = f" Parts that were finished before: {outcome.skipped_parts}." if outcome.skipped_parts else ""
     err.print(printable(f"{wrote} in {time.perf_counter() - start:.1f} s.{skipped}"), soft_wrap=True)
