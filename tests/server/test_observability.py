@@ -46,6 +46,17 @@ def test_drift_is_counted_by_kind(server, models):
     assert found == [1, 2, 3, 6 * len(model.kept_columns)]
 
 
+def test_a_large_array_is_sampled_for_drift_in_proportion(server):
+    rows = [[1e6] * 64] * 500 + [[0] * 64] * 1500
+    series = [
+        (name, {"model": "digits"}) for name in ("dropneck_drift_cells_total", "dropneck_input_cells_total")
+    ]
+    outside, checked = growth(
+        server, series, lambda: server.post("/encode", {"model": "digits", "inputs": rows})
+    )
+    assert 0.24 < outside / checked < 0.26
+
+
 def test_a_client_cannot_invent_labels(server):
     server.post("/encode", {"model": "invented", "inputs": [[1]]})
     server.post("/v2/models/invented/infer", {})

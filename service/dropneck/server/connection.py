@@ -6,13 +6,20 @@ It reads `body_timeout` from the application's state, and adds `in_flight`, the 
 import asyncio
 
 import httptools
-from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 _LONGEST_HEAD = 64 * 1024
+_MOST_UNCLAIMED = 2**20
 _DEEPEST_PIPELINE = 1024
 _LAST_CALL_SECONDS = 0.25
 _CHECK_SECONDS = 1.0
+
+
+class _Incoming(list[bytes]):
+    """Pieces of a body that the application has yet to take. uvicorn's bytearray would copy them twice."""
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self)
 
 
 class _Outgoing:
@@ -42,7 +49,7 @@ class _Outgoing:
 class Connection(HttpToolsProtocol):
     """Timers are too dear to set for each request, so each connection checks its clocks once a second."""
 
-    _head_bytes = 0
+    _head_bytes = _unclaimed = 0
     _sending_since: float | None = None
     _unread_since: float | None = None
 
@@ -77,11 +84,11 @@ class Connection(HttpToolsProtocol):
         if cycle.response_complete:
             return
         if not cycle.body:
-            cycle.body = body  # type: ignore[assignment]  # as bytes, it reaches the application uncopied
-        else:
-            cycle.body = cycle.body if type(cycle.body) is bytearray else bytearray(cycle.body)
-            cycle.body += body
-        if len(cycle.body) > HIGH_WATER_LIMIT:
+            cycle.body = _Incoming()  # type: ignore[assignment]
+            self._unclaimed = 0
+        cycle.body.append(body)  # type: ignore[arg-type]
+        self._unclaimed += len(body)
+        if self._unclaimed > _MOST_UNCLAIMED:
             self.flow.pause_reading()
         cycle.message_event.set()
 

@@ -19,6 +19,7 @@ Reader = Callable[[Call, bytes], Job]
 """Checks a request completely, so that nothing wrong with it can reach a batch."""
 
 _SMALL_NPY = 2**20  # it needs no parsing
+_REPORT_SECONDS = 0.02
 
 
 class Scheduler:
@@ -26,12 +27,14 @@ class Scheduler:
         self.bodies = Bodies(options)
         self._batcher = Batcher(options.max_batch_rows)
         self._batch_rows = options.max_batch_rows
-        self._places = options.max_queue
+        self._most_depth = options.max_queue
+        self._depth = 0
+        self._is_reporting = False
         # One at a time: parsing holds the GIL anyway, and takes several times the body's memory.
         self._large = ThreadPoolExecutor(1, "large-requests")
 
     async def answer(self, call: Call, read: Reader, body: bytes) -> Reply:
-        if not self._places:
+        if self._depth >= self._most_depth:
             raise OverloadError("the queue is full; try again shortly")
         is_small = len(body) <= SMALL or (len(body) <= _SMALL_NPY and body.startswith(npy.MAGIC))
         if not is_small or b"content-encoding" in call.headers:
@@ -48,22 +51,26 @@ class Scheduler:
         try:
             return job.render(await results)
         finally:
-            self._leave()
+            self._depth -= 1
 
     async def _off_loop(self, work: Callable[[], Reply]) -> Reply:
         self._enter()
         try:
             return await asyncio.get_running_loop().run_in_executor(self._large, work)
         finally:
-            self._leave()
+            self._depth -= 1
 
     def _enter(self) -> None:
-        self._places -= 1
-        metrics.queue_depth.inc()
+        self._depth += 1
+        if not self._is_reporting:
+            self._report_depth()
 
-    def _leave(self) -> None:
-        self._places += 1
-        metrics.queue_depth.dec()
+    def _report_depth(self) -> None:
+        """While there is a queue, and not at each change: a scrape sees only one moment anyway."""
+        metrics.queue_depth.set(self._depth)
+        self._is_reporting = self._depth > 0
+        if self._is_reporting:
+            asyncio.get_running_loop().call_later(_REPORT_SECONDS, self._report_depth)
 
 
 def _at_once(job: Job) -> Reply:

@@ -23,6 +23,7 @@ Results = list[NDArray[Any]]
 
 _FAILURES_TOLERATED = 2
 _WARM_UP_ROWS = 16
+_DRIFT_SAMPLE_CELLS = 16_384
 _LONGEST_ON_LOOP = 0.005  # seconds; a hand-over to a thread and back costs about 0.0002
 
 
@@ -94,6 +95,8 @@ class Served:
         self._batches.observe(len(tensor))
         if plan.from_codes:
             return
+        if self.inputs.source == "array":  # it has no gaps or categories, which must never be missed
+            tensor = tensor[:: 1 + tensor.size // _DRIFT_SAMPLE_CELLS]
         self._cells.inc(tensor.size)
         drift = self.inputs.drift(tensor)
         for counter, cells in zip(self._drift, (drift.gaps, drift.unseen, drift.outside), strict=True):

@@ -1,5 +1,7 @@
 """The limits on rows and values, which every wire format checks before it converts any."""
 
+import numpy as np
+
 from dropneck.server.call import Call
 from dropneck.server.failures import TooLargeError
 
@@ -17,7 +19,10 @@ def admit_rows(call: Call, rows: int, most: int) -> None:
 
 def admit_values(text: bytes) -> None:
     """A parser's time and memory go by values, not bytes, and it holds the GIL throughout."""
-    if len(text) > _MOST_JSON_VALUES and sum(map(text.count, (b",", b"[", b"{"))) > _MOST_JSON_VALUES:
+    if len(text) <= 2 * _MOST_JSON_VALUES:
+        return
+    letters = np.frombuffer(text, np.uint8)
+    if sum(np.count_nonzero(letters == mark) for mark in b",[{") > _MOST_JSON_VALUES:
         raise TooLargeError(
             f"a JSON body holds at most about {_MOST_JSON_VALUES:,} values; send fewer rows, or use .npy"
         )
