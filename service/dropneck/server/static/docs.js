@@ -1,10 +1,11 @@
 // Swagger UI. The public schema holds no model's data, so working examples are added here, from /models.
 
-import { call, storedKey, storeKey } from "./api.js";
+import { call, storedKey, storeKey, urlOf } from "./api.js";
 
 async function schemaWithExamples() {
   const [schema, listing] = await Promise.all([call("openapi.json"), call("models")]);
   const spec = await schema.json();
+  spec.servers = [{ url: urlOf("").slice(0, -1) }];
   const { models = [] } = await listing.json();
   for (const path of ["/encode", "/predict"]) {
     const usable = models.filter(({ task }) => path === "/encode" || task !== "similarity");
@@ -23,6 +24,11 @@ const rememberKey = (authorize) => (schemes) => {
   location.reload();
 };
 
+const forgetKey = (logout) => (schemes) => {
+  storeKey("");
+  return logout(schemes);
+};
+
 document.documentElement.classList.toggle("dark-mode", matchMedia("(prefers-color-scheme: dark)").matches);
 const spec = await schemaWithExamples();
 const ui = SwaggerUIBundle({
@@ -30,7 +36,7 @@ const ui = SwaggerUIBundle({
   spec,
   tryItOutEnabled: true,
   validatorUrl: null,
-  plugins: [() => ({ statePlugins: { auth: { wrapActions: { authorize: rememberKey } } } })],
+  plugins: [() => ({ statePlugins: { auth: { wrapActions: { authorize: rememberKey, logout: forgetKey } } } })],
 });
 if (storedKey()) {
   for (const scheme of Object.keys(spec.components.securitySchemes ?? {})) ui.preauthorizeApiKey(scheme, storedKey());

@@ -22,7 +22,7 @@ function laidOut(json) {
 
 function curl(route, body) {
   const key = storedKey() ? ' -H "Authorization: Bearer $DROPNECK_API_KEY"' : "";
-  return `curl ${urlOf(route)}${key} -d ${shellQuoted(body.replace(/\s*\n\s*/g, ""))}`;
+  return `curl ${urlOf(route)}${key} -d ${shellQuoted(body.replace(/\s*\n\s*/g, " "))}`;
 }
 
 function facts(model) {
@@ -67,7 +67,7 @@ function setUpTrial(form, model) {
   if (model.mode === "select") find(".packed").remove();
 
   const packed = () => route === "encode" && find(".packed input")?.checked;
-  const body = () => (packed() ? request.value.replace("{", '{"format": "packed", ') : request.value);
+  const body = () => (packed() ? request.value.replace("{", '{ "format": "packed",') : request.value);
   const showCurl = () => (find(".curl").textContent = curl(route, body()));
   request.value = laidOut(JSON.stringify(model.example));
   showCurl();
