@@ -51,10 +51,10 @@ def test_a_large_array_is_sampled_for_drift_in_proportion(server):
     series = [
         (name, {"model": "digits"}) for name in ("dropneck_drift_cells_total", "dropneck_input_cells_total")
     ]
-    outside, checked = growth(
+    outside, cells = growth(
         server, series, lambda: server.post("/encode", {"model": "digits", "inputs": rows})
     )
-    assert 0.24 < outside / checked < 0.26
+    assert 0.24 < outside / cells < 0.26
 
 
 def test_a_client_cannot_invent_labels(server):

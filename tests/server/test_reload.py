@@ -2,10 +2,13 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from dropneck import Model
+from dropneck.server import repository
 from tests.server.process import DEMOS, eventually, failure_of, serving
 
 WINE, DIGITS = Model.load(DEMOS / "wine"), Model.load(DEMOS / "digits")
@@ -120,6 +123,17 @@ def test_a_broken_model_stops_the_start_only_if_it_is_all_there_is(tmp_path):
     shutil.copytree(DEMOS / "wine", tmp_path / "whole")
     with serving(tmp_path) as server:
         assert [each["name"] for each in server.get("/models").json()["models"]] == ["whole"]
+
+
+def test_a_load_that_failed_for_a_passing_cause_is_tried_again(tmp_path, monkeypatch):
+    (tmp_path / "first").symlink_to(DEMOS / "wine")
+    models = repository.Repository(tmp_path, "cpu", threads=1, batch_rows=8)
+    (tmp_path / "second").symlink_to(DEMOS / "wine")
+    with monkeypatch.context() as patch:
+        patch.setattr(repository, "_RETRY_SECONDS", 0)
+        patch.setattr(Path, "read_bytes", Mock(side_effect=OSError("too many open files")))
+        assert "too many open files" in str(models.refresh()[0])
+    assert (models.refresh(), list(models.models)) == ([], ["first", "second"])
 
 
 def test_a_wrong_path_is_named(tmp_path):

@@ -41,11 +41,11 @@ queue_depth = Gauge(
     registry=_registry,
 )
 input_cells = Counter(
-    "dropneck_input_cells_total", "Input cells that were checked for drift.", ["model"], registry=_registry
+    "dropneck_input_cells_total", "Cells of kept columns that were encoded.", ["model"], registry=_registry
 )
 drift_cells = Counter(
     "dropneck_drift_cells_total",
-    "Checked cells that were a gap, an unseen category, or outside the training range.",
+    "Encoded cells that were a gap, an unseen category, or outside the training range.",
     ["model", "kind"],
     registry=_registry,
 )

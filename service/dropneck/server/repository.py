@@ -6,7 +6,9 @@ and do not follow a symlink that is swapped.
 
 import asyncio
 import logging
+import math
 import os
+import time
 from pathlib import Path
 
 from dropneck.errors import DropneckError, ModelError, OptionError, WrongModelError
@@ -17,7 +19,8 @@ from dropneck.server.failures import UnknownModelError, quote
 from dropneck.server.logs import event, log
 from dropneck.server.served import Served
 
-POLL_SECONDS = 0.5
+_POLL_SECONDS = 0.5
+_RETRY_SECONDS = 30  # a load can also fail for a passing cause, such as a full GPU
 _SCANS_BEFORE_REMOVAL = 3  # replacing a folder leaves a moment in which it is absent
 
 Stamp = tuple[tuple[str, int, int, int, int], ...]
@@ -37,6 +40,7 @@ class Repository:
         self._device, self._threads, self._batch_rows = device, threads, batch_rows
         self._is_single = bool(_stamp(self._root))
         self._stamps: dict[str, Stamp] = {}
+        self._retry_at: dict[str, float] = {}
         self._absences: dict[str, int] = {}
         self.models: dict[str, Served] = {}
         if not self._root.is_dir():
@@ -61,22 +65,26 @@ class Repository:
 
     async def watch(self) -> None:
         while True:
-            await asyncio.sleep(POLL_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
             try:
                 await asyncio.to_thread(self.refresh)
             except Exception:  # noqa: BLE001 (whatever it was, the next scan may succeed)
                 log.exception("cannot scan the models; those that are loaded stay")
+                await asyncio.sleep(10 * _POLL_SECONDS)
 
     def refresh(self) -> list[DropneckError]:
         """Load what has changed and drop what is gone. A failed load leaves the model before it in place."""
         found = {folder.name: (folder, stamp) for folder in self._folders() if (stamp := _stamp(folder))}
-        errors = [self._load(*found[name]) for name in found if found[name][1] != self._stamps.get(name)]
+        errors = [self._load(*found[name]) for name in found if self._is_due(name, found[name][1])]
         self._absences = {name: self._absences.get(name, 0) + 1 for name in self._stamps.keys() - found}
         for name, scans in self._absences.items():
             if scans >= _SCANS_BEFORE_REMOVAL:
                 self._remove(name)
         metrics.models_loaded.set(len(self.models))
         return [error for error in errors if error]
+
+    def _is_due(self, name: str, stamp: Stamp) -> bool:
+        return stamp != self._stamps.get(name) or time.monotonic() > self._retry_at.get(name, math.inf)
 
     def _with_id(self, model_id: str) -> Served:
         for served in self.models.values():
@@ -101,9 +109,11 @@ class Repository:
             self.models = dict(sorted({**self.models, name: Served(model, self._batch_rows)}.items()))
         except DropneckError as error:
             failed.inc()
+            self._retry_at[name] = time.monotonic() + _RETRY_SECONDS
             event("model refused", logging.ERROR, model=name, cause=str(error))
             return error
         loaded.inc()
+        self._retry_at.pop(name, None)
         event("model loaded", model=name, model_id=model.model_id, device=model.device)
         return None
 

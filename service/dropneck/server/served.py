@@ -95,13 +95,14 @@ class Served:
         self._batches.observe(len(tensor))
         if plan.from_codes:
             return
-        if self.inputs.source == "array":  # it has no gaps or categories, which must never be missed
-            tensor = tensor[:: 1 + tensor.size // _DRIFT_SAMPLE_CELLS]
         self._cells.inc(tensor.size)
-        drift = self.inputs.drift(tensor)
+        # A table's gaps and categories must never be missed. An array has neither, and can be very wide.
+        step = 1 + tensor.size // _DRIFT_SAMPLE_CELLS if self.inputs.source == "array" else 1
+        sample = tensor[::step]
+        drift = self.inputs.drift(sample)
         for counter, cells in zip(self._drift, (drift.gaps, drift.unseen, drift.outside), strict=True):
             if cells:
-                counter.inc(cells)
+                counter.inc(cells * len(tensor) / len(sample))
 
     def is_healthy(self) -> bool:
         """A failing model gets no traffic to recover by, so it is tried on its own example."""
