@@ -17,8 +17,9 @@ leave_cuda_to_torch() {
 
 lock dev pyproject.toml --extra dev --constraints requirements/torch.in
 leave_cuda_to_torch dev
+lock clients requirements/clients.in
 
-# The others take their versions from that one, so the images run what the tests ran.
+# The rest take their versions from that one, so the images run what the tests ran.
 options="$options --constraints requirements/dev.txt"
 lock serve pyproject.toml
 lock train pyproject.toml --extra train

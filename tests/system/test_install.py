@@ -37,7 +37,8 @@ def test_the_wheel_and_the_sdist_hold_the_demos_and_no_other_model(dist):
 def test_an_install_serves_without_torch_and_trains_with_the_extra(
     source, dist, checkout, csv_file, tmp_path, monkeypatch
 ):
-    url = next(dist.glob("*.whl")).as_uri() if source == "wheel" else f"git+{checkout.as_uri()}"
+    # The pip that comes with Python 3.11 wants a host in the URL.
+    url = next(dist.glob("*.whl")).as_uri() if source == "wheel" else f"git+file://localhost{checkout}"
     monkeypatch.chdir(tmp_path)
     subprocess.run([sys.executable, "-m", "venv", "venv"], check=True)
     install = ["venv/bin/pip", "install", "-q", "--no-compile", "-c", checkout / "requirements" / "dev.txt"]
