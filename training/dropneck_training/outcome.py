@@ -1,5 +1,6 @@
 """What either mode of training hands to the export."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from pydantic import JsonValue
@@ -13,5 +14,5 @@ class Outcome:
     rows: int
     """How many training rows were used: fewer than there are, when they would not fit in memory."""
     notes: tuple[str, ...] = ()
-    facts: dict[str, JsonValue] = field(default_factory=dict)
+    facts: Mapping[str, JsonValue] = field(default_factory=dict)
     """For the manifest's `training` field."""

@@ -20,7 +20,7 @@ from dropneck_training.export.folder import check_destination, save
 from dropneck_training.fitting import seeded, training_device
 from dropneck_training.outcome import Outcome
 from dropneck_training.progress import report_progress
-from dropneck_training.scoring.exported import test_scores
+from dropneck_training.scoring.exported import held_out_scores
 from dropneck_training.selection.select import select
 
 _PATH_OPTIONS = {
@@ -81,11 +81,11 @@ def train_on(
             rows[:, np.isin(dataset.inputs.kept_names, outcome.networks.inputs.kept_names)]
         )
         model = export(outcome.networks, dataset.task, dataset.target, rows, options.bottleneck)
-    scores, score_notes = test_scores(model, dataset, options.seed)
+    scores, score_notes = held_out_scores(model, dataset, options.seed)
     notes = [*dataset.notes, *outcome.notes, *score_notes]
     if outcome.rows < len(dataset.train):
         notes.append(
-            f"To bound time and memory, it learned from {outcome.rows:,} of the training rows, drawn at random."
+            f"To bound time and memory, it learned from a random {outcome.rows:,} of the training rows."
         )
     record = {
         "dropneck": version("dropneck"),

@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from dropneck.cli.inspect import AsJson, ModelFolder, score_text
+from dropneck.cli.inspect import AsJson, ModelFolder
 from dropneck.cli.terminal import show_facts
 from dropneck.model import Model
+from dropneck.model.info import score_text
 
 
 def evaluate(

@@ -8,7 +8,7 @@ import typer
 
 from dropneck.cli.terminal import show_facts
 from dropneck.model import Model
-from dropneck.model.info import ModelInfo
+from dropneck.model.info import ModelInfo, score_text
 
 ModelFolder = Annotated[Path, typer.Argument(help="A model folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -40,7 +40,8 @@ def model_facts(info: ModelInfo, training: Mapping[str, Any]) -> list[tuple[str,
         facts.append(
             (
                 "Search",
-                f"This code is for its label, and loses {lost:.0%} of a row's ten nearest neighbours. For search, train with --task similarity.",
+                f"This code is for its label, and loses {lost:.0%} of a row's ten nearest neighbours. For "
+                "search, train with --task similarity.",
             )
         )
     if bounds := training.get("bounds"):
@@ -51,10 +52,6 @@ def model_facts(info: ModelInfo, training: Mapping[str, Any]) -> list[tuple[str,
     if split := training.get("split"):
         facts.append(("Split", split))
     return facts + [("Note", note) for note in training.get("notes", ())]
-
-
-def score_text(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}" if abs(value) < 0.01 else f"{value:.3f}"
 
 
 def _kept(info: ModelInfo) -> str:

@@ -18,7 +18,7 @@ from dropneck.train_options import TrainOptions
 Data = Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, Excel, JSON Lines, .npz or .npy.")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of these options; typed ones win.")]
 
-_BUDGETS = {"keep", "bytes", "beta"}
+BUDGETS = {"keep", "bytes", "beta"}
 
 
 @options_from(TrainOptions)
@@ -60,5 +60,5 @@ def with_config(typed: dict[str, Any], config: Path | None) -> dict[str, Any]:
         )
     for name in {"labels", "test"} & options.keys():
         options[name] = config.parent / str(options[name])
-    dropped = _BUDGETS if _BUDGETS & typed.keys() else set()
+    dropped = BUDGETS if BUDGETS & typed.keys() else set()
     return {name: value for name, value in options.items() if name not in dropped} | typed

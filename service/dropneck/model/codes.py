@@ -25,6 +25,9 @@ class Quantiser(Record):
     low: float
     step: float = Field(gt=0)
 
+    def values(self, levels: NDArray[Any]) -> FloatCodes:
+        return levels.astype(np.float32) * np.float32(self.step) + np.float32(self.low)
+
 
 class CodeLayout(Record):
     """A packed code is a stream of bits, lowest bit of each byte first; value i starts at bit i · `bits`."""
@@ -69,7 +72,7 @@ class CodeLayout(Record):
         dims = self.dims_at(packed.shape[1])
         stream = np.unpackbits(packed, axis=1, count=dims * self.bits, bitorder="little")
         levels = stream.reshape(len(packed), dims, self.bits) @ (1 << np.arange(self.bits, dtype=np.uint8))
-        return levels.astype(np.float32) * np.float32(self.quantiser.step) + np.float32(self.quantiser.low)
+        return self.quantiser.values(levels)
 
     def to_tensor(self, codes: Codes) -> FloatCodes:
         """The decoder's input: (rows, dims), with zeros after the end of a shorter code.

@@ -46,3 +46,10 @@ class ModelInfo(Record):
             scores=manifest.scores,
             example={"model_id": manifest.model_id, "inputs": [inputs.example()]},
         )
+
+
+def score_text(value: float) -> str:
+    """Three decimals, but none for a large error and three figures for a small one."""
+    if abs(value) >= 1000:
+        return f"{value:,.0f}"
+    return f"{value:.3g}" if 0 < abs(value) < 0.01 else f"{value:.3f}"

@@ -7,6 +7,8 @@ from dropneck_training.bottlenecks.channel import Budget, Channel
 from dropneck_training.bottlenecks.gated import GatedChannel
 from dropneck_training.bottlenecks.gaussian import GaussianChannel
 
+__all__ = ["CHANNELS", "Budget", "Channel"]
+
 CHANNELS: dict[str, Callable[[Budget], Channel]] = {
     "drop": GatedChannel,
     "gaussian": GaussianChannel,

@@ -53,6 +53,7 @@ class Channel(nn.Module, ABC):
     Evaluation mode samples the channel that `rate` is about; training mode is its differentiable stand-in.
     """
 
+    budget: Budget
     inputs: int
     outputs: int
     prefixes: tuple[int, ...]
@@ -86,7 +87,7 @@ class Narrowing(Channel):
 
 
 class Grid(nn.Module):
-    """Values to the nearest of 2^bits even levels from −`reach` to `reach`. None is 0, which marks padding."""
+    """Values to the nearest of 2^bits even levels from −`reach` to `reach`. None is 0, the padding."""
 
     def __init__(self, bits: int, reach: float) -> None:
         super().__init__()

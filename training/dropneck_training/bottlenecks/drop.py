@@ -24,7 +24,9 @@ class DropBottleneck(OwnRate):
     """
 
     learning_rate = 0.1
-    _lowest_budget_met: Tensor
+    budget: Tensor
+    """What `set_budget` last set, or 0."""
+    lowest_budget_met: Tensor
 
     def __init__(self, features: int, temperature: float = 0.1, copies: int | None = None) -> None:
         super().__init__()
@@ -32,10 +34,10 @@ class DropBottleneck(OwnRate):
             raise ValueError("a DropBottleneck needs at least one feature, and a temperature above zero")
         self.features = features
         self.temperature = temperature
-        self.budget: float | None = None
         shape = (features,) if copies is None else (copies, 1, features)
         self.logits = nn.Parameter(torch.empty(shape).uniform_(-2, 1))
-        self.register_buffer("_lowest_budget_met", torch.full(shape, math.inf), persistent=False)
+        self.register_buffer("budget", torch.zeros(()))
+        self.register_buffer("lowest_budget_met", torch.full(shape, math.inf))
 
     @property
     def drop_probabilities(self) -> Tensor:
@@ -50,13 +52,13 @@ class DropBottleneck(OwnRate):
     def kept(self) -> Tensor:
         """A boolean mask: the budget's worth of lowest p, or else p < 0.5 and at least one."""
         rank = self.logits.argsort(dim=-1, stable=True).argsort(dim=-1)
-        return (self.logits < 0) | (rank == 0) if self.budget is None else rank < max(1, round(self.budget))
+        return (rank == 0) | (rank < self.budget.round() if self.budget else self.logits < 0)
 
     @property
     def order(self) -> Tensor:
         """The features, best first: by the lowest budget at which each had p < 0.5, and then by p."""
         by_p = self.logits.argsort(dim=-1, stable=True)
-        return by_p.gather(-1, self._lowest_budget_met.gather(-1, by_p).argsort(dim=-1, stable=True))
+        return by_p.gather(-1, self.lowest_budget_met.gather(-1, by_p).argsort(dim=-1, stable=True))
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
@@ -82,21 +84,20 @@ class DropBottleneck(OwnRate):
         """Shift all logits alike until Σ(1 − pᵢ) = `count`. Call it before each step, in place of a β."""
         if not 0 < count <= self.features:
             raise ValueError(f"the budget must be above 0 and at most {self.features}, not {count}")
-        self.budget = count
+        self.budget.fill_(count)
         goal = min(count, self.features - 1e-2)
         for _ in range(_NEWTON_STEPS):
             keep = torch.sigmoid(-self.logits)
             excess = keep.sum(dim=-1, keepdim=True) - goal
             if excess.abs().max() < 1e-3 * goal:
                 break
-            self.logits += (excess / (keep * (1 - keep)).sum(dim=-1, keepdim=True).clamp(min=1e-6)).clamp(
-                -1, 1
-            )
-        self._lowest_budget_met.clamp_(max=torch.where(self.logits < 0, count, math.inf))
+            slope = (keep * (1 - keep)).sum(dim=-1, keepdim=True).clamp(min=1e-6)
+            self.logits.add_((excess / slope).clamp(-1, 1))
+        self.lowest_budget_met.clamp_(max=torch.where(self.logits < 0, count, math.inf))
 
     def _on_budget(self) -> Tensor:
         """The logits, with the part of their gradient removed that the next shift would undo."""
-        if self.budget is None:
+        if not self.budget:
             return self.logits
         p = self.drop_probabilities.detach()
         slope = p * (1 - p) + 1e-12

@@ -7,11 +7,11 @@ from dropneck_training.bottlenecks.channel import Budget, Grid, Servable, Served
 from dropneck_training.bottlenecks.drop import entropies
 
 REACH = 2.0
-P = dict(pen=1.0, ste=0.7)
+_ROUNDS_FROM = 0.7
 
 
 class UniformChannel(Servable):
-    """Training adds uniform noise of one quantiser step; at the end it rounds, with a straight-through gradient."""
+    """Training adds uniform noise of one step; near the end it rounds, with a straight-through gradient."""
 
     def __init__(self, budget: Budget, dims: int | None = None, effort: float = 1.0) -> None:
         super().__init__()
@@ -22,7 +22,7 @@ class UniformChannel(Servable):
         self._rounds = False
 
     def advance(self, progress: float) -> None:
-        self._rounds = progress >= P["ste"]
+        self._rounds = progress >= _ROUNDS_FROM
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.clamp(-REACH, REACH)
@@ -36,7 +36,7 @@ class UniformChannel(Servable):
 
     def penalty(self, x: Tensor) -> Tensor:
         """A clipped value has no gradient to bring it back, and left alone most values end up clipped."""
-        return P["pen"] * (x.abs() - REACH).relu().square().mean()
+        return (x.abs() - REACH).relu().square().mean()
 
     def served(self) -> Served:
         code = self.budget.layout(self.outputs, self.grid.quantiser, "l2")

@@ -106,5 +106,6 @@ class _Planner:
         else:
             found = f"Stopped at {most} bytes, and no size came"
         return recipe, (
-            f"{found} within {tolerance:g} of the uncompressed model: {score:.3f} against {reference:.3f} on validation rows.",
+            f"{found} within {tolerance:g} of the uncompressed model: {score:.3f} against {reference:.3f} "
+            "on validation rows.",
         )

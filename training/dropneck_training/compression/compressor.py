@@ -1,10 +1,11 @@
 """An extractor, a channel and a goal, trained together."""
 
-from typing import Self
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
 
+from dropneck.model.codes import Quantiser
 from dropneck.model.inputs import Inputs
 from dropneck_training.bottlenecks.channel import Channel, Narrowing, Servable
 from dropneck_training.export.graphs import Networks
@@ -14,7 +15,7 @@ from dropneck_training.networks.apply import in_chunks
 from dropneck_training.networks.layers import Clip, rows_of
 from dropneck_training.objectives.goal import Goal, Verdict
 
-P = dict(wd=0.05, lr=1.0, patience=8)
+_WEIGHT_DECAY = 0.05
 _CODE_LIMIT = 256.0
 
 
@@ -24,7 +25,7 @@ class Compressor(Learner):
         self.extractor, self.goal, self.device = extractor, goal, device
         self.body = extractor.body()
         self._attach(nn.Linear(extractor.width, channel.inputs), channel)
-        goal.initialise(self.body, self.head)
+        goal.initialise(self.body, self.head, channel)
 
     def forward(self, features: Tensor) -> Tensor:
         """The channel's input."""
@@ -46,35 +47,31 @@ class Compressor(Learner):
             torch.manual_seed(0)  # the same noise at every check, so that checks differ only by the weights
             return batch.loss(self.channel(values)) + self.channel.beta * self.channel.rate(values)
 
-    def fit_channel(self, steps: int, stage: str) -> None:
-        """Train with the present channel, for its share of `steps`."""
-        fit(
-            self,
-            Schedule(
-                round(steps * self.channel.effort),
-                self.extractor.rate * P["lr"],
-                P["wd"],
-                patience=P["patience"],
-            ),
-            stage,
-        )
-
     def learn(self, stage: str, effort: float = 1.0) -> Self:
         """`effort` is the share of a full training to spend."""
-        steps = round(self.goal.steps * effort)
-        self.fit_channel(steps, stage)
+        self.fit_channel(stage, effort)
         if isinstance(self.channel, Narrowing):
-            kept, channel = self.channel.narrowed()
-            self._attach(rows_of(self.head, kept), channel)
-            self.fit_channel(steps, stage)
+            self.narrow(self.channel)
+            self.fit_channel(stage, effort)
         return self
+
+    def fit_channel(self, stage: str, effort: float = 1.0) -> None:
+        """Train with the present channel, for its share of the steps."""
+        steps = round(self.goal.steps * effort * self.channel.effort)
+        fit(self, Schedule(steps, self.extractor.rate, _WEIGHT_DECAY, patience=8), stage)
+
+    def narrow(self, channel: Narrowing) -> None:
+        """Cut the units that `channel` dropped out of the extractor."""
+        kept, successor = channel.narrowed()
+        self._attach(rows_of(self.head, kept), successor)
 
     @torch.no_grad()
     def deterministic(self, features: Tensor) -> Tensor:
         """What the decoder will get from the served code."""
         served = self._servable().served()
         levels = served.rounder(in_chunks(self, features)[:, : served.reads])
-        read: Tensor = served.reader(served.code.quantiser.low + served.code.quantiser.step * levels)
+        quantiser = cast(Quantiser, served.code.quantiser)
+        read: Tensor = served.reader(quantiser.low + quantiser.step * levels)
         return read
 
     @torch.no_grad()

@@ -11,16 +11,15 @@ from dropneck_training.compression.compressor import Compressor
 from dropneck_training.data import Dataset, folds
 from dropneck_training.extractors import extractor_for
 from dropneck_training.networks.apply import in_chunks
+from dropneck_training.networks.scaler import rows_that_fit
 from dropneck_training.networks.space import search_space
 from dropneck_training.objectives import labelled_objective
 from dropneck_training.objectives.goal import Goal
 from dropneck_training.objectives.predict import Examples, Predict
 from dropneck_training.objectives.similarity import Neighbourhoods, Similarity
 
-_MOST_CELLS = 64_000_000
 _MOST_ROWS_WITHOUT_LABELS = 30_000  # finding every row's neighbours is quadratic
 _MOST_VALIDATION_ROWS = 3000
-P = dict(folds=10)
 
 
 class Workshop:
@@ -33,15 +32,13 @@ class Workshop:
         freeze: bool = False,
     ) -> None:
         self.dataset, self.device = dataset, device
-        most = max(1000, _MOST_CELLS // len(dataset.inputs.kept))
+        most = rows_that_fit(dataset.inputs)
         self.part = part = dataset.train.sample(
             most if dataset.target else min(most, _MOST_ROWS_WITHOUT_LABELS), seed
         )
         raw = part.tensor()
         self.extractor = extractor_for(dataset, raw, module, freeze)
-        fold = folds(
-            part, max(5 if len(part) < 2000 else P["folds"], len(part) // _MOST_VALIDATION_ROWS), seed
-        )
+        fold = folds(part, max(5 if len(part) < 2000 else 10, len(part) // _MOST_VALIDATION_ROWS), seed)
         held_out = torch.tensor(fold == 0, device=device)
         features = in_chunks(self.extractor.front, torch.from_numpy(raw)).to(device)
         self.features = features.shape[1]

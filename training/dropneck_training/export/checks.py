@@ -34,7 +34,7 @@ def self_test(networks: Networks) -> SelfTest:
 
 
 def check_export(model: Model, networks: Networks, rows: Tensor) -> None:
-    """Compare each stage on the same input, so that a value on a level's boundary cannot raise a false alarm."""
+    """Compare each stage on the same input, so that a value between two levels raises no false alarm."""
     for size in BATCH_SIZES:
         batch = rows[np.arange(size) % len(rows)]
         values, codes = model.unquantised(batch), model.run_encoder(batch)
@@ -67,7 +67,7 @@ def _codes(networks: Networks, values: NDArray[Any]) -> NDArray[Any]:
     quantiser = networks.code.quantiser
     if networks.rounder is None or quantiser is None:
         return values
-    return _run(networks.rounder, values) * np.float32(quantiser.step) + np.float32(quantiser.low)
+    return quantiser.values(_run(networks.rounder, values))
 
 
 def _run(module: nn.Module, batch: NDArray[Any]) -> NDArray[Any]:

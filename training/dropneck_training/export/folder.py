@@ -1,27 +1,39 @@
-"""Writing a model folder: whole or not at all, and never over anyone else's files."""
+"""Writing a model folder, or a sweep's folder of them: whole or not at all, and never over others' files."""
 
 import json
+import os
 import shutil
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from dropneck.errors import OutputError
 from dropneck.model import Model
-from dropneck.model.manifest import FILES, MANIFEST
+from dropneck.model.manifest import FILES, MANIFEST, REPORT
+
+SWEEP_TABLE = "sweep.csv"
 
 
 def save(model: Model, out: str | Path, force: bool = False) -> Model:
     """Write `model` to the folder `out`, and return it as loaded from there."""
-    folder = Path(out).resolve()
-    check_destination(folder, force)
+    write_folder(model.files, Path(out), force)
+    return Model.load(out)
+
+
+def write_folder(files: Mapping[str, bytes], out: Path, force: bool, of_sweep: bool = False) -> None:
+    check_destination(out, force, of_sweep)
+    folder = out.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
     # Beside the destination, so that a rename moves it; under a dot, so that a server passes over it.
     stage = Path(tempfile.mkdtemp(prefix=".dropneck-", dir=folder.parent))
     new, old = stage / "new", stage / "old"
     try:
-        new.mkdir()
-        for name, content in model.files.items():
-            (new / name).write_bytes(content)
+        for name, content in files.items():
+            (new / name).parent.mkdir(parents=True, exist_ok=True)
+            with (new / name).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
         if folder.exists():
             folder.rename(old)
         new.rename(folder)
@@ -29,27 +41,26 @@ def save(model: Model, out: str | Path, force: bool = False) -> Model:
         if old.exists() and not folder.exists():
             old.rename(folder)
         shutil.rmtree(stage)
-    return Model.load(folder)
 
 
-def check_destination(folder: Path, force: bool) -> None:
-    """Refuse now what `save` would refuse after the training."""
+def check_destination(folder: Path, force: bool, of_sweep: bool = False) -> None:
+    """Refuse before the training whatever would be refused after it."""
+    if folder.resolve() == Path.cwd() or folder.is_mount():
+        raise OutputError(
+            f"{folder.resolve()} cannot be swapped for a new folder; name one inside it as --out"
+        )
     nearest = next(parent for parent in folder.resolve().parents if parent.exists())
     try:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise OutputError(f"cannot write in {nearest}: {error.strerror}") from None
-    if folder.resolve() == Path.cwd():
-        raise OutputError("--out is the current folder; name a new one, such as models/mine")
-    if not folder.exists():
-        return
-    if not folder.is_dir():
+    if folder.is_file():
         raise OutputError(f"{folder} is a file; --out names a folder")
-    if not any(folder.iterdir()):
+    if not folder.exists() or not any(folder.iterdir()):
         return
-    if strangers := _strangers(folder):
+    if strangers := _strangers_to_sweep(folder) if of_sweep else _strangers_to_model(folder):
         raise OutputError(
-            f"{folder} holds {strangers[0]!r}, which dropneck did not write, so it is never replaced; "
+            f"{folder} holds {min(strangers)!r}, which this command did not write, so it is never replaced; "
             "choose another --out"
         )
     if not force:
@@ -59,11 +70,26 @@ def check_destination(folder: Path, force: bool) -> None:
         )
 
 
-def _strangers(folder: Path) -> list[str]:
+def _strangers_to_model(folder: Path) -> list[str]:
     """Files under our names are ours only beside a manifest of ours."""
     try:
         stored = json.loads((folder / MANIFEST).read_bytes())
     except (OSError, ValueError):
         stored = None
     ours = FILES if isinstance(stored, dict) and {"format_version", "model_id"} <= stored.keys() else ()
-    return sorted(entry.name for entry in folder.iterdir() if entry.name not in ours or not entry.is_file())
+    return [entry.name for entry in folder.iterdir() if entry.name not in ours or not entry.is_file()]
+
+
+def _strangers_to_sweep(folder: Path) -> list[str]:
+    """A sweep's table starts each line with the name of a model folder that it wrote."""
+    table = folder / SWEEP_TABLE
+    lines = table.read_text(errors="replace").splitlines() if table.is_file() else []
+    if not lines or not lines[0].startswith("model,model_id,"):
+        return [entry.name for entry in folder.iterdir()]
+    models = {line.partition(",")[0] for line in lines[1:]}
+    return [
+        entry.name
+        for entry in folder.iterdir()
+        if entry.name not in (SWEEP_TABLE, REPORT)
+        and not (entry.name in models and entry.is_dir() and not _strangers_to_model(entry))
+    ]

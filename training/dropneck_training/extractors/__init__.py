@@ -10,6 +10,8 @@ from dropneck_training.extractors.extractor import Extractor
 from dropneck_training.extractors.perceptron import perceptron, standardised
 from dropneck_training.networks.space import search_space
 
+__all__ = ["Extractor", "extractor_for"]
+
 
 def extractor_for(dataset: Dataset, rows: Raw, module: nn.Module | None, freeze: bool) -> Extractor:
     inputs = dataset.inputs
@@ -19,7 +21,4 @@ def extractor_for(dataset: Dataset, rows: Raw, module: nn.Module | None, freeze:
         return perceptron(search_space(inputs, rows), rows, dropout=0.0)
     if suits_convolution(inputs):
         return convolution(inputs, rows)
-    return perceptron(standardised(inputs, rows), rows, dropout=P["dropout"])
-
-
-P = dict(dropout=0.3)
+    return perceptron(standardised(inputs, rows), rows, dropout=0.3)

@@ -19,7 +19,7 @@ _LIMIT = 1e18  # raw values pass unchanged, unless their squares would overflow
 
 
 def custom(module: nn.Module, freeze: bool, inputs: Inputs, rows: Raw) -> Extractor:
-    """`module` gets raw float32 values in the rows' own shape, with gaps filled. It is copied, not changed."""
+    """`module` gets raw float32 values in the rows' own shape, with gaps filled. It is copied first."""
     fills = [
         column.typical if isinstance(column, NumberColumn | DateColumn) else -1 for column in inputs.kept
     ]

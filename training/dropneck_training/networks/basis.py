@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -126,10 +127,7 @@ def _bins(at: int, values: NDArray[np.float32], count: int) -> list[_Feature]:
     edges = edges[np.diff(edges, prepend=-np.inf) > 1e-4 * np.abs(edges).clip(1e-4)]
     if len(edges) < 3:
         return []
-    return [
-        _Feature(at, (low + high) / 2, 2 / (high - low), 0.5)
-        for low, high in zip(edges, edges[1:], strict=False)
-    ]
+    return [_Feature(at, (low + high) / 2, 2 / (high - low), 0.5) for low, high in pairwise(edges)]
 
 
 def _cycles(at: int, values: NDArray[np.float32], scaling: Scaling) -> Iterator[_Feature]:

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from dropneck.model.columns import UNSEEN, BooleanColumn, CategoryColumn, Column, DateColumn
@@ -17,10 +18,11 @@ SOFT_LIMIT = 5.0
 NUMBER_GAP, DATE_GAP = -6.0, -2e4
 _HARD_LIMIT = 1e4
 _ROWS_FOR_STATISTICS = 8192
+_MOST_CELLS = 64_000_000
 
 
 class Scaling(NamedTuple):
-    """code = z / √(1 + softness · z²), with z = (value − centre) / spread; a missing value's code is `gap`."""
+    """code = z / √(1 + softness · z²), with z = (value − centre) / spread; a gap's code is `gap`."""
 
     centre: float
     spread: float
@@ -87,17 +89,30 @@ def level_count(column: Column) -> int:
     return 2 + column.has_gaps if isinstance(column, BooleanColumn) else 0
 
 
+def rows_that_fit(inputs: Inputs) -> int:
+    """How many rows training holds in memory: 256 MB of features, a category counting once for each value."""
+    features = sum(max(1, level_count(column)) for column in inputs.kept)
+    return max(1000, _MOST_CELLS // max(features, 200))  # a narrow table's bins make it about that wide
+
+
 def _scaling(column: Column, cells: Raw) -> Scaling:
     if levels := level_count(column):
         return Scaling(0, 1, gap=levels - 1 if column.has_gaps else UNSEEN)
     values = cells[~np.isnan(cells)].astype(np.float64)
     if not len(values):
         return Scaling(0, 1, SOFT_LIMIT**-2)
-    sample = values[:: 1 + len(values) // _ROWS_FOR_STATISTICS]
-    low, centre, high = np.quantile(sample, [0.01, 0.5, 0.99])
-    # 1.25 mean absolute deviations are one standard deviation of normal data. Trimming ignores outliers,
-    # unless they are all that varies.
-    spread = 1.25 * np.abs(sample.clip(low, high) - centre).mean() or values.std() or 1.0
+    centre, spread = _centre_and_spread(values)
     if isinstance(column, DateColumn):  # left linear, so that the decoder can find the weekday and the hour
         return Scaling(centre, spread, 0, DATE_GAP if column.has_gaps else 0)
     return Scaling(centre, spread, SOFT_LIMIT**-2, NUMBER_GAP if column.has_gaps else 0)
+
+
+def _centre_and_spread(values: NDArray[np.float64]) -> tuple[float, float]:
+    """The median, and for normal data the standard deviation. Outliers set it only if nothing else varies."""
+    sample = values[:: 1 + len(values) // _ROWS_FOR_STATISTICS]
+    low, centre, high = np.quantile(sample, [0.01, 0.5, 0.99])
+    deviations = np.abs(sample.clip(low, high) - centre)
+    if not deviations.any():
+        return centre, float(values.std()) or 1.0
+    # The cap is for a stand-in value such as 1e30 that is too common to be trimmed.
+    return centre, min(1.25 * deviations.mean(), 100 * np.median(deviations[deviations > 0]))

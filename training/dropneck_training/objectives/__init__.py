@@ -7,6 +7,8 @@ from dropneck_training.objectives.classify import Classify
 from dropneck_training.objectives.labelled import Labelled
 from dropneck_training.objectives.regress import Regress
 
+__all__ = ["Labelled", "labelled_objective"]
+
 
 def labelled_objective(dataset: Dataset) -> Labelled:
     if dataset.target and dataset.target.classes:

@@ -41,7 +41,7 @@ class Classify(Labelled):
         return outputs.logsumexp(dim=-1) - outputs.mean(dim=-1)
 
     def calibration(self, outputs: Tensor, targets: Tensor) -> float:
-        """Temperature scaling. One row's worth of doubt keeps a faultless validation from meaning certainty."""
+        """Temperature scaling. One row's worth of doubt keeps no mistakes from meaning certainty."""
         gains = torch.logspace(-0.7, 0.7, 57).tolist()
         doubt = 1 / (len(targets) + 1)
         losses = [

@@ -43,7 +43,7 @@ class Goal(nn.Module, ABC):
     def judge(self, encode: Callable[[Tensor], Tensor]) -> Verdict:
         """On the validation rows. `encode` takes features to the served code, as the decoder reads it."""
 
-    def initialise(self, body: nn.Module, head: nn.Linear) -> None:
+    def initialise(self, body: nn.Module, head: nn.Linear, channel: Channel) -> None:
         """Give the extractor's last layer a better start than a random one."""
 
     def decoder(self, encode: Callable[[Tensor], Tensor]) -> nn.Module | None:

@@ -15,7 +15,10 @@ from dropneck_training.objectives.labelled import Labelled
 from dropneck_training.scoring.metrics import main_score
 
 _EPOCHS = 35
-P = dict(noise=0.7, ls=0.1, mix=0.0, hidden=128)
+_HIDDEN = 128
+_NOISE = 1.2
+"""The reach of uniform noise on features of unit variance: a standard deviation of 0.7."""
+_SMOOTHING = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +38,7 @@ class Predict(Goal):
         self.steps = min(6000, 400 + _EPOCHS * len(train.targets) // size)
 
     def attach(self, channel: Channel) -> None:
-        widen = Widen(channel.outputs, P["hidden"])
+        widen = Widen(channel.outputs, _HIDDEN)
         self.last = nn.Linear(widen.width, self.objective.outputs)
         self.network = nn.Sequential(widen, self.last)
         masks = torch.arange(channel.outputs) < torch.tensor(channel.prefixes)[:, None, None]
@@ -45,17 +48,7 @@ class Predict(Goal):
         rows = torch.randint(len(self.examples.targets), (self.size,), device=self.masks.device)
         features, targets = self.examples.features[rows], self.examples.targets[rows]
         if self.regularised:
-            features += torch.empty_like(features).uniform_(-1.73 * P["noise"], 1.73 * P["noise"])
-            if P["mix"]:
-                l = torch.rand(len(rows), 1) * P["mix"]
-                features = features.lerp(features.roll(1, 0), l)
-
-                def f(codes):
-                    o = self.network(codes * self.masks)
-                    g = lambda t: self.objective.losses(o, t) + P["ls"] * self.objective.sureness(o, t)
-                    return g(targets).lerp(g(targets.roll(1, 0)), l[:, 0]).mean()
-
-                return Batch(features, f)
+            features += torch.empty_like(features).uniform_(-_NOISE, _NOISE)
         return Batch(features, lambda codes: self._loss(codes, targets))
 
     def validation(self) -> Batch:
@@ -79,8 +72,8 @@ class Predict(Goal):
     def decoder(self, encode: Callable[[Tensor], Tensor]) -> nn.Module:
         outputs = self.network(encode(self.held_out.features) * self.masks)
         gain = self.objective.calibration(outputs, self.held_out.targets)
-        self.last.weight *= gain
-        self.last.bias *= gain
+        self.last.weight.mul_(gain)
+        self.last.bias.mul_(gain)
         return nn.Sequential(self.network, self.objective.link())
 
     def _loss(self, codes: Tensor, targets: Tensor) -> Tensor:
@@ -88,5 +81,5 @@ class Predict(Goal):
         outputs = self.network(codes * self.masks)
         losses = self.objective.losses(outputs, targets)
         if self.regularised:
-            losses = losses + P["ls"] * self.objective.sureness(outputs, targets)
+            losses = losses + _SMOOTHING * self.objective.sureness(outputs, targets)
         return self.objective.nats(losses.mean(dim=1)).mean()

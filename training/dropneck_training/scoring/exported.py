@@ -27,24 +27,24 @@ def answers(model: Model, chunks: Iterable[Tensor], bytes: int | None = None) ->
     )
 
 
-def test_answers(model: Model, dataset: Dataset, bytes: int | None = None) -> NDArray[Any]:
+def answers_on(model: Model, dataset: Dataset, bytes: int | None = None) -> NDArray[Any]:
     place = {name: at for at, name in enumerate(dataset.inputs.kept_names)}
     columns, test = [place[name] for name in model.kept_columns], dataset.test
     parts = (test.take(slice(at, at + _ROWS_A_RUN)) for at in range(0, len(test), _ROWS_A_RUN))
     return answers(model, (np.ascontiguousarray(part.tensor()[:, columns]) for part in parts), bytes)
 
 
-def test_scores(model: Model, dataset: Dataset, seed: int) -> tuple[dict[str, float], tuple[str, ...]]:
+def held_out_scores(model: Model, dataset: Dataset, seed: int) -> tuple[dict[str, float], tuple[str, ...]]:
     """All scores on the test rows, the main one first, and a note if they show no signal."""
     scores: dict[str, float] = {}
     notes: tuple[str, ...] = ()
     widths, y = model.manifest.code.widths, np.asarray(dataset.test.y)
     if dataset.target:
-        outputs = test_answers(model, dataset)
+        outputs = answers_on(model, dataset)
         scores, notes = all_scores(outputs, y), _signal_notes(outputs, y)
         main = next(iter(scores))
         scores |= {
-            at_width(main, width): main_score(test_answers(model, dataset, width), y) for width in widths[:-1]
+            at_width(main, width): main_score(answers_on(model, dataset, width), y) for width in widths[:-1]
         }
     if widths:
         search = Search.of(dataset, seed)

@@ -1,6 +1,6 @@
 """Scores from a decoder's outputs.
 
-`outputs` is (rows, classes) probabilities with `y` the class positions, or (rows, 1) amounts with `y` amounts.
+`outputs` is (rows, classes) probabilities with `y` the class positions, or (rows, 1) amounts as `y` is.
 A position of −1 is a class that the model does not know, and counts as wrong.
 """
 
@@ -61,7 +61,8 @@ def standard_error(outputs: Array, y: Array) -> float:
     """Of the main score, by the bootstrap; on many rows, from smaller resamples and the square-root law."""
     size = min(len(y), _MOST_RESAMPLED_ROWS)
     draws = np.random.default_rng(0).integers(len(y), size=(_RESAMPLES, size))
-    return float(np.std([main_score(outputs[rows], y[rows]) for rows in draws]) * np.sqrt(size / len(y)))
+    error = np.std([main_score(outputs[rows], y[rows]) for rows in draws]) * np.sqrt(size / len(y))
+    return max(float(error), 1 / (len(y) + 2))  # no mistake on a few rows is no proof of none
 
 
 def _is_binary(outputs: Array, y: Array) -> bool:

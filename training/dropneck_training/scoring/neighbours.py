@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+NEIGHBOURS = 10
 _PAIRS_A_CHUNK = 1 << 23
 
 
@@ -10,7 +11,7 @@ _PAIRS_A_CHUNK = 1 << 23
 def nearest(queries: Tensor, collection: Tensor, count: int) -> Tensor:
     """(queries, count) positions in `collection` by Euclidean distance, the nearest first."""
     lengths = collection.square().sum(dim=1)
-    parts = queries.split(max(1, _PAIRS_A_CHUNK // len(collection)))
+    parts = torch.split(queries, max(1, _PAIRS_A_CHUNK // len(collection)))
     return torch.cat(
         [
             torch.addmm(lengths, part, collection.T, alpha=-2).topk(count, largest=False).indices

@@ -12,12 +12,11 @@ from dropneck.model.inputs import Inputs, Tensor
 from dropneck_training.data import Dataset
 from dropneck_training.networks.apply import in_chunks
 from dropneck_training.networks.space import search_space
-from dropneck_training.scoring.neighbours import nearest, overlap
+from dropneck_training.scoring.neighbours import NEIGHBOURS, nearest, overlap
 
 MOST_QUERIES = 3000
 MOST_SEARCHED = 20_000
 _MOST_CELLS = 16_000_000
-_NEIGHBOURS = 10
 
 
 class Search:
@@ -49,8 +48,9 @@ class Search:
         return self.recall(*(euclidean(model, rows, bytes) for rows in (self.queries, self.collection)))
 
     def _nearest(self, queries: NDArray[Any], collection: NDArray[Any]) -> torch.Tensor:
-        tensors = (torch.as_tensor(rows, dtype=torch.float) for rows in (queries, collection))
-        return nearest(*tensors, count=min(_NEIGHBOURS, len(collection)))
+        return nearest(
+            torch.from_numpy(queries), torch.from_numpy(collection), min(NEIGHBOURS, len(collection))
+        )
 
 
 def euclidean(model: Model, rows: Tensor, bytes: int | None = None) -> NDArray[Any]:

@@ -1,45 +1,20 @@
 """Small networks that each leave out one fold: the judge of column sets, and then the model's decoder."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from dropneck_training.fitting import Learner, Schedule, fit
-from dropneck_training.networks.stack import Mean, Stack
+from dropneck_training.fitting import Learner, fit
+from dropneck_training.networks.apply import in_chunks
+from dropneck_training.networks.stack import Mean
 from dropneck_training.selection.problem import Columns, Problem
+from dropneck_training.selection.recipes import Recipe, decoder_recipe, quick_recipe
 
 _MOST_CHECKED_ROWS = 3000
-_MOST_BINS_IN_ALL = 400
 _MEMBERS = 5
-
-
-@dataclass(frozen=True)
-class Recipe:
-    bins: int
-    hidden: int
-    dropout: float
-    batch: int
-    schedule: Schedule
-    noise: float = 0.0
-    depth: int = 2
-
-
-def quick_recipe(problem: Problem) -> Recipe:
-    """Enough to tell one set of columns from another."""
-    return Recipe(
-        8, 64, 0.1, 128, Schedule(min(400, 100 + problem.rows // 3), 1e-2, 0.3, checks=10, patience=3)
-    )
-
-
-def decoder_recipe(problem: Problem) -> Recipe:
-    if problem.is_large:
-        return Recipe(8, 256, 0.1, 256, Schedule(4000, 4e-3, 0.1))
-    return Recipe(
-        16, 64, 0.25, 128, Schedule(min(2000, 300 + problem.rows // 2), 4e-3, 1.0, checks=30, patience=8)
-    )
 
 
 class Committee(Learner):
@@ -49,13 +24,11 @@ class Committee(Learner):
         super().__init__()
         self.problem, self.held_out, self.recipe = problem, held_out, recipe
         self.columns = sorted(set().union(*sets))
-        bins = min(recipe.bins, _MOST_BINS_IN_ALL // max(map(len, sets)))
-        basis, self.features = problem.features(self.columns, bins)
+        basis, self.features = problem.features(self.columns, recipe.bins)
         self._unsaved = (basis,)  # in a tuple, to keep it out of the state that is saved member by member
         reads = torch.tensor([[column in each for column in self.columns] for each in map(set, sets)])
         self.reads = None if reads.all() else reads.to(held_out.device)[:, None, basis.owner].float()
-        sizes = [basis.width, *[recipe.hidden] * recipe.depth, problem.objective.outputs]
-        self.stack = Stack(len(sets), sizes, recipe.dropout).to(held_out.device)
+        self.stack = recipe.stack(len(sets), basis.width, problem.objective.outputs).to(held_out.device)
         self.checked = [rows.nonzero()[:, 0] for rows in held_out]
         self.checked = [rows[:: 1 + (len(rows) - 1) // _MOST_CHECKED_ROWS] for rows in self.checked]
 
@@ -65,10 +38,10 @@ class Committee(Learner):
 
     def loss(self, progress: float) -> Tensor:
         rows = torch.randint(self.problem.rows, (self.recipe.batch,), device=self.features.device)
-        x = self.features[rows]
-        if self.recipe.noise:
-            x += torch.empty_like(x).uniform_(-1.73 * self.recipe.noise, 1.73 * self.recipe.noise)
-        losses = self.problem.objective.losses(self(x), self.problem.targets[rows])
+        features, noise = self.features[rows], self.recipe.noise
+        if noise:
+            features += torch.empty_like(features).uniform_(-noise, noise)
+        losses = self.problem.objective.losses(self(features), self.problem.targets[rows])
         return (losses * ~self.held_out[:, rows]).mean(dim=1).sum()
 
     def learn(self, stage: str) -> Self:
@@ -79,7 +52,7 @@ class Committee(Learner):
     def held_out_outputs(self) -> list[Tensor]:
         """Each member's outputs for its rows `checked`."""
         padded = nn.utils.rnn.pad_sequence(self.checked)
-        outputs = torch.cat([self(self.features[rows.T]) for rows in padded.split(256)], dim=1)
+        outputs = torch.cat([self(self.features[rows.T]) for rows in torch.split(padded, 256)], dim=1)
         return [each[: len(rows)] for each, rows in zip(outputs, self.checked, strict=True)]
 
     def validation_loss(self) -> Tensor:
@@ -98,14 +71,25 @@ def best_of(problem: Problem, candidates: Sequence[Columns]) -> Columns:
     if len(candidates) == 1:
         return candidates[0]
     sets = [each for each in candidates for _ in range(3)]
-    judge = Committee(problem, sets, problem.held_out(3).repeat(len(candidates), 1), quick_recipe(problem))
+    judge = Committee(
+        problem, sets, problem.held_out(3).repeat(len(candidates), 1), quick_recipe(problem, len(sets[0]))
+    )
     losses = judge.learn("Comparing candidates").validation_loss()
     return candidates[int(losses.view(-1, 3).mean(dim=1).argmin())]
+
+
+def quick_answers(problem: Problem, columns: Columns, codes: Tensor) -> NDArray[Any]:
+    """What a quick committee on `columns` answers for other rows, given as the codes of all columns."""
+    committee = Committee(
+        problem, [columns] * 2, problem.held_out(2, 0.2), quick_recipe(problem, len(columns))
+    )
+    decoder = committee.learn("Comparing with other choices").as_decoder().cpu()
+    return in_chunks(decoder, codes[:, list(columns)]).numpy()
 
 
 def fit_decoder(problem: Problem, columns: Columns) -> Committee:
     members = 2 if problem.is_large else _MEMBERS
     held_out = problem.held_out(members, min(1 / _MEMBERS, _MOST_CHECKED_ROWS / problem.rows))
-    return Committee(problem, [columns] * members, held_out, decoder_recipe(problem)).learn(
+    return Committee(problem, [columns] * members, held_out, decoder_recipe(problem, len(columns))).learn(
         "Fitting the decoder"
     )

@@ -45,7 +45,7 @@ def choose_columns(
 ) -> tuple[Columns, SizeCurve | None, tuple[str, ...]]:
     if options.keep is not None:
         return _best_columns(problem, options.keep), None, ()
-    if len(problem.required) == problem.columns:
+    if not problem.optional:
         return problem.required, None, ()
     if options.beta is not None:
         return gated_columns(problem, None, options.beta)[0], None, ()

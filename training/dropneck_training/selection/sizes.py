@@ -5,12 +5,12 @@ from typing import NamedTuple
 import torch
 
 from dropneck_training.scoring.metrics import main_score, standard_error
-from dropneck_training.selection.committee import Committee, quick_recipe
+from dropneck_training.selection.committee import Committee
 from dropneck_training.selection.gates import column_orders
-from dropneck_training.selection.problem import Problem
+from dropneck_training.selection.problem import QUICK_ROWS, Problem
+from dropneck_training.selection.recipes import quick_recipe
 
 _FOLDS = 3
-_MOST_ROWS = 9000
 
 
 class Point(NamedTuple):
@@ -24,7 +24,7 @@ class SizeCurve:
     """Each fold ranks the columns without the rows that then score it, so noise cannot pass for signal."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem = problem.sample(_MOST_ROWS)
+        self.problem = problem = problem.sample(QUICK_ROWS)
         self._held_out = problem.held_out(_FOLDS)
         self._orders = column_orders(problem, ~self._held_out)
         self._points: dict[int, Point] = {}
@@ -33,7 +33,7 @@ class SizeCurve:
     def at(self, size: int) -> Point:
         if size not in self._points:
             problem, sets = self.problem, [tuple(sorted(order[:size])) for order in self._orders]
-            committee = Committee(problem, sets, self._held_out, quick_recipe(problem))
+            committee = Committee(problem, sets, self._held_out, quick_recipe(problem, size))
             outputs = torch.cat(committee.learn(f"Trying {size} of the columns").held_out_outputs())
             answers = problem.objective.answers(outputs)
             y = problem.targets[torch.cat(committee.checked)].cpu().numpy()

@@ -1,0 +1,45 @@
+"""How large each network of select mode is, and how long it trains. Only the data's size decides."""
+
+from dataclasses import dataclass
+
+from dropneck_training.fitting import Schedule
+from dropneck_training.networks.stack import Stack
+from dropneck_training.selection.problem import Problem
+
+
+@dataclass(frozen=True)
+class Recipe:
+    bins: int
+    hidden: int
+    dropout: float
+    batch: int
+    schedule: Schedule
+    noise: float = 0.0
+    """The reach of uniform noise on the features."""
+
+    def stack(self, members: int, inputs: int, outputs: int) -> Stack:
+        return Stack(members, [inputs, self.hidden, self.hidden, outputs], self.dropout)
+
+
+def gate_recipe(problem: Problem) -> Recipe:
+    bins = 4 if problem.columns <= 100 else 0
+    if problem.is_large:
+        return Recipe(bins, 256, 0.0, 256, Schedule(4400, 5e-3, 0.05))
+    steps = min(1000, 100 + problem.rows + 2 * problem.columns)
+    return Recipe(bins, 64, 0.1, 128, Schedule(steps, 5e-3, 0.5))
+
+
+def quick_recipe(problem: Problem, columns: int) -> Recipe:
+    """Enough to tell one set of columns from another."""
+    steps = min(400, 60 + problem.rows // 3)
+    return Recipe(min(8, 200 // columns), 64, 0.1, 128, Schedule(steps, 2e-2, 0.3, checks=8, patience=3))
+
+
+def decoder_recipe(problem: Problem, columns: int) -> Recipe:
+    """A high rate with strong decay, seldom checked: stopping at a noisy plateau loses interactions."""
+    if problem.is_large:
+        noise = 0.25 if problem.objective.outputs > 1 else 0.0  # it would blur a precise amount
+        return Recipe(min(32, 200 // columns), 256, 0.1, 256, Schedule(6000, 8e-3, 0.1, 6, 4), noise)
+    steps = min(3000, 150 + problem.rows // 2)
+    bins = min(32, 320 // columns, problem.rows // 60)
+    return Recipe(bins, 64, 0.25, 128, Schedule(steps, 2e-2, 0.3, checks=6, patience=4))
