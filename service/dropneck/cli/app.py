@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from dropneck.cli import curve, encode, evaluate, inspect, predict, serve, train
+from dropneck.cli import curve, encode, evaluate, inspect, predict, serve, sweep, train
 from dropneck.cli.terminal import complain
 from dropneck.errors import DropneckError, MissingExtraError, OptionError
 
@@ -21,6 +21,7 @@ app.command()(encode.encode)
 app.command()(predict.predict)
 app.command()(evaluate.evaluate)
 app.command()(inspect.inspect)
+app.command()(sweep.sweep)
 app.command()(curve.curve)
 
 

@@ -1,0 +1,134 @@
+"""The report of a sweep."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, cast
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy.stats import entropy
+
+from dropneck.model import Model
+from dropneck.train_options import TrainOptions
+from dropneck_training.data import Dataset
+from dropneck_training.report.charts import Line, chart, lines, plot
+from dropneck_training.report.page import Bar, Section, Table, render, score_name
+from dropneck_training.scoring.exported import answers_on
+from dropneck_training.scoring.metrics import standard_error
+
+_MOST_COLUMNS_LISTED = 60
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    options: TrainOptions
+    model: Model
+    choices: Sequence[frozenset[str]]
+    """The columns that resamples of the rows chose, for a select model."""
+
+    @property
+    def score(self) -> float:
+        return next(iter(self.model.manifest.scores.values()))
+
+    @property
+    def bounds(self) -> dict[str, float]:
+        return cast(dict[str, float], self.model.manifest.training.get("bounds", {}))
+
+    @property
+    def stability(self) -> float:
+        """The mean share of the model's columns that a resample chose too."""
+        kept = set(self.model.kept_columns)
+        return fmean(len(kept & choice) / len(kept) for choice in self.choices)
+
+
+def sweep_report(dataset: Dataset, runs: Sequence[Run]) -> str:
+    main = score_name(next(iter(runs[0].model.manifest.scores)))
+    sections = [_scores(dataset, runs, main)]
+    if runs[0].choices:
+        sections.append(_stability(runs))
+    if "relevance_bits" in runs[0].bounds:
+        text = (
+            "Each point is a trained channel on the test rows. Its true rate I(U;X) is at most the one "
+            "shown, and its true relevance I(U;Y) at least; up and to the left is better. `dropneck curve` "
+            "gives the exact frontier for discrete or Gaussian data."
+        )
+        sections.append(
+            Section("The information plane", text, [chart(lambda axes: _plane(axes, dataset, runs))])
+        )
+    subject = f"to predict {dataset.target.name}" if dataset.target else "to find neighbours"
+    return render(f"Budgets {subject}", f"A sweep of {len(runs)} models", [], dataset.notes, sections)
+
+
+def _by_bottleneck(runs: Sequence[Run]) -> dict[str, list[Run]]:
+    kinds = dict.fromkeys(run.options.bottleneck for run in runs)
+    return {kind: [run for run in runs if run.options.bottleneck == kind] for kind in kinds}
+
+
+def _scores(dataset: Dataset, runs: Sequence[Run], main: str) -> Section:
+    unit = "columns" if runs[0].model.manifest.mode == "select" else "bytes"
+
+    def size(run: Run) -> int:
+        return run.model.manifest.code.dims if unit == "columns" else run.model.manifest.code.bytes
+
+    series = []
+    for kind, group in _by_bottleneck(runs).items():
+        group.sort(key=size)
+        y = np.asarray(dataset.test.y)
+        errors = (
+            [standard_error(answers_on(run.model, dataset), y) for run in group] if dataset.target else None
+        )
+        series.append(Line(kind, list(map(size, group)), [run.score for run in group], errors))
+    table = Table(("Model", unit.capitalize(), main), [(run.name, str(size(run)), run.score) for run in runs])
+    text = f"Exported models on the same test rows; a band is two standard errors each way. {dataset.split}"
+    return Section("Score against size", text, [lines(series, unit, main)], table)
+
+
+def _stability(runs: Sequence[Run]) -> Section:
+    tries = len(runs[0].choices) + 1
+    counts = [
+        Counter(name for choice in (run.model.kept_columns, *run.choices) for name in sorted(choice))
+        for run in runs
+    ]
+    names = [name for name, _ in sum(counts, Counter[str]()).most_common(_MOST_COLUMNS_LISTED)]
+    rows: list[Sequence[Any]] = [("Kept columns chosen again", *(f"{run.stability:.0%}" for run in runs))]
+    for name in names:
+        bars = [
+            Bar(count[name] / tries, f"{count[name]}/{tries}", name in run.model.kept_columns)
+            for run, count in zip(runs, counts, strict=True)
+        ]
+        rows.append((name, *bars))
+    text = (
+        f"How often each column was chosen, by the model and by {tries - 1} resamples that each leave out a "
+        "fifth of the training rows. Green marks the model's own. Columns that take turns usually carry "
+        "the same signal."
+    )
+    return Section(
+        "How stable the choice is", text, table=Table(("Column", *(run.name for run in runs)), rows)
+    )
+
+
+def _plane(axes: Axes, dataset: Dataset, runs: Sequence[Run]) -> None:
+    series = []
+    for kind, group in _by_bottleneck(runs).items():
+        group.sort(key=lambda run: run.bounds["rate_bits"])
+        rates, relevances = ([run.bounds[name] for run in group] for name in ("rate_bits", "relevance_bits"))
+        labels = [
+            f"β {run.options.beta:g}"
+            if run.options.beta is not None
+            else f"{run.model.manifest.code.bytes} B"
+            for run in group
+        ]
+        series.append(Line(kind, rates, relevances, labels=labels))
+    plot(axes, series, "rate I(U;X), bits", "relevance I(U;Y), bits")
+    right, top = axes.get_xlim()[1], axes.get_ylim()[1]
+    ceiling = math.inf
+    if dataset.task == "classify":
+        ceiling = top = float(entropy(np.bincount(np.asarray(dataset.test.y) + 1), base=2))
+    corner = min(ceiling, right)
+    axes.plot([0, corner, right], [0, corner, corner], ":", color="#5a6865", label="no code can pass this")
+    axes.set(xlim=(0, right), ylim=(0, 1.08 * top))
+    axes.legend(loc="lower right")

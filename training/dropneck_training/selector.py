@@ -1,0 +1,104 @@
+"""Drop-Bottleneck's choice of columns as a scikit-learn transformer."""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from dropneck.errors import OptionError
+from dropneck.train_options import TrainOptions
+from dropneck_training.data import Part
+from dropneck_training.fitting import seeded, training_device
+from dropneck_training.objectives.classify import Classify
+from dropneck_training.objectives.regress import Regress
+from dropneck_training.selection.problem import Problem
+from dropneck_training.selection.select import choose_columns
+
+
+class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
+    """Selects numeric columns as `dropneck train` does, from all the rows that it is given. NaN is a gap.
+
+    Parameters
+    ----------
+    keep : int, optional
+        How many columns to keep. Without it or `beta`: the fewest within `tolerance` of all of them.
+    beta : float, optional
+        Keep the columns that pay for their entropy at this price.
+    tolerance : float
+        The validation score to give up when there is no budget.
+    task : {"classify", "regress"}, optional
+        By default, whole numbers are classes unless most of them are distinct.
+    device : {"auto", "cpu", "cuda"}
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    support_ : ndarray of bool, shape (n_features_in_,)
+    """
+
+    def __init__(
+        self,
+        keep: int | None = None,
+        *,
+        beta: float | None = None,
+        tolerance: float = 0.01,
+        task: Literal["classify", "regress"] | None = None,
+        device: str = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.keep = keep
+        self.beta = beta
+        self.tolerance = tolerance
+        self.task = task
+        self.device = device
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Rows that share a value of `groups` never validate one another."""
+        rows, labels = validate_data(
+            self, X, y, dtype=[np.float64, np.float32], ensure_all_finite="allow-nan", ensure_min_samples=2
+        )
+        if self.keep is not None and self.keep > rows.shape[1]:
+            raise OptionError(f"keep is {self.keep}, and X has {rows.shape[1]} feature(s)")
+        seed = check_random_state(self.random_state).randint(2**31)
+        options = TrainOptions.of({**self._options(), "mode": "select", "seed": seed})
+        if self._classifies(labels):
+            classes, targets = np.unique(labels, return_inverse=True)
+            objective: Classify | Regress = Classify(max(2, len(classes)))
+        else:
+            targets = labels.astype(np.float64)
+            objective = Regress(targets)
+        units = None if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
+        if units is not None and units.shape != targets.shape:
+            raise OptionError(f"there are {len(rows)} rows, and groups has the shape {units.shape}")
+        part = Part(rows, np.arange(len(rows)), rows.dtype.name, targets, units)
+        with seeded(seed):
+            problem = Problem.of_numbers(rows, part, objective, seed, training_device(options.device))
+            columns = choose_columns(problem, options)[0]
+        self.support_ = np.isin(np.arange(rows.shape[1]), columns)
+        return self
+
+    def _options(self) -> dict[str, Any]:
+        return {name: value for name, value in self.get_params().items() if name != "random_state"}
+
+    def _classifies(self, y: NDArray[Any]) -> bool:
+        if self.task is not None:
+            return self.task == "classify"
+        if y.dtype.kind in "fiu" and len(np.unique(y)) > max(20, np.sqrt(len(y)) * 2):
+            return False
+        return bool(type_of_target(y, raise_unknown=True) != "continuous")
+
+    def _get_support_mask(self) -> NDArray[np.bool_]:
+        check_is_fitted(self)
+        return self.support_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        tags.input_tags.allow_nan = True
+        return tags
