@@ -1,6 +1,7 @@
-"""Small models, really trained. Each fixture is the path of a model folder, named as the fixture is."""
+"""The command line, and small models that are really trained. Each is given as its folder's path."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,25 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Runs a command in an empty folder, checks its exit code, and gives what it printed."""
+    from dropneck.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "200")
+
+    def run(*arguments, code=0):
+        monkeypatch.setattr(sys, "argv", ["dropneck", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        printed = "".join(capsys.readouterr())
+        assert exit.value.code == code, printed
+        return printed
+
+    return run
 
 
 @pytest.fixture(scope="session")
@@ -36,7 +56,7 @@ def trained(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def churn(trained):
-    """Select and classify: keeps `income` (with gaps), `plan` (a category), `active` and `joined` (a date)."""
+    """Keeps `income` (with gaps), `plan` (a category), `active` and `joined` (a date), and classifies."""
     from tests.samples import customers
 
     return trained("churn", customers().drop(columns="spend"), target="churn", keep=4)

@@ -1,27 +1,8 @@
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
 
 from dropneck import Model
-from dropneck.cli import main
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    """Runs a command in an empty folder, checks its exit code, and gives what it printed."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, code=0):
-        monkeypatch.setattr(sys, "argv", ["dropneck", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        printed = capsys.readouterr().err
-        assert exit.value.code == code, printed
-        return printed
-
-    return run
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dropneck.errors import RowError
+from dropneck.model.columns import BooleanColumn, CategoryColumn, DateColumn, NumberColumn, category_key
+from dropneck.model.inputs import Drift, Inputs
+from dropneck.model.rows import to_tensor
+
+
+def number(name, **more):
+    return NumberColumn(name=name, low=0, high=10, typical=5, **more)
+
+
+TABLE = Inputs(
+    source="table",
+    names=("id", "size", "plan", "paid", "day"),
+    kept=(
+        number("size", has_gaps=True),
+        CategoryColumn(name="plan", categories=("Basic", "020", "NA")),
+        BooleanColumn(name="paid"),
+        DateColumn(name="day", low=0, high=2e9, typical=1e9),
+    ),
+    dtype="float64",
+)
+ROW = {"size": 2.5, "plan": "Basic", "paid": True, "day": "1970-01-02"}
+IMAGE = Inputs(
+    source="array", names=("x0", "x1", "x2", "x3"), kept=(number("x1"), number("x2")), shape=(2, 2)
+)
+
+
+def test_every_form_of_a_row_gives_the_same_tensor():
+    expected = [[2.5, 0, 1, 86_400]]
+    assert to_tensor(TABLE, [{**ROW, "id": {"any": ["thing"]}, "unknown": 1e99}]).tolist() == expected
+    assert to_tensor(TABLE, [[None, *ROW.values()]]).tolist() == expected
+    assert to_tensor(TABLE, [list(ROW.values())[::-1]], columns=list(ROW)[::-1]).tolist() == expected
+    assert to_tensor(TABLE, {name: [value] for name, value in ROW.items()}).tolist() == expected
+
+
+@pytest.mark.parametrize("rows", [[[0, 1, 2, 3]], [[[0, 1], [2, 3]]], np.arange(4).reshape(1, 2, 2)])
+def test_a_picture_may_be_flat_or_nested(rows):
+    assert to_tensor(IMAGE, rows).tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("cell", "position"), [(" basic ", 0), (20, 1), ("20.0", 1), ("NA", 2), ("gold", -1)]
+)
+def test_categories_match_across_spellings(cell, position):
+    assert to_tensor(TABLE, [{**ROW, "plan": cell}])[0, 1] == position
+
+
+@given(st.integers(-(10**20), 10**20), st.integers(-(10**20), 10**20))
+def test_long_numeric_codes_match_only_themselves(one, other):
+    assert category_key(f"{one:025d}"[-24:] if one >= 0 else f"{one}.00") == category_key(one)
+    assert (category_key(one) == category_key(other)) == (one == other)
+
+
+def test_time_zones_are_honoured():
+    assert to_tensor(TABLE, [{**ROW, "day": "1970-01-01T03:00:00+02:00"}])[0, 3] == 3600
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [
+        ("size", "1.5"),
+        ("size", True),
+        ("size", 1e39),
+        ("size", 10**400),
+        ("size", [1]),
+        ("plan", {}),
+        ("paid", 1),
+        ("day", "2 May"),
+        ("day", 5),
+    ],
+)
+def test_a_bad_cell_is_named_by_row_and_column(column, cell):
+    with pytest.raises(RowError) as caught:
+        to_tensor(TABLE, [ROW, {**ROW, column: cell}])
+    assert (caught.value.row, caught.value.column) == (1, column)
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([], "no rows"),
+        ([[1, 2]], "all 4 input columns, got 2"),
+        ([[[0, 1, 2], [3]]], "shape 2 × 2"),
+        ([{"x1": 1}], "column 'x2': this column is needed"),
+        ([[0, None, 2, 3]], "no missing values"),
+        (np.array([[0, 1, 1e39, 3]]), "column 'x2': expected a finite"),
+        ({"x1": 1, "x2": 2}, "put a single row in a list"),
+    ],
+)
+def test_bad_rows_are_refused_with_the_cause(rows, cause):
+    with pytest.raises(RowError, match=cause):
+        to_tensor(IMAGE, rows)
+
+
+def test_what_training_never_saw_is_noticed_and_counted():
+    tensor = to_tensor(TABLE, [{**ROW, "size": None}, {**ROW, "size": 11, "plan": "gold", "paid": None}])
+    notices = [(each.code, each.column, each.row) for each in TABLE.notices(tensor)]
+    assert notices == [("unexpected_gap", "paid", 1), ("unseen_category", "plan", 1)]
+    assert TABLE.drift(tensor) == Drift(gaps=2, unseen=1, outside=1)

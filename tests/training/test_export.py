@@ -1,0 +1,107 @@
+import json
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+from torch import nn
+
+from dropneck import Model
+from dropneck.errors import ExportError, OutputError
+from dropneck.model.codes import CodeLayout
+from dropneck_training import save, train
+from dropneck_training.export.assemble import export
+from dropneck_training.export.graphs import Networks
+from tests.samples import clusters, customers
+
+
+def shapes(ports):
+    return {
+        port.name: [dim.dim_param or dim.dim_value for dim in port.type.tensor_type.shape.dim]
+        for port in ports
+    }
+
+
+def test_the_files_stand_alone_and_hold_no_gate_or_noise(churn, spend, neighbours):
+    for path in (path for folder in (churn, spend, neighbours) for path in folder.glob("*.onnx")):
+        stored = onnx.load(path, load_external_data=False)
+        onnx.checker.check_model(stored, full_check=True)
+        assert (stored.ir_version, stored.opset_import[0].version) == (9, 18)
+        assert not [
+            node for node in stored.graph.node if node.op_type.startswith(("Random", "Dropout", "Bern"))
+        ]
+
+
+def test_dropped_columns_and_units_are_gone(pixels, demos):
+    encoder = onnx.load(pixels / "encoder.onnx").graph
+    assert shapes(encoder.input) == {"inputs": ["rows", 12]}
+    assert max(np.prod(each.dims) for each in encoder.initializer) == 12
+    encoder, code = onnx.load(demos / "digits/encoder.onnx").graph, Model.load(demos / "digits").manifest.code
+    last = [node for node in encoder.node if node.op_type == "Gemm"][-1]
+    assert next(each.dims for each in encoder.initializer if each.name == last.input[1])[0] == code.dims
+
+
+def test_the_encoder_file_is_all_that_a_device_needs(neighbours):
+    session, model, X = (
+        ort.InferenceSession(neighbours / "encoder.onnx"),
+        Model.load(neighbours),
+        clusters(9)[0],
+    )
+    codes, packed, _ = session.run(None, {"inputs": X})
+    np.testing.assert_array_equal(codes, model.encode(X))
+    np.testing.assert_array_equal(packed, model.encode(X, format="packed"))
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert (metadata["model_id"], json.loads(metadata["columns"])) == (model.model_id, model.kept_columns)
+
+
+def test_the_folder_holds_no_value_of_the_data(churn):
+    text = (churn / "manifest.json").read_text() + (churn / "example.json").read_text()
+    assert not [
+        income for income in customers().income.dropna() if f"{income}," in text or f"{income}]" in text
+    ]
+
+
+class DriftsInLargeBatches(nn.Module):
+    def forward(self, x):
+        return x + 0.01 * (len(x) > 7)
+
+    def emit(self, graph, x):
+        return x
+
+
+def test_export_refuses_networks_on_which_the_runtimes_differ(pixels):
+    inputs = Model.load(pixels).manifest.inputs
+    networks = Networks(inputs, CodeLayout(dims=12, bits=32, bytes=48), DriftsInLargeBatches())
+    with pytest.raises(ExportError, match="encoder at batch size 1000"):
+        export(networks, "similarity", None, np.ones((3, 12), np.float32))
+
+
+def test_replacing_a_model_takes_force_and_leaves_nothing_behind(churn, neighbours, tmp_path):
+    out, new = tmp_path / "model", Model.load(neighbours)
+    save(Model.load(churn), out)
+    with pytest.raises(OutputError, match="--force"):
+        save(new, out)
+    assert save(new, out, force=True).model_id == new.model_id
+    assert {path.name for path in tmp_path.rglob("*")} == {"model", *new.files}
+
+
+@pytest.mark.parametrize("stranger", ["notes.txt", "manifest.json"])
+def test_someone_elses_folder_is_refused_before_the_data_is_read(tmp_path, stranger):
+    (tmp_path / stranger).write_text("{}")
+    with pytest.raises(OutputError, match=stranger):
+        train("absent.csv", out=tmp_path, force=True)
+    assert (tmp_path / stranger).read_text() == "{}"
+
+
+def test_a_failure_at_the_last_step_puts_the_old_model_back(churn, neighbours, tmp_path, monkeypatch):
+    old, rename = save(Model.load(churn), tmp_path / "model"), type(tmp_path).rename
+
+    def failing(path, target):
+        if path.name == "new":
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    monkeypatch.setattr(type(tmp_path), "rename", failing)
+    with pytest.raises(KeyboardInterrupt):
+        save(Model.load(neighbours), tmp_path / "model", force=True)
+    assert Model.load(tmp_path / "model").model_id == old.model_id

@@ -1,0 +1,21 @@
+import numpy as np
+import pandas as pd
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from dropneck_training import DropBottleneckSelector
+
+
+@parametrize_with_checks([DropBottleneckSelector(keep=1)])
+def test_it_is_a_scikit_learn_estimator(estimator, check):
+    check(estimator)
+
+
+def test_it_works_in_a_pipeline_with_feature_names():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 5)), columns=list("abcde"))
+    pipeline = make_pipeline(DropBottleneckSelector(keep=2), LinearRegression())
+    pipeline.fit(table, table.b - table.e, dropbottleneckselector__groups=np.arange(200) // 10)
+    assert pipeline[0].get_support().tolist() == [False, True, False, False, True]
+    assert pipeline[0].get_feature_names_out().tolist() == ["b", "e"]
+    assert pipeline.score(table, table.b - table.e) > 0.99
