@@ -1,0 +1,1 @@
+"""What the models keep, beside other selectors and quantisers. docs/benchmarks/ has the methods."""

@@ -1,0 +1,64 @@
+"""What the quality benchmarks share: arguments, a record of finished runs, tables and charts."""
+
+import argparse
+import json
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import torch
+from matplotlib.figure import Figure
+from threadpoolctl import threadpool_limits
+
+Figures = dict[str, float]
+
+OURS = "dropneck"
+ACCENT = "#0b7569"
+
+
+def arguments(description: str, parts: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder of data sets")
+    parser.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--out", type=Path, default=Path("build/benchmarks"), help="for results and charts")
+    parser.add_argument("--resume", action="store_true", help="keep the runs that --out already records")
+    parsed = parser.parse_args()
+    parsed.out.mkdir(parents=True, exist_ok=True)
+    return parsed
+
+
+class Ledger:
+    """Runs each job on one thread, counts its CPU seconds, and records it so that a run can resume."""
+
+    def __init__(self, path: Path, resume: bool) -> None:
+        self._path, self._resume = path, resume
+        torch.set_num_threads(1)
+        threadpool_limits(1)
+
+    def run(self, key: Sequence[object], job: Callable[[], Figures]) -> Figures:
+        name = " / ".join(map(str, key))
+        if self._resume and self._path.exists():
+            done = dict(map(json.loads, self._path.read_text().splitlines()))
+            if name in done:
+                return done[name]
+        start = time.process_time()
+        figures = job()
+        figures.setdefault("seconds", time.process_time() - start)
+        with self._path.open("a") as file:
+            print(json.dumps([name, figures]), file=file)
+        return figures
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for row in (headings, ["---"] * len(headings), *rows):
+        print(
+            "| " + " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row) + " |"
+        )
+    print(flush=True)
+
+
+def save_chart(figure: Figure, path: Path) -> None:
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=130, metadata={"Software": None})

@@ -1,0 +1,71 @@
+"""The peers among quantisers. Each is fitted on rows and labels, and maps rows to their decoded codes."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import faiss
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+from dropneck.train_options import TrainOptions
+from dropneck_training.bottlenecks import Budget
+from dropneck_training.bottlenecks.uniform import UniformChannel
+from dropneck_training.compression.workshop import Workshop
+from dropneck_training.data import load_dataset
+from dropneck_training.export.assemble import export
+from dropneck_training.fitting import seeded
+from dropneck_training.scoring.projections import PrincipalCodes, quantised
+
+Array = NDArray[Any]
+FAISS_ROWS = 20_000
+
+
+class Coder(NamedTuple):
+    encode: Callable[[Array], Array]
+    float_query: Callable[[Array], Array] | None = None
+    """For a method whose queries can stay unquantised."""
+
+
+def pca(X: Array, y: Array, size: int) -> Coder:
+    codes = PrincipalCodes(X, size)
+    return Coder(lambda rows: codes.scalar(rows, size))
+
+
+def sign_bits(X: Array, y: Array, size: int) -> Coder:
+    codes = PrincipalCodes(X, size)
+    return Coder(lambda rows: codes.signs(rows, size))
+
+
+def lda(X: Array, y: Array, size: int) -> Coder:
+    """4 bits a value, or 8 where there are too few classes to fill the bytes."""
+    bits = 4 if 2 * size < len(np.unique(y)) else 8
+    model = LinearDiscriminantAnalysis(solver="eigen", shrinkage=0.05).fit(X, y)
+    axes, centre = model.scalings_[:, : size * 8 // bits], X.mean(axis=0)
+    spread = ((X - centre) @ axes).std(axis=0)
+    return Coder(lambda rows: quantised((rows - centre) @ axes, spread, bits))
+
+
+def _faiss(recipe: str, X: Array) -> Coder:
+    index = faiss.index_factory(X.shape[1], recipe)
+    index.train(X[:: 1 + len(X) // FAISS_ROWS])
+    return Coder(lambda rows: index.sa_decode(index.sa_encode(rows)), lambda rows: rows)
+
+
+def pq(X: Array, y: Array, size: int) -> Coder:
+    return _faiss(f"PQ{size}np", X)
+
+
+def opq(X: Array, y: Array, size: int) -> Coder:
+    return _faiss(f"OPQ{size},PQ{size}np", X)
+
+
+def narrow_layer(X: Array, y: Array | None, size: int) -> Coder:
+    """dropneck's own network, loss and schedule at 4 bits a value, with no gates and no pilot runs."""
+    options = TrainOptions(task="similarity" if y is None else "classify")
+    dataset = load_dataset(X, y, options, X[:10] if y is None else (X[:10], y[:10]))
+    with seeded(0):
+        workshop = Workshop(dataset, 0, torch.device("cpu"))
+        layer = workshop.compressor(UniformChannel(Budget(4, (size,))), workshop.can_regularise).learn("")
+        return Coder(export(layer.networks(dataset.inputs), dataset.task, dataset.target, X[:10]).encode)
