@@ -1,0 +1,55 @@
+"""Runs the commands and the Python of the README and the guides, in order, as a reader would."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests.server.process import serving
+
+ROOT = Path(__file__).parents[2]
+PAGES = [
+    "README.md",
+    *(f"docs/{name}.md" for name in ("select", "compress", "device", "commands", "methods")),
+]
+SET_UP = ("make test", "pip ", "source ", "docker ")  # this environment, and the install and image tests
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_pages_commands_work(page, tmp_path, monkeypatch):
+    for folder in ("models/wine", "models/digits", "training/examples"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    blocks = re.findall(r"^```(sh|python)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+    assert blocks
+    with ExitStack() as servers:
+        address = "no server has been started"
+        for language, text in blocks:
+            steps = [text] if language == "python" else text.replace("\\\n", "").splitlines()
+            for step in (step.replace("localhost:8000", address) for step in steps):
+                if language == "python":
+                    subprocess.run([sys.executable, "-c", step], check=True)
+                elif step.startswith(("dropneck serve", "make serve")):
+                    paths = shlex.split(step, comments=True)[2:] or ["models"]
+                    address = servers.enter_context(serving(*paths)).client.base_url.netloc.decode()
+                elif not step.startswith(SET_UP):
+                    subprocess.run(step.replace("curl ", "curl --fail-with-body "), shell=True, check=True)
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name
+)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
