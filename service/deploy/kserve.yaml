@@ -21,7 +21,7 @@ spec:
         readinessProbe:
           httpGet: {path: /v2/health/ready, port: 8000}
         resources:
-          requests: {cpu: "1", memory: 256Mi}
+          requests: {cpu: "1", memory: 512Mi}
           limits: {cpu: "1", memory: 1Gi}
         securityContext:
           runAsNonRoot: true

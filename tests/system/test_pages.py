@@ -169,7 +169,7 @@ def test_with_a_key_the_page_asks_for_it_and_then_everything_works(browser, keye
     card = card_of(browser, "wine")
     assert press(card, "predict")[1] == run_curl(card)
     assert KEY not in find(card, ".curl").text
-    assert Model.load(DEMOS / "wine").kept_columns[0] in report_text(browser, "wine")
+    assert QUOTED in report_text(browser, NAME)
 
 
 def test_the_docs_run_an_example_of_a_served_model(browser, open_server):

@@ -36,7 +36,7 @@ spec:
             - {name: http, containerPort: 8000}
           # One worker uses one core, so scale by replicas.
           resources:
-            requests: {cpu: "1", memory: 256Mi}
+            requests: {cpu: "1", memory: 512Mi}
             limits: {cpu: "1", memory: 1Gi}
           # Nothing listens until the models are loaded.
           startupProbe:
