@@ -5,6 +5,7 @@ python -m benchmarks.serving --chart docs/img/serving.png
 
 import argparse
 import os
+import random
 import statistics
 import sys
 import timeit
@@ -16,9 +17,9 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.serving import dialects, report
 from benchmarks.serving.contenders import CONTENDERS, Contender
-from benchmarks.serving.dialects import Array, Dialect
+from benchmarks.serving.dialects import Dialect
 from benchmarks.serving.encoders import ROWS, write_compress_model, write_select_model
-from benchmarks.serving.load import WORKLOADS, Case, Timing, best, median
+from benchmarks.serving.load import WORKLOADS, Case, Timing, Workload, best, median
 from benchmarks.serving.process import LOAD_CORE, Server
 from dropneck import Model
 
@@ -32,63 +33,75 @@ class Entry:
     cases: dict[str, Case]
     runs: dict[str, list[Timing]] = field(default_factory=lambda: defaultdict(list))
 
-    def take_turn(self, seconds: int) -> None:
+    def take_turn(self, name: str) -> None:
         self.server.thaw()
-        for name, case in self.cases.items():
-            self.runs[name].append(case.time(self.server, seconds))
-            print(self.name, name, self.runs[name][-1], file=sys.stderr)
-            case.check(self.server)  # which also lets the requests that wrk left behind finish
+        self.runs[name].append(self.cases[name].time(self.server))
+        self.cases[name].check(self.server)  # which also lets the requests that wrk left behind finish
         self.server.freeze()
+        print(self.name, name, self.runs[name][-1], file=sys.stderr)
+
+
+@dataclass
+class Servers:
+    stack: ExitStack
+    environments: Path
+
+    def start(self, contender: Contender, model: Path, setting: str, cases: dict[str, Case]) -> Entry:
+        server = self.stack.enter_context(contender.serving(model, setting, self.environments))
+        for case in cases.values():
+            case.check(server)
+        server.freeze()
+        self.stack.callback(server.thaw)
+        return Entry(f"{contender.name} ({setting})", server, cases)
+
+    def start_settings(self, contender: Contender, folder: Path) -> list[Entry]:
+        model = Model.load(folder)
+        return [
+            self.start(contender, folder, setting, _workloads(contender, setting, model))
+            for setting in contender.settings
+        ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--only", nargs="+", choices={each.key for each in CONTENDERS[1:]}, help="these peers"
-    )
-    parser.add_argument("--seconds", type=int, default=2, help="of each run")
-    parser.add_argument("--rounds", type=int, default=5, help="in each, every server takes a turn")
-    parser.add_argument("--environments", type=Path, default=Path(".venv-peers"))
-    parser.add_argument("--chart", type=Path)
-    options = parser.parse_args()
+    options = _parse_arguments()
     dropneck, *peers = CONTENDERS
     contenders = [dropneck, *(each for each in peers if each.key in (options.only or [each.key]))]
     for contender in contenders:
         contender.install(options.environments)
     os.sched_setaffinity(0, [LOAD_CORE])
-    with TemporaryDirectory() as folder, ExitStack() as servers:
-
-        def start(contender: Contender, model: Path, setting: str, cases: dict[str, Case]) -> Entry:
-            server = servers.enter_context(contender.serving(model, setting, options.environments))
-            for case in cases.values():
-                case.check(server)
-            server.freeze()
-            servers.callback(server.thaw)
-            return Entry(f"{contender.name} ({setting})", server, cases)
-
-        compress, select = (
-            write_compress_model(Path(folder, "encoder")),
-            write_select_model(Path(folder, "select")),
-        )
-        model = Model.load(compress)
-        entries = {
-            each.name: [
-                start(each, compress, setting, _workloads(each, setting, model)) for setting in each.settings
-            ]
-            for each in contenders
-        }
-        row_forms = start(dropneck, select, "select", _row_forms(Model.load(select)))
-        in_process = []
-        # In rounds, so that a machine whose speed drifts treats every server alike.
-        for _ in range(options.rounds):
-            in_process.append(_in_process(model))
-            for entry in [*(entry for settings in entries.values() for entry in settings), row_forms]:
-                entry.take_turn(options.seconds)
+    with TemporaryDirectory() as folder, ExitStack() as stack:
+        compress = write_compress_model(Path(folder, "encoder"))
+        select = write_select_model(Path(folder, "select"))
+        servers = Servers(stack, options.environments)
+        entries = {each.name: servers.start_settings(each, compress) for each in contenders}
+        everyone = [entry for settings in entries.values() for entry in settings]
+        for name in WORKLOADS:
+            _take_turns([(entry, name) for entry in everyone if name in entry.cases], options.rounds)
+        in_process = statistics.median(_in_process(Model.load(compress)) for _ in range(options.rounds))
+        row_forms = servers.start(dropneck, select, "select", _row_forms(Model.load(select)))
+        _take_turns([(row_forms, name) for name in row_forms.cases], options.rounds)
     timings = {name: _best_of(settings) for name, settings in entries.items()}
-    report.print_comparison(timings, statistics.median(in_process))
+    report.print_comparison(timings, in_process)
     report.print_row_forms(_best_of([row_forms]))
     if options.chart:
         report.draw(timings, options.chart)
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices={each.key for each in CONTENDERS[1:]}, help="peers")
+    parser.add_argument("--rounds", type=int, default=7, help="turns for each server; the median counts")
+    parser.add_argument("--environments", type=Path, default=Path(".venv-peers"))
+    parser.add_argument("--chart", type=Path)
+    return parser.parse_args()
+
+
+def _take_turns(turns: list[tuple[Entry, str]], rounds: int) -> None:
+    """Short turns in a shuffled order, so that a machine whose speed drifts treats every server alike."""
+    shuffler = random.Random(0)
+    for _ in range(rounds):
+        for entry, name in shuffler.sample(turns, len(turns)):
+            entry.take_turn(name)
 
 
 def _best_of(settings: list[Entry]) -> dict[str, Timing]:
@@ -104,13 +117,13 @@ def _workloads(contender: Contender, setting: str, model: Model) -> dict[str, Ca
         dialect = contender.binary if workload.is_binary else contender.json
         # Batching can only gain where there are many small requests to gather.
         if dialect and (name == "B" or "batching" not in setting):
-            cases[name] = _case(model, dialect, ROWS[: workload.rows], workload.connections)
+            cases[name] = _case(model, dialect, workload)
     return cases
 
 
 def _row_forms(model: Model) -> dict[str, Case]:
     inputs = model.manifest.inputs
-    full = _case(model, dialects.json_lists("/encode"), ROWS, WORKLOADS["C"].connections)
+    full = _case(model, dialects.json_lists("/encode"), replace(WORKLOADS["C"], seconds=1))
     kept = replace(full, rows=ROWS[:, inputs.kept_positions])
     return {
         "lists, full": full,
@@ -120,9 +133,10 @@ def _row_forms(model: Model) -> dict[str, Case]:
     }
 
 
-def _case(model: Model, dialect: Dialect, rows: Array, connections: int) -> Case:
+def _case(model: Model, dialect: Dialect, workload: Workload) -> Case:
+    rows = ROWS[: workload.rows]
     quantiser = model.manifest.code.quantiser
-    return Case(dialect, rows, model.encode(rows), 1.01 * quantiser.step if quantiser else 1e-5, connections)
+    return Case(dialect, rows, model.encode(rows), 1.01 * quantiser.step if quantiser else 1e-5, workload)
 
 
 def _in_process(model: Model) -> float:

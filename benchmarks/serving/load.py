@@ -24,12 +24,14 @@ class Workload:
     rows: int
     connections: int
     is_binary: bool = False
+    seconds: int = 1
+    """Of one turn. Longer where requests are slow, since those in flight at the end do not count."""
 
 
 WORKLOADS = {
     "A": Workload("1 row, 1 connection", 1, 1),
     "B": Workload("1 row, 32 connections", 1, 32),
-    "C": Workload("256 rows of JSON", 256, 4),
+    "C": Workload("256 rows of JSON", 256, 4, seconds=3),
     "D": Workload("256 rows in binary", 256, 4, is_binary=True),
 }
 
@@ -50,7 +52,7 @@ class Case:
     rows: Array
     codes: Array
     tolerance: float
-    connections: int
+    workload: Workload
 
     @cached_property
     def body(self) -> bytes:
@@ -70,19 +72,11 @@ class Case:
         np.testing.assert_allclose(codes, self.codes, rtol=0, atol=self.tolerance)
         return len(reply.content)
 
-    def time(self, server: Server, seconds: int) -> Timing:
+    def time(self, server: Server) -> Timing:
         with NamedTemporaryFile() as body:
             Path(body.name).write_bytes(self.body)
-            wrk = [
-                "wrk",
-                "-t1",
-                f"-c{self.connections}",
-                f"-d{seconds}s",
-                "--timeout",
-                "10s",
-                "-s",
-                str(_SCRIPT),
-            ]
+            load = [f"-c{self.workload.connections}", f"-d{self.workload.seconds}s"]
+            wrk = ["wrk", "-t1", *load, "--timeout", "10s", "-s", str(_SCRIPT)]
             target = [server.url + self.dialect.path, "--", body.name, self.dialect.media_type]
             command = ["taskset", "-c", str(LOAD_CORE), *wrk, *target, str(self.check(server))]
             output = subprocess.run(command, check=True, capture_output=True, text=True).stdout

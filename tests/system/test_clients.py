@@ -16,19 +16,20 @@ from tests.server.process import serving
 from tests.server.rows import assert_close, list_rows, object_rows
 
 KEY = "a-long-secret"
-CLIENTS = ["kserve==0.21.0", "tritonclient[http]==2.76.0"]
+ROOT = Path(__file__).parents[2]
+LOCK = ROOT / "requirements/clients.txt"
 SCRIPT = Path(__file__).with_name("v2_client.py")
 DATATYPES = {"number": "FP64", "boolean": "BOOL", "category": "BYTES", "date": "BYTES"}
 
 
 @pytest.fixture(scope="module")
 def python():
-    folder = Path(__file__).parents[2] / ".venv-clients"
+    folder = ROOT / ".venv-clients"
     marker = folder / "installed.txt"
-    if not marker.exists() or marker.read_text().split() != CLIENTS:
+    if not marker.exists() or marker.read_text() != LOCK.read_text():
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", *CLIENTS], check=True)
-        marker.write_text("\n".join(CLIENTS))
+        subprocess.run([folder / "bin/pip", "install", "--quiet", "--requirement", LOCK], check=True)
+        marker.write_text(LOCK.read_text())
     return folder / "bin/python"
 
 
