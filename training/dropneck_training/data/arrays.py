@@ -45,7 +45,7 @@ def checked_store(inputs: Inputs, array: NDArray[Any], origin: Origin) -> NDArra
 def _store(inputs: Inputs, array: NDArray[Any]) -> NDArray[Any]:
     """A view of the array, unless columns are left out."""
     flat = array.reshape(len(array), -1)
-    return flat if inputs.kept_names == inputs.names else flat[:, inputs.kept_positions]
+    return flat if inputs.keeps_all else flat[:, inputs.kept_positions]
 
 
 def _bounds(inputs: Inputs, array: NDArray[Any], origin: Origin, train: Index) -> Sequence[Tensor]:

@@ -71,7 +71,9 @@ def _categories(name: str, cells: NDArray[Any], required: bool) -> CategoryColum
     kept = repeated[:MOST_CATEGORIES]
     words = np.mean([len(str(label).split()) for label in list(counts)[:1000]])
     is_scattered = len(counts) > max(_FEW, present / 2) or sum(counts[label] for label in kept) < present / 10
+    # As an e-mail address is, where each person has a few rows.
+    is_personal = len(counts) > MOST_CATEGORIES and (_CALLED_ID.search(name) or max(counts.values()) < _FEW)
     is_prose = words > 4 and len(repeated) <= len(counts) * 2 / 3
-    if not kept or (not required and (is_scattered or is_prose)):
+    if not kept or (not required and (is_scattered or is_personal or is_prose)):
         raise UnusableError(_TEXT if words > 3 else _ID)
     return CategoryColumn(name=name, has_gaps=present < len(cells), categories=tuple(map(str, kept)))

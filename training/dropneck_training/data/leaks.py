@@ -4,14 +4,14 @@ import numpy as np
 
 from dropneck_training.data.dataset import Index, Part
 
-_ROWS = 5_000
+_ROWS, _CELLS = 5_000, 5_000_000
 _FEWEST_ROWS = 30
 _UNEXPLAINED = 0.01
 
 
 def leaking_columns(part: Part, seed: int) -> Index:
     """Sorted by such a column, neighbouring rows differ in the target a hundredth as much as random pairs."""
-    part = part.sample(_ROWS, seed)
+    part = part.sample(min(_ROWS, max(500, _CELLS // part.store.shape[1])), seed)
     if part.y is None or len(part) < _FEWEST_ROWS:
         return np.empty(0, np.intp)
     # Shuffled, so that ties do not keep the order of a file that is sorted by its target.

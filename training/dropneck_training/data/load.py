@@ -11,7 +11,7 @@ from dropneck.model.inputs import Inputs
 from dropneck.model.manifest import Target, Task
 from dropneck.train_options import TrainOptions
 from dropneck_training.data.arrays import describe_array
-from dropneck_training.data.categories import positions_among
+from dropneck_training.data.categories import merged_spellings, positions_among
 from dropneck_training.data.dataset import Dataset, Index, Part
 from dropneck_training.data.keys import group_numbers, order_ranks
 from dropneck_training.data.labelled import load_test
@@ -53,6 +53,8 @@ def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> 
         held, more = load_test(test, inputs, target)
         unlabelled += more
     notes += _label_notes(target, held, unlabelled) + _leak_notes(inputs, train, options.seed)
+    if roles.labels is not None and task == "classify":
+        notes += merged_spellings(roles.labels.name, roles.labels.labels().tolist())
     required = tuple(map(inputs.kept_names.index, roles.required))
     split = _split_sentence(roles, train, held, is_given=test is not None)
     return Dataset(inputs, task, target, train, held, required, split, (*roles.notes, *notes))

@@ -23,12 +23,11 @@ def folds(part: Part, count: int, seed: int) -> Index:
     if len(first) < 2:
         unit = "rows" if part.groups is None else "--group-by groups"
         raise DataError(f"there are too few {unit} to train on some and score on others")
-    count = max(2, min(count, len(first)))
     sizes = np.bincount(units)
     if part.ordered:
-        return _blocks(units, sizes, count)[units]
+        return _blocks(units, sizes, max(2, count))[units]
     classes = part.y[first] if part.y is not None and part.y.dtype.kind == "i" else np.zeros_like(first)
-    return _dealt(classes, sizes, count, np.random.default_rng(seed))[units]
+    return _dealt(classes, sizes, max(2, min(count, len(first))), np.random.default_rng(seed))[units]
 
 
 def hold_out(part: Part, ranks: Index | None, seed: int) -> tuple[Index, Index]:
@@ -60,9 +59,9 @@ def _blocks(units: Index, sizes: Index, count: int) -> Index:
     ends = np.zeros_like(sizes)
     np.maximum.at(ends, units, np.arange(len(units)))
     order = np.argsort(-ends)
-    later_rows = np.cumsum(sizes[order]) - sizes[order]
-    block = later_rows * count // len(units)
-    block[-1] = max(block[-1], 1)
+    middles = np.cumsum(sizes[order]) - (sizes[order] + 1) // 2  # a large unit goes where most of it lies
+    block = middles * count // len(units)
+    block[0], block[-1] = 0, max(block[-1], 1)
     fold = np.empty_like(order)
     fold[order] = np.unique(block, return_inverse=True)[1]
     return fold

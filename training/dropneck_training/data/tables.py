@@ -14,6 +14,7 @@ from dropneck.files.names import listed
 from dropneck.model.columns import Column
 from dropneck.model.inputs import Inputs, Tensor
 from dropneck.model.rows import to_tensor
+from dropneck_training.data.categories import merged_spellings
 from dropneck_training.data.dataset import Index
 from dropneck_training.data.describe import UnusableError, describe
 from dropneck_training.data.ranges import needs_float64, thinned
@@ -54,6 +55,8 @@ def _column(field: Field, train: Index, required: bool, notes: list[str]) -> tup
         cells = field.cells(inference.kind)
     except DataError as error:
         raise DataError(f"{error}. To train without this column, --ignore it") from None
+    if inference.kind == "category":
+        notes += merged_spellings(field.name, cells[train].tolist())
     column = describe(field.name, inference.kind, cells[train], required)
     if inference.remark:
         notes.append(f"The column {field.name!r} is read as categories, because {inference.remark}.")

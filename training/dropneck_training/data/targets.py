@@ -33,7 +33,7 @@ def infer_task(field: Field) -> Task:
         return "classify"
     if (values != np.round(values)).any():
         return "regress"
-    if _are_class_numbers(values, counts):
+    if are_class_numbers(values, counts):
         return "classify"
     if len(values) > min(_MANY_VALUES, max(counts.sum() / 3, 9)):
         return "regress"
@@ -43,7 +43,7 @@ def infer_task(field: Field) -> Task:
     )
 
 
-def _are_class_numbers(values: NDArray[np.float64], counts: NDArray[np.intp]) -> bool:
+def are_class_numbers(values: NDArray[np.float64], counts: NDArray[np.intp]) -> bool:
     """Classes are numbered from −1, 0 or 1 with hardly a hole. Counts are too, but they thin out."""
     numbered = values[0] in (-1, 0, 1) and len(values) >= 0.9 * (values[-1] - values[0] + 1)
     top = max(2, len(counts) // 5)
