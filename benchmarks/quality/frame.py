@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 Figures = dict[str, float]
 
+CPU = torch.device("cpu")
 OURS = "dropneck"
 ACCENT = "#0b7569"
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.quality.frame import ACCENT, Figures, Ledger, arguments, save_chart, show_table
+from benchmarks.quality.frame import ACCENT, CPU, Figures, Ledger, arguments, save_chart, show_table
 from benchmarks.quality.sets import Split, fashion_mnist
 from dropneck import Model
 from dropneck.train_options import TrainOptions
@@ -98,9 +98,9 @@ def run(data: tuple[Split, np.ndarray, np.ndarray], kind: str, beta: float, seed
     def exported(compressor: Compressor) -> Model:
         return export(compressor.networks(dataset.inputs), dataset.task, dataset.target, rows, kind)
 
-    with seeded(seed):
+    with seeded(seed, CPU):
         budget = Budget(4, beta=beta)
-        compressor = Workshop(dataset, seed, torch.device("cpu")).compressor(CHANNELS[kind](budget))
+        compressor = Workshop(dataset, seed, CPU).compressor(CHANNELS[kind](budget))
         compressor.fit_channel("")
         if kind == "drop":
             whole = deepcopy(compressor)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import faiss
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
+from benchmarks.quality.frame import CPU
 from dropneck.train_options import TrainOptions
 from dropneck_training.bottlenecks import Budget
 from dropneck_training.bottlenecks.uniform import UniformChannel
@@ -65,7 +65,7 @@ def narrow_layer(X: Array, y: Array | None, size: int) -> Coder:
     """dropneck's own network, loss and schedule at 4 bits a value, with no gates and no pilot runs."""
     options = TrainOptions(task="similarity" if y is None else "classify")
     dataset = load_dataset(X, y, options, X[:10] if y is None else (X[:10], y[:10]))
-    with seeded(0):
-        workshop = Workshop(dataset, 0, torch.device("cpu"))
+    with seeded(0, CPU):
+        workshop = Workshop(dataset, 0, CPU)
         layer = workshop.compressor(UniformChannel(Budget(4, (size,))), workshop.can_regularise).learn("")
         return Coder(export(layer.networks(dataset.inputs), dataset.task, dataset.target, X[:10]).encode)

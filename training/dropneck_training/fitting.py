@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -48,9 +48,20 @@ class Learner(nn.Module, ABC):
 class OwnRate(nn.Module):
     """A module whose own parameters move at a constant rate of their own, without weight decay."""
 
-    learning_rate: ClassVar[float]
+    learning_rate: float
 
 
+@contextmanager
+def _without_denormals() -> Iterator[None]:
+    """Closed gates and decayed weights sink into denormal numbers, which a CPU handles many times slower."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@_without_denormals()
 def fit(learner: Learner, schedule: Schedule, stage: str) -> None:
     """Train until the steps run out or validation stops improving; leave the best weights, in eval mode."""
     optimiser = torch.optim.AdamW(
@@ -79,16 +90,14 @@ def fit(learner: Learner, schedule: Schedule, stage: str) -> None:
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Repeatable training that leaves the caller's random numbers alone."""
-    with torch.random.fork_rng():
-        torch.manual_seed(seed)
-        # Closed gates and decayed weights sink into denormal numbers, which a CPU handles many times slower.
-        torch.set_flush_denormal(True)
-        try:
-            yield
-        finally:
-            torch.set_flush_denormal(False)
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Repeatable random numbers that leave the caller's, and any other GPU, alone."""
+    on_gpu = device.type == "cuda"
+    with torch.random.fork_rng([torch.cuda.current_device()] if on_gpu else []):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            torch.cuda.manual_seed(seed)
+        yield
 
 
 def training_device(name: str) -> torch.device:

@@ -13,11 +13,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from dropneck.errors import OptionError
 from dropneck.train_options import TrainOptions
 from dropneck_training.data import Part
+from dropneck_training.data.targets import are_class_numbers
 from dropneck_training.fitting import seeded, training_device
 from dropneck_training.objectives.classify import Classify
 from dropneck_training.objectives.regress import Regress
 from dropneck_training.selection.problem import Problem
 from dropneck_training.selection.select import choose_columns
+
+_FEW_VALUES = 20
 
 
 class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
@@ -32,7 +35,7 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
     tolerance : float
         The validation score to give up when there is no budget.
     task : {"classify", "regress"}, optional
-        By default, whole numbers are classes unless most of them are distinct.
+        By default, whole numbers are classes if they are few, or run on from 0 or 1 as labels do.
     device : {"auto", "cpu", "cuda"}
     random_state : int, RandomState or None
 
@@ -77,8 +80,9 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         if units is not None and units.shape != targets.shape:
             raise OptionError(f"there are {len(rows)} rows, and groups has the shape {units.shape}")
         part = Part(rows, np.arange(len(rows)), rows.dtype.name, targets, units)
-        with seeded(seed):
-            problem = Problem.of_numbers(rows, part, objective, seed, training_device(options.device))
+        device = training_device(options.device)
+        with seeded(seed, device):
+            problem = Problem.of_numbers(rows, part, objective, seed, device)
             columns = choose_columns(problem, options)[0]
         self.support_ = np.isin(np.arange(rows.shape[1]), columns)
         return self
@@ -89,9 +93,11 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
     def _classifies(self, y: NDArray[Any]) -> bool:
         if self.task is not None:
             return self.task == "classify"
-        if y.dtype.kind in "fiu" and len(np.unique(y)) > max(20, np.sqrt(len(y)) * 2):
-            return False
-        return bool(type_of_target(y, raise_unknown=True) != "continuous")
+        if y.dtype.kind not in "fiu":
+            return bool(type_of_target(y, raise_unknown=True) != "continuous")
+        values, counts = np.unique(y.astype(np.float64), return_counts=True)
+        are_whole = bool((values == values.round()).all())
+        return are_whole and (len(values) <= _FEW_VALUES or are_class_numbers(values, counts))
 
     def _get_support_mask(self) -> NDArray[np.bool_]:
         check_is_fitted(self)

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from dropneck_training.report.sweep import Run, sweep_report
 from dropneck_training.selection.select import Selection, choose_columns
 from dropneck_training.training import train_on
 
-_LEFT_OUT = 0.2
+_FOLDS = 5
 
 
 def sweep(data: Any, settings: Sequence[TrainOptions], resamples: int, out: Path, force: bool) -> list[Run]:
@@ -51,8 +52,10 @@ def _name(options: TrainOptions) -> str:
 def _rechosen(selection: Selection, options: TrainOptions, resamples: int) -> list[frozenset[str]]:
     """The columns chosen again, each time without another fifth of the training rows."""
     problem, choices = selection.problem, []
-    for number, left_out in enumerate(problem.held_out(resamples, _LEFT_OUT), start=1):
-        with seeded(options.seed + number):
+    for number in range(resamples):
+        deal, fold = divmod(number, _FOLDS)
+        left_out = replace(problem, seed=options.seed + deal).held_out(_FOLDS)[fold]
+        with seeded(options.seed + number + 1, problem.codes.device):
             columns = choose_columns(problem.take((~left_out).nonzero()[:, 0]), options)[0]
         choices.append(frozenset(problem.scaler.inputs.kept_names[at] for at in columns))
     return choices

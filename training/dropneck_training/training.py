@@ -60,7 +60,7 @@ def train(
         return model
     from dropneck_training.report import report  # matplotlib takes a while to import
 
-    with seeded(settings.seed):
+    with seeded(settings.seed, training_device(settings.device)):
         page = report(model, dataset, outcome, settings.seed)
     return save(Model(model.name, {**model.files, REPORT: page.encode()}), out, force)
 
@@ -70,7 +70,7 @@ def train_on(
 ) -> tuple[Model, Outcome]:
     device = training_device(options.device)
     outcome: Outcome
-    with seeded(options.seed):
+    with seeded(options.seed, device):
         if options.mode_for(dataset.inputs.source) == "select":
             outcome = select(dataset, options, device)
         else:

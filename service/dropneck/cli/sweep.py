@@ -37,6 +37,7 @@ def sweep(
     typed = given({**options, "keep": keep, "bytes": bytes, "beta": beta, "bottleneck": bottleneck})
     settings = _each_setting(with_config(typed, config))
     with showing_stages():
+        from dropneck_training.report.sweep import sweep_notes
         from dropneck_training.sweep import sweep as run_sweep
 
         runs = run_sweep(data, settings, resamples, out, force)
@@ -47,7 +48,8 @@ def sweep(
         facts.append(
             (run.name, line + (f"; {run.stability:.0%} chosen again on resamples" if run.choices else ""))
         )
-    show_facts([*facts, ("Report", str(out / REPORT))])
+    facts.append(("Split", str(runs[0].model.manifest.training["split"])))
+    show_facts([*facts, *(("Note", note) for note in sweep_notes(runs)), ("Report", str(out / REPORT))])
 
 
 def _each_setting(options: dict[str, Any]) -> list[TrainOptions]:

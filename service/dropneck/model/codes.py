@@ -37,7 +37,7 @@ class CodeLayout(Record):
     bytes: int = Field(gt=0, description="Bytes a row in the widest code.")
     widths: tuple[int, ...] = Field((), description="The sizes in bytes at which packed codes are served.")
     quantiser: Quantiser | None = None
-    metric: Literal["cosine", "l2", "hamming"] | None = Field(None, description="How to compare two codes.")
+    metric: Literal["l2", "hamming"] | None = Field(None, description="How to compare two codes.")
 
     @model_validator(mode="after")
     def _check(self) -> Self:

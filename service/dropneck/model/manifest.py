@@ -39,6 +39,8 @@ class SelfTest(Record):
     codes: list[list[float]]
     outputs: list[list[float]] | None
     """The decoder's output for `codes`."""
+    spread: float = Field(ge=1)
+    """How widely the decoder's outputs vary. Its rounding errors grow with that, even on an output near 0."""
 
 
 class Manifest(Record):

@@ -30,11 +30,11 @@ class Predictions:
     """(rows, classes)."""
 
 
-def agree(found: NDArray[Any], expected: NDArray[Any]) -> bool:
+def agree(found: NDArray[Any], expected: NDArray[Any], spread: float = 1.0) -> bool:
     """Whether two runs of one network differ by no more than float32 rounding explains."""
     if found.shape != expected.shape:
         return False
-    return np.allclose(found, expected, rtol=1e-4, atol=1e-4 * max(1.0, float(expected.std())))
+    return np.allclose(found, expected, rtol=1e-4, atol=1e-4 * max(spread, float(expected.std())))
 
 
 class Model:
@@ -157,7 +157,7 @@ class Model:
             raise ModelError(f"the self-test vectors in {MANIFEST} are ragged") from None
         if not agree(self.unquantised(tensor), values):
             raise ModelError(f"{ENCODER} fails its self-test on {self.device}")
-        if self._decoder and not agree(self.run_decoder(codes), outputs):
+        if self._decoder and not agree(self.run_decoder(codes), outputs, test.spread):
             raise ModelError(f"{DECODER} fails its self-test on {self.device}")
 
 

@@ -9,6 +9,7 @@ from pydantic import JsonValue
 from dropneck_training.compression.compressor import Compressor
 from dropneck_training.data import Dataset
 from dropneck_training.networks.apply import in_chunks
+from dropneck_training.networks.scaler import rows_that_fit
 from dropneck_training.objectives.predict import Predict
 
 _MOST_ROWS = 20_000
@@ -20,7 +21,7 @@ def bounds(compressor: Compressor, dataset: Dataset, seed: int) -> dict[str, Jso
 
     U is the channel's sample, which for a Gaussian or categorical bottleneck is noisier than the served code.
     """
-    part = dataset.test.sample(_MOST_ROWS, seed)
+    part = dataset.test.sample(min(_MOST_ROWS, rows_that_fit(dataset.inputs)), seed)
     if dataset.task == "classify":
         part = part.take(np.flatnonzero(np.asarray(part.y) >= 0))
     if not len(part):

@@ -11,7 +11,6 @@ from dropneck_training.compression.workshop import Workshop
 from dropneck_training.objectives.goal import Verdict
 from dropneck_training.outcome import Outcome
 
-_PILOT_EFFORT = 0.25
 _DEPTHS = (1, 2, 3, 4, 6, 8)
 _USUAL_BITS = 4
 _MARGIN = 0.02
@@ -64,7 +63,7 @@ class _Planner:
     def _run_pilot(self, recipe: Recipe) -> Verdict:
         budget = recipe.budget
         compressor = self.workshop.compressor(CHANNELS[self.options.bottleneck](budget), recipe.regularised)
-        return compressor.learn(f"Trying {budget.dims[-1]} × {budget.bits} bits", _PILOT_EFFORT).judge()
+        return compressor.pilot(f"Trying {budget.dims[-1]} × {budget.bits} bits")
 
     def _regularised(self, budget: Budget) -> Recipe:
         """Noise helps wide data with few rows, and blurs narrow data or a precise target."""
@@ -88,24 +87,30 @@ class _Planner:
         return recipe
 
     def _fewest_bytes(self) -> tuple[Recipe, tuple[str, ...]]:
-        """Double the size until it is enough. Without labels, the uncompressed rows have a recall of 1."""
-        workshop, tolerance = self.workshop, self.options.tolerance
+        """Double the size until it is enough, and then halve the gap to within a quarter."""
+        tolerance, most = self.options.tolerance, min(MOST_BYTES, self.workshop.features)
         regularised = self._regularised(Budget(_USUAL_BITS, (8,))).regularised
-        reference = 1.0
-        if workshop.dataset.target:
-            wide = workshop.compressor(UniformChannel(_UNCOMPRESSED), regularised)
-            reference = wide.learn("Training without a bottleneck", _PILOT_EFFORT).judge().score
-        most = min(MOST_BYTES, workshop.features)
-        for size in (*(2**power for power in range(most.bit_length()) if 2**power < most), most):
+        reference = self._uncompressed_score(regularised)
+
+        def at(size: int) -> tuple[Recipe, float]:
             recipe = Recipe(Budget(_USUAL_BITS, (size,)), regularised)
-            if self._pilot(recipe).score >= reference - 5 * tolerance or size == most:  # near enough to tune
+            if size == most or self._pilot(recipe).score >= reference - 5 * tolerance:  # near enough to tune
                 recipe = self._best_bits(recipe)
-            if (score := self._pilot(recipe).score) >= reference - tolerance:
-                found = f"Chose {size} as the fewest bytes"
-                break
-        else:
-            found = f"Stopped at {most} bytes, and no size came"
-        return recipe, (
-            f"{found} within {tolerance:g} of the uncompressed model: {score:.3f} against {reference:.3f} "
-            "on validation rows.",
-        )
+            return recipe, self._pilot(recipe).score
+
+        too_few, size, goal = 0, 1, reference - tolerance
+        while at(size)[1] < goal and size < most:
+            too_few, size = size, min(2 * size, most)
+        while at(size)[1] >= goal and size - too_few > max(1, size // 4):
+            middle = (too_few + size) // 2
+            too_few, size = (too_few, middle) if at(middle)[1] >= goal else (middle, size)
+        recipe, score = at(size)
+        found = f"Chose {size} as the fewest bytes" if score >= goal else f"No size up to {size} bytes came"
+        scores = f"{score:.3f} against {reference:.3f} on validation rows"
+        return recipe, (f"{found} within {tolerance:g} of the uncompressed model: {scores}.",)
+
+    def _uncompressed_score(self, regularised: bool) -> float:
+        if self.workshop.dataset.target is None:
+            return 1.0  # the full rows find all their own neighbours
+        wide = self.workshop.compressor(UniformChannel(_UNCOMPRESSED), regularised)
+        return wide.pilot("Training without a bottleneck").score

@@ -14,8 +14,9 @@ from dropneck_training.networks.apply import in_chunks
 from dropneck_training.networks.scaler import rows_that_fit
 from dropneck_training.networks.space import search_space
 from dropneck_training.objectives import labelled_objective
+from dropneck_training.objectives.examples import Examples
 from dropneck_training.objectives.goal import Goal
-from dropneck_training.objectives.predict import Examples, Predict
+from dropneck_training.objectives.predict import Predict
 from dropneck_training.objectives.similarity import Neighbourhoods, Similarity
 
 _MOST_ROWS_WITHOUT_LABELS = 30_000  # finding every row's neighbours is quadratic

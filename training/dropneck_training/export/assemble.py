@@ -27,7 +27,7 @@ def export(
     networks: Networks, task: Task, target: Target | None, rows: Tensor, bottleneck: str = "drop"
 ) -> Model:
     """`rows` are raw values of the kept columns, on which onnxruntime must agree with torch."""
-    vectors = self_test(networks)
+    vectors = self_test(networks, rows)
     graphs = {ENCODER: encoder_graph(networks, len(vectors.values[0]))}
     if networks.decoder is not None and target is not None:
         graphs[DECODER] = decoder_graph(networks.decoder, networks.code, target)

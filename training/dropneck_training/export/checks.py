@@ -19,22 +19,29 @@ BATCH_SIZES = (1, 2, 7, 1000)
 _SELF_TEST_ROWS = 3
 
 
-def self_test(networks: Networks) -> SelfTest:
+def self_test(networks: Networks, real_rows: Tensor) -> SelfTest:
     """Torch's results on rows drawn at random within each column's range, so that no real row is stored."""
     inputs, random = networks.inputs, np.random.default_rng(0)
     rows = np.stack([_synthetic(column, random) for column in inputs.kept], axis=1).astype(inputs.dtype)
     values = _run(networks.encoder, rows)
     codes = _codes(networks, values)
+    outputs, spread = None, 1.0
+    if networks.decoder is not None:
+        outputs = _run(networks.decoder, codes).tolist()
+        usual = _run(networks.decoder, _codes(networks, _run(networks.encoder, real_rows)))
+        spread = max(spread, float(f"{usual.std():.2g}"))
     return SelfTest(
         inputs=[[None if np.isnan(cell) else cell for cell in row] for row in rows.tolist()],
         values=values.tolist(),
         codes=codes.tolist(),
-        outputs=None if networks.decoder is None else _run(networks.decoder, codes).tolist(),
+        outputs=outputs,
+        spread=spread,
     )
 
 
 def check_export(model: Model, networks: Networks, rows: Tensor) -> None:
     """Compare each stage on the same input, so that a value between two levels raises no false alarm."""
+    spread = model.manifest.self_test.spread
     for size in BATCH_SIZES:
         batch = rows[np.arange(size) % len(rows)]
         values, codes = model.unquantised(batch), model.run_encoder(batch)
@@ -43,7 +50,7 @@ def check_export(model: Model, networks: Networks, rows: Tensor) -> None:
             unpacked = networks.code.unpack(model.run_encoder(batch, "packed"))
             stages["quantiser"] = agree(codes, _codes(networks, values)) and np.array_equal(codes, unpacked)
         if networks.decoder is not None:
-            stages["decoder"] = agree(model.run_decoder(codes), _run(networks.decoder, codes))
+            stages["decoder"] = agree(model.run_decoder(codes), _run(networks.decoder, codes), spread)
         for stage, same in stages.items():
             if not same:
                 raise ExportError(

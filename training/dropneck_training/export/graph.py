@@ -55,8 +55,6 @@ class Graph:
                 return x
             case nn.Linear():
                 return self.op("Gemm", x, module.weight, module.bias, transB=1)
-            case nn.SiLU():
-                return self.silu(x)
             case nn.ReLU():
                 return self.op("Relu", x)
         raise ExportError(f"{type(module).__name__} has no ONNX form; wrap it in `Traced`")

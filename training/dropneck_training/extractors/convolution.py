@@ -16,8 +16,7 @@ _WIDTH = 128
 
 def suits_convolution(inputs: Inputs) -> bool:
     shape = inputs.shape or ()
-    whole = len(inputs.kept) == len(inputs.names)
-    return whole and len(shape) in (2, 3) and min(_channels_first(shape)[1:]) >= _SMALLEST_SIDE
+    return inputs.keeps_all and len(shape) in (2, 3) and min(_channels_first(shape)[1:]) >= _SMALLEST_SIDE
 
 
 def convolution(inputs: Inputs, rows: Raw) -> Extractor:
@@ -26,11 +25,15 @@ def convolution(inputs: Inputs, rows: Raw) -> Extractor:
     return Extractor(front, lambda: Traced(_Network(shape), columns), _WIDTH, rate=5e-3, batch=128)
 
 
+def channel_axis(shape: tuple[int, ...]) -> int:
+    """Of three axes the last, unless only the first is short enough to be the channels."""
+    return 0 if shape[0] <= _MOST_CHANNELS < shape[2] else 2
+
+
 def _channels_first(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Channels come last, unless only the first axis is short enough to be them."""
     if len(shape) == 2:
         return (1, *shape)
-    return shape if shape[0] <= _MOST_CHANNELS < shape[2] else (shape[2], *shape[:2])
+    return shape if channel_axis(shape) == 0 else (shape[2], *shape[:2])
 
 
 class _Network(nn.Module):
@@ -39,7 +42,7 @@ class _Network(nn.Module):
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
         channels, height, width = self.planes = _channels_first(shape)
-        self.interleaved = len(shape) == 3 and self.planes != shape
+        self.interleaved = len(shape) == 3 and channel_axis(shape) == 2
         blocks: list[nn.Module] = []
         while max(height, width) > 4:
             wider = min(128, 24 * 2 ** (len(blocks) // 4))

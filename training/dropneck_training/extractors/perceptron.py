@@ -23,4 +23,4 @@ def standardised(inputs: Inputs, rows: Raw) -> nn.Module:
     if inputs.source == "array":
         return scaler
     codes = in_chunks(scaler, torch.from_numpy(rows))
-    return nn.Sequential(scaler, Basis(scaler, codes, bins=8 if len(inputs.kept) <= 100 else 0))
+    return nn.Sequential(scaler, Basis(scaler, codes, bins=min(8, 400 // len(inputs.kept))))

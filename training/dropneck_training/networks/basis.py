@@ -127,6 +127,10 @@ def _bins(at: int, values: NDArray[np.float32], count: int) -> list[_Feature]:
     edges = edges[np.diff(edges, prepend=-np.inf) > 1e-4 * np.abs(edges).clip(1e-4)]
     if len(edges) < 3:
         return []
+    # The edges are values of the data, its extremes among them, so they are stored rounded.
+    widths = np.diff(edges)
+    grain = 2.0 ** np.floor(np.log2(np.minimum(np.r_[widths, np.inf], np.r_[np.inf, widths]) / 8))
+    edges = np.round(edges / grain) * grain
     return [_Feature(at, (low + high) / 2, 2 / (high - low), 0.5) for low, high in pairwise(edges)]
 
 

@@ -92,7 +92,7 @@ def level_count(column: Column) -> int:
 def rows_that_fit(inputs: Inputs) -> int:
     """How many rows training holds in memory: 256 MB of features, a category counting once for each value."""
     features = sum(max(1, level_count(column)) for column in inputs.kept)
-    return max(1000, _MOST_CELLS // max(features, 200))  # a narrow table's bins make it about that wide
+    return max(1000, _MOST_CELLS // max(features, 500))  # a narrow table's bins make it about that wide
 
 
 def _scaling(column: Column, cells: Raw) -> Scaling:

@@ -46,6 +46,10 @@ class Goal(nn.Module, ABC):
     def initialise(self, body: nn.Module, head: nn.Linear, channel: Channel) -> None:
         """Give the extractor's last layer a better start than a random one."""
 
-    def decoder(self, encode: Callable[[Tensor], Tensor]) -> nn.Module | None:
+    def close_validation(self, encode: Callable[[Tensor], Tensor]) -> bool:
+        """Make the last use of the validation rows. True if they have joined the training rows."""
+        return False
+
+    def decoder(self) -> nn.Module | None:
         """The finished decoder, if this goal predicts anything."""
         return None

@@ -60,10 +60,7 @@ class Similarity(Goal, OwnRate):
         hidden = in_chunks(body.eval(), self.rows.features[some])
         wanted = _turned_components(self.rows.places[some], (*channel.budget.dims, head.out_features))
         centre = hidden.mean(dim=0)
-        hidden = (hidden - centre).double()
-        gram = hidden.T @ hidden
-        gram.diagonal().add_(1e-2 * gram.diagonal().mean() + 1e-9)
-        head.weight.copy_(torch.linalg.solve(gram, hidden.T @ wanted.double()).T)
+        head.weight.copy_(_ridge((hidden - centre).double(), wanted.double()).T)
         head.bias.copy_(-head.weight @ centre)
 
     def batch(self) -> Batch:
@@ -120,3 +117,12 @@ def _turned_components(places: Tensor, ends: tuple[int, ...]) -> Tensor:
         block = components[:, start:end] if end <= components.shape[1] else components
         blocks.append(block @ nn.init.orthogonal_(block.new_empty(block.shape[1], end - start)))
     return torch.cat(blocks, dim=1) / blocks[0].std().clamp(min=1e-6)
+
+
+def _ridge(x: Tensor, y: Tensor) -> Tensor:
+    """Weights for x · w ≈ y, from whichever of the two equal forms has the smaller matrix."""
+    is_wide = x.shape[1] > x.shape[0]
+    gram = x @ x.T if is_wide else x.T @ x
+    gram.diagonal().add_(1e-2 * gram.trace() / x.shape[1] + 1e-9)
+    weights: Tensor = x.T @ torch.linalg.solve(gram, y) if is_wide else torch.linalg.solve(gram, x.T @ y)
+    return weights

@@ -7,6 +7,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from dropneck.model import Model
 from dropneck.model.inputs import Inputs
 from dropneck_training.data import Dataset
+from dropneck_training.extractors.convolution import channel_axis
 from dropneck_training.report.charts import ACCENT, Line, chart, lines
 from dropneck_training.report.page import Bar, Section, Table, score_name
 from dropneck_training.scoring.columns import column_peers, importances, stand_ins
@@ -54,7 +55,7 @@ def _pixels(axes: Axes, everything: Inputs, kept: Inputs) -> None:
     typical, chosen = np.zeros(size), np.zeros(size, bool)
     typical[everything.kept_positions] = [getattr(column, "typical", 0) for column in everything.kept]
     chosen[kept.kept_positions] = True
-    channels = () if len(shape) == 2 else (0 if shape[0] < shape[2] else 2,)
+    channels = () if len(shape) == 2 else (channel_axis(shape),)
     shades = LinearSegmentedColormap.from_list("", ["#f5f7f6", "#aab5b2"])
     picture = typical.reshape(shape).mean(axis=channels)
     axes.imshow(picture, cmap=shades, interpolation="none")

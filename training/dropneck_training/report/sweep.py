@@ -45,6 +45,13 @@ class Run:
         return fmean(len(kept & choice) / len(kept) for choice in self.choices)
 
 
+def sweep_notes(runs: Sequence[Run]) -> list[str]:
+    """The notes that all runs share, and then each run's own under its name."""
+    notes = {run.name: cast(list[str], run.model.manifest.training["notes"]) for run in runs}
+    shared = [note for note in notes[runs[0].name] if all(note in each for each in notes.values())]
+    return shared + [f"{name}: {note}" for name, each in notes.items() for note in each if note not in shared]
+
+
 def sweep_report(dataset: Dataset, runs: Sequence[Run]) -> str:
     main = score_name(next(iter(runs[0].model.manifest.scores)))
     sections = [_scores(dataset, runs, main)]
@@ -60,7 +67,7 @@ def sweep_report(dataset: Dataset, runs: Sequence[Run]) -> str:
             Section("The information plane", text, [chart(lambda axes: _plane(axes, dataset, runs))])
         )
     subject = f"to predict {dataset.target.name}" if dataset.target else "to find neighbours"
-    return render(f"Budgets {subject}", f"A sweep of {len(runs)} models", [], dataset.notes, sections)
+    return render(f"Budgets {subject}", f"A sweep of {len(runs)} models", [], sweep_notes(runs), sections)
 
 
 def _by_bottleneck(runs: Sequence[Run]) -> dict[str, list[Run]]:

@@ -62,9 +62,7 @@ def evaluate(model: Model, data: Any, labels: Path | None = None) -> tuple[dict[
     chunks = load_labelled(model, data, labels)
     if model.manifest.target is None:
         return _recall_within(model, (tensor for tensor, _ in chunks))
-    pairs = [(answers(model, [tensor]), np.asarray(y)) for tensor, y in chunks if len(tensor)]
-    if not pairs:
-        raise DataError(f"no row has a label in {model.manifest.target.name!r}, so there is nothing to score")
+    pairs = [(answers(model, [tensor]), np.asarray(y)) for tensor, y in chunks]
     outputs, y = (np.concatenate(side) for side in zip(*pairs, strict=True))
     return all_scores(outputs, y), len(y)
 

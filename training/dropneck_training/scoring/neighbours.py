@@ -8,16 +8,13 @@ _PAIRS_A_CHUNK = 1 << 23
 
 
 @torch.no_grad()
-def nearest(queries: Tensor, collection: Tensor, count: int) -> Tensor:
-    """(queries, count) positions in `collection` by Euclidean distance, the nearest first."""
-    lengths = collection.square().sum(dim=1)
-    parts = torch.split(queries, max(1, _PAIRS_A_CHUNK // len(collection)))
-    return torch.cat(
-        [
-            torch.addmm(lengths, part, collection.T, alpha=-2).topk(count, largest=False).indices
-            for part in parts
-        ]
-    )
+def nearest(queries: Tensor, collection: Tensor, count: int, hamming: bool = False) -> Tensor:
+    """(queries, count) positions in `collection`, the nearest first: by L2, or by how many values differ."""
+    lengths, found = collection.square().sum(dim=1), []
+    for part in torch.split(queries, max(1, _PAIRS_A_CHUNK // len(collection))):
+        apart = torch.cdist(part, collection, p=0) if hamming else lengths.addmm(part, collection.T, alpha=-2)
+        found.append(apart.topk(count, largest=False).indices)
+    return torch.cat(found)
 
 
 def overlap(found: Tensor, truth: Tensor) -> float:

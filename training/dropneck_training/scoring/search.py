@@ -5,7 +5,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nn import functional
 
 from dropneck.model import Model
 from dropneck.model.inputs import Inputs, Tensor
@@ -25,10 +24,8 @@ class Search:
     def __init__(self, inputs: Inputs, queries: Tensor, collection: Tensor) -> None:
         self.queries, self.collection = queries, collection
         space = search_space(inputs, collection)
-        self.places = tuple(
-            in_chunks(space, torch.from_numpy(rows)).numpy() for rows in (queries, collection)
-        )
-        self.truth = self._nearest(*self.places)
+        places = [in_chunks(space, torch.from_numpy(rows)).numpy() for rows in (queries, collection)]
+        self.truth = self._nearest(places[0], places[1])
 
     @classmethod
     def of(cls, dataset: Dataset, seed: int) -> Self:
@@ -40,25 +37,21 @@ class Search:
         )
         return cls(dataset.inputs, queries.tensor(), collection.tensor())
 
-    def recall(self, queries: NDArray[Any], collection: NDArray[Any]) -> float:
-        """recall@10 of any two sets of codes, under Euclidean distance."""
-        return overlap(self._nearest(queries, collection), self.truth)
+    def recall(self, queries: NDArray[Any], collection: NDArray[Any], hamming: bool = False) -> float:
+        """recall@10 of any codes for the two sets of rows."""
+        return overlap(self._nearest(queries, collection, hamming), self.truth)
 
     def recall_of(self, model: Model, bytes: int | None = None) -> float:
-        return self.recall(*(euclidean(model, rows, bytes) for rows in (self.queries, self.collection)))
+        def codes(rows: Tensor) -> NDArray[Any]:
+            pieces = np.array_split(rows, 1 + len(rows) // 1024)
+            return np.concatenate([model.run_encoder(piece, "float", bytes) for piece in pieces])
 
-    def _nearest(self, queries: NDArray[Any], collection: NDArray[Any]) -> torch.Tensor:
-        return nearest(
-            torch.from_numpy(queries), torch.from_numpy(collection), min(NEIGHBOURS, len(collection))
+        return self.recall(
+            codes(self.queries), codes(self.collection), model.manifest.code.metric == "hamming"
         )
 
-
-def euclidean(model: Model, rows: Tensor, bytes: int | None = None) -> NDArray[Any]:
-    """Codes in a form whose Euclidean distances order rows as the model's own metric does."""
-    codes = np.concatenate(
-        [model.run_encoder(rows[at : at + 1024], "float", bytes) for at in range(0, len(rows), 1024)]
-    )
-    code = model.manifest.code
-    if code.metric != "hamming":
-        return codes
-    return functional.one_hot(torch.tensor(codes).long() - 1, 2**code.bits).flatten(1).float().numpy()
+    def _nearest(
+        self, queries: NDArray[Any], collection: NDArray[Any], hamming: bool = False
+    ) -> torch.Tensor:
+        count = min(NEIGHBOURS, len(collection))
+        return nearest(torch.from_numpy(queries), torch.from_numpy(collection), count, hamming)

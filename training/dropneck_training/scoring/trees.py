@@ -1,15 +1,17 @@
 """The tree models that a report sets beside a select model."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn import ensemble
+from sklearn import ensemble, tree
 
 from dropneck.model.inputs import Tensor as Raw
 from dropneck_training.networks.scaler import level_count
 from dropneck_training.selection.problem import Columns, Problem
 
+_TREES = 60
 # Boosting's cost follows its "width": the columns times the trees of one round, which is one a class.
 _WIDEST_IN_FULL, _WIDEST = 1000, 100_000
 _MOST_ROWS_TIMES_WIDTH = 30_000_000
@@ -17,9 +19,14 @@ _LIGHT = {"max_iter": 40, "learning_rate": 0.2, "max_leaf_nodes": 8, "max_bins":
 
 
 def by_tree_importance(problem: Problem, count: int) -> Columns:
-    kind = ensemble.ExtraTreesRegressor if problem.objective.outputs == 1 else ensemble.ExtraTreesClassifier
-    forest = kind(60, max_features="sqrt", min_samples_leaf=3, random_state=problem.seed)
-    worth = forest.fit(problem.codes.cpu().numpy(), problem.part.y).feature_importances_
+    """By extra trees, grown one at a time: with many classes a whole forest takes gigabytes."""
+    kind = tree.ExtraTreeRegressor if problem.objective.outputs == 1 else tree.ExtraTreeClassifier
+    rows, worth = np.asfortranarray(problem.codes.cpu().numpy()), np.zeros(problem.columns)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        for seed in range(_TREES):
+            grown = kind(max_features="sqrt", min_samples_leaf=3, random_state=seed).fit(rows, problem.part.y)
+            worth += grown.feature_importances_
     return tuple(sorted(np.argsort(-worth)[:count].tolist()))
 
 

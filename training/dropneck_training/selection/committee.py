@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from dropneck_training.fitting import Learner, fit
 from dropneck_training.networks.apply import in_chunks
 from dropneck_training.networks.stack import Mean
+from dropneck_training.objectives.examples import Examples
 from dropneck_training.selection.problem import Columns, Problem
 from dropneck_training.selection.recipes import Recipe, decoder_recipe, quick_recipe
 
@@ -38,10 +39,9 @@ class Committee(Learner):
 
     def loss(self, progress: float) -> Tensor:
         rows = torch.randint(self.problem.rows, (self.recipe.batch,), device=self.features.device)
-        features, noise = self.features[rows], self.recipe.noise
-        if noise:
-            features += torch.empty_like(features).uniform_(-noise, noise)
-        losses = self.problem.objective.losses(self(features), self.problem.targets[rows])
+        batch = Examples(self.features[rows], self.problem.targets[rows])
+        batch = batch.blended() if self.recipe.mixes else batch
+        losses = batch.losses(self.problem.objective.losses, self(batch.features))
         return (losses * ~self.held_out[:, rows]).mean(dim=1).sum()
 
     def learn(self, stage: str) -> Self:
@@ -88,7 +88,7 @@ def quick_answers(problem: Problem, columns: Columns, codes: Tensor) -> NDArray[
 
 
 def fit_decoder(problem: Problem, columns: Columns) -> Committee:
-    members = 2 if problem.is_large else _MEMBERS
+    members = 3 if problem.is_large else _MEMBERS
     held_out = problem.held_out(members, min(1 / _MEMBERS, _MOST_CHECKED_ROWS / problem.rows))
     return Committee(problem, [columns] * members, held_out, decoder_recipe(problem, len(columns))).learn(
         "Fitting the decoder"

@@ -10,8 +10,10 @@ from dropneck_training.fitting import Learner, fit
 from dropneck_training.selection.problem import Columns, Problem
 from dropneck_training.selection.recipes import Recipe, gate_recipe
 
-_FALL = 0.7
-"""The share of the steps over which the budget falls."""
+_FALL, _LONG_FALL = 0.7, 0.9
+"""The share of the steps over which the budget falls, in a usual run and in a long one."""
+_GATE_TRAVEL = 130
+"""The gates' rate times the steps, at most. Faster gates settle before the network knows what it needs."""
 _RESTARTS = 4
 _SHORTLIST = 4
 """With many rows and columns, a short first round keeps this many times the budget."""
@@ -32,13 +34,15 @@ class _Gates(Learner):
             self.gate = DropBottleneck(len(self.free), copies=len(trains_on))
         else:
             self.gate = DropBottleneck(len(self.free), BUDGET_TEMPERATURE, len(trains_on))
+        self.gate.learning_rate = min(self.gate.learning_rate, _GATE_TRAVEL / recipe.schedule.steps)
+        self.fall = _LONG_FALL if problem.is_large else _FALL
         self.network = recipe.stack(len(trains_on), basis.width, problem.objective.outputs)
         self.to(self.features.device)
 
     def loss(self, progress: float) -> Tensor:
         problem = self.problem
         if self.goal is not None:
-            self.gate.set_budget(falling_budget(len(self.free), self.goal, progress / _FALL))
+            self.gate.set_budget(falling_budget(len(self.free), self.goal, progress / self.fall))
         rows = torch.randint(problem.rows, (self.recipe.batch,), device=self.features.device)
         outputs = self.network(self.features[rows] * self._mask(len(rows)))
         losses, weights = problem.objective.losses(outputs, problem.targets[rows]), self.trains_on[:, rows]

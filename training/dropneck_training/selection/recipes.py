@@ -14,8 +14,8 @@ class Recipe:
     dropout: float
     batch: int
     schedule: Schedule
-    noise: float = 0.0
-    """The reach of uniform noise on the features."""
+    mixes: bool = False
+    """Whether to train on blends of two rows."""
 
     def stack(self, members: int, inputs: int, outputs: int) -> Stack:
         return Stack(members, [inputs, self.hidden, self.hidden, outputs], self.dropout)
@@ -38,8 +38,8 @@ def quick_recipe(problem: Problem, columns: int) -> Recipe:
 def decoder_recipe(problem: Problem, columns: int) -> Recipe:
     """A high rate with strong decay, seldom checked: stopping at a noisy plateau loses interactions."""
     if problem.is_large:
-        noise = 0.25 if problem.objective.outputs > 1 else 0.0  # it would blur a precise amount
-        return Recipe(min(32, 200 // columns), 256, 0.1, 256, Schedule(6000, 8e-3, 0.1, 6, 4), noise)
+        mixes = problem.objective.outputs > 1  # blends would straighten the curve of an amount
+        return Recipe(min(32, 200 // columns), 256, 0.1, 256, Schedule(3500, 8e-3, 0.1, 4, 3), mixes)
     steps = min(3000, 150 + problem.rows // 2)
     bins = min(32, 320 // columns, problem.rows // 60)
     return Recipe(bins, 64, 0.25, 128, Schedule(steps, 2e-2, 0.3, checks=6, patience=4))
