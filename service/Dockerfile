@@ -5,8 +5,10 @@ ARG BASE_IMAGE=python:3.11-slim-bookworm
 
 # pip stays in the build stages. It fills /opt/dropneck from outside, and only that is copied on.
 FROM ${BASE_IMAGE} AS builder
-ARG PIP_INDEX_URL
-ARG PIP_FIND_LINKS
+ARG PIP_INDEX_URL=""
+ARG PIP_FIND_LINKS=""
+# As variables, since buildah passes no ARG on to later stages. pip ignores those that are empty.
+ENV PIP_INDEX_URL=${PIP_INDEX_URL} PIP_FIND_LINKS=${PIP_FIND_LINKS}
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_PYTHON=/opt/dropneck/bin/python
 RUN python3 -m venv /opt/pip && python3 -m venv --without-pip /opt/dropneck
 WORKDIR /source
