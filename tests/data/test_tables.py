@@ -212,3 +212,19 @@ def test_the_task_is_inferred_unless_the_target_could_be_either(table, labels, t
 def test_what_cannot_be_learned_from_is_refused(table, change, options, message):
     with pytest.raises(DataError, match=message):
         load(change(table), **options)
+
+
+def test_one_large_period_does_not_take_the_training_rows_into_the_test(table):
+    data = load(table.assign(year=[2021] * 10 + [2022] * 170 + [2023] * 20), order_by="year")
+    assert (len(data.train), len(data.test)) == (180, 20)
+
+
+def test_spellings_that_are_taken_as_one_are_named(table):
+    data = load(table.assign(gene=np.resize(["AA", "Aa", "BB"], ROWS)))
+    assert any("'gene'" in note and "count as one" in note for note in data.notes)
+
+
+def test_an_address_on_a_few_rows_each_stays_out_of_the_model(table):
+    table = pd.concat([table] * 4, ignore_index=True)
+    data = load(table.assign(contact=[f"p{row % ROWS}@example.com" for row in range(len(table))]))
+    assert "contact" not in data.inputs.kept_names

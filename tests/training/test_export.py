@@ -9,6 +9,7 @@ from torch import nn
 from dropneck import Model
 from dropneck.errors import ExportError, OutputError
 from dropneck.model.codes import CodeLayout
+from dropneck.model.model import agree
 from dropneck_training import save, train
 from dropneck_training.export.assemble import export
 from dropneck_training.export.graphs import Networks
@@ -105,3 +106,11 @@ def test_a_failure_at_the_last_step_puts_the_old_model_back(churn, neighbours, t
     with pytest.raises(KeyboardInterrupt):
         save(Model.load(neighbours), tmp_path / "model", force=True)
     assert Model.load(tmp_path / "model").model_id == old.model_id
+
+
+def test_the_check_allows_for_rounding_at_the_targets_scale_near_zero():
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    model = train(X, np.where(X[:, 0] > 1.2, 60_000.5, 0), keep=1)
+    assert model.manifest.self_test.spread > 1000
+    assert agree(np.array([[0.31]]), np.array([[0.3]]), model.manifest.self_test.spread)
+    assert not agree(np.array([[30.3]]), np.array([[0.3]]), model.manifest.self_test.spread)

@@ -21,4 +21,4 @@ def extractor_for(dataset: Dataset, rows: Raw, module: nn.Module | None, freeze:
         return perceptron(search_space(inputs, rows), rows, dropout=0.0)
     if suits_convolution(inputs):
         return convolution(inputs, rows)
-    return perceptron(standardised(inputs, rows), rows, dropout=0.3)
+    return perceptron(standardised(inputs, rows), rows, dropout=0.15)

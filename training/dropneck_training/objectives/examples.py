@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 _MOST_BLEND = 0.5
+_JITTER = 0.17
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,9 +18,12 @@ class Examples:
     """How much of the row before it each row holds."""
 
     def blended(self) -> "Examples":
-        """Mixup (Zhang et al., 2018): each row moves part of the way to another, and so does its label."""
+        """Mixup (Zhang et al., 2018): each row moves towards another, as does its label; then noise."""
         blend = torch.rand(len(self.targets), device=self.targets.device).square_().mul_(_MOST_BLEND)
-        return Examples(self.features.lerp(self.features.roll(1, 0), blend[:, None]), self.targets, blend)
+        features = self.features.lerp(self.features.roll(1, 0), blend[:, None])
+        return Examples(
+            features.add_(torch.empty_like(features).uniform_(-_JITTER, _JITTER)), self.targets, blend
+        )
 
     def losses(self, measure: Callable[[Tensor, Tensor], Tensor], outputs: Tensor) -> Tensor:
         """`measure` takes outputs and targets to each row's loss."""

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from dropneck_training.bottlenecks.channel import Channel
 from dropneck_training.networks.layers import Widen
-from dropneck_training.networks.stack import Stack
 from dropneck_training.objectives.examples import Examples
 from dropneck_training.objectives.goal import Batch, Goal, Verdict
 from dropneck_training.objectives.labelled import Labelled
@@ -21,14 +20,13 @@ _HIDDEN = 128
 _NOISE = 1.2
 """The reach of uniform noise on features of unit variance: a standard deviation of 0.7."""
 _SMOOTHING = 0.1
-_FEWEST_PROBED_VALUES = 6
 
 
 class Predict(Goal):
     def __init__(
         self, objective: Labelled, train: Examples, held_out: Examples, size: int, regularised: bool
     ) -> None:
-        """`regularised` adds noise to the features, softens the labels, and keeps classes linearly apart."""
+        """`regularised` adds noise to the features and softens the labels."""
         super().__init__()
         self.objective, self.examples, self.held_out = objective, train, held_out
         self.size, self.regularised = size, regularised
@@ -39,10 +37,6 @@ class Predict(Goal):
         outputs, widen = self.objective.outputs, Widen(channel.outputs, _HIDDEN)
         self.last = nn.Linear(widen.width, outputs)
         self.network = nn.Sequential(widen, self.last)
-        # Left to shape the code, the decoder's hidden layer would tolerate a class in several pieces, which
-        # harms a search. So where the code has room, only a linear layer for each width shapes it.
-        has_room = self.regularised and outputs > 1 and channel.prefixes[0] >= _FEWEST_PROBED_VALUES
-        self.probes = Stack(len(channel.prefixes), [channel.outputs, outputs]) if has_room else None
         masks = torch.arange(channel.outputs) < torch.tensor(channel.prefixes)[:, None, None]
         self.masks = masks.to(self.examples.features.device)
 
@@ -51,11 +45,11 @@ class Predict(Goal):
         features, targets = self.examples.features[rows], self.examples.targets[rows]
         if self.regularised:
             features += torch.empty_like(features).uniform_(-_NOISE, _NOISE)
-        return Batch(features, lambda codes: self._training_loss(codes * self.masks, targets))
+        return Batch(features, lambda codes: self._loss(codes, targets))
 
     def validation(self) -> Batch:
         rows = self.held_out
-        return Batch(rows.features, lambda codes: self._loss(self.network(codes * self.masks), rows.targets))
+        return Batch(rows.features, lambda codes: self._loss(codes, rows.targets))
 
     def judge(self, encode: Callable[[Tensor], Tensor]) -> Verdict:
         outputs, targets = self.network(encode(self.held_out.features) * self.masks), self.held_out.targets
@@ -86,13 +80,9 @@ class Predict(Goal):
         last.bias.mul_(self.gain)
         return nn.Sequential(self.network[0], last, self.objective.link())
 
-    def _training_loss(self, codes: Tensor, targets: Tensor) -> Tensor:
-        if self.probes is None:
-            return self._loss(self.network(codes), targets)
-        return self._loss(self.probes(codes), targets) + self._loss(self.network(codes.detach()), targets)
-
-    def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    def _loss(self, codes: Tensor, targets: Tensor) -> Tensor:
         """The mean over the widths of a nested code."""
+        outputs = self.network(codes * self.masks)
         losses = self.objective.losses(outputs, targets)
         if self.regularised:
             losses = losses + _SMOOTHING * self.objective.sureness(outputs, targets)

@@ -15,7 +15,6 @@ from dropneck_training.selection.problem import Columns, Problem
 from dropneck_training.selection.recipes import Recipe, decoder_recipe, quick_recipe
 
 _MOST_CHECKED_ROWS = 3000
-_MEMBERS = 5
 
 
 class Committee(Learner):
@@ -88,8 +87,8 @@ def quick_answers(problem: Problem, columns: Columns, codes: Tensor) -> NDArray[
 
 
 def fit_decoder(problem: Problem, columns: Columns) -> Committee:
-    members = 3 if problem.is_large else _MEMBERS
-    held_out = problem.held_out(members, min(1 / _MEMBERS, _MOST_CHECKED_ROWS / problem.rows))
+    members = 6 if problem.is_large else 5
+    held_out = problem.held_out(members, min(1 / members, _MOST_CHECKED_ROWS / problem.rows))
     return Committee(problem, [columns] * members, held_out, decoder_recipe(problem, len(columns))).learn(
         "Fitting the decoder"
     )
