@@ -159,6 +159,7 @@ def measure(name: str, cases: list[Case], ledger: Ledger) -> pd.DataFrame:
     """A row for each method and split."""
     jobs: dict[str, Callable[[Case], Figures]] = {each: partial(peer, name=each) for each in selectors.PEERS}
     if cases[0].judge is by_boosting:
+        del jobs["LassoNet"]  # boosting is the peer to beat on mixed tables
         jobs[BOOSTING] = partial(peer, name=BOOSTING)
     return pd.DataFrame(
         {"method": method, **ledger.run((name, split, method), partial(job, case))}

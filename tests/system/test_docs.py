@@ -18,6 +18,7 @@ PAGES = [
     "README.md",
     *(f"docs/{name}.md" for name in ("select", "compress", "device", "commands", "methods")),
 ]
+CURL = "curl --fail-with-body --retry 3 --retry-all-errors "  # a person is slower than the server's scan
 SET_UP = ("make test", "pip ", "source ", "docker ")  # this environment, and the install and image tests
 
 
@@ -40,7 +41,7 @@ def test_the_pages_commands_work(page, tmp_path, monkeypatch):
                     paths = shlex.split(step, comments=True)[2:] or ["models"]
                     address = servers.enter_context(serving(*paths)).client.base_url.netloc.decode()
                 elif not step.startswith(SET_UP):
-                    subprocess.run(step.replace("curl ", "curl --fail-with-body "), shell=True, check=True)
+                    subprocess.run(step.replace("curl ", CURL), shell=True, check=True)
 
 
 @pytest.mark.parametrize(
