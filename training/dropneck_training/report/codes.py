@@ -36,15 +36,14 @@ class _Point:
 
 
 def code_sections(model: Model, dataset: Dataset, compression: Compression, seed: int) -> list[Section]:
-    bench = _Bench(dataset, compression, seed)
     widths = model.manifest.code.widths
     around = sorted({*widths, max(1, widths[0] // 2), min(2 * widths[-1], max(widths[-1], _MOST_PEER_BYTES))})
-    principal = PrincipalCodes(bench.features["train"], around[-1])
+    bench = _Bench(dataset, compression, around[-1], seed)
     curves = {
         "this model": bench.of_model(model),
         "plain narrow layer": bench.of_model(_plain_layer(model, dataset, compression)),
-        "PCA, 4 bits a value": [bench.of_codes(principal.scalar, size) for size in around],
-        "sign bits after PCA": [bench.of_codes(principal.signs, size) for size in around],
+        "PCA, 4 bits a value": [bench.of_codes(PrincipalCodes.scalar, size) for size in around],
+        "sign bits after PCA": [bench.of_codes(PrincipalCodes.signs, size) for size in around],
     }
     measures = {"recall": "recall@10"}
     text = (
@@ -100,18 +99,16 @@ def _plain_layer(model: Model, dataset: Dataset, compression: Compression) -> Mo
 class _Bench:
     """Measures any code on the same rows."""
 
-    def __init__(self, dataset: Dataset, compression: Compression, seed: int) -> None:
+    def __init__(self, dataset: Dataset, compression: Compression, most_bytes: int, seed: int) -> None:
+        """PCA is fitted twice, for its best at each job: in the search's space, and on scaled features."""
         self.dataset, self.seed, self.device = dataset, seed, compression.workshop.device
-        self.search, self.train = Search.of(dataset, seed), dataset.train.sample(QUICK_ROWS, seed)
-        raw: dict[str, Raw] = {
-            "train": self.train.tensor(),
-            "queries": self.search.queries,
-            "collection": self.search.collection,
-        }
+        self.search = Search.of(dataset, seed)
+        self.for_search = PrincipalCodes(self.search.places[1], most_bytes)
         if dataset.target:
-            raw["test"] = dataset.test.tensor()
-        front = compression.workshop.extractor.front
-        self.features = {name: in_chunks(front, torch.from_numpy(rows)).numpy() for name, rows in raw.items()}
+            self.train, front = dataset.train.sample(QUICK_ROWS, seed), compression.workshop.extractor.front
+            parts = (self.train, dataset.test)
+            self.features = [in_chunks(front, torch.from_numpy(part.tensor())).numpy() for part in parts]
+            self.for_labels = PrincipalCodes(self.features[0], most_bytes)
 
     def of_model(self, model: Model) -> list[_Point]:
         def score(width: int) -> float | None:
@@ -122,16 +119,16 @@ class _Bench:
             for width in model.manifest.code.widths
         ]
 
-    def of_codes(self, encode: Callable[[NDArray[Any], int], NDArray[np.float32]], size: int) -> _Point:
-        codes = {name: encode(features, size) for name, features in self.features.items()}
-        recall = self.search.recall(codes["queries"], codes["collection"])
+    def of_codes(self, encode: Callable[[PrincipalCodes, NDArray[Any], int], Raw], size: int) -> _Point:
+        queries, collection = (encode(self.for_search, rows, size) for rows in self.search.places)
+        recall = self.search.recall(queries, collection)
         if not self.dataset.target:
             return _Point(size, recall, None)
-        problem = Problem.of_numbers(
-            codes["train"], self.train, labelled_objective(self.dataset), self.seed, self.device
-        )
-        test = in_chunks(problem.scaler, torch.from_numpy(codes["test"]))
-        return _Point(size, recall, self._score(quick_answers(problem, tuple(range(problem.columns)), test)))
+        train, test = (encode(self.for_labels, rows, size) for rows in self.features)
+        objective = labelled_objective(self.dataset)
+        problem = Problem.of_numbers(train, self.train, objective, self.seed, self.device)
+        codes = in_chunks(problem.scaler, torch.from_numpy(test))
+        return _Point(size, recall, self._score(quick_answers(problem, tuple(range(problem.columns)), codes)))
 
     def _score(self, outputs: NDArray[Any]) -> float:
         return main_score(outputs, np.asarray(self.dataset.test.y))

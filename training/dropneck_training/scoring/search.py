@@ -24,7 +24,9 @@ class Search:
     def __init__(self, inputs: Inputs, queries: Tensor, collection: Tensor) -> None:
         self.queries, self.collection = queries, collection
         space = search_space(inputs, collection)
-        places = [in_chunks(space, torch.from_numpy(rows)).numpy() for rows in (queries, collection)]
+        self.places = places = [
+            in_chunks(space, torch.from_numpy(rows)).numpy() for rows in (queries, collection)
+        ]
         self.truth = self._nearest(places[0], places[1])
 
     @classmethod
