@@ -1,6 +1,8 @@
 import base64
 import json
+import os
 import re
+import subprocess
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,6 +13,7 @@ import pytest
 
 from dropneck import Model
 from tests.samples import bars, clusters, customers
+from tests.server.process import DROPNECK
 
 MARKUP = "<script>$x$[/b]\x1b[2J"
 
@@ -133,3 +136,10 @@ def test_a_missing_extra_prints_the_command_that_installs_it(cli, monkeypatch):
     monkeypatch.delitem(sys.modules, "dropneck_training.training", raising=False)
     monkeypatch.setitem(sys.modules, "torch", None)
     assert 'pip install ".[train]"' in cli("train", "t.csv", "--target", "y", "--out", "m", code=1)
+
+
+def test_a_summary_survives_an_output_that_is_only_ascii(demos):
+    command = [*DROPNECK, "inspect", demos / "wine"]
+    assert b"3 of 13 columns" in subprocess.check_output(
+        command, env={**os.environ, "PYTHONIOENCODING": "ascii"}
+    )

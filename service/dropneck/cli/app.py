@@ -1,5 +1,6 @@
 """The list of commands, and the one place where errors become exit codes."""
 
+import io
 import sys
 
 import typer
@@ -31,6 +32,8 @@ def _describe() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe may have an encoding that lacks a column's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _run()
     except (DropneckError, OSError) as error:
