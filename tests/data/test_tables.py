@@ -55,7 +55,7 @@ def test_a_manifest_holds_no_value_of_one_row(table):
 
 
 def test_only_the_128_commonest_categories_are_kept():
-    table = pd.DataFrame({"shop": [f"s{n % 150}" for n in range(900)], "label": ["a", "b", "c"] * 300})
+    table = pd.DataFrame({"shop": [f"s{n % 150}" for n in range(4500)], "label": ["a", "b", "c"] * 1500})
     assert len(load(table).inputs.kept[0].categories) == 128
 
 

@@ -110,7 +110,7 @@ def test_a_failure_at_the_last_step_puts_the_old_model_back(churn, neighbours, t
 
 def test_the_check_allows_for_rounding_at_the_targets_scale_near_zero():
     X = np.random.default_rng(0).normal(size=(300, 2))
-    model = train(X, np.where(X[:, 0] > 1.2, 60_000.5, 0), keep=1)
+    model = train(X, np.where(X[:, 0] > 1.2, 60_000.5, 0), keep=1, task="regress")
     assert model.manifest.self_test.spread > 1000
     assert agree(np.array([[0.31]]), np.array([[0.3]]), model.manifest.self_test.spread)
     assert not agree(np.array([[30.3]]), np.array([[0.3]]), model.manifest.self_test.spread)
