@@ -2,6 +2,7 @@
 
 import time
 from argparse import Namespace
+from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
@@ -48,13 +49,15 @@ def pasted(where: Namespace) -> tuple[Split, np.ndarray, np.ndarray]:
     return split, digits["y_train"], digits["y_test"]
 
 
-def leak(model: Model, split: Split, digits: np.ndarray, test_digits: np.ndarray) -> float:
+def leak(
+    encode: Callable[[np.ndarray], np.ndarray], split: Split, digits: np.ndarray, test_digits: np.ndarray
+) -> float:
     """How often a network trained on the frozen, served code names the digit."""
-    codes = model.encode(split.X[:PROBE_ROWS])
+    codes = encode(split.X[:PROBE_ROWS])
     scaler = StandardScaler().fit(codes)
     probe = MLPClassifier((128, 128), early_stopping=True, n_iter_no_change=8, random_state=0)
     probe.fit(scaler.transform(codes), digits[:PROBE_ROWS])
-    return probe.score(scaler.transform(model.encode(split.X_test)), test_digits)
+    return probe.score(scaler.transform(encode(split.X_test)), test_digits)
 
 
 @torch.no_grad()
@@ -113,7 +116,7 @@ def run(data: tuple[Split, np.ndarray, np.ndarray], kind: str, beta: float, seed
     return (
         figures
         | cost(model, rows, "")
-        | {"dims": model.manifest.code.dims, "garment": garment, "digit": leak(model, *data)}
+        | {"dims": model.manifest.code.dims, "garment": garment, "digit": leak(model.encode, *data)}
     )
 
 
@@ -129,7 +132,7 @@ def draw(runs: pd.DataFrame, path: Path) -> None:
         ylabel="garment accuracy",
         ylim=(runs.garment.min() - 0.02, runs.garment.max() + 0.005),
     )
-    left.legend(frameon=False, fontsize=8, loc="lower center")
+    left.legend(frameon=False, fontsize=8, loc="lower right")
     drop = runs[runs.kind == "drop"]
     middle.plot(["stochastic", "deterministic"], drop[["stochastic", "deterministic"]].T, "o-", color=ACCENT)
     middle.set(ylabel="garment accuracy, each seed", xlim=(-0.4, 1.4))
@@ -152,6 +155,8 @@ def claims(where: Namespace, ledger: Ledger) -> None:
         for beta in betas
         for seed in SEEDS
     )
+    control = ledger.run(("pixels",), lambda: {"digit": leak(np.float32, *data)})
+    print(f"From the pixels themselves, the probe names {control['digit']:.3f} of the digits")
     means = runs.groupby(["kind", "beta"]).mean().T
     show_table(
         ("Mean of the seeds", *(f"{kind}, β = {beta:g}" for kind, beta in means)),
