@@ -1,8 +1,8 @@
 import pytest
 
+from dropneck.cores import usable_cores
 from dropneck.errors import OptionError
-from dropneck.server.cores import share_out, usable_cores
-from dropneck.server.options import ServeOptions
+from dropneck.server.options import ServeOptions, share_out
 
 
 def test_the_default_is_loopback_on_port_8000():

@@ -1,19 +1,17 @@
 """A job from a file to a file, or from a folder of parts to a folder of parts."""
 
 import json
-import os
 from pathlib import Path
 
 from dropneck.bulk.jobs import Job
 from dropneck.bulk.stored_codes import sidecar
 from dropneck.bulk.stream import Outcome, Progress, Stream
+from dropneck.cores import MOST_THREADS, usable_cores
 from dropneck.errors import OptionError, OutputError
 from dropneck.files import open_source, whole_file
 from dropneck.files.output import check_output
 from dropneck.files.writers import write_npy, writer_for
 from dropneck.model import Model
-
-_MOST_THREADS = 8
 
 
 def run(
@@ -62,5 +60,4 @@ def _run_file(job: Job, model: Model, data: Path, out: Path, force: bool, progre
 
 
 def _threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_THREADS)
+    return min(usable_cores(), MOST_THREADS)

@@ -11,7 +11,6 @@ from dropneck.bulk import Job, run
 from dropneck.cli.terminal import err, printable
 from dropneck.model import Model
 
-ModelFolder = Annotated[Path, typer.Argument(help="A model folder.")]
 Out = Annotated[
     Path,
     typer.Option(help="A .npy, .parquet, .csv or .jsonl file; or a folder, for a folder of Parquet parts."),

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from dropneck.bulk import Predict, PredictCodes
-from dropneck.cli.bulk import Cluster, Force, Ids, ModelFolder, Out, run_job
+from dropneck.cli.bulk import Cluster, Force, Ids, Out, run_job
+from dropneck.cli.inspect import ModelFolder
 from dropneck.errors import OptionError
 
 

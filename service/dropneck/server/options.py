@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from dropneck.cores import MOST_THREADS
 from dropneck.errors import OptionError
 
 # Kubernetes puts DROPNECK_PORT=tcp://… in every pod beside a Service called dropneck.
@@ -90,3 +91,9 @@ def _is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def share_out(options: ServeOptions, cores: int) -> tuple[int, int]:
+    """The number of workers, and of inference threads in each."""
+    workers = cores if options.workers == "auto" else options.workers
+    return workers, options.threads or min(max(1, cores // workers), MOST_THREADS)

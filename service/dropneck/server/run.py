@@ -11,12 +11,12 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.config import STARTUP_FAILURE
 
+from dropneck.cores import usable_cores
 from dropneck.errors import DropneckError, OptionError
 from dropneck.server.app import create_app
 from dropneck.server.connection import Connection
-from dropneck.server.cores import share_out, usable_cores
 from dropneck.server.logs import configure_logs, event
-from dropneck.server.options import ServeOptions
+from dropneck.server.options import ServeOptions, share_out
 from dropneck.server.workers import supervise
 
 _KEEP_ALIVE_SECONDS = 75  # longer than a proxy's usual 60, so that it is the proxy that closes

@@ -4,15 +4,7 @@ import math
 import os
 from pathlib import Path
 
-from dropneck.server.options import ServeOptions
-
-_MOST_THREADS = 8  # a batch of a few hundred rows cannot keep more busy
-
-
-def share_out(options: ServeOptions, cores: int) -> tuple[int, int]:
-    """The number of workers, and of inference threads in each."""
-    workers = cores if options.workers == "auto" else options.workers
-    return workers, options.threads or min(max(1, cores // workers), _MOST_THREADS)
+MOST_THREADS = 8  # a batch of a few hundred rows cannot keep more busy
 
 
 def usable_cores(root: Path = Path("/")) -> int:
