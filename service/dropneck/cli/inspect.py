@@ -57,6 +57,6 @@ def model_facts(info: ModelInfo, training: Mapping[str, Any]) -> list[tuple[str,
 def _kept(info: ModelInfo) -> str:
     code, kept = info.code, info.kept_columns
     if info.mode == "compress":
-        return f"{code.dims} learned features × {code.bits} bits, from {len(kept)} columns"
+        return f"{code.dims} × {code.bits} bits of learned features, from {len(kept)} columns"
     names = ", ".join(kept[:_NAMES_SHOWN]) + (", …" if len(kept) > _NAMES_SHOWN else "")
     return f"{len(kept)} of {len(info.input_columns)} columns: {names}"

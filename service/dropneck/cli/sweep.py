@@ -44,7 +44,7 @@ def sweep(
     facts = []
     for run in runs:
         code, main = run.model.manifest.code, next(iter(run.model.manifest.scores))
-        line = f"{main} {score_text(run.score)} from {code.dims} values in {code.bytes} bytes"
+        line = f"{main} {score_text(run.score)} from {code.dims} × {code.bits} bits ({code.bytes} B)"
         facts.append(
             (run.name, line + (f"; {run.stability:.0%} chosen again on resamples" if run.choices else ""))
         )

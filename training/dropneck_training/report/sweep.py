@@ -60,7 +60,7 @@ def sweep_report(dataset: Dataset, runs: Sequence[Run]) -> str:
     if "relevance_bits" in runs[0].bounds:
         text = (
             "Each point is a trained channel on the test rows. Its true rate I(U;X) is at most the one "
-            "shown, and its true relevance I(U;Y) at least; up and to the left is better. `dropneck curve` "
+            "shown, and its true relevance I(U;Y) at least; up and to the left is better. The curve command "
             "gives the exact frontier for discrete or Gaussian data."
         )
         sections.append(
