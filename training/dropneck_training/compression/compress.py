@@ -15,6 +15,8 @@ _DEPTHS = (1, 2, 3, 4, 6, 8)
 _USUAL_BITS = 4
 _MARGIN = 0.02
 """A pilot must win by this much of its loss to move a choice, since pilots are noisy."""
+_NOISE_MARGIN = 0.2
+"""A pilot ends before overfitting sets in, so it flatters training without noise."""
 _UNCOMPRESSED = Budget(8, (128,))
 
 
@@ -70,7 +72,7 @@ class _Planner:
         plain, noisy = Recipe(budget, False), Recipe(budget, True)
         if not self.workshop.can_regularise:
             return plain
-        return plain if self._pilot(plain).loss < self._pilot(noisy).loss - _MARGIN else noisy
+        return plain if self._pilot(plain).loss < self._pilot(noisy).loss - _NOISE_MARGIN else noisy
 
     def _best_bits(self, recipe: Recipe) -> Recipe:
         """Walk from the usual depth towards fewer bits, or else towards more, for as long as that helps."""
