@@ -13,6 +13,7 @@ from dropneck.errors import OptionError
 from dropneck.model.manifest import Mode, Task
 
 MOST_BYTES = 1024
+PATH_OPTIONS = {"labels", "test"}
 
 
 def _as_names(value: Any) -> Any:

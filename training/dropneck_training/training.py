@@ -4,13 +4,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from dropneck.errors import OptionError
 from dropneck.model import Model
 from dropneck.model.manifest import REPORT
-from dropneck.train_options import TrainOptions
+from dropneck.train_options import PATH_OPTIONS, TrainOptions
 from dropneck_training.compression.compress import compress
 from dropneck_training.compression.workshop import Workshop
 from dropneck_training.data import Dataset, load_dataset
@@ -22,11 +21,6 @@ from dropneck_training.outcome import Outcome
 from dropneck_training.progress import report_progress
 from dropneck_training.scoring.exported import held_out_scores
 from dropneck_training.selection.select import select
-
-_PATH_OPTIONS = {
-    "labels",
-    "test",
-}  # a model folder travels, so it holds no path of the machine that trained it
 
 
 def train(
@@ -76,10 +70,8 @@ def train_on(
         else:
             outcome = compress(Workshop(dataset, options.seed, device, extractor, freeze), options)
         report_progress("Exporting and scoring", 0)
-        rows = dataset.train.sample(max(BATCH_SIZES), options.seed).tensor()
-        rows = np.ascontiguousarray(
-            rows[:, np.isin(dataset.inputs.kept_names, outcome.networks.inputs.kept_names)]
-        )
+        sample = dataset.train.sample(max(BATCH_SIZES), options.seed)
+        rows = sample.tensor().take(dataset.positions_of(outcome.networks.inputs), axis=1)
         model = export(outcome.networks, dataset.task, dataset.target, rows, options.bottleneck)
     scores, score_notes = held_out_scores(model, dataset, options.seed)
     notes = [*dataset.notes, *outcome.notes, *score_notes]
@@ -89,7 +81,8 @@ def train_on(
         )
     record = {
         "dropneck": version("dropneck"),
-        "options": options.model_dump(mode="json", exclude=_PATH_OPTIONS, exclude_none=True),
+        # A model folder travels, so it holds no path of the machine that trained it.
+        "options": options.model_dump(mode="json", exclude=PATH_OPTIONS, exclude_none=True),
         "split": dataset.split,
         "notes": notes,
         **outcome.facts,

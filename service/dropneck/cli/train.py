@@ -13,7 +13,7 @@ from dropneck.cli.stages import showing_stages
 from dropneck.cli.terminal import show_facts
 from dropneck.errors import OptionError
 from dropneck.model.manifest import REPORT
-from dropneck.train_options import TrainOptions
+from dropneck.train_options import PATH_OPTIONS, TrainOptions
 
 Data = Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, Excel, JSON Lines, .npz or .npy.")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of these options; typed ones win.")]
@@ -58,7 +58,7 @@ def with_config(typed: dict[str, Any], config: Path | None) -> dict[str, Any]:
         raise OptionError(
             f"{config} has no option {unknown[0]!r}; it takes {', '.join(TrainOptions.model_fields)}"
         )
-    for name in {"labels", "test"} & options.keys():
+    for name in PATH_OPTIONS & options.keys():
         options[name] = config.parent / str(options[name])
     dropped = BUDGETS if BUDGETS & typed.keys() else set()
     return {name: value for name, value in options.items() if name not in dropped} | typed

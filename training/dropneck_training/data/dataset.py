@@ -64,3 +64,8 @@ class Dataset:
     """A sentence on how the rows were split."""
     notes: tuple[str, ...]
     """A sentence for each thing that the user should know: columns left out, rows without a label, leaks."""
+
+    def positions_of(self, inputs: Inputs) -> list[int]:
+        """Where the columns that a model reads stand in a part's tensor."""
+        place = {name: at for at, name in enumerate(self.inputs.kept_names)}
+        return [place[name] for name in inputs.kept_names]

@@ -28,10 +28,9 @@ def answers(model: Model, chunks: Iterable[Tensor], bytes: int | None = None) ->
 
 
 def answers_on(model: Model, dataset: Dataset, bytes: int | None = None) -> NDArray[Any]:
-    place = {name: at for at, name in enumerate(dataset.inputs.kept_names)}
-    columns, test = [place[name] for name in model.kept_columns], dataset.test
+    columns, test = dataset.positions_of(model.manifest.inputs), dataset.test
     parts = (test.take(slice(at, at + _ROWS_A_RUN)) for at in range(0, len(test), _ROWS_A_RUN))
-    return answers(model, (np.ascontiguousarray(part.tensor()[:, columns]) for part in parts), bytes)
+    return answers(model, (part.tensor().take(columns, axis=1) for part in parts), bytes)
 
 
 def held_out_scores(model: Model, dataset: Dataset, seed: int) -> tuple[dict[str, float], tuple[str, ...]]:
