@@ -6,7 +6,7 @@ import pytest
 from matplotlib.image import imread
 
 from dropneck.cli import main
-from dropneck.files import open_source
+from dropneck.io import open_source
 from dropneck_training.theory import BinarySource, GaussianSource
 from dropneck_training.theory.from_data import curve_of_numbers
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.bulk.stored_codes import CODE, MODEL_ID, StoredCodes
-from dropneck.files import Chunk, Features, Source
+from dropneck.io import Chunk, Features, Source
 from dropneck.model import Model
 from dropneck.model.codes import CodeFormat
 from dropneck.model.inputs import Notice

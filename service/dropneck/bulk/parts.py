@@ -12,8 +12,8 @@ from pathlib import Path
 from dropneck.bulk.jobs import Job
 from dropneck.bulk.stream import Outcome, Progress, Stream
 from dropneck.errors import ClusterError, OutputError
-from dropneck.files import whole_file
-from dropneck.files.parquet import ParquetTable, parquet_parts, stored_note, write_parquet
+from dropneck.io import whole_file
+from dropneck.io.parquet import ParquetTable, parquet_parts, stored_note, write_parquet
 from dropneck.model import Model
 
 _STAMP = "dropneck"

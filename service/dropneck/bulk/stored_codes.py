@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError, WrongModelError
-from dropneck.files import Chunk, Source
+from dropneck.io import Chunk, Source
 from dropneck.model import Model
 
 CODE, MODEL_ID = "code", "model_id"

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from dropneck.bulk.jobs import Job
 from dropneck.errors import OptionError
-from dropneck.files import Chunk, Source
-from dropneck.files.writers import Columns
+from dropneck.io import Chunk, Source
+from dropneck.io.writers import Columns
 from dropneck.model import Model
 from dropneck.model.inputs import Notice
 

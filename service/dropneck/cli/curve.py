@@ -35,7 +35,7 @@ def curve(
     force: Annotated[bool, typer.Option("--force", help="Replace the output files.")] = False,
 ) -> None:
     """Compute the most that any code of X can tell about Y, at each rate."""
-    from dropneck.files import whole_file
+    from dropneck.io import whole_file
     from dropneck_training.theory.drawing import save_plot
 
     if out.suffix.lower() != ".csv":
@@ -53,7 +53,7 @@ def curve(
 
 
 def _solve(data: Path, x: list[str], y: list[str], gaussian: bool, joint: bool) -> "DataCurve":
-    from dropneck.files import open_source
+    from dropneck.io import open_source
     from dropneck_training.theory.from_data import curve_of_categories, curve_of_joint, curve_of_numbers
 
     if joint:

@@ -125,7 +125,7 @@ class Model:
     def _read(self, rows: "Rows | DataFrame", columns: Sequence[str] | None) -> Tensor:
         inputs = self.manifest.inputs
         if not isinstance(rows, np.ndarray | Sequence | Mapping) and hasattr(rows, "columns"):
-            from dropneck.files import frame_cells
+            from dropneck.io import frame_cells
 
             rows = frame_cells(rows, {column.name: column.kind for column in inputs.kept})
         tensor = to_tensor(inputs, cast(Rows, rows), columns)

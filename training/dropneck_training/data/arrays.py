@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dropneck.files.origin import Origin
-from dropneck.files.source import rows_for
+from dropneck.io.origin import Origin
+from dropneck.io.source import rows_for
 from dropneck.model.columns import NumberColumn
 from dropneck.model.inputs import Inputs, Tensor
 from dropneck.model.rows import to_tensor

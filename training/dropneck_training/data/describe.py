@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dropneck.files import Kind
+from dropneck.io import Kind
 from dropneck.model.columns import LARGEST, BooleanColumn, CategoryColumn, Column, DateColumn, NumberColumn
 from dropneck_training.data.categories import commonest_spellings
 from dropneck_training.data.ranges import rounded_range, thinned

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError
-from dropneck.files.field import Field
-from dropneck.files.kinds import infer_kind
-from dropneck.files.names import listed
+from dropneck.io.field import Field
+from dropneck.io.kinds import infer_kind
+from dropneck.io.names import listed
 from dropneck.model.columns import Column
 from dropneck.model.inputs import Inputs, Tensor
 from dropneck.model.rows import to_tensor

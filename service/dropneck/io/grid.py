@@ -7,7 +7,7 @@ from statistics import median_low
 from typing import Any
 
 from dropneck.errors import DataError
-from dropneck.files.names import Names, distinct_names
+from dropneck.io.names import Names, distinct_names
 
 Row = tuple[int, Sequence[Any]]
 """A row's number in its file, and its cells."""

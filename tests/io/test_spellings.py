@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dropneck.errors import DataError, RowError
-from dropneck.files import delimited, frame_cells, open_source, read_whole
-from dropneck.files.kinds import infer_kind
+from dropneck.io import delimited, frame_cells, open_source, read_whole
+from dropneck.io.kinds import infer_kind
 
 quick = settings(max_examples=60)
 GERMAN = str.maketrans(",.", ".,")

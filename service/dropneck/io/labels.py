@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from dropneck.errors import DataError
-from dropneck.files.arrays import map_npy
-from dropneck.files.field import Field
-from dropneck.files.formats import open_source
-from dropneck.files.frames import series_values
-from dropneck.files.names import listed
-from dropneck.files.origin import Origin
-from dropneck.files.spelling import NUMBERS
+from dropneck.io.arrays import map_npy
+from dropneck.io.field import Field
+from dropneck.io.formats import open_source
+from dropneck.io.frames import series_values
+from dropneck.io.names import listed
+from dropneck.io.origin import Origin
+from dropneck.io.spelling import NUMBERS
 
 
 def read_labels(labels: Any, column: str | None = None) -> Field:

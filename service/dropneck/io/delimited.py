@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from dropneck.errors import DataError
-from dropneck.files.grid import HEAD_ROWS, Row, find_header
-from dropneck.files.origin import Origin
-from dropneck.files.source import rows_for
-from dropneck.files.tables import CELLS, Block, Table
-from dropneck.files.text import open_text, share_read
+from dropneck.io.grid import HEAD_ROWS, Row, find_header
+from dropneck.io.origin import Origin
+from dropneck.io.source import rows_for
+from dropneck.io.tables import CELLS, Block, Table
+from dropneck.io.text import open_text, share_read
 
 _SEPARATORS = "\t;,|"
 

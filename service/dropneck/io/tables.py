@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from dropneck.errors import DataError
-from dropneck.files.field import Field
-from dropneck.files.origin import Origin
-from dropneck.files.source import Chunk, Source
-from dropneck.files.spelling import Spelling
-from dropneck.files.values import is_text, joined
+from dropneck.io.field import Field
+from dropneck.io.origin import Origin
+from dropneck.io.source import Chunk, Source
+from dropneck.io.spelling import Spelling
+from dropneck.io.values import is_text, joined
 
 CELLS = 1_000_000
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError
-from dropneck.files.arrays import ArraySource, open_npy, open_npz
-from dropneck.files.source import Chunk, Kind, Source
+from dropneck.io.arrays import ArraySource, open_npy, open_npz
+from dropneck.io.source import Chunk, Kind, Source
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -20,7 +20,7 @@ def open_source(data: Any) -> Source:
     if isinstance(data, str | os.PathLike):
         return _open_file(Path(data))
     if hasattr(data, "iloc") and hasattr(data, "columns"):
-        from dropneck.files.frames import FrameTable
+        from dropneck.io.frames import FrameTable
 
         return FrameTable(data)
     try:
@@ -58,19 +58,19 @@ def _open_file(path: Path) -> Source:
         case ".npz":
             return open_npz(path)
         case ".csv" | ".tsv" | ".txt":
-            from dropneck.files.delimited import DelimitedTable
+            from dropneck.io.delimited import DelimitedTable
 
             return DelimitedTable(path)
         case ".parquet" | ".pq":
-            from dropneck.files.parquet import ParquetTable
+            from dropneck.io.parquet import ParquetTable
 
             return ParquetTable(path)
         case ".jsonl" | ".ndjson":
-            from dropneck.files.jsonl import JsonLinesTable
+            from dropneck.io.jsonl import JsonLinesTable
 
             return JsonLinesTable(path)
         case ".xlsx" | ".xlsm" | ".xls" | ".ods":
-            from dropneck.files.sheets import SheetTable
+            from dropneck.io.sheets import SheetTable
 
             return SheetTable(path)
     raise DataError(

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from dropneck.files.names import distinct_names
-from dropneck.files.origin import Origin
-from dropneck.files.tables import Block, Table
-from dropneck.files.values import to_arrow
+from dropneck.io.names import distinct_names
+from dropneck.io.origin import Origin
+from dropneck.io.tables import Block, Table
+from dropneck.io.values import to_arrow
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dropneck.errors import DataError, OutputError
-from dropneck.files.names import distinct_names
-from dropneck.files.origin import Origin
-from dropneck.files.source import rows_for
-from dropneck.files.tables import CELLS, Block, Table
-from dropneck.files.values import is_vector, to_arrow
-from dropneck.files.writers import Columns
+from dropneck.io.names import distinct_names
+from dropneck.io.origin import Origin
+from dropneck.io.source import rows_for
+from dropneck.io.tables import CELLS, Block, Table
+from dropneck.io.values import is_vector, to_arrow
+from dropneck.io.writers import Columns
 
 _GROUP_BYTES = 16 << 20
 

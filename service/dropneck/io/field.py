@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dropneck.files.origin import Origin
-from dropneck.files.source import Kind
-from dropneck.files.spelling import DATES, NUMBERS, Notation, Spelling, quoted
-from dropneck.files.values import as_text, is_number, is_text, is_vector, to_arrow
+from dropneck.io.origin import Origin
+from dropneck.io.source import Kind
+from dropneck.io.spelling import DATES, NUMBERS, Notation, Spelling, quoted
+from dropneck.io.values import as_text, is_number, is_text, is_vector, to_arrow
 
 GAP_WORDS = (
     *("na", "n/a", "n.a.", "nan", "nat", "<na>", "null", "none", "\\n", "?", "-", "--", "–", "—", "."),

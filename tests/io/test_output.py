@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dropneck.errors import OutputError
-from dropneck.files import whole_file
-from dropneck.files.parquet import write_parquet
-from dropneck.files.writers import csv_cell, write_csv, write_jsonl, write_npy
+from dropneck.io import whole_file
+from dropneck.io.parquet import write_parquet
+from dropneck.io.writers import csv_cell, write_csv, write_jsonl, write_npy
 
 
 def test_an_interrupted_file_leaves_the_old_one_and_nothing_else(tmp_path):

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from dropneck.errors import DataError
-from dropneck.files.names import Names
-from dropneck.files.origin import Origin
-from dropneck.files.source import rows_for
-from dropneck.files.tables import CELLS, Block, Table
-from dropneck.files.text import open_text, share_read
-from dropneck.files.values import to_arrow
+from dropneck.io.names import Names
+from dropneck.io.origin import Origin
+from dropneck.io.source import rows_for
+from dropneck.io.tables import CELLS, Block, Table
+from dropneck.io.text import open_text, share_read
+from dropneck.io.values import to_arrow
 
 
 class JsonLinesTable(Table):

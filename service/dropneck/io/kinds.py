@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dropneck.files.field import Field
-from dropneck.files.source import Kind
-from dropneck.files.spelling import DATES, NUMBERS, Notation, quoted
-from dropneck.files.values import is_number
+from dropneck.io.field import Field
+from dropneck.io.source import Kind
+from dropneck.io.spelling import DATES, NUMBERS, Notation, quoted
+from dropneck.io.values import is_number
 
 _SAMPLE = 500
 _FEW_LEVELS = 20

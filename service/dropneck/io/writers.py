@@ -33,7 +33,7 @@ def writer_for(path: Path) -> Writer:
         case ".jsonl":
             return write_jsonl
         case ".parquet":
-            from dropneck.files.parquet import write_parquet
+            from dropneck.io.parquet import write_parquet
 
             return write_parquet
     raise OptionError(f"cannot tell what to write to {path}; --out ends in .npy, .parquet, .csv or .jsonl")

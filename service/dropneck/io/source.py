@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
-from dropneck.files.names import Names
-from dropneck.files.origin import Origin
+from dropneck.io.names import Names
+from dropneck.io.origin import Origin
 
 if TYPE_CHECKING:
-    from dropneck.files.field import Field
+    from dropneck.io.field import Field
 
 Kind = Literal["number", "date", "boolean", "category"]
 

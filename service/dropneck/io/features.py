@@ -6,8 +6,8 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError
-from dropneck.files.names import listed
-from dropneck.files.source import Chunk, Source
+from dropneck.io.names import listed
+from dropneck.io.source import Chunk, Source
 
 
 class ModelInputs(Protocol):

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dropneck.errors import RowError
-from dropneck.files.dates import DAY_FIRST, MONTH_FIRST, parse_dates
-from dropneck.files.numbers import COMMA, POINT, parse_numbers
+from dropneck.io.dates import DAY_FIRST, MONTH_FIRST, parse_dates
+from dropneck.io.numbers import COMMA, POINT, parse_numbers
 
 Values = NDArray[np.float64]
 

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError
-from dropneck.files.names import Names, listed
-from dropneck.files.origin import Origin
-from dropneck.files.source import Chunk, Source, rows_for
+from dropneck.io.names import Names, listed
+from dropneck.io.origin import Origin
+from dropneck.io.source import Chunk, Source, rows_for
 
 _CELLS = 400_000  # few enough to stay in the processor's cache from being checked to being encoded
 
@@ -48,7 +48,7 @@ class ArraySource(Source):
         origin = Origin(self._file, "row", range(start, stop))
         fields = {}
         for name in names:
-            from dropneck.files.field import Field
+            from dropneck.io.field import Field
 
             fields[name] = Field.of(name, self._columns[name][start:stop], origin)
         return Chunk(origin, fields, self.array[start:stop], stop / len(self.array))

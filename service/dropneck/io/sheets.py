@@ -8,11 +8,11 @@ import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from dropneck.errors import DataError
-from dropneck.files.grid import HEAD_ROWS, Row, find_header
-from dropneck.files.names import listed
-from dropneck.files.origin import Origin
-from dropneck.files.tables import Block, Table
-from dropneck.files.values import to_arrow
+from dropneck.io.grid import HEAD_ROWS, Row, find_header
+from dropneck.io.names import listed
+from dropneck.io.origin import Origin
+from dropneck.io.tables import Block, Table
+from dropneck.io.values import to_arrow
 
 _NOTES_ROWS = 30
 

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from dropneck.errors import DataError
-from dropneck.files import frame_cells, jsonl, open_source, read_whole
-from dropneck.files.labels import read_labels
+from dropneck.io import frame_cells, jsonl, open_source, read_whole
+from dropneck.io.labels import read_labels
 
 KINDS = {"day": "date", "city": "category", "amount": "number", "member": "boolean"}
 FRAME = pd.DataFrame(

@@ -1,8 +1,0 @@
-"""Data files in and out, in chunks. Arrays need only numpy; pyarrow is imported when a table is met."""
-
-from dropneck.files.features import Features
-from dropneck.files.formats import frame_cells, open_source, read_whole
-from dropneck.files.output import whole_file
-from dropneck.files.source import Chunk, Kind, Source
-
-__all__ = ["Chunk", "Features", "Kind", "Source", "frame_cells", "open_source", "read_whole", "whole_file"]
