@@ -7,8 +7,7 @@ import pandas as pd
 import pytest
 
 from dropneck.errors import DataError
-from dropneck.io import frame_cells, jsonl, open_source, read_whole
-from dropneck.io.labels import read_labels
+from dropneck.io import frame_cells, open_source, read_labels, read_whole, tables
 
 KINDS = {"day": "date", "city": "category", "amount": "number", "member": "boolean"}
 FRAME = pd.DataFrame(
@@ -79,7 +78,7 @@ def test_a_workbook_with_two_tables_is_refused(tmp_path):
 
 
 def test_json_lines_may_change_keys_and_types_between_chunks(tmp_path, monkeypatch):
-    monkeypatch.setattr(jsonl, "CELLS", 1)
+    monkeypatch.setattr(tables, "CELLS", 1)
     fields = read_whole(written(tmp_path, "t.jsonl", '{"a": 1}\n{"a": 2.5, "b": "x"}\n{"a": "3"}\n')).fields
     assert fields["a"].cells("number").tolist() == [1, 2.5, 3]
     assert fields["b"].cells("category").tolist() == [None, "x", None]

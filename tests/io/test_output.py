@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from dropneck.errors import OutputError
 from dropneck.io import whole_file
+from dropneck.io.output import csv_cell, write_csv, write_jsonl, write_npy
 from dropneck.io.parquet import write_parquet
-from dropneck.io.writers import csv_cell, write_csv, write_jsonl, write_npy
 
 
 def test_an_interrupted_file_leaves_the_old_one_and_nothing_else(tmp_path):

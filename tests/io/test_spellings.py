@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from dropneck.errors import DataError, RowError
 from dropneck.io import delimited, frame_cells, open_source, read_whole
-from dropneck.io.kinds import infer_kind
+from dropneck.io.field import infer_kind
 
 quick = settings(max_examples=60)
 GERMAN = str.maketrans(",.", ".,")

@@ -9,8 +9,7 @@ from dropneck.bulk.stream import Outcome, Progress, Stream
 from dropneck.cores import MOST_THREADS, usable_cores
 from dropneck.errors import OptionError, OutputError
 from dropneck.io import open_source, whole_file
-from dropneck.io.output import check_output
-from dropneck.io.writers import write_npy, writer_for
+from dropneck.io.output import check_output, write_npy, writer_for
 from dropneck.model import Model
 
 

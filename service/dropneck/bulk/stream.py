@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dropneck.bulk.jobs import Job
 from dropneck.errors import OptionError
 from dropneck.io import Chunk, Source
-from dropneck.io.writers import Columns
+from dropneck.io.output import Columns
 from dropneck.model import Model
 from dropneck.model.inputs import Notice
 

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError
-from dropneck.io.names import Names, listed
-from dropneck.io.origin import Origin
+from dropneck.io.places import Names, Origin, listed
 from dropneck.io.source import Chunk, Source, rows_for
 
 _CELLS = 400_000  # few enough to stay in the processor's cache from being checked to being encoded

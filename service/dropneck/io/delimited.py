@@ -11,10 +11,9 @@ import pyarrow as pa
 
 from dropneck.errors import DataError
 from dropneck.io.grid import HEAD_ROWS, Row, find_header
-from dropneck.io.origin import Origin
-from dropneck.io.source import rows_for
-from dropneck.io.tables import CELLS, Block, Table
-from dropneck.io.text import open_text, share_read
+from dropneck.io.places import Origin
+from dropneck.io.source import ReadOptions, rows_for
+from dropneck.io.tables import CELLS, Block, Table, open_text, share_read
 
 _SEPARATORS = "\t;,|"
 
@@ -22,13 +21,15 @@ _SEPARATORS = "\t;,|"
 class DelimitedTable(Table):
     untyped = True
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, options: ReadOptions) -> None:
         self.title = str(path)
         self._path = path
         with open_text(path) as file:
             self._separator = _separator(list(islice(filter(str.strip, file), HEAD_ROWS)))
             file.seek(0)
-            self._header = find_header(list(islice(self._rows(file), HEAD_ROWS)), self.title, "line")
+            self._header = find_header(
+                list(islice(self._rows(file), HEAD_ROWS)), self.title, "line", options.no_header
+            )
         self.names = self._header.names
         # Semicolons are what spreadsheets write in the countries where 1.234 is a thousand and more.
         self.plain_point = self._separator != ";"

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError
-from dropneck.io.names import listed
+from dropneck.io.places import listed
 from dropneck.io.source import Chunk, Source
 
 

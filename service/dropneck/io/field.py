@@ -1,7 +1,9 @@
-"""One column of a chunk, and its cells as a model takes them."""
+"""One column of a chunk: its kind, and its cells as a model takes them."""
 
 import json
-from collections.abc import Sequence
+import math
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -11,10 +13,70 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dropneck.io.origin import Origin
+from dropneck.io.parsing import DATES, NUMBERS, Notation, Spelling, quoted
+from dropneck.io.places import Origin
 from dropneck.io.source import Kind
-from dropneck.io.spelling import DATES, NUMBERS, Notation, Spelling, quoted
-from dropneck.io.values import as_text, is_number, is_text, is_vector, to_arrow
+
+_REFUSALS = (pa.ArrowException, OverflowError, TypeError, UnicodeError)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def is_vector(kind: pa.DataType) -> bool:
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    return bool(is_list and (pa.types.is_integer(kind.value_type) or pa.types.is_floating(kind.value_type)))
+
+
+def to_arrow(cells: Sequence[Any] | NDArray[Any]) -> pa.Array:
+    """Cells of one type keep it, and a mixture becomes text."""
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiubMm":
+        return pa.array(cells.astype(cells.dtype.newbyteorder("="), copy=False), from_pandas=True)
+    if isinstance(cells, np.ndarray):
+        cells = (np.strings.decode(cells, errors="replace") if cells.dtype.kind == "S" else cells).tolist()
+    types = set(map(type, cells)) - {type(None)}
+    if float in types and not types <= {int, float}:  # NaN is pandas' gap in a column of any type
+        cells = [None if isinstance(cell, float) and math.isnan(cell) else cell for cell in cells]
+        types = set(map(type, cells)) - {type(None)}
+    # Arrow would take more mixtures than these, by reading true as 1 and cutting the time from a date.
+    if len(types) <= 1 or types == {int, float}:
+        for kind in (None, pa.uint64()) if types == {int} else (None,):
+            try:
+                return pa.array(cells, kind, from_pandas=True)
+            except _REFUSALS:
+                continue
+    return _spelled(cells)
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    try:
+        return values.cast(pa.large_string())
+    except pa.ArrowException:
+        return _spelled(values.to_pylist()).cast(pa.large_string())
+
+
+def joined(parts: Sequence[pa.Array]) -> pa.Array:
+    """One column from its chunks, whose types may differ."""
+    if len(parts) == 1:
+        return parts[0]
+    if len({part.type for part in parts}) == 1:
+        return pa.concat_arrays(parts)
+    try:
+        tables = [pa.table({"": part}) for part in parts]
+        return pa.concat_tables(tables, promote_options="permissive")[0].combine_chunks()
+    except pa.ArrowException:
+        return pa.concat_arrays([as_text(part) for part in parts])
+
+
+def _spelled(cells: Iterable[Any]) -> pa.Array:
+    text = [None if cell is None else str(cell).encode(errors="replace") for cell in cells]
+    return pa.array(text, pa.string())
+
 
 GAP_WORDS = (
     *("na", "n/a", "n.a.", "nan", "nat", "<na>", "null", "none", "\\n", "?", "-", "--", "–", "—", "."),
@@ -158,3 +220,65 @@ def _literals(words: list[str]) -> dict[str, Any] | None:
         return None
     exact = all(json.dumps(value) == word and abs(value) < 2**63 for word, value in values.items())
     return values if exact else None
+
+
+_SAMPLE = 500
+_FEW_LEVELS = 20
+_MEASURE = re.compile(r"-?[$€£¥₹]? ?-?\d[\d.,]* ?(?P<unit>[^\d\s.,:_-]{0,8})")
+
+
+@dataclass(frozen=True)
+class Inference:
+    kind: Kind
+    remark: str | None = None
+    """Why a column that is mostly numbers or dates was taken as categories."""
+
+
+def infer_kind(field: Field) -> Inference:
+    """A few odd cells among numbers or dates leave the kind as it is, so that reading them is an error."""
+    stored = field.values.type
+    if pa.types.is_dictionary(stored):
+        return Inference("category")
+    if is_number(stored) or pa.types.is_duration(stored):
+        return Inference("number")
+    if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
+        return Inference("date")
+    words = field.filled.drop_null()
+    if not len(words):
+        return Inference("number")
+    if pc.all(pc.is_in(pc.ascii_lower(words), pa.array(["true", "false"]))).as_py():
+        return Inference("boolean")
+    sample = words.take(np.random.default_rng(0).choice(len(words), min(len(words), _SAMPLE), replace=False))
+    if NUMBERS.readable(sample).mean() >= 0.5:
+        return Inference("category") if _are_codes(words) else _mostly("number", NUMBERS, words)
+    if DATES.readable(sample).mean() >= 0.5:
+        return _mostly("date", DATES, words)
+    return Inference("number" if _are_measures(sample) else "category")
+
+
+def _are_codes(words: pa.Array) -> bool:
+    """Leading zeros mark a code, such as a postcode, and not an amount."""
+    if not pc.any(pc.starts_with(words, "0")).as_py() or not pc.all(pc.ascii_is_decimal(words)).as_py():
+        return False
+    return bool(pc.any(pc.match_substring_regex(words, r"^0\d")).as_py())
+
+
+def _mostly(kind: Kind, notation: Notation, words: pa.Array) -> Inference:
+    odd = words.filter(~notation.readable(words))
+    if not len(odd):
+        return Inference(kind)
+    are_few = len(odd) <= len(words) / 10 or len(pc.unique(odd)) <= 3
+    if are_few and not (len(odd) > 1 and _has_few_levels(words)):
+        return Inference(kind)
+    return Inference("category", f"{quoted(odd, 0)} is not {notation.noun}")
+
+
+def _has_few_levels(words: pa.Array) -> bool:
+    """As in 1, 2, 3+."""
+    return len(pc.unique(words)) <= min(_FEW_LEVELS, len(words) / 3)
+
+
+def _are_measures(words: pa.Array) -> bool:
+    """Many different numbers with one unit or currency, which as categories would be lost."""
+    units = [match["unit"] for match in map(_MEASURE.fullmatch, words.to_pylist()) if match]
+    return len(units) >= 0.9 * len(words) and len(set(units)) <= 2 and not _has_few_levels(words)

@@ -7,7 +7,7 @@ from statistics import median_low
 from typing import Any
 
 from dropneck.errors import DataError
-from dropneck.io.names import Names, distinct_names
+from dropneck.io.places import Names, distinct_names
 
 Row = tuple[int, Sequence[Any]]
 """A row's number in its file, and its cells."""
@@ -52,7 +52,7 @@ class Header:
         )
 
 
-def find_header(head: Sequence[Row], file: str, unit: str) -> Header:
+def find_header(head: Sequence[Row], file: str, unit: str, no_header: bool) -> Header:
     """The header among a grid's first rows, below any title, export details or row of group names."""
     rows = [(number, [_text(cell) for cell in cells]) for number, cells in head if _filled(cells)]
     if not rows:
@@ -60,11 +60,17 @@ def find_header(head: Sequence[Row], file: str, unit: str) -> Header:
     later = [_filled(cells) for _, cells in rows[len(rows) // 2 :]]
     used, reach = set().union(*later), median_low(filled[-1] for filled in later)
     at = next((at for at, (_, cells) in enumerate(rows) if not _is_title(cells, len(used), reach)), 0)
+    if no_header:
+        width = max(len(rows[at][1]), max(used) + 1)
+        names = Names(f"x{position}" for position in range(width))
+        return Header(file, unit, rows[at][0] - 1, names, dict(zip(names, range(width), strict=True)), width)
     if len(rows) > at + 2 and _names_groups(*(cells for _, cells in rows[at : at + 3])):
         at += 1
     number, cells = rows[at]
     if _is_data(cells):
-        raise DataError(f"{file}, {unit} {number}: expected column names, got numbers; add a header row")
+        raise DataError(
+            f"{file}, {unit} {number}: expected column names, got numbers; add a header row, or --no-header"
+        )
     width = _filled(cells)[-1] + 1
     positions = [position for position in range(width) if cells[position] or position in used]
     names = distinct_names((cells[position] or f"unnamed {position + 1}" for position in positions), file)

@@ -11,12 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dropneck.errors import DataError, OutputError
-from dropneck.io.names import distinct_names
-from dropneck.io.origin import Origin
+from dropneck.io.field import is_vector, to_arrow
+from dropneck.io.output import Columns
+from dropneck.io.places import Origin, distinct_names
 from dropneck.io.source import rows_for
 from dropneck.io.tables import CELLS, Block, Table
-from dropneck.io.values import is_vector, to_arrow
-from dropneck.io.writers import Columns
 
 _GROUP_BYTES = 16 << 20
 

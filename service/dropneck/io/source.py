@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+import pydantic
 from numpy.typing import NDArray
 
-from dropneck.io.names import Names
-from dropneck.io.origin import Origin
+from dropneck.io.places import Names, Origin
 
 if TYPE_CHECKING:
     from dropneck.io.field import Field
@@ -16,6 +16,17 @@ if TYPE_CHECKING:
 Kind = Literal["number", "date", "boolean", "category"]
 
 _MOST_ROWS = 4_096
+
+
+class ReadOptions(pydantic.BaseModel):
+    """What a file cannot say of itself. Formats that an option does not concern ignore it."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
+
+    no_header: bool = pydantic.Field(
+        False, description="The CSV file or sheet has no row of names; call its columns x0, x1, …"
+    )
+    sheet: str | None = pydantic.Field(None, description="The sheet to read from a workbook.")
 
 
 @dataclass(frozen=True, eq=False)

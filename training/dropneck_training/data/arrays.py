@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dropneck.io.origin import Origin
-from dropneck.io.source import rows_for
+from dropneck.io import Origin, rows_for
 from dropneck.model.columns import NumberColumn
 from dropneck.model.inputs import Inputs, Tensor
 from dropneck.model.rows import to_tensor

@@ -4,8 +4,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from dropneck.errors import DataError
-from dropneck.io.field import Field
-from dropneck.io.kinds import infer_kind
+from dropneck.io.field import Field, infer_kind
 from dropneck_training.data.categories import commonest_spellings, positions_among
 from dropneck_training.data.dataset import Index
 

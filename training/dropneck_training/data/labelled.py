@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError, OptionError
-from dropneck.io import Features, Source, open_source
-from dropneck.io.labels import check_count, read_labels
+from dropneck.io import Features, Source, check_count, open_source, read_labels
 from dropneck.model import Model
 from dropneck.model.inputs import Inputs, Tensor
 from dropneck.model.manifest import Target

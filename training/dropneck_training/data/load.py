@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dropneck.errors import DataError
-from dropneck.io.names import listed
+from dropneck.io import listed
 from dropneck.model.inputs import Inputs
 from dropneck.model.manifest import Target, Task
 from dropneck.train_options import TrainOptions

@@ -6,10 +6,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError, OptionError
-from dropneck.io import Chunk, Source, open_source
+from dropneck.io import Chunk, Names, Source, check_count, listed, open_source, read_labels
 from dropneck.io.field import Field
-from dropneck.io.labels import check_count, read_labels
-from dropneck.io.names import Names, listed
 from dropneck.train_options import TrainOptions
 
 

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError
-from dropneck.io.field import Field
-from dropneck.io.kinds import infer_kind
-from dropneck.io.names import listed
+from dropneck.io import listed
+from dropneck.io.field import Field, infer_kind
 from dropneck.model.columns import Column
 from dropneck.model.inputs import Inputs, Tensor
 from dropneck.model.rows import to_tensor

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError, OptionError
-from dropneck.io.field import GAP_WORDS, Field
-from dropneck.io.kinds import infer_kind
+from dropneck.io.field import GAP_WORDS, Field, infer_kind
 from dropneck.model.columns import LARGEST, OUT_OF_RANGE
 from dropneck.model.manifest import Target, Task
 from dropneck_training.data.categories import commonest_spellings, positions_among

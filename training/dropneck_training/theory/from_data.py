@@ -10,10 +10,8 @@ from scipy.special import digamma
 from scipy.stats.contingency import crosstab
 
 from dropneck.errors import DataError, OptionError
-from dropneck.io import Source
-from dropneck.io.field import Field
-from dropneck.io.kinds import infer_kind
-from dropneck.io.names import Names
+from dropneck.io import Names, Source
+from dropneck.io.field import Field, infer_kind
 from dropneck_training.data.categories import commonest_spellings, positions_among
 from dropneck_training.theory.covariance import check_variable_count
 from dropneck_training.theory.curve import Curve, Floats
