@@ -6,6 +6,7 @@ metadata:
 spec:
   predictor:
     minReplicas: 2
+    maxReplicas: 10  # without it, the autoscaler of a standard deployment stays at minReplicas
     containers:
       - name: kserve-container
         image: dropneck

@@ -1,6 +1,7 @@
 """The compose file and the Kubernetes manifests, checked by their own tools and schemas."""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -19,8 +20,8 @@ def services():
     return json.loads(subprocess.check_output(command, cwd=ROOT))["services"]
 
 
-def built(overlay):
-    documents = yaml.safe_load_all(subprocess.check_output(["kustomize", "build", DEPLOY / overlay]))
+def built(overlay, deploy=DEPLOY):
+    documents = yaml.safe_load_all(subprocess.check_output(["kustomize", "build", deploy / overlay]))
     return {document["kind"]: document for document in documents}
 
 
@@ -70,8 +71,20 @@ def test_the_gpu_overlay_adds_a_gpu_and_keeps_the_key():
     assert "DROPNECK_API_KEY" in [variable["name"] for variable in container["env"]]
 
 
-def test_the_kserve_predictor_is_a_valid_pod():
+def test_the_gpu_overlay_keeps_its_own_image_and_device_when_the_base_has_another(tmp_path):
+    def container_after_setting(overlay, image):
+        subprocess.run(["kustomize", "edit", "set", "image", image], cwd=tmp_path / overlay, check=True)
+        return built("gpu", tmp_path)["Deployment"]["spec"]["template"]["spec"]["containers"][0]
+
+    shutil.copytree(DEPLOY, tmp_path, dirs_exist_ok=True)
+    assert container_after_setting("base", "dropneck=team/dropneck:1")["image"] == "dropneck-gpu"
+    container = container_after_setting("gpu", "dropneck=team/dropneck-gpu:1")
+    assert container["image"] == "team/dropneck-gpu:1"
+    assert {"name": "DROPNECK_DEVICE", "value": "cuda"} in container["env"]
+
+
+def test_the_kserve_predictor_can_scale_and_is_a_valid_pod():
     predictor = yaml.safe_load((DEPLOY / "kserve.yaml").read_text())["spec"]["predictor"]
-    del predictor["minReplicas"]  # KServe's own; the rest of a custom predictor is a pod's spec
+    assert predictor.pop("minReplicas") < predictor.pop("maxReplicas")  # the rest is a pod's spec
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "dropneck"}, "spec": predictor}
     assert kubernetes_validate.validate(pod, KUBERNETES_VERSIONS[-1], strict=True)

@@ -12,6 +12,11 @@ spec:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       containers:
         - name: dropneck
+          # Undoes any image that was set in the base, so that this overlay's own setting applies.
+          image: dropneck
+          # With a CPU image, the pod then fails rather than serve on the CPU beside an idle GPU.
+          env:
+            - {name: DROPNECK_DEVICE, value: cuda}
           resources:
             requests: {memory: 2Gi}
             limits: {memory: 4Gi, nvidia.com/gpu: "1"}
