@@ -26,3 +26,16 @@ lock train pyproject.toml --extra train
 leave_cuda_to_torch train
 lock gpu pyproject.toml requirements/gpu.in --no-emit-package onnxruntime
 lock system --group system
+
+# The serving benchmark's peers need other libraries than dropneck and each other, but the same onnxruntime.
+options="--quiet --python-platform linux --python-version 3.11 --no-header --no-annotate $*"
+peer() {
+    name=$1
+    shift
+    printf '%s\n' "$@" "$(grep '^onnxruntime==' requirements/dev.txt)" | lock "peers/$name" -
+}
+peer bentoml bentoml==1.4.40 httptools orjson uvloop
+peer kserve kserve==0.21.0
+peer litserve litserve==0.2.19 httptools orjson uvloop
+peer mlserver mlserver==1.7.1 httptools 'uvloop==0.21.*'
+peer mosec mosec==0.9.8 orjson

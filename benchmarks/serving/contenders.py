@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,7 +18,7 @@ TUNED = "mosec + orjson"
 """Not one of mosec's settings, but a rewrite of its JSON that a determined user could make."""
 
 _APPS = Path(__file__).parent / "peers"
-_FAST_HTTP = ("uvloop", "httptools", "orjson")
+_LOCKS = Path(__file__).parents[2] / "requirements" / "peers"
 _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "BENTOML_DO_NOT_TRACK": "true", "DO_NOT_TRACK": "1"}
 
 
@@ -28,27 +27,30 @@ class Contender:
     name: str
     json: Dialect
     binary: Dialect | None = None
-    packages: tuple[str, ...] = ()
-    """Empty for a server that runs in the benchmark's own environment."""
     settings: tuple[str, ...] = ("plain",)
 
     @property
     def key(self) -> str:
         return self.name.split()[0].lower()
 
+    @property
+    def lock(self) -> Path:
+        """Absent for a server that runs in the benchmark's own environment."""
+        return _LOCKS / f"{self.key}.txt"
+
     def install(self, environments: Path) -> None:
-        """Each in an environment of its own, since their requirements conflict."""
+        """Each in an environment of its own. The lock is complete, so pip has nothing to resolve."""
         marker = environments / self.key / "installed.txt"
-        packages = [*self.packages, f"onnxruntime=={version('onnxruntime')}"]
-        if self.packages and not (marker.exists() and marker.read_text().split() == packages):
+        if self.lock.exists() and not (marker.exists() and marker.read_text() == self.lock.read_text()):
             subprocess.run([sys.executable, "-m", "venv", "--clear", marker.parent], check=True)
-            subprocess.run([marker.parent / "bin/pip", "install", "--quiet", *packages], check=True)
-            marker.write_text("\n".join(packages))
+            install = [marker.parent / "bin/pip", "install", "--quiet", "--no-deps"]
+            subprocess.run([*install, "--requirement", self.lock], check=True)
+            marker.write_text(self.lock.read_text())
 
     @contextmanager
     def serving(self, model: Path, setting: str, environments: Path) -> Iterator[Server]:
         port = free_port()
-        python = environments.absolute() / self.key / "bin/python" if self.packages else sys.executable
+        python = environments.absolute() / self.key / "bin/python" if self.lock.exists() else sys.executable
         peer = [str(python), str(_APPS / f"{self.key}_app.py")]
         with TemporaryDirectory() as scratch:
             variables = {
@@ -74,23 +76,10 @@ CONTENDERS = [
         "KServe 0.21.0",
         dialects.json_lists(_KSERVE_PATH),
         dialects.raw_floats(_KSERVE_PATH, "application/x-float32"),
-        ("kserve==0.21.0",),
     ),
-    Contender("mosec 0.9.8", _ENCODE, _BINARY, ("mosec==0.9.8", "orjson"), _BOTH),
-    Contender(TUNED, _ENCODE, None, ("mosec==0.9.8", "orjson"), ("orjson", "orjson batching")),
-    Contender(
-        "MLServer 1.7.1",
-        dialects.v2_json("/v2/models/encoder/infer"),
-        None,
-        ("mlserver==1.7.1", "uvloop==0.21.*", "httptools"),
-        _BOTH,
-    ),
-    Contender("BentoML 1.4.40", _ENCODE, _BINARY, ("bentoml==1.4.40", *_FAST_HTTP), _BOTH),
-    Contender(
-        "LitServe 0.2.19",
-        dialects.json_lists("/encode", dialects.OCTETS),
-        _BINARY,
-        ("litserve==0.2.19", *_FAST_HTTP),
-        _BOTH,
-    ),
+    Contender("mosec 0.9.8", _ENCODE, _BINARY, _BOTH),
+    Contender(TUNED, _ENCODE, None, ("orjson", "orjson batching")),
+    Contender("MLServer 1.7.1", dialects.v2_json("/v2/models/encoder/infer"), None, _BOTH),
+    Contender("BentoML 1.4.40", _ENCODE, _BINARY, _BOTH),
+    Contender("LitServe 0.2.19", dialects.json_lists("/encode", dialects.OCTETS), _BINARY, _BOTH),
 ]

@@ -45,8 +45,9 @@ def print_comparison(timings: Timings, in_process: float) -> None:
         cells = [measure.show(values[name]) if name in values else "" for measure, values in columns]
         _print_row([name, *cells, str(sum(best.failed for best in found.values()))])
     _print_row(["onnxruntime in process", "", "", "", "", f"{in_process:,.0f}", ""])
-    peers = timings.keys() - {DROPNECK, TEXTBOOK, TUNED}
-    for title, others in [("the best peer", peers), ("the textbook app", {TEXTBOOK}), (TUNED, {TUNED})]:
+    peers = timings.keys() - {DROPNECK, TEXTBOOK}
+    groups = {"the best peer": peers, "the best stock peer": peers - {TUNED}, "the textbook app": {TEXTBOOK}}
+    for title, others in groups.items():
         _print_row([f"dropneck ÷ {title}", *(_ratio(*column, others) for column in columns), ""])
     share = timings[DROPNECK]["D"].rows_per_second / in_process
     _print_row(["dropneck ÷ onnxruntime", "", "", "", "", f"{share:.2f}", ""])
