@@ -1,9 +1,15 @@
-"""The list of commands, and the one place where errors become exit codes."""
+"""The commands, and what they share: one value an option, a clean stop, and exit codes for errors."""
 
 import io
+import signal
 import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from dropneck.cli import curve, encode, evaluate, inspect, predict, serve, sweep, train
 from dropneck.cli.terminal import complain
@@ -15,20 +21,57 @@ _EXTRA_OF_PACKAGE = {
     **dict.fromkeys(["dask", "distributed"], "cluster"),
 }
 
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse a repeated option that takes one value, where the parser would keep the last in silence."""
+        _, _, order = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(order).items():
+            if times > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):
+                raise OptionError(f"{option.opts[0]} is given {times} times, and takes one value")
+        return super().parse_args(ctx, args)
+
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(train.train)
-app.command()(serve.serve)
-app.command()(encode.encode)
-app.command()(predict.predict)
-app.command()(evaluate.evaluate)
-app.command()(inspect.inspect)
-app.command()(sweep.sweep)
-app.command()(curve.curve)
+for command in (
+    train.train,
+    serve.serve,
+    encode.encode,
+    predict.predict,
+    evaluate.evaluate,
+    inspect.inspect,
+    sweep.sweep,
+    curve.curve,
+):
+    app.command(cls=_Command)(command)
 
 
 @app.callback()
-def _describe() -> None:
+def _prepare(context: typer.Context) -> None:
     """Learn how little of your data a task needs, and serve that."""
+    if context.invoked_subcommand != "serve":  # which finishes its requests first
+        context.with_resource(_unwinding_on_signals())
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """SIGTERM and SIGHUP end a command as Ctrl-C does, so that it removes what it has half written."""
+    stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    stops = [each for each in stops if signal.getsignal(each) == signal.SIG_DFL]  # nohup ignores SIGHUP
+
+    def handle(handler: Any) -> None:
+        for each in stops:
+            signal.signal(each, handler)
+
+    def stop(number: int, frame: object) -> None:
+        handle(signal.SIG_IGN)  # a second signal would cut the cleaning short
+        sys.exit(128 + number)
+
+    handle(stop)
+    try:
+        yield
+    finally:
+        handle(signal.SIG_DFL)
 
 
 def main() -> None:

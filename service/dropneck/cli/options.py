@@ -11,6 +11,10 @@ from pydantic.fields import FieldInfo
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
+AllowDrift = Annotated[
+    bool, typer.Option("--allow-drift", help="Go on although a column is far outside its training range.")
+]
+
 _METAVARS = {int: "INTEGER", float: "NUMBER", Path: "PATH", str: "TEXT"}
 
 
