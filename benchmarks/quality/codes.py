@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from dropneck_training.scoring.neighbours import nearest, overlap
 from matplotlib.figure import Figure
 from sklearn.preprocessing import normalize
 
@@ -17,7 +18,6 @@ from benchmarks.quality.peer_codes import Array, Coder
 from benchmarks.quality.sets import Split, banking77, fashion_mnist
 from dropneck import Model
 from dropneck_training import train
-from dropneck_training.scoring.neighbours import nearest, overlap
 
 WIDTHS = (4, 8, 16, 32)
 WITHHELD_INTENTS = 20

@@ -10,6 +10,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from dropneck_training.bottlenecks.uniform import UniformChannel
+from dropneck_training.compression.compressor import Compressor
+from dropneck_training.compression.workshop import Workshop
+from dropneck_training.fitting import seeded
 from matplotlib.figure import Figure
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
@@ -20,13 +24,9 @@ from dropneck import Model
 from dropneck.train_options import TrainOptions
 from dropneck_training import train
 from dropneck_training.bottlenecks import CHANNELS, Budget
-from dropneck_training.bottlenecks.uniform import UniformChannel
-from dropneck_training.compression.compressor import Compressor
-from dropneck_training.compression.workshop import Workshop
 from dropneck_training.data import Dataset, load_dataset
-from dropneck_training.export.assemble import export
-from dropneck_training.fitting import seeded
-from dropneck_training.networks.apply import in_chunks
+from dropneck_training.export.model import export
+from dropneck_training.nn.layers import in_chunks
 
 SEEDS = range(3)
 BETAS = {"drop": (0.02,), "gaussian": (0.03,)}
@@ -65,7 +65,7 @@ def modes(compressor: Compressor, dataset: Dataset) -> Figures:
     """Accuracy while the gates are still there, with no further training in either mode."""
     gate, goal = compressor.channel.gate, compressor.goal
     values = in_chunks(
-        compressor, in_chunks(compressor.extractor.front, torch.from_numpy(dataset.test.tensor()))
+        compressor, in_chunks(compressor.extractor.front, torch.from_numpy(dataset.test.array()))
     )
     values = compressor.channel.quantised(values)
 
@@ -96,7 +96,7 @@ def run(data: tuple[Split, np.ndarray, np.ndarray], kind: str, beta: float, seed
     """As `dropneck train --beta` does it, with a look at the network before its dropped features go."""
     split, figures = data[0], {}
     dataset = load_dataset(split.X, split.y, TrainOptions(seed=seed), (split.X_test, split.y_test))
-    rows = dataset.test.tensor()[:256]
+    rows = dataset.test.array()[:256]
 
     def exported(compressor: Compressor) -> Model:
         return export(compressor.networks(dataset.inputs), dataset.task, dataset.target, rows, kind)

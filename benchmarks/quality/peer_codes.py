@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 
 import faiss
 import numpy as np
+from dropneck_training.bottlenecks.uniform import UniformChannel
+from dropneck_training.compression.workshop import Workshop
+from dropneck_training.fitting import seeded
+from dropneck_training.scoring.projections import PrincipalCodes, quantised
 from numpy.typing import NDArray
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from benchmarks.quality.frame import CPU
 from dropneck.train_options import TrainOptions
 from dropneck_training.bottlenecks import Budget
-from dropneck_training.bottlenecks.uniform import UniformChannel
-from dropneck_training.compression.workshop import Workshop
 from dropneck_training.data import load_dataset
-from dropneck_training.export.assemble import export
-from dropneck_training.fitting import seeded
-from dropneck_training.scoring.projections import PrincipalCodes, quantised
+from dropneck_training.export.model import export
 
 Array = NDArray[Any]
 FAISS_ROWS = 20_000

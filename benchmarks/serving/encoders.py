@@ -6,14 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dropneck.model.codes import CodeLayout, Quantiser
+from dropneck.model.codes import FloatCode, Quantiser, ScalarCode
 from dropneck.model.columns import NumberColumn
-from dropneck.model.inputs import Inputs
-from dropneck_training.export.assemble import export
+from dropneck.model.preprocessing import Inputs
 from dropneck_training.export.folder import save
-from dropneck_training.export.graph import Graph
-from dropneck_training.export.graphs import Networks
-from dropneck_training.networks.scaler import Scaler
+from dropneck_training.export.model import export
+from dropneck_training.nn.graph import Graph, Networks
+from dropneck_training.nn.scaler import Scaler
 
 ROWS = np.random.default_rng(0).standard_normal((256, 784), np.float32)
 
@@ -34,8 +33,8 @@ def write_compress_model(folder: Path) -> Path:
     torch.manual_seed(0)
     encoder = nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 32))
     quantiser = Quantiser(low=_LOW, step=_STEP)
-    code = CodeLayout(dims=32, bits=8, bytes=32, widths=(32,), quantiser=quantiser, metric="l2")
-    save(export(Networks(_inputs(range(784)), code, encoder, _Levels()), "similarity", None, ROWS), folder)
+    code = ScalarCode(dims=32, bits=8, bytes=32, widths=(32,), quantiser=quantiser, metric="l2")
+    save(export(Networks(_inputs(range(784)), code, encoder, _Levels()), ROWS), folder)
     return folder
 
 
@@ -43,8 +42,8 @@ def write_select_model(folder: Path) -> Path:
     """50 of the 784 columns."""
     inputs = _inputs(range(15, 765, 15))
     rows = ROWS[:, inputs.kept_positions]
-    networks = Networks(inputs, CodeLayout(dims=50, bits=32, bytes=200), Scaler.by_column(inputs, rows))
-    save(export(networks, "similarity", None, rows), folder)
+    networks = Networks(inputs, FloatCode.of(50), Scaler.by_column(inputs, rows))
+    save(export(networks, rows), folder)
     return folder
 
 

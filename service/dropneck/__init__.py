@@ -5,7 +5,8 @@ import os
 # onnxruntime reports usage unless this is set before it is first imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+from dropneck.api import Model
 from dropneck.errors import DropneckError
-from dropneck.model import Model, Predictions
+from dropneck.model import Predictions
 
 __all__ = ["DropneckError", "Model", "Predictions"]

@@ -77,3 +77,7 @@ class MissingExtraError(DropneckError):
 
 class DataWarning(UserWarning):
     """Rows were answered, but hold something that training never saw."""
+
+
+class TrainingWarning(DataWarning):
+    """A model was trained, but something puts it in doubt, such as a leak or a lack of signal."""

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from dropneck.errors import OptionError
+from dropneck.io import ReadOptions
 from dropneck.model.manifest import Mode, Task
 
-MOST_BYTES = 1024
+MAX_BYTES = 1024
 PATH_OPTIONS = {"labels", "test"}
 
 
@@ -27,17 +28,17 @@ def _as_numbers(value: Any) -> Any:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
-Widths = Annotated[
-    tuple[Annotated[int, Field(ge=1, le=MOST_BYTES)], ...] | None, BeforeValidator(_as_numbers)
-]
+Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_BYTES)], ...] | None, BeforeValidator(_as_numbers)]
 
 
-class TrainOptions(BaseModel):
+class TrainOptions(ReadOptions):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     target: str | None = Field(None, description="The column to predict; `y` in an .npz file.")
     labels: Path | None = Field(None, description="A file with one label a row, for an .npy array.")
-    keep: int | None = Field(None, ge=1, description="Select exactly this many input columns.")
+    keep: int | None = Field(
+        None, ge=1, description="Select exactly this many input columns; with --bytes, compress those."
+    )
     bytes: Widths = Field(
         None, min_length=1, description="Compress to this many bytes a row; 4,8,16 gives nested codes."
     )
@@ -59,7 +60,7 @@ class TrainOptions(BaseModel):
     order_by: str | None = Field(None, description="Hold out the last rows by this column, such as a date.")
     ignore: Names = Field((), description="Never use this column. May be repeated.")
     require: Names = Field((), description="Always keep this column, as one of --keep. May be repeated.")
-    seed: int = Field(0, ge=0, lt=2**32, description="The same seed and data give the same model.")
+    seed: int = Field(0, ge=0, lt=2**32, description="On a CPU, the same seed and data give the same model.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where to train.")
 
     @classmethod
@@ -72,12 +73,16 @@ class TrainOptions(BaseModel):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if sum(budget is not None for budget in (self.keep, self.bytes, self.beta)) > 1:
-            raise ValueError("give one budget: --keep, --bytes or --beta")
-        selects = {"--keep": self.keep, "--require": self.require, "--mode select": self.mode == "select"}
-        compresses = self._reasons_to_compress()
-        if compresses and (selecting := [name for name, given in selects.items() if given]):
-            raise ValueError(f"{selecting[0]} selects columns, and {compresses[0]} compresses; choose one")
+        if self.beta is not None and (self.keep or self.bytes):
+            raise ValueError("give one budget: --beta, or else --keep and --bytes")
+        selecting = {"--keep": self.keep, "--require": self.require, "--mode select": self.mode == "select"}
+        selects, compresses = (
+            [name for name, given in selecting.items() if given],
+            self._reasons_to_compress(),
+        )
+        does_both = self.keep and self.bytes and self.mode is None and self.task != "similarity"
+        if selects and compresses and not does_both:
+            raise ValueError(f"{selects[0]} selects columns, and {compresses[-1]} compresses; choose one")
         if self.keep and len(set(self.require)) > self.keep:
             raise ValueError(f"--require names {len(set(self.require))} columns, and --keep is {self.keep}")
         return self
@@ -91,10 +96,13 @@ class TrainOptions(BaseModel):
         }
         return [name for name, given in reasons.items() if given]
 
-    def mode_for(self, source: Literal["table", "array"]) -> Mode:
-        if self._reasons_to_compress():
-            return "compress"
-        return "select" if self.keep or self.require or self.mode or source == "table" else "compress"
+    def selects(self, source: Literal["table", "array"]) -> bool:
+        """Where no option says, a table's columns are selected and an array is compressed."""
+        by_default = source == "table" and not self._reasons_to_compress()
+        return bool(self.keep or self.require or self.mode == "select" or by_default)
+
+    def compresses(self, source: Literal["table", "array"]) -> bool:
+        return bool(self._reasons_to_compress()) or not self.selects(source)
 
 
 def option_error(error: ValidationError) -> OptionError:

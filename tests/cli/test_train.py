@@ -29,7 +29,7 @@ def test_a_csv_becomes_a_model_with_a_summary_and_a_report(cli):
     table.assign(twin=table.joined, churn=table.churn.replace("Yes", MARKUP), note="same").to_csv(
         "t.csv", index=False
     )
-    Path("options.toml").write_text('target = "CHURN"\nbytes = 2\nrequire = ["joined"]\n')
+    Path("options.toml").write_text('target = "CHURN"\nbeta = 2\nrequire = ["joined"]\n')
     printed = cli("train", "t.csv", "--config", "options.toml", "--keep", 4, "--out", "my model")
     assert "\x1b" not in printed
     for part in (
@@ -65,7 +65,7 @@ def test_the_report_of_a_code_sets_it_beside_its_peers(cli):
     assert "regress y" in printed
     assert "--task similarity" in " ".join(printed.split())
     score, recall, residuals = charts(Path("m/report.html").read_text())
-    for peer in ("PCA", "sign bits", "plain narrow layer"):
+    for peer in ("PCA", "sign bits"):
         assert peer in score
         assert peer in recall
     assert "predicted" in residuals
@@ -115,7 +115,7 @@ def test_a_sweep_of_bottlenecks_draws_the_information_plane(cli):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["--keep", "2", "--bytes", "4"], "one budget"),
+        (["--keep", "2", "--beta", "0.1"], "one budget"),
         (["--keep", "0"], "--keep: Input should be greater"),
         (["--keep", "two"], "--keep: Input should be a valid integer"),
         (["--bytes", "4,99999"], "--bytes"),

@@ -31,7 +31,7 @@ def test_an_npy_file_is_mapped_and_never_read_whole(tmp_path):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < rows.nbytes / 5
-    assert (data.target, data.train.y, data.inputs.kept[3].high) == (None, None, 0.8)
+    assert (data.heads, data.train.y.size, data.inputs.kept[3].high) == ((), 0, 0.8)
     assert 18_000 < len(data.test) <= 20_000
 
 
@@ -50,15 +50,15 @@ def test_every_way_to_give_an_array_gives_the_same_dataset(tmp_path):
         ("xy.parquet", {"target": "y"}),
     ]:
         data = load_dataset(tmp_path / name, None, TrainOptions(**options))
-        assert (data.inputs, data.target) == (expected.inputs, expected.target)
-        assert (data.test.tensor() == expected.test.tensor()).all()
+        assert (data.inputs, data.heads) == (expected.inputs, expected.heads)
+        assert (data.test.array() == expected.test.array()).all()
 
 
 def test_columns_of_an_array_can_be_ignored_required_and_grouped_by():
     rows = np.column_stack([X, np.arange(60) // 6])
     data = load_dataset(rows, Y, TrainOptions(ignore=["x1"], require=["x2"], group_by="x6"))
     assert (data.inputs.kept_names, data.required) == (("x0", "x2", "x3", "x4", "x5"), (1,))
-    assert (data.test.tensor() == X[data.test.rows][:, [0, 2, 3, 4, 5]]).all()
+    assert (data.test.array() == X[data.test.rows][:, [0, 2, 3, 4, 5]]).all()
     assert len(set(data.test.rows // 6)) == 2
 
 

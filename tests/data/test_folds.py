@@ -4,12 +4,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dropneck.errors import DataError
-from dropneck_training.data import Part, folds
+from dropneck_training.data import Split, folds
 
 
 def part(rows, y=None, groups=None, ordered=False):
     y, groups = (None if each is None else np.array(each) for each in (y, groups))
-    return Part(np.empty((rows, 1)), np.arange(rows), "float32", y, groups, ordered)
+    return Split(np.empty((rows, 1)), np.arange(rows), "float32", np.empty((rows, 0)), y, groups, ordered)
 
 
 @settings(max_examples=200)
@@ -35,7 +35,7 @@ def test_ordered_rows_fall_into_blocks_of_which_the_last_is_fold_0():
 
 
 def test_the_seed_decides_the_folds():
-    rows = part(100, np.linspace(0, 1, 100))
+    rows = part(100)
     assert (folds(rows, 5, 1) == folds(rows, 5, 1)).all()
     assert (folds(rows, 5, 1) != folds(rows, 5, 2)).any()
 

@@ -30,9 +30,9 @@ def load(table, y=None, test=None, **options):
 def test_a_fifth_of_each_class_is_held_out(table):
     data = load(table)
     assert sorted([*data.train.rows, *data.test.rows]) == list(range(ROWS))
-    assert np.abs(np.bincount(data.test.y) - table.label.value_counts().to_numpy() / 5).max() < 1
-    assert (np.array(data.target.classes)[data.train.y] == table.label[data.train.rows]).all()
-    assert data.train.tensor()[:, 0].tolist() == np.float32(table.weight[data.train.rows]).tolist()
+    assert np.abs(np.bincount(data.test.strata) - table.label.value_counts().to_numpy() / 5).max() < 1
+    assert (np.array(data.heads[0].classes)[data.train.strata] == table.label[data.train.rows]).all()
+    assert data.train.array()[:, 0].tolist() == np.float32(table.weight[data.train.rows]).tolist()
     assert "--group-by" in data.split
     assert "--order-by" in data.split
 
@@ -43,7 +43,7 @@ def test_nothing_is_fitted_on_test_rows(table):
     table.loc[before.test.rows[0], "weight"] = np.nan
     after = load(table)
     assert after.inputs == before.inputs
-    assert (after.test.tensor()[:, 1] == -1).all()
+    assert (after.test.array()[:, 1] == -1).all()
 
 
 def test_a_manifest_holds_no_value_of_one_row(table):
@@ -86,7 +86,7 @@ def test_measurements_and_timestamps_are_no_ids_and_keep_their_precision(table):
     table = table.assign(income=np.arange(ROWS) * 311, stamp=1_700_000_000 + np.arange(ROWS))
     data = load(table)
     assert data.inputs.kept_names == ("weight", "city", "income", "stamp")
-    assert data.train.tensor()[:, 3].tolist() == table.stamp[data.train.rows].tolist()
+    assert data.train.array()[:, 3].tolist() == table.stamp[data.train.rows].tolist()
 
 
 def test_require_overrides_and_ignore_spares_a_column_from_being_read(table):
@@ -115,10 +115,10 @@ def test_a_mistyped_column_gets_a_suggestion(table, option):
 
 
 def test_a_column_that_gives_the_target_away_is_called_out(table):
-    assert load(table.sort_values("label")).notes == ()
-    (note,) = load(table.assign(refund=(table.label == "yes") * table.weight)).notes
+    assert load(table.sort_values("label")).warnings == ()
+    (note,) = load(table.assign(refund=(table.label == "yes") * table.weight)).warnings
     assert "'refund' alone gives the target away" in note
-    (note,) = load(table.assign(label=np.exp(table.weight / 9))).notes
+    (note,) = load(table.assign(label=np.exp(table.weight / 9))).warnings
     assert "'weight' alone" in note
 
 
@@ -144,8 +144,8 @@ def test_a_class_that_only_the_test_rows_have_counts_as_wrong(table):
     table = table.assign(day=np.arange(ROWS) // 7)
     table.loc[ROWS - 1, "label"] = "absent"
     for data in (load(table, order_by="day"), load(table[:100], test=table[100:])):
-        assert data.target.classes == ("no", "yes")
-        assert data.test.y.tolist() == [
+        assert data.heads[0].classes == ("no", "yes")
+        assert data.test.strata.tolist() == [
             {"no": 0, "yes": 1}.get(each, -1) for each in table.label[-len(data.test) :]
         ]
         assert "training never saw: 1 row" in data.notes[-1]
@@ -193,8 +193,8 @@ def test_the_task_is_inferred_unless_the_target_could_be_either(table, labels, t
         assert load(table, task="regress").train.y.dtype == np.float64
     else:
         data = load(table)
-        assert data.task == task
-        assert {type(label) for label in data.target.classes or ()} <= {type(table.label.tolist()[0])}
+        assert data.heads[0].kind == task
+        assert {type(label) for label in data.heads[0].classes or ()} <= {type(table.label.tolist()[0])}
 
 
 @pytest.mark.parametrize(

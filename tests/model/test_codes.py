@@ -6,14 +6,15 @@ from hypothesis import strategies as st
 from torch import nn
 
 from dropneck.errors import OptionError, RowError
-from dropneck.model.codes import CodeLayout, Quantiser
+from dropneck.model.codes import FloatCode, Quantiser, ScalarCode
 from dropneck.model.columns import NumberColumn
-from dropneck.model.inputs import Inputs
-from dropneck_training.export.graphs import Networks, encoder_graph
+from dropneck.model.preprocessing import Inputs
+from dropneck_training.export.model import encoder_graph
+from dropneck_training.nn.graph import Networks
 
 
 def layout(bits, *widths):
-    return CodeLayout(
+    return ScalarCode(
         dims=widths[-1] * 8 // bits,
         bits=bits,
         bytes=widths[-1],
@@ -44,8 +45,8 @@ def test_packing_is_a_little_endian_bit_stream_whose_prefixes_unpack(bits, short
 
 
 def test_a_short_code_is_padded_with_zeros_for_the_decoder():
-    assert layout(4, 1, 2).to_tensor([b"\x21"]).tolist() == [[-0.5, 0, 0, 0]]
-    assert layout(4, 1, 2).to_tensor([[1, 2]]).tolist() == [[1, 2, 0, 0]]
+    assert layout(4, 1, 2).read([b"\x21"]).tolist() == [[-0.5, 0, 0, 0]]
+    assert layout(4, 1, 2).read([[1, 2]]).tolist() == [[1, 2, 0, 0]]
 
 
 @pytest.mark.parametrize(
@@ -63,11 +64,11 @@ def test_a_short_code_is_padded_with_zeros_for_the_decoder():
 )
 def test_bad_codes_are_refused_with_the_cause(codes, cause):
     with pytest.raises(RowError, match=cause):
-        layout(4, 1, 2).to_tensor(codes)
+        layout(4, 1, 2).read(codes)
 
 
 def test_only_served_widths_can_be_asked_for():
     with pytest.raises(OptionError, match="1 or 2 bytes, not 3"):
         layout(4, 1, 2).width("packed", 3)
     with pytest.raises(OptionError, match="no packed form"):
-        CodeLayout(dims=2, bits=32, bytes=8).width("packed", None)
+        FloatCode.of(2).width("packed", None)

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -35,9 +36,12 @@ def test_a_renamed_model_keeps_its_id_and_its_example_works(folder, demos):
         (lambda stored: stored.update(format_version=99), "version 99.*upgrade"),
         (lambda stored: stored.pop("format_version"), "no format version"),
         (lambda stored: stored.pop("code"), "code: Field required"),
-        (lambda stored: stored["target"]["classes"].reverse(), "altered"),
+        (lambda stored: stored["heads"][0]["classes"].reverse(), "altered"),
         (lambda stored: stored["self_test"]["values"].reverse(), "encoder.onnx fails its self-test"),
-        (lambda stored: stored["self_test"]["outputs"][0].reverse(), "decoder.onnx fails its self-test"),
+        (
+            lambda stored: stored["self_test"]["heads"][0]["outputs"][0].reverse(),
+            "decoder.onnx fails its self-test",
+        ),
     ],
 )
 def test_a_changed_manifest_is_refused_with_the_cause(folder, change, cause):
@@ -88,8 +92,9 @@ def test_an_unseen_category_is_answered_with_a_warning(churn):
 @pytest.mark.parametrize("extreme", [3.4e38, -3.4e38, 1e-45])
 def test_extreme_rows_and_codes_give_finite_answers(demos, churn, neighbours, extreme):
     digits, table = Model.load(demos / "digits"), Model.load(churn)
-    assert np.isfinite(digits.predict([[extreme] * 64]).probabilities).all()
-    assert np.isfinite(Model.load(neighbours).encode([[extreme] * 24, [0] * 24])).all()
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        assert np.isfinite(digits.predict([[extreme] * 64]).probabilities).all()
+        assert np.isfinite(Model.load(neighbours).encode([[extreme] * 24, [0] * 24])).all()
     for model in (digits, table):
         assert np.isfinite(model.decode([[extreme] * model.manifest.code.dims]).probabilities).all()
 

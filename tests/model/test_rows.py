@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 
 from dropneck.errors import RowError
 from dropneck.model.columns import BooleanColumn, CategoryColumn, DateColumn, NumberColumn, category_key
-from dropneck.model.inputs import Drift, Inputs
-from dropneck.model.rows import to_tensor
+from dropneck.model.preprocessing import Drift, Inputs
 
 
 def number(name, **more):
@@ -32,22 +31,22 @@ IMAGE = Inputs(
 
 def test_every_form_of_a_row_gives_the_same_tensor():
     expected = [[2.5, 0, 1, 86_400]]
-    assert to_tensor(TABLE, [{**ROW, "id": {"any": ["thing"]}, "unknown": 1e99}]).tolist() == expected
-    assert to_tensor(TABLE, [[None, *ROW.values()]]).tolist() == expected
-    assert to_tensor(TABLE, [list(ROW.values())[::-1]], columns=list(ROW)[::-1]).tolist() == expected
-    assert to_tensor(TABLE, {name: [value] for name, value in ROW.items()}).tolist() == expected
+    assert TABLE.read([{**ROW, "id": {"any": ["thing"]}, "unknown": 1e99}]).tolist() == expected
+    assert TABLE.read([[None, *ROW.values()]]).tolist() == expected
+    assert TABLE.read([list(ROW.values())[::-1]], columns=list(ROW)[::-1]).tolist() == expected
+    assert TABLE.read({name: [value] for name, value in ROW.items()}).tolist() == expected
 
 
 @pytest.mark.parametrize("rows", [[[0, 1, 2, 3]], [[[0, 1], [2, 3]]], np.arange(4).reshape(1, 2, 2)])
 def test_a_picture_may_be_flat_or_nested(rows):
-    assert to_tensor(IMAGE, rows).tolist() == [[1, 2]]
+    assert IMAGE.read(rows).tolist() == [[1, 2]]
 
 
 @pytest.mark.parametrize(
     ("cell", "position"), [(" basic ", 0), (20, 1), ("20.0", 1), ("NA", 2), ("gold", -1)]
 )
 def test_categories_match_across_spellings(cell, position):
-    assert to_tensor(TABLE, [{**ROW, "plan": cell}])[0, 1] == position
+    assert TABLE.read([{**ROW, "plan": cell}])[0, 1] == position
 
 
 @given(st.integers(-(10**20), 10**20), st.integers(-(10**20), 10**20))
@@ -57,7 +56,7 @@ def test_long_numeric_codes_match_only_themselves(one, other):
 
 
 def test_time_zones_are_honoured():
-    assert to_tensor(TABLE, [{**ROW, "day": "1970-01-01T03:00:00+02:00"}])[0, 3] == 3600
+    assert TABLE.read([{**ROW, "day": "1970-01-01T03:00:00+02:00"}])[0, 3] == 3600
 
 
 @pytest.mark.parametrize(
@@ -76,7 +75,7 @@ def test_time_zones_are_honoured():
 )
 def test_a_bad_cell_is_named_by_row_and_column(column, cell):
     with pytest.raises(RowError) as caught:
-        to_tensor(TABLE, [ROW, {**ROW, column: cell}])
+        TABLE.read([ROW, {**ROW, column: cell}])
     assert (caught.value.row, caught.value.column) == (1, column)
 
 
@@ -94,11 +93,11 @@ def test_a_bad_cell_is_named_by_row_and_column(column, cell):
 )
 def test_bad_rows_are_refused_with_the_cause(rows, cause):
     with pytest.raises(RowError, match=cause):
-        to_tensor(IMAGE, rows)
+        IMAGE.read(rows)
 
 
 def test_what_training_never_saw_is_noticed_and_counted():
-    tensor = to_tensor(TABLE, [{**ROW, "size": None}, {**ROW, "size": 11, "plan": "gold", "paid": None}])
+    tensor = TABLE.read([{**ROW, "size": None}, {**ROW, "size": 11, "plan": "gold", "paid": None}])
     notices = [(each.code, each.column, each.row) for each in TABLE.notices(tensor)]
     assert notices == [("unexpected_gap", "paid", 1), ("unseen_category", "plan", 1)]
     assert TABLE.drift(tensor) == Drift(gaps=2, unseen=1, outside=1)

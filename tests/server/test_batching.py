@@ -61,7 +61,7 @@ def submit_together(served, tensors, cancel=()):
 def test_requests_share_capped_batches_and_each_gets_its_own_rows(served):
     tensors = codes_for(served, [1, 3, 4, 1, 8, 2, 2])
     for tensor, [result] in zip(tensors, submit_together(served, tensors), strict=True):
-        assert_close(result, served.model.run_decoder(tensor))
+        assert_close(result, served.model.decode(tensor).probabilities)
     assert [rows for rows, _ in served.runs] == [8, 1, 8, 4]
 
 
@@ -79,8 +79,8 @@ def test_a_request_that_fails_or_leaves_does_not_touch_its_neighbours(served, ov
     tensors[1][1] = 3.4e38
     first, failed, left, last = submit_together(served, tensors, cancel=[2])
     assert (isinstance(failed, RowError), failed.row, type(left)) == (True, 1, asyncio.CancelledError)
-    assert_close(first[0], served.model.run_decoder(tensors[0]))
-    assert_close(last[0], served.model.run_decoder(tensors[3]))
+    assert_close(first[0], served.model.decode(tensors[0]).probabilities)
+    assert_close(last[0], served.model.decode(tensors[3]).probabilities)
 
 
 @pytest.mark.parametrize(("seconds_per_row", "is_on_loop"), [(1e-6, True), (0.01, False)])
@@ -92,7 +92,7 @@ def test_a_slow_model_runs_off_the_event_loop(served, seconds_per_row, is_on_loo
 
 def test_a_large_request_runs_in_chunks(served):
     [tensor] = codes_for(served, [20])
-    assert_close(served.run(DECODE, tensor)[0], served.model.run_decoder(tensor))
+    assert_close(served.run(DECODE, tensor)[0], served.model.decode(tensor).probabilities)
     assert [rows for rows, _ in served.runs] == [8, 8, 4]
 
 

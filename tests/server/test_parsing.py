@@ -11,8 +11,7 @@ from hypothesis.extra import numpy as arrays
 
 from dropneck.errors import DropneckError, RowError
 from dropneck.model.columns import BooleanColumn, CategoryColumn, NumberColumn
-from dropneck.model.inputs import Inputs
-from dropneck.model.rows import to_tensor
+from dropneck.model.preprocessing import Inputs
 from dropneck.server.wire.json_rows import RowReader
 from dropneck.server.wire.json_text import Document, tame_numbers
 from dropneck.server.wire.npy import read_npy, write_npy
@@ -93,7 +92,7 @@ def test_json_rows_give_the_tensor_or_the_error_that_python_rows_give(layout, da
     rows, columns = data.draw(rows_for(inputs)), list(inputs.names) if names_columns else None
     document = Document(json.dumps({"columns": columns, "inputs": rows}).encode())
     found = outcome(lambda: RowReader(inputs).read(document.root["inputs"], columns, document.text))
-    assert found == outcome(lambda: to_tensor(inputs, tamed(rows), columns))
+    assert found == outcome(lambda: inputs.read(tamed(rows), columns))
 
 
 @pytest.mark.parametrize("as_row", [lambda second: [second], lambda second: {"at": second}])

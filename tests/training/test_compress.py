@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from dropneck import Model
+from dropneck.errors import DataWarning
 from dropneck_training import train
 from dropneck_training.theory import BinarySource, GaussianSource
 from tests.samples import clusters, customers
@@ -19,7 +20,7 @@ def test_every_bottleneck_packs_into_exactly_the_bytes_and_predicts_from_them(bo
             model.decode(packed).probabilities, model.predict(X, bytes=size).probabilities
         )
         assert np.mean(model.decode(packed).predictions == y) > 0.9
-    bounds = model.manifest.training["bounds"]
+    bounds = model.manifest.training.bounds
     assert 1.5 < bounds["relevance_bits"] <= min(2, bounds["rate_bits"])
 
 
@@ -41,7 +42,8 @@ def test_a_shorter_code_is_a_prefix_and_keeps_fewer_neighbours(neighbours):
 
 def test_a_similarity_code_ignores_a_vectors_length(neighbours):
     model, X = Model.load(neighbours), clusters(50, seed=2)[0]
-    np.testing.assert_array_equal(model.encode(1024 * X), model.encode(X))
+    with pytest.warns(DataWarning, match="out_of_range"):
+        np.testing.assert_array_equal(model.encode(1024 * X), model.encode(X))
 
 
 def test_faiss_reads_the_packed_codes_as_they_are(neighbours):
@@ -62,16 +64,16 @@ def test_beta_finds_the_width():
 def test_with_no_budget_it_finds_the_fewest_bytes():
     model = train(*clusters(200))
     assert model.manifest.code.bytes == 1
-    assert "fewest bytes" in model.manifest.training["notes"][0]
+    assert "fewest bytes" in model.info.notes[0]
 
 
 def test_a_memory_mapped_array_is_sampled_rather_than_read_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("dropneck_training.networks.scaler._MOST_CELLS", 1)
+    monkeypatch.setattr("dropneck_training.search.training_data._MAX_CELLS", 1)
     X, y = clusters(3000)
     np.save(tmp_path / "X.npy", X)
     np.save(tmp_path / "y.npy", y)
     model = train(tmp_path / "X.npy", labels=tmp_path / "y.npy", beta=0.01)
-    assert "1,000 of the training rows" in model.manifest.training["notes"][-1]
+    assert "1,000 of the training rows" in model.info.notes[-1]
     assert model.info.scores["accuracy"] > 0.9
 
 
@@ -95,6 +97,6 @@ def binary_source(rows, random):
 def test_a_trained_channel_comes_near_the_exact_curve_and_not_beyond(bottleneck, draw, exact, beta):
     random = np.random.default_rng(0)
     model = train(*draw(8000, random), test=draw(20_000, random), bottleneck=bottleneck, beta=beta)
-    rate, relevance = model.manifest.training["bounds"].values()
+    rate, relevance = model.manifest.training.bounds.values()
     assert rate > 0.3
     assert -0.03 < relevance - exact.relevance_at(rate) < 0.015  # two standard errors on 20,000 rows

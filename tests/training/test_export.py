@@ -8,11 +8,11 @@ from torch import nn
 
 from dropneck import Model
 from dropneck.errors import ExportError, OutputError
-from dropneck.model.codes import CodeLayout
-from dropneck.model.model import agree
+from dropneck.model.codes import FloatCode
+from dropneck.model.runtime import agree
 from dropneck_training import save, train
-from dropneck_training.export.assemble import export
-from dropneck_training.export.graphs import Networks
+from dropneck_training.export.model import export
+from dropneck_training.nn.graph import Networks
 from tests.samples import clusters, customers
 
 
@@ -72,9 +72,9 @@ class DriftsInLargeBatches(nn.Module):
 
 def test_export_refuses_networks_on_which_the_runtimes_differ(pixels):
     inputs = Model.load(pixels).manifest.inputs
-    networks = Networks(inputs, CodeLayout(dims=12, bits=32, bytes=48), DriftsInLargeBatches())
+    networks = Networks(inputs, FloatCode.of(12), DriftsInLargeBatches())
     with pytest.raises(ExportError, match="encoder at batch size 1000"):
-        export(networks, "similarity", None, np.ones((3, 12), np.float32))
+        export(networks, np.ones((3, 12), np.float32))
 
 
 def test_replacing_a_model_takes_force_and_leaves_nothing_behind(churn, neighbours, tmp_path):
@@ -111,6 +111,6 @@ def test_a_failure_at_the_last_step_puts_the_old_model_back(churn, neighbours, t
 def test_the_check_allows_for_rounding_at_the_targets_scale_near_zero():
     X = np.random.default_rng(0).normal(size=(300, 2))
     model = train(X, np.where(X[:, 0] > 1.2, 60_000.5, 0), keep=1, task="regress")
-    assert model.manifest.self_test.spread > 1000
-    assert agree(np.array([[0.31]]), np.array([[0.3]]), model.manifest.self_test.spread)
-    assert not agree(np.array([[30.3]]), np.array([[0.3]]), model.manifest.self_test.spread)
+    assert model.manifest.self_test.heads[0].spread > 1000
+    assert agree(np.array([[0.31]]), np.array([[0.3]]), model.manifest.self_test.heads[0].spread)
+    assert not agree(np.array([[30.3]]), np.array([[0.3]]), model.manifest.self_test.heads[0].spread)

@@ -1,7 +1,7 @@
 import torch
 from torch import nn
 
-from dropneck_training.fitting import Learner, Schedule, fit
+from dropneck_training.nn.fitting import Learner, Settings, fit
 
 
 class Walkers(Learner):
@@ -21,7 +21,7 @@ class Walkers(Learner):
 
 def test_it_stops_when_validation_stops_improving_and_each_member_keeps_its_best_step():
     walkers = Walkers(1.0, 2.0)
-    fit(walkers, Schedule(1000, 0.01, checks=200, patience=3), "")
+    fit(walkers, Settings(1000, 0.01, checks=200, patience=3), "")
     assert walkers.steps < 300
     assert torch.allclose(walkers.place, walkers.goals, atol=0.03)
     assert not walkers.training

@@ -14,7 +14,7 @@ def noise(rows, columns, seed=0):
 
 
 def notes(model):
-    return " ".join(model.manifest.training["notes"])
+    return " ".join(model.info.notes)
 
 
 def test_each_kind_of_column_is_kept_whole_and_counts_once(churn):

@@ -1,5 +1,6 @@
 """Train Drop-Bottleneck encoders and export them to ONNX."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,9 @@ if TYPE_CHECKING:
     from dropneck_training.export.folder import save
     from dropneck_training.selector import DropBottleneckSelector
     from dropneck_training.training import train
+
+# OpenMP reads this when torch loads. Its threads otherwise spin while they wait, and starve one another.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 __all__ = ["DropBottleneck", "DropBottleneckSelector", "save", "train"]
 

@@ -11,14 +11,13 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dropneck.errors import OptionError
+from dropneck.model.heads import ClassificationHead, Head, RegressionHead
 from dropneck.train_options import TrainOptions
-from dropneck_training.data import Part
+from dropneck_training.compute import computing, training_device
+from dropneck_training.data import Split
 from dropneck_training.data.targets import are_class_numbers
-from dropneck_training.fitting import seeded, training_device
-from dropneck_training.objectives.classify import Classify
-from dropneck_training.objectives.regress import Regress
-from dropneck_training.selection.problem import Problem
-from dropneck_training.selection.select import choose_columns
+from dropneck_training.search.columns import choose_columns
+from dropneck_training.search.training_data import TrainingData
 
 _FEW_VALUES = 20
 
@@ -70,20 +69,20 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
             raise OptionError(f"keep is {self.keep}, and X has {rows.shape[1]} feature(s)")
         seed = check_random_state(self.random_state).randint(2**31)
         options = TrainOptions.of({**self._options(), "mode": "select", "seed": seed})
+        head: Head = RegressionHead(name="y")
+        strata = None
         if self._classifies(labels):
-            classes, targets = np.unique(labels, return_inverse=True)
-            objective: Classify | Regress = Classify(max(2, len(classes)))
-        else:
-            targets = labels.astype(np.float64)
-            objective = Regress(targets)
+            labels = strata = np.unique(labels, return_inverse=True)[1]
+            head = ClassificationHead(name="y", classes=tuple(range(max(2, strata.max() + 1))))
         units = None if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
-        if units is not None and units.shape != targets.shape:
+        if units is not None and units.shape != labels.shape:
             raise OptionError(f"there are {len(rows)} rows, and groups has the shape {units.shape}")
-        part = Part(rows, np.arange(len(rows)), rows.dtype.name, targets, units)
+        split = Split(
+            rows, np.arange(len(rows)), rows.dtype.name, labels.astype(np.float64)[:, None], strata, units
+        )
         device = training_device(options.device)
-        with seeded(seed, device):
-            problem = Problem.of_numbers(rows, part, objective, seed, device)
-            columns = choose_columns(problem, options)[0]
+        with computing(seed, device):
+            columns = choose_columns(TrainingData.of_numbers(rows, split, (head,), seed, device), options)[0]
         self.support_ = np.isin(np.arange(rows.shape[1]), columns)
         return self
 

@@ -2,20 +2,25 @@
 
 import csv
 import io
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dropneck.model.manifest import REPORT
+import numpy as np
+from scipy.stats import entropy
+
 from dropneck.train_options import TrainOptions
-from dropneck_training.data import load_dataset
-from dropneck_training.export.folder import SWEEP_TABLE, check_destination, write_folder
-from dropneck_training.fitting import seeded
+from dropneck_training.compute import computing, in_parallel, training_device
+from dropneck_training.data import folds, load_dataset
+from dropneck_training.export.folder import SWEEP_TABLE, add_report, check_destination, write_folder
 from dropneck_training.progress import report_progress
 from dropneck_training.report.sweep import Run, sweep_report
-from dropneck_training.selection.select import Selection, choose_columns
-from dropneck_training.training import train_on
+from dropneck_training.search.columns import choose_columns
+from dropneck_training.search.training_data import TrainingData
+from dropneck_training.training import fit_model
 
 _FOLDS = 5
 
@@ -23,22 +28,25 @@ _FOLDS = 5
 def sweep(data: Any, settings: Sequence[TrainOptions], resamples: int, out: Path, force: bool) -> list[Run]:
     """Write a model for each of `settings`, which differ only in budget and bottleneck, and compare them."""
     check_destination(out, force, of_sweep=True)
+    device = training_device(settings[0].device)
     report_progress("Reading the data", 0)
     dataset, runs = load_dataset(data, None, settings[0]), []
-    for options in sorted(
-        settings, key=lambda each: each.keep or 0, reverse=True
-    ):  # too many columns fails first
-        model, outcome = train_on(dataset, options)
-        choices = _rechosen(outcome, options, resamples) if isinstance(outcome, Selection) else []
-        runs.append(Run(_name(options), options, model, choices))
+    rows = TrainingData.of(dataset, settings[0].seed, device)
+    for options in sorted(settings, key=lambda each: -(each.keep or 0)):  # too many columns fails first
+        with computing(options.seed, device):
+            trained = fit_model(dataset, rows, options)
+            again = range(resamples if options.selects(dataset.inputs.source) else 0)
+            choices = in_parallel([partial(_choose_again, rows, options, number) for number in again], device)
+        error = trained.estimates[0].error if trained.estimates else 0.0
+        runs.append(Run(_name(options), options, trained.model, error, choices))
     runs.sort(key=lambda run: settings.index(run.options))
-    page = sweep_report(dataset, runs).encode()
-    files = {REPORT: page, SWEEP_TABLE: _table(runs)}
-    for run in runs:
-        files |= {
-            f"{run.name}/{name}": content for name, content in {**run.model.files, REPORT: page}.items()
-        }
-    write_folder(files, out, force, of_sweep=True)
+    files = {f"{run.name}/{name}": content for run in runs for name, content in run.model.files.items()}
+    files[SWEEP_TABLE] = _table(runs)
+    write_folder(files, out, force, of_sweep=True)  # first, so that a failing report cannot lose the models
+    strata = dataset.test.strata
+    page = sweep_report(runs, math.inf if strata is None else float(entropy(np.bincount(strata + 1), base=2)))
+    for folder in (out, *(out / run.name for run in runs)):
+        add_report(folder, page)
     return runs
 
 
@@ -49,16 +57,12 @@ def _name(options: TrainOptions) -> str:
     return f"{options.bottleneck}-{budget}"
 
 
-def _rechosen(selection: Selection, options: TrainOptions, resamples: int) -> list[frozenset[str]]:
-    """The columns chosen again, each time without another fifth of the training rows."""
-    problem, choices = selection.problem, []
-    for number in range(resamples):
-        deal, fold = divmod(number, _FOLDS)
-        left_out = replace(problem, seed=options.seed + deal).held_out(_FOLDS)[fold]
-        with seeded(options.seed + number + 1, problem.codes.device):
-            columns = choose_columns(problem.take((~left_out).nonzero()[:, 0]), options)[0]
-        choices.append(frozenset(problem.scaler.inputs.kept_names[at] for at in columns))
-    return choices
+def _choose_again(data: TrainingData, options: TrainOptions, number: int) -> frozenset[str]:
+    """The columns that are chosen without another fifth of the training rows."""
+    repeat, left_out = divmod(number, _FOLDS)
+    fold = folds(data.split, _FOLDS, options.seed + repeat)
+    rest = replace(data, split=data.split.take(np.flatnonzero(fold != left_out % (fold.max() + 1))))
+    return frozenset(data.inputs.kept_names[at] for at in choose_columns(rest, options)[0])
 
 
 def _table(runs: Sequence[Run]) -> bytes:

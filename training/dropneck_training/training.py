@@ -1,26 +1,49 @@
 """`train`: data in, a checked and scored model out."""
 
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from dropneck.errors import OptionError
-from dropneck.model import Model
-from dropneck.model.manifest import REPORT
+from dropneck import Model
+from dropneck.errors import OptionError, TrainingWarning
+from dropneck.evaluation.metrics import Estimate, Values, chance_score, main_score
+from dropneck.evaluation.scores import head_scores, narrower_scores, recall_scores
+from dropneck.model.codes import FloatCode
+from dropneck.model.manifest import Training
 from dropneck.train_options import PATH_OPTIONS, TrainOptions
-from dropneck_training.compression.compress import compress
-from dropneck_training.compression.workshop import Workshop
-from dropneck_training.data import Dataset, load_dataset
-from dropneck_training.export.assemble import annotated, export
-from dropneck_training.export.checks import BATCH_SIZES
-from dropneck_training.export.folder import check_destination, save
-from dropneck_training.fitting import seeded, training_device
-from dropneck_training.outcome import Outcome
+from dropneck_training.baselines.codes import code_peers
+from dropneck_training.baselines.columns import column_evidence, column_peers
+from dropneck_training.compute import Task, computing, training_device
+from dropneck_training.data import Dataset, Split, load_dataset
+from dropneck_training.export.folder import add_report, check_destination, save
+from dropneck_training.export.model import BATCH_SIZES, annotated, export
+from dropneck_training.nn.graph import Networks
 from dropneck_training.progress import report_progress
-from dropneck_training.scoring.exported import held_out_scores
-from dropneck_training.selection.select import select
+from dropneck_training.search.codes import fit_code
+from dropneck_training.search.columns import Curve, choose_columns
+from dropneck_training.search.ensemble import fit_heads
+from dropneck_training.search.training_data import Columns, TrainingData, rows_that_fit
+
+_MAX_COMPARED_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Model
+    columns: Columns
+    curve: Curve
+    """Empty, unless the number of columns was searched for."""
+    estimates: list[Estimate]
+    """Each head's main score on the test rows."""
+    warnings: list[str]
+    """The notes that put the model in doubt."""
 
 
 def train(
@@ -29,6 +52,7 @@ def train(
     *,
     out: str | Path | None = None,
     force: bool = False,
+    report: bool = True,
     test: Any = None,
     extractor: nn.Module | None = None,
     freeze: bool = False,
@@ -38,53 +62,134 @@ def train(
 
     `options` are those of `dropneck train`, such as `target="price", keep=10`. `test` is data of the same
     kind, or an `(X, y)` pair. `extractor` is a module to compress with in place of the default; `freeze`
-    leaves its weights as they are. With `out`, the model folder is written there, with its report.
+    leaves its weights as they are. With `out`, the model folder is written there, and then its report.
     """
-    settings = TrainOptions.of(options)
-    if extractor is not None:
-        settings = TrainOptions.of({**options, "mode": settings.mode or "compress"})
+    settings = TrainOptions.of(
+        options if extractor is None else {**options, "mode": options.get("mode") or "compress"}
+    )
     if (freeze and extractor is None) or (extractor is not None and settings.mode != "compress"):
         raise OptionError("`freeze` needs an `extractor`, and an extractor needs compress mode")
     if out is not None:
         check_destination(Path(out), force)
+    device = training_device(settings.device)
     report_progress("Reading the data", 0)
     dataset = load_dataset(data, y, settings, test)
-    model, outcome = train_on(dataset, settings, extractor, freeze)
-    if out is None:
-        return model
-    from dropneck_training.report import report  # matplotlib takes a while to import
+    with computing(settings.seed, device), ExitStack() as running:
+        rows = replace(TrainingData.of(dataset, settings.seed, device), module=extractor, freeze=freeze)
+        write_report = running.enter_context(_Reporter(dataset, rows, settings)) if out and report else None
+        trained = fit_model(dataset, rows, settings)
+        model = trained.model if out is None else save(trained.model, out, force)
+        doubts = trained.warnings
+        if write_report and out:
+            try:
+                model = write_report(trained, Path(out))
+            except Exception as error:  # noqa: BLE001 (whatever went wrong, the model is saved and usable)
+                doubts = [*doubts, f"The model is saved, but its report failed: {error!r}"]
+    for doubt in doubts:
+        warnings.warn(doubt, TrainingWarning, stacklevel=2)
+    return model
 
-    with seeded(settings.seed, training_device(settings.device)):
-        page = report(model, dataset, outcome, settings.seed)
-    return save(Model(model.name, {**model.files, REPORT: page.encode()}), out, force)
 
-
-def train_on(
-    dataset: Dataset, options: TrainOptions, extractor: nn.Module | None = None, freeze: bool = False
-) -> tuple[Model, Outcome]:
-    device = training_device(options.device)
-    outcome: Outcome
-    with seeded(options.seed, device):
-        if options.mode_for(dataset.inputs.source) == "select":
-            outcome = select(dataset, options, device)
-        else:
-            outcome = compress(Workshop(dataset, options.seed, device, extractor, freeze), options)
-        report_progress("Exporting and scoring", 0)
-        sample = dataset.train.sample(max(BATCH_SIZES), options.seed)
-        rows = sample.tensor().take(dataset.positions_of(outcome.networks.inputs), axis=1)
-        model = export(outcome.networks, dataset.task, dataset.target, rows, options.bottleneck)
-    scores, score_notes = held_out_scores(model, dataset, options.seed)
-    notes = [*dataset.notes, *outcome.notes, *score_notes]
-    if outcome.rows < len(dataset.train):
+def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Trained:
+    """Choose the columns, fit a code and heads on those, export them, and score what was exported."""
+    columns, curve, notes = tuple(range(data.columns)), Curve(), list[str]()
+    if options.selects(dataset.inputs.source):
+        columns, curve, notes = choose_columns(data, options)
+    kept, bounds = data.only(columns), {}
+    if options.compresses(dataset.inputs.source):
+        compressor, more = fit_code(kept, options)
+        notes, bounds = notes + more, compressor.bounds(_compared_rows(dataset, options.seed))
+        networks = compressor.networks()
+    else:
+        heads = dict(zip(kept.heads, fit_heads(kept), strict=True))
+        networks = Networks(kept.inputs, FloatCode.of(kept.columns), kept.scaler, heads=heads)
+    report_progress("Exporting and scoring", 0)
+    model = export(networks, kept.sample(max(BATCH_SIZES)).raw(), options.bottleneck)
+    scores, estimates = _scores(model, kept, dataset.test)
+    doubts = _lack_of_signal(dataset, estimates)
+    if data.rows < len(dataset.train):
         notes.append(
-            f"To bound time and memory, it learned from a random {outcome.rows:,} of the training rows."
+            f"To bound time and memory, it learned from a random {data.rows:,} of the training rows."
         )
-    record = {
-        "dropneck": version("dropneck"),
+    training = Training(
+        dropneck=version("dropneck"),
         # A model folder travels, so it holds no path of the machine that trained it.
-        "options": options.model_dump(mode="json", exclude=PATH_OPTIONS, exclude_none=True),
-        "split": dataset.split,
-        "notes": notes,
-        **outcome.facts,
-    }
-    return annotated(model, scores, record), outcome
+        options=options.model_dump(mode="json", exclude=PATH_OPTIONS, exclude_none=True),
+        split=dataset.split,
+        notes=(*dataset.warnings, *doubts, *dataset.notes, *notes),
+        bounds=bounds,
+    )
+    return Trained(
+        annotated(model, scores, training), columns, curve, estimates, [*dataset.warnings, *doubts]
+    )
+
+
+def _scores(model: Model, data: TrainingData, test: Split) -> tuple[dict[str, float], list[Estimate]]:
+    scores, estimates = {}, []
+    if model.heads:
+        codes, *outputs = _answers(model, data, test)
+        scores = head_scores(model.heads, outputs, test.y)
+        scores |= narrower_scores(model, codes, test.y, next(iter(scores)))
+        estimates = [
+            main_score(*each, test.groups) for each in zip(model.heads, outputs, test.y.T, strict=True)
+        ]
+    if model.code.widths:
+        scores |= recall_scores(model, data.recall(test))
+    return scores, estimates
+
+
+def _answers(model: Model, data: TrainingData, test: Split) -> list[Values]:
+    """Float codes, and each head's outputs. The rows are read in pieces, since they may not fit in memory."""
+    pieces = (data.raw(test.take(slice(at, at + 1024))) for at in range(0, len(test), 1024))
+    return model.run_all(model.plan("float", predicts=True), pieces)
+
+
+def _lack_of_signal(dataset: Dataset, estimates: list[Estimate]) -> list[str]:
+    chances = map(chance_score, dataset.heads, dataset.test.y.T)
+    return [
+        f"No signal was found for {head.name!r}: on {len(dataset.test):,} test rows the score of {score:.3f} "
+        f"cannot be told from guessing ({chance:.3f}), so do not rely on what was kept."
+        for head, (score, error), chance in zip(dataset.heads, estimates, chances, strict=True)
+        if score - 2 * error <= chance
+    ]
+
+
+def _compared_rows(dataset: Dataset, seed: int) -> Split:
+    return dataset.test.sample(min(_MAX_COMPARED_ROWS, rows_that_fit(dataset.inputs)), seed)
+
+
+class _Reporter(ExitStack):
+    """Gathers a report's evidence. Where the budget is known, the peers start at once, on a spare core."""
+
+    def __init__(self, dataset: Dataset, data: TrainingData, options: TrainOptions) -> None:
+        super().__init__()
+        self._dataset, self._data, self._options = dataset, data, options
+        self._test = test = _compared_rows(dataset, options.seed)
+        self._column_peers = self._code_peers = None
+        if options.keep and options.keep <= data.columns:
+            self._column_peers = self._start(partial(column_peers, data, test, options.keep, {}))
+        elif options.bytes:
+            self._code_peers = self._start(partial(code_peers, data, test, tuple(sorted(set(options.bytes)))))
+
+    def __call__(self, trained: Trained, out: Path) -> Model:
+        report_progress("Writing the report", 0)
+        from dropneck_training.report.model import Evidence, model_report  # matplotlib is slow to import
+
+        model, data, test, kept = trained.model, self._data, self._test, self._data.only(trained.columns)
+        columns = codes = None
+        if self._options.selects(data.inputs.source):
+            peers = self._column_peers or self._start(
+                partial(column_peers, data, test, kept.columns, trained.curve)
+            )
+            columns = column_evidence(model, data, test, trained.columns, peers.result)
+        if model.code.widths:
+            codes = (
+                self._code_peers or self._start(partial(code_peers, kept, test, model.code.widths))
+            ).result()
+        outputs = _answers(model, kept, test)[1:] if model.heads else []
+        evidence = Evidence(data.inputs, len(self._dataset.test), outputs, test.y, columns, codes)
+        add_report(out, model_report(model.manifest, evidence))
+        return Model.load(out)
+
+    def _start(self, work: Callable[[], Any]) -> Task[Any]:
+        return self.enter_context(Task(work, self._options.seed, self._data.device))

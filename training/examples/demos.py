@@ -13,6 +13,8 @@ from dropneck_training import train
 
 HERE = Path(__file__).parent
 MODELS = HERE.parents[1] / "models"
+# Several triples score alike. Requests in the docs, and so in users' programs, name this one.
+WINE_COLUMNS = ("flavanoids", "color_intensity", "proline")
 
 
 def main() -> None:
@@ -22,7 +24,14 @@ def main() -> None:
     digits = load_digits()
     np.savez_compressed(HERE / "digits.npz", X=digits.data.astype(np.uint8), y=digits.target)
     for model in (
-        train(HERE / "wine.csv", target="cultivar", keep=3, out=MODELS / "wine", force=True),
+        train(
+            HERE / "wine.csv",
+            target="cultivar",
+            keep=3,
+            require=WINE_COLUMNS,
+            out=MODELS / "wine",
+            force=True,
+        ),
         train(HERE / "digits.npz", target="y", bytes=(2, 4, 8), out=MODELS / "digits", force=True),
     ):
         print(model.name, model.model_id, model.kept_columns[:3], model.manifest.scores)

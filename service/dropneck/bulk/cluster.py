@@ -6,14 +6,14 @@ from distributed import Client, Future, KilledWorker, as_completed
 
 from dropneck.bulk.stream import Outcome
 from dropneck.errors import ClusterError
-from dropneck.model import Model
+from dropneck.model import Runtime
 
-Task = Callable[[Model, int], Outcome]
+Task = Callable[[Runtime, int], Outcome]
 
 _CONNECT_SECONDS = 10
 
 
-def run_on_cluster(tasks: Sequence[Task], model: Model, address: str) -> Iterator[Outcome]:
+def run_on_cluster(tasks: Sequence[Task], model: Runtime, address: str) -> Iterator[Outcome]:
     """Outcomes as they come. When a worker dies, the scheduler gives its parts to another."""
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
@@ -33,4 +33,4 @@ def run_on_cluster(tasks: Sequence[Task], model: Model, address: str) -> Iterato
 
 
 def _run(task: Task, name: str, files: Mapping[str, bytes]) -> Outcome:
-    return task(Model(name, files), 1)
+    return task(Runtime(name, files), 1)

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from dropneck.bulk.stored_codes import CODE, MODEL_ID, StoredCodes
 from dropneck.io import Chunk, Features, Source
-from dropneck.model import Model
+from dropneck.model import Runtime
 from dropneck.model.codes import CodeFormat
-from dropneck.model.inputs import Notice
-from dropneck.model.rows import to_tensor
+from dropneck.model.preprocessing import Notice
 
 Results = dict[str, NDArray[Any]]
 
@@ -28,23 +27,23 @@ class Job(ABC):
     ids: tuple[str, ...] = ()
     """Columns of the input to copy to the output."""
 
-    def reader(self, model: Model, source: Source) -> Reader:
+    def reader(self, model: Runtime, source: Source) -> Reader:
         return Features(source, model.manifest.inputs)
 
     @abstractmethod
-    def check(self, model: Model) -> None:
+    def check(self, model: Runtime) -> None:
         """Refuse a model that cannot do this job, before any row is read."""
 
     @abstractmethod
-    def compute(self, model: Model, rows: Any) -> tuple[NDArray[Any], list[Notice]]:
+    def compute(self, model: Runtime, rows: Any) -> tuple[NDArray[Any], list[Notice]]:
         """The array that an `.npy` file gets."""
 
     @abstractmethod
-    def columns(self, model: Model, values: NDArray[Any]) -> Results:
+    def columns(self, model: Runtime, values: NDArray[Any]) -> Results:
         """The same as named columns, for every other format."""
 
     @abstractmethod
-    def about(self, model: Model) -> dict[str, Any]:
+    def about(self, model: Runtime) -> dict[str, Any]:
         """What a reader of the bare array must know."""
 
 
@@ -54,52 +53,53 @@ class Encode(Job):
     """`None` is packed, if the model has a packed form."""
     bytes: int | None = None
 
-    def check(self, model: Model) -> None:
-        model.manifest.code.width(self._format(model), self.bytes)
+    def check(self, model: Runtime) -> None:
+        model.plan(self._format(model), bytes=self.bytes)
 
-    def compute(self, model: Model, rows: Any) -> tuple[NDArray[Any], list[Notice]]:
-        tensor = to_tensor(model.manifest.inputs, rows)
-        codes = model.run_encoder(tensor, self._format(model), self.bytes)
+    def compute(self, model: Runtime, rows: Any) -> tuple[NDArray[Any], list[Notice]]:
+        tensor = model.manifest.inputs.read(rows)
+        codes = model.run(model.plan(self._format(model), bytes=self.bytes), tensor)[0]
         return codes, model.manifest.inputs.notices(tensor)
 
-    def columns(self, model: Model, values: NDArray[Any]) -> Results:
+    def columns(self, model: Runtime, values: NDArray[Any]) -> Results:
         return {CODE: values, MODEL_ID: np.full(len(values), model.model_id, object)}
 
-    def about(self, model: Model) -> dict[str, Any]:
+    def about(self, model: Runtime) -> dict[str, Any]:
         return {MODEL_ID: model.model_id, "holds": f"{self._format(model)} codes"}
 
-    def _format(self, model: Model) -> CodeFormat:
+    def _format(self, model: Runtime) -> CodeFormat:
         return self.format or ("packed" if model.manifest.code.quantiser else "float")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Predict(Job):
-    def check(self, model: Model) -> None:
-        model.run_decoder(np.zeros((1, model.manifest.code.dims), np.float32))
+    def check(self, model: Runtime) -> None:
+        model.plan(predicts=True)
 
-    def compute(self, model: Model, rows: Any) -> tuple[NDArray[Any], list[Notice]]:
-        tensor = to_tensor(model.manifest.inputs, rows)
-        return model.run_decoder(model.run_encoder(tensor)), model.manifest.inputs.notices(tensor)
+    def compute(self, model: Runtime, rows: Any) -> tuple[NDArray[Any], list[Notice]]:
+        tensor = model.manifest.inputs.read(rows)
+        return model.run(model.plan(predicts=True), tensor)[0], model.manifest.inputs.notices(tensor)
 
-    def columns(self, model: Model, values: NDArray[Any]) -> Results:
+    def columns(self, model: Runtime, values: NDArray[Any]) -> Results:
         chances = {
-            f"probability_{_spelled(label)}": values[:, at] for at, label in enumerate(model.classes or ())
+            f"probability_{_spelled(label)}": values[:, at]
+            for at, label in enumerate(model.heads[0].classes or ())
         }
-        return {"prediction": model.label(values).predictions, **chances}
+        return {"prediction": model.heads[0].predictions(values).predictions, **chances}
 
-    def about(self, model: Model) -> dict[str, Any]:
-        if model.classes is None:
+    def about(self, model: Runtime) -> dict[str, Any]:
+        if model.heads[0].classes is None:
             return {MODEL_ID: model.model_id, "holds": "predictions"}
-        return {MODEL_ID: model.model_id, "holds": "probabilities", "classes": model.classes}
+        return {MODEL_ID: model.model_id, "holds": "probabilities", "classes": model.heads[0].classes}
 
 
 @dataclass(frozen=True, kw_only=True)
 class PredictCodes(Predict):
-    def reader(self, model: Model, source: Source) -> Reader:
+    def reader(self, model: Runtime, source: Source) -> Reader:
         return StoredCodes(source, model)
 
-    def compute(self, model: Model, rows: Any) -> tuple[NDArray[Any], list[Notice]]:
-        return model.run_decoder(model.manifest.code.to_tensor(rows)), []
+    def compute(self, model: Runtime, rows: Any) -> tuple[NDArray[Any], list[Notice]]:
+        return model.run(model.plan(predicts=True, from_codes=True), model.code.read(rows))[0], []
 
 
 def _spelled(label: object) -> str:

@@ -14,7 +14,7 @@ from dropneck.bulk.stream import Outcome, Progress, Stream
 from dropneck.errors import ClusterError, OutputError
 from dropneck.io import whole_file
 from dropneck.io.parquet import ParquetTable, parquet_parts, stored_note, write_parquet
-from dropneck.model import Model
+from dropneck.model import Runtime
 
 _STAMP = "dropneck"
 
@@ -27,7 +27,7 @@ class PartTask:
     stamp: str
     """The model, the job, and the size and time of the source."""
 
-    def run(self, model: Model, threads: int) -> Outcome:
+    def run(self, model: Runtime, threads: int) -> Outcome:
         stream = Stream(self.job, model, ParquetTable(self.source), threads, lambda share: None)
         self.target.parent.mkdir(parents=True, exist_ok=True)
         with whole_file(self.target, force=True) as partial:
@@ -37,7 +37,7 @@ class PartTask:
 
 def run_parts(
     job: Job,
-    model: Model,
+    model: Runtime,
     data: Path,
     out: Path,
     force: bool,
@@ -67,7 +67,7 @@ def run_parts(
     return outcome
 
 
-def _stamp(job: Job, model: Model, part: Path) -> str:
+def _stamp(job: Job, model: Runtime, part: Path) -> str:
     status = part.stat()
     return f"{model.model_id} {job} {status.st_size} {status.st_mtime_ns}"
 
@@ -88,7 +88,7 @@ def _stale_parts(folder: Path, stamps: dict[Path, str], data: Path) -> list[Path
     return stale
 
 
-def _outcomes(tasks: list[PartTask], model: Model, cluster: str | None, threads: int) -> Iterator[Outcome]:
+def _outcomes(tasks: list[PartTask], model: Runtime, cluster: str | None, threads: int) -> Iterator[Outcome]:
     if cluster is None or not tasks:
         return (task.run(model, threads) for task in tasks)
     from dropneck.bulk.cluster import run_on_cluster

@@ -10,12 +10,12 @@ from dropneck.cores import MOST_THREADS, usable_cores
 from dropneck.errors import OptionError, OutputError
 from dropneck.io import open_source, whole_file
 from dropneck.io.output import check_output, write_npy, writer_for
-from dropneck.model import Model
+from dropneck.model import Runtime
 
 
 def run(
     job: Job,
-    model: Model,
+    model: Runtime,
     data: Path,
     out: Path,
     *,
@@ -36,7 +36,7 @@ def run(
     return _run_file(job, model, data, out, force, progress)
 
 
-def _run_file(job: Job, model: Model, data: Path, out: Path, force: bool, progress: Progress) -> Outcome:
+def _run_file(job: Job, model: Runtime, data: Path, out: Path, force: bool, progress: Progress) -> Outcome:
     write = writer_for(out)
     if write is write_npy and job.ids:
         raise OptionError("an .npy file has no room for --id; write .parquet, .csv or .jsonl")

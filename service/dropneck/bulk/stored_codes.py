@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dropneck.errors import DataError, WrongModelError
 from dropneck.io import Chunk, Source
-from dropneck.model import Model
+from dropneck.model import Runtime
 
 CODE, MODEL_ID = "code", "model_id"
 
@@ -22,7 +22,7 @@ def sidecar(path: Path) -> Path:
 
 
 class StoredCodes:
-    def __init__(self, source: Source, model: Model) -> None:
+    def __init__(self, source: Source, model: Runtime) -> None:
         self._model = model
         match = source.names.match
         values = list(takewhile(bool, (match(f"{CODE}_{at}") for at in count())))

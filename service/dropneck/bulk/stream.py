@@ -12,8 +12,8 @@ from dropneck.bulk.jobs import Job
 from dropneck.errors import OptionError
 from dropneck.io import Chunk, Source
 from dropneck.io.output import Columns
-from dropneck.model import Model
-from dropneck.model.inputs import Notice
+from dropneck.model import Runtime
+from dropneck.model.preprocessing import Notice
 
 Progress = Callable[[float], None]
 """Told the share of a job that is done."""
@@ -46,7 +46,7 @@ class Outcome:
 class Stream:
     """The caller's thread reads and writes, while `threads` others run the model."""
 
-    def __init__(self, job: Job, model: Model, source: Source, threads: int, progress: Progress) -> None:
+    def __init__(self, job: Job, model: Runtime, source: Source, threads: int, progress: Progress) -> None:
         self.outcome = Outcome()
         self._job, self._model, self._source = job, model, source
         self._threads, self._progress = threads, progress

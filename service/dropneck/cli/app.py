@@ -11,13 +11,14 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from dropneck.cli import curve, encode, evaluate, inspect, predict, serve, sweep, train
+from dropneck.cli import curve, encode, inspect, predict, serve, train
 from dropneck.cli.terminal import complain
 from dropneck.errors import DropneckError, MissingExtraError, OptionError
 
 _EXTRA_OF_PACKAGE = {
     **dict.fromkeys(["pandas", "pyarrow", "python_calamine"], "files"),
-    **dict.fromkeys(["torch", "onnx", "onnxscript", "sklearn", "scipy", "matplotlib", "jinja2"], "train"),
+    **dict.fromkeys(["torch", "onnx", "onnxscript", "matplotlib", "jinja2"], "train"),
+    **dict.fromkeys(["sklearn", "scipy"], "evaluate"),
     **dict.fromkeys(["dask", "distributed"], "cluster"),
 }
 
@@ -38,9 +39,9 @@ for command in (
     serve.serve,
     encode.encode,
     predict.predict,
-    evaluate.evaluate,
+    inspect.evaluate,
     inspect.inspect,
-    sweep.sweep,
+    train.sweep,
     curve.curve,
 ):
     app.command(cls=_Command)(command)

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 from rich.progress import Progress
 
+from dropneck import Model
 from dropneck.bulk import Job, run
 from dropneck.cli.terminal import err, printable
-from dropneck.model import Model
 
 Out = Annotated[
     Path,

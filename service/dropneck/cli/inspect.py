@@ -1,13 +1,15 @@
-"""`dropneck inspect`."""
+"""`dropneck inspect` and `dropneck evaluate`."""
 
-from collections.abc import Mapping
+from json import dumps
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from dropneck.cli.options import given, options_from
 from dropneck.cli.terminal import show_facts
-from dropneck.model import Model
+from dropneck.io import ReadOptions
+from dropneck.model import Runtime
 from dropneck.model.info import ModelInfo, score_text
 
 ModelFolder = Annotated[Path, typer.Argument(help="A model folder.")]
@@ -18,20 +20,48 @@ _NAMES_SHOWN = 60
 
 def inspect(model: ModelFolder, json: AsJson = False) -> None:
     """Check a model, and show what it reads, keeps and scores."""
-    loaded = Model.load(model)
+    loaded = Runtime.load(model)
     if json:
         print(loaded.info.model_dump_json(indent=2))
     else:
-        show_facts(model_facts(loaded.info, loaded.manifest.training))
+        show_facts(model_facts(loaded))
 
 
-def model_facts(info: ModelInfo, training: Mapping[str, Any]) -> list[tuple[str, str]]:
+@options_from(ReadOptions)
+def evaluate(
+    model: ModelFolder,
+    data: Annotated[Path, typer.Argument(help="Rows with the model's target column.")],
+    labels: Annotated[
+        Path | None, typer.Option(help="A file with one label a row, for an .npy array.")
+    ] = None,
+    json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Score a model on other rows."""
+    loaded = Runtime.load(model)
+    from dropneck.evaluation.scores import evaluate as run
+
+    scores, rows = run(loaded, data, labels, ReadOptions(**given(options)))
+    if json:
+        print(
+            dumps(
+                {"model": loaded.name, "model_id": loaded.model_id, "rows": rows, "scores": scores}, indent=2
+            )
+        )
+        return
+    before = {name: f"  (at training: {score_text(value)})" for name, value in loaded.manifest.scores.items()}
+    lines = [(name, score_text(value) + before.get(name, "")) for name, value in scores.items()]
+    show_facts([("Model", f"{loaded.name} ({loaded.model_id})"), ("Rows", f"{rows:,}"), *lines])
+
+
+def model_facts(model: Runtime) -> list[tuple[str, str]]:
+    info, training = model.info, model.manifest.training
     job = info.task if info.target is None else f"{info.task} {info.target}"
     sizes = ", ".join(map(str, info.code.widths or [info.code.bytes]))
     facts = [
         ("Model", f"{info.name} ({info.model_id})"),
         ("Task", f"{job} ({len(info.classes)} classes)" if info.classes else job),
-        ("Kept", _kept(info)),
+        ("Kept", _kept(info, "keep" in training.options)),
         ("Size", f"{info.input_bytes:,} → {sizes} bytes a row"),
         ("Score", ", ".join(f"{name} {score_text(value)}" for name, value in info.scores.items())),
     ]
@@ -44,19 +74,21 @@ def model_facts(info: ModelInfo, training: Mapping[str, Any]) -> list[tuple[str,
                 "search, train with --task similarity.",
             )
         )
-    if bounds := training.get("bounds"):
+    if bounds := training.bounds:
         relevance = (
             f"; relevance at least {bounds['relevance_bits']:.2f}" if "relevance_bits" in bounds else ""
         )
         facts.append(("Bounds", f"rate at most {bounds['rate_bits']:.2f} bits{relevance}"))
-    if split := training.get("split"):
+    if split := training.split:
         facts.append(("Split", split))
-    return facts + [("Note", note) for note in training.get("notes", ())]
+    return facts + [("Note", note) for note in info.notes]
 
 
-def _kept(info: ModelInfo) -> str:
+def _kept(info: ModelInfo, is_selected: bool) -> str:
     code, kept = info.code, info.kept_columns
-    if info.mode == "compress":
-        return f"{code.dims} × {code.bits} bits of learned features, from {len(kept)} columns"
     names = ", ".join(kept[:_NAMES_SHOWN]) + (", …" if len(kept) > _NAMES_SHOWN else "")
-    return f"{len(kept)} of {len(info.input_columns)} columns: {names}"
+    columns = f"{len(kept)} of {len(info.input_columns)} columns: {names}"
+    if info.mode == "select":
+        return columns
+    source = columns if is_selected else f"{len(kept)} columns"
+    return f"{code.dims} × {code.bits} bits of learned features, from {source}"

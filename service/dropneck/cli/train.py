@@ -1,17 +1,23 @@
-"""`dropneck train`."""
+"""`dropneck train` and `dropneck sweep`."""
 
 import shlex
+import time
 import tomllib
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from dropneck.cli.inspect import model_facts
 from dropneck.cli.options import given, options_from
-from dropneck.cli.stages import showing_stages
-from dropneck.cli.terminal import show_facts
-from dropneck.errors import OptionError
+from dropneck.cli.terminal import err, show_facts
+from dropneck.errors import OptionError, TrainingWarning
+from dropneck.model.info import score_text
 from dropneck.model.manifest import REPORT
 from dropneck.train_options import PATH_OPTIONS, TrainOptions
 
@@ -27,25 +33,31 @@ def train(
     out: Annotated[Path, typer.Option(help="The model folder to write.")],
     config: Config = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the model in --out.")] = False,
+    no_report: Annotated[
+        bool, typer.Option("--no-report", help="Skip report.html, and the peers that it trains.")
+    ] = False,
     **options: Any,
 ) -> None:
     """Learn what a task needs from the data, and write a model that reads only that."""
-    settings = with_config(given(options), config)
+    settings = _with_config(given(options), config)
     TrainOptions.of(settings)  # a mistyped option should not wait for torch to load
-    with showing_stages():
+    with _showing_stages(), warnings.catch_warnings(record=True) as raised:
         from dropneck_training import train as run
 
-        model = run(data, out=out, force=force, **settings)
+        warnings.simplefilter("always", TrainingWarning)
+        model = run(data, out=out, force=force, report=not no_report, **settings)
+    notes = dict.fromkeys(str(each.message) for each in raised if each.category is TrainingWarning)
     show_facts(
         [
-            *model_facts(model.info, model.manifest.training),
-            ("Report", str(out / REPORT)),
+            *model_facts(model),
+            *(("Note", note) for note in notes if note not in model.info.notes),
+            *([("Report", str(out / REPORT))] if REPORT in model.files else []),
             ("Serve it", f"dropneck serve {shlex.quote(str(out))}"),
         ]
     )
 
 
-def with_config(typed: dict[str, Any], config: Path | None) -> dict[str, Any]:
+def _with_config(typed: dict[str, Any], config: Path | None) -> dict[str, Any]:
     """A typed budget replaces the file's, of whatever kind. Paths in the file are relative to it."""
     if config is None:
         return typed
@@ -62,3 +74,85 @@ def with_config(typed: dict[str, Any], config: Path | None) -> dict[str, Any]:
         options[name] = config.parent / str(options[name])
     dropped = BUDGETS if BUDGETS & typed.keys() else set()
     return {name: value for name, value in options.items() if name not in dropped} | typed
+
+
+def _listing(text: str) -> Any:
+    return typer.Option(help=text, metavar="A,B,…")
+
+
+@options_from(TrainOptions, without={*BUDGETS, "bottleneck", "tolerance"})
+def sweep(
+    data: Data,
+    out: Annotated[Path, typer.Option(help="The folder to write: a model a budget, a table and a report.")],
+    keep: Annotated[str | None, _listing("Numbers of columns.")] = None,
+    bytes: Annotated[str | None, _listing("Sizes, each with a model of its own.")] = None,
+    beta: Annotated[str | None, _listing("Values of beta.")] = None,
+    bottleneck: Annotated[str | None, _listing("Any of drop, gaussian and categorical.")] = None,
+    resamples: Annotated[int, typer.Option(min=0, max=100, help="Times to choose the columns again.")] = 3,
+    config: Config = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the sweep in --out.")] = False,
+    **options: Any,
+) -> None:
+    """Train at several budgets on one split, and compare the models."""
+    typed = given({**options, "keep": keep, "bytes": bytes, "beta": beta, "bottleneck": bottleneck})
+    settings = _each_setting(_with_config(typed, config))
+    with _showing_stages():
+        from dropneck_training.report.sweep import sweep_notes
+        from dropneck_training.sweep import sweep as run_sweep
+
+        runs = run_sweep(data, settings, resamples, out, force)
+    facts = []
+    for run in runs:
+        code, main = run.model.manifest.code, next(iter(run.model.manifest.scores))
+        line = f"{main} {score_text(run.score)} from {code.dims} × {code.bits} bits ({code.bytes} B)"
+        facts.append(
+            (run.name, line + (f"; {run.stability:.0%} chosen again on resamples" if run.choices else ""))
+        )
+    facts.append(("Split", runs[0].model.manifest.training.split))
+    show_facts([*facts, *(("Note", note) for note in sweep_notes(runs)), ("Report", str(out / REPORT))])
+
+
+def _each_setting(options: dict[str, Any]) -> list[TrainOptions]:
+    budgets = [name for name in BUDGETS if name in options]
+    if len(budgets) != 1:
+        raise OptionError(
+            "give one kind of budget to sweep, such as --keep 5,10,20 or --bytes 4,8 or --beta 0.01,0.1"
+        )
+    kinds = _listed(options.get("bottleneck", "drop"))
+    if kinds != ["drop"] and budgets != ["keep"]:  # so that a table's drop model is compared like for like
+        options = {"mode": "compress", **options}
+    pairs = product(kinds, _listed(options[budgets[0]]))
+    return list(
+        dict.fromkeys(
+            TrainOptions.of({**options, "bottleneck": kind, budgets[0]: value}) for kind, value in pairs
+        )
+    )
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) and value else [part.strip() for part in str(value).split(",")]
+
+
+@contextmanager
+def _showing_stages() -> Iterator[None]:
+    """Progress as a bar on a terminal, and as one line a stage in a log."""
+    from dropneck_training.progress import watching
+
+    columns = TextColumn("{task.description:<32}", markup=False), BarColumn(), TimeElapsedColumn()
+    # It has no thread of its own to refresh it, since training forks only while there is no other thread.
+    with Progress(
+        *columns, console=err, transient=True, auto_refresh=False, disable=not err.is_terminal
+    ) as bar:
+        task, shown = bar.add_task("Starting", total=1.001), 0.0  # never complete, so that the clock runs on
+
+        def show(stage: str, done: float) -> None:
+            nonlocal shown
+            is_new = stage != bar.tasks[0].description
+            if is_new and not err.is_terminal:
+                err.print(f"{stage}…")
+            if is_new or time.monotonic() > shown + 0.1:
+                bar.update(task, description=stage, completed=done, refresh=True)
+                shown = time.monotonic()
+
+        with watching(show):
+            yield

@@ -41,7 +41,7 @@ class Features:
         """The columns to ask the source for."""
 
     def rows(self, chunk: Chunk) -> NDArray[Any] | dict[str, NDArray[Any]]:
-        """What `to_tensor` takes."""
+        """What `Inputs.read` takes."""
         if chunk.array is not None:
             if self._width not in (None, chunk.array[0].size):
                 problem = (

@@ -3,17 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import pydantic
 from numpy.typing import NDArray
 
 from dropneck.io.places import Names, Origin
+from dropneck.model.columns import Kind as Kind
 
 if TYPE_CHECKING:
     from dropneck.io.field import Field
-
-Kind = Literal["number", "date", "boolean", "category"]
 
 _MOST_ROWS = 4_096
 

@@ -1,5 +1,6 @@
-"""A model folder in memory: its manifest, rows as tensors, ONNX sessions and packed codes."""
+"""A model folder in memory. A row passes four stages: preprocessing → encoder → code → heads."""
 
-from dropneck.model.model import Model, Predictions
+from dropneck.model.heads import Predictions
+from dropneck.model.runtime import Plan, Runtime
 
-__all__ = ["Model", "Predictions"]
+__all__ = ["Plan", "Predictions", "Runtime"]

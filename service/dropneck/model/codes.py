@@ -1,7 +1,7 @@
-"""The layout of a code, and the passage between its float and packed forms."""
+"""The third stage: the kinds of code, and the passage between a code's float and packed forms."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,9 +29,10 @@ class Quantiser(Record):
         return levels.astype(np.float32) * np.float32(self.step) + np.float32(self.low)
 
 
-class CodeLayout(Record):
-    """A packed code is a stream of bits, lowest bit of each byte first; value i starts at bit i · `bits`."""
+class _Code(Record):
+    """A kind that has a packed form lists its `widths`, and defines `dims_at` and `unpack`."""
 
+    kind: str
     dims: int = Field(gt=0, description="Values in the widest code.")
     bits: int = Field(gt=0, description="Bits a value: 1 to 8 when quantised, and otherwise 32.")
     bytes: int = Field(gt=0, description="Bytes a row in the widest code.")
@@ -39,50 +40,40 @@ class CodeLayout(Record):
     quantiser: Quantiser | None = None
     metric: Literal["l2", "hamming"] | None = Field(None, description="How to compare two codes.")
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.bytes != -(-self.dims * self.bits // 8):
-            raise ValueError("dims, bits and bytes disagree")
-        if self.quantiser and (self.bits > 8 or self.widths[-1:] != (self.bytes,)):
-            raise ValueError("a quantised code has at most 8 bits a value, and `bytes` as its last width")
-        return self
+    def dims_at(self, bytes: int) -> int:
+        """Values in the float code of this width."""
+        return min(self.dims, bytes * 8 // self.bits)
+
+    def unpack(self, packed: PackedCodes) -> FloatCodes:
+        """(rows, bytes) at one of the `widths` to (rows, dims at that width)."""
+        raise RowError(_NOT_PACKED)
 
     def width(self, format: CodeFormat, bytes: int | None) -> int:
         """How many of the encoder's output columns make the code that was asked for."""
         if format not in ("float", "packed"):
             raise OptionError("the format is 'float' or 'packed'")
-        if self.quantiser is None:
-            if format == "packed" or bytes is not None:
-                raise OptionError(_NOT_PACKED)
+        if format == "float" and bytes is None:
             return self.dims
         size = self.bytes if bytes is None else bytes
+        if not self.widths:
+            raise OptionError(_NOT_PACKED)
         if size not in self.widths:
             raise OptionError(f"this model's codes have {_choice(self.widths)} bytes, not {size}")
         return size if format == "packed" else self.dims_at(size)
 
-    def dims_at(self, bytes: int) -> int:
-        return min(self.dims, bytes * 8 // self.bits)
-
-    def unpack(self, packed: PackedCodes) -> FloatCodes:
-        """(rows, bytes) at one of the model's widths to (rows, dims at that width)."""
-        if self.quantiser is None:
-            raise RowError(_NOT_PACKED)
-        if packed.shape[1] not in self.widths:
-            raise RowError(f"expected codes of {_choice(self.widths)} bytes, got {packed.shape[1]}", 0)
-        dims = self.dims_at(packed.shape[1])
-        stream = np.unpackbits(packed, axis=1, count=dims * self.bits, bitorder="little")
-        levels = stream.reshape(len(packed), dims, self.bits) @ (1 << np.arange(self.bits, dtype=np.uint8))
-        return self.quantiser.values(levels)
-
-    def to_tensor(self, codes: Codes) -> FloatCodes:
-        """The decoder's input: (rows, dims), with zeros after the end of a shorter code.
+    def read(self, codes: Codes) -> FloatCodes:
+        """The heads' input: (rows, dims), with zeros after the end of a shorter code.
 
         Packed codes are a `uint8` array or a sequence of `bytes`; anything else holds float codes.
         """
-        array = codes if isinstance(codes, np.ndarray) else _stack(codes)
+        array = np.asarray(codes) if isinstance(codes, np.ndarray) else _stack(codes)
         if array.ndim != 2 or not len(array):
             raise RowError(f"expected one code a row and at least one row, got the shape {array.shape}")
-        return self.pad(self.unpack(array) if array.dtype == np.uint8 else self._checked(array))
+        if array.dtype != np.uint8:
+            return self.pad(self._checked(array))
+        if self.widths and array.shape[1] not in self.widths:
+            raise RowError(f"expected codes of {_choice(self.widths)} bytes, got {array.shape[1]}", 0)
+        return self.pad(self.unpack(array))
 
     def pad(self, codes: FloatCodes) -> FloatCodes:
         if codes.shape[1] == self.dims:
@@ -101,6 +92,40 @@ class CodeLayout(Record):
         if not usable.all():
             raise RowError(OUT_OF_RANGE, int(usable.argmin()))
         return np.ascontiguousarray(array, dtype=np.float32)
+
+
+class FloatCode(_Code):
+    """One float32 for each kept column."""
+
+    kind: Literal["float"] = "float"
+
+    @classmethod
+    def of(cls, dims: int) -> Self:
+        return cls(dims=dims, bits=32, bytes=4 * dims)
+
+
+class ScalarCode(_Code):
+    """A packed code is a stream of bits, lowest bit of each byte first; value i starts at bit i · `bits`."""
+
+    kind: Literal["scalar"] = "scalar"
+    quantiser: Quantiser
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.bytes != -(-self.dims * self.bits // 8):
+            raise ValueError("dims, bits and bytes disagree")
+        if self.bits > 8 or self.widths[-1:] != (self.bytes,):
+            raise ValueError("a scalar code has at most 8 bits a value, and `bytes` as its last width")
+        return self
+
+    def unpack(self, packed: PackedCodes) -> FloatCodes:
+        dims = self.dims_at(packed.shape[1])
+        stream = np.unpackbits(packed, axis=1, count=dims * self.bits, bitorder="little")
+        levels = stream.reshape(len(packed), dims, self.bits) @ (1 << np.arange(self.bits, dtype=np.uint8))
+        return self.quantiser.values(levels)
+
+
+Code = Annotated[FloatCode | ScalarCode, Field(discriminator="kind")]
 
 
 def _choice(sizes: Sequence[int]) -> str:

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -18,16 +18,19 @@ from dropneck.errors import RowError
 from dropneck.model.record import Record
 
 Cells = Sequence[Any] | NDArray[Any]
+Kind = Literal["number", "category", "date", "time", "boolean"]
 
 LARGEST = float(np.finfo(np.float32).max)
 UNSEEN = -1.0
 """The number of any category that the model does not know."""
 OUT_OF_RANGE = "expected a finite number within ±3.4e38"
+DAY = 86_400.0
 
 _DECIMAL = re.compile(r"[+-]?([0-9]{1,24}(\.[0-9]{0,24})?|\.[0-9]{1,24})")
+_CLOCK = re.compile(r"([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]{1,9})?))? ?(?:([ap])\.?m\.?)?", re.I)
 _NUMPY_SCALARS = (np.number, np.bool_, np.str_)
 _PLAIN_NUMBERS = {float, int, type(None)}
-_LONGEST_KEYED = 10_000  # normalising megabytes of text would hold the GIL for seconds
+_MAX_KEY_LENGTH = 10_000  # normalising megabytes of text would hold the GIL for seconds
 _EPOCH = np.datetime64(0, "s")
 _TYPE_NAMES = {str: "a string", bool: "a boolean", list: "a list", dict: "an object", type(None): "null"}
 
@@ -48,13 +51,34 @@ def category_key(value: str | float | bool) -> str:
     return plain.rstrip("0").rstrip(".") if "." in plain else plain
 
 
+def spelling_index(spellings: Sequence[Any]) -> dict[str, int]:
+    """Each category's position, under its exact text and under its `category_key`.
+
+    Look a cell up by its text first, so that `a` and `A` stay apart where both are categories.
+    """
+    numbered = list(enumerate(map(str, spellings)))
+    return {category_key(text): at for at, text in reversed(numbered)} | {text: at for at, text in numbered}
+
+
+def seconds_since_midnight(text: str) -> float:
+    """Of `08:35`, `8:35:10.5` or `8:35 pm`; NaN for any other text."""
+    match = _CLOCK.fullmatch(text.strip())
+    if match is None:
+        return math.nan
+    hours, half = int(match[1]), (match[4] or "").lower()
+    if half:
+        hours = hours % 12 + 12 * (half == "p") if 1 <= hours <= 12 else 99
+    seconds = 3600 * hours + 60 * int(match[2]) + float(match[3] or 0)
+    return seconds % DAY if seconds <= DAY else math.nan  # 24:00 is midnight
+
+
 class _Column(Record):
     name: str
     has_gaps: bool = False
     """Whether training saw a missing value here."""
 
     def read(self, cells: Cells) -> NDArray[np.float64]:
-        """One number a cell, and NaN for a gap (`None` or NaN)."""
+        """One number a cell, and NaN for a missing value (`None` or NaN)."""
         numbers = np.empty(len(cells))
         for row, cell in enumerate(cells):
             value = cell.item() if isinstance(cell, _NUMPY_SCALARS) else cell
@@ -68,7 +92,7 @@ class _Column(Record):
         raise NotImplementedError
 
 
-class _RangedColumn(_Column):
+class RangedColumn(_Column):
     """`low` and `high` enclose the training values and `typical` lies between; all three are rounded."""
 
     low: float
@@ -76,8 +100,12 @@ class _RangedColumn(_Column):
     typical: float
 
 
-class NumberColumn(_RangedColumn):
+class NumberColumn(RangedColumn):
     kind: Literal["number"] = "number"
+    floor: float = Field(0, ge=0)
+    """A tenth of the least training value, rounded, if all were positive. It reveals a change of unit."""
+    style: Literal["point", "comma"] | None = None
+    """The decimal mark that the training file showed."""
 
     def read(self, cells: Cells) -> NDArray[np.float64]:
         if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiu":
@@ -99,10 +127,12 @@ class NumberColumn(_RangedColumn):
         return int(self.typical) if self.typical.is_integer() and abs(self.typical) < 2**53 else self.typical
 
 
-class DateColumn(_RangedColumn):
+class DateColumn(RangedColumn):
     """Seconds since 1970 in UTC. A time without a zone counts as UTC."""
 
     kind: Literal["date"] = "date"
+    style: Literal["day-first", "month-first"] | None = None
+    """The order that the training file showed, in dates such as 13/04/2023."""
 
     def read(self, cells: Cells) -> NDArray[np.float64]:
         if isinstance(cells, np.ndarray) and cells.dtype.kind == "M":
@@ -124,6 +154,29 @@ class DateColumn(_RangedColumn):
         return str(np.datetime64(int(self.typical), "s"))
 
 
+class TimeColumn(RangedColumn):
+    """A time of day, as seconds since midnight."""
+
+    kind: Literal["time"] = "time"
+
+    def read(self, cells: Cells) -> NDArray[np.float64]:
+        if isinstance(cells, np.ndarray) and cells.dtype.kind == "m":
+            seconds: NDArray[np.float64] = cells / np.timedelta64(1, "s")
+            return seconds
+        return super().read(cells)
+
+    def _number(self, value: object) -> float:
+        if not isinstance(value, str | time):
+            raise ValueError(f"expected a time of day such as 08:35, got {type_name(value)}")
+        if math.isnan(seconds := seconds_since_midnight(str(value))):
+            raise ValueError("expected a time of day such as 08:35 or 20:35:10")
+        return seconds
+
+    @property
+    def example(self) -> JsonValue:
+        return str(np.datetime64(int(self.typical), "s"))[-8:]
+
+
 class BooleanColumn(_Column):
     """0 for false and 1 for true."""
 
@@ -140,16 +193,14 @@ class BooleanColumn(_Column):
 
 
 class CategoryColumn(_Column):
-    """A category's position in `categories`, or −1. Blank text is a gap."""
+    """A category's position in `categories`, or −1. Blank text is a missing value."""
 
     kind: Literal["category"] = "category"
     categories: tuple[str, ...] = Field(min_length=1)
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        """Each category under its key, and under its own spelling, which spares most cells the key."""
-        spelled = {category: position for position, category in enumerate(self.categories)}
-        return spelled | {category_key(category): position for category, position in spelled.items()}
+        return spelling_index(self.categories)
 
     def read(self, cells: Cells) -> NDArray[np.float64]:
         with suppress(KeyError, TypeError):
@@ -159,13 +210,14 @@ class CategoryColumn(_Column):
     def _number(self, value: object) -> float:
         if not isinstance(value, str | int | float):
             raise ValueError(f"expected a category, got {type_name(value)}")
-        if value in self._positions:
-            return self._positions[str(value)]
         if not isinstance(value, str) and abs(value) > LARGEST:
             raise ValueError(OUT_OF_RANGE)
-        if isinstance(value, str) and len(value) > _LONGEST_KEYED:
+        text = str(value).strip()
+        if text in self._positions:
+            return self._positions[text]
+        if len(text) > _MAX_KEY_LENGTH:
             return UNSEEN
-        key = category_key(value)
+        key = category_key(text)
         return self._positions.get(key, UNSEEN) if key else math.nan
 
     @property
@@ -173,4 +225,13 @@ class CategoryColumn(_Column):
         return self.categories[0]
 
 
-Column = Annotated[NumberColumn | DateColumn | BooleanColumn | CategoryColumn, Field(discriminator="kind")]
+Column = Annotated[
+    NumberColumn | CategoryColumn | DateColumn | TimeColumn | BooleanColumn, Field(discriminator="kind")
+]
+
+
+def level_count(column: Column) -> int:
+    """How many values a category or a boolean has, a missing one included; 0 for any other kind."""
+    if isinstance(column, CategoryColumn):
+        return len(column.categories) + column.has_gaps
+    return 2 + column.has_gaps if isinstance(column, BooleanColumn) else 0

@@ -4,8 +4,9 @@ from typing import Self
 
 from pydantic import Field, JsonValue
 
-from dropneck.model.codes import CodeLayout
-from dropneck.model.manifest import Label, Manifest, Mode, Task
+from dropneck.model.codes import Code
+from dropneck.model.heads import Label
+from dropneck.model.manifest import Manifest, Mode, Task
 from dropneck.model.record import Record
 
 
@@ -22,19 +23,20 @@ class ModelInfo(Record):
     input_shape: tuple[int, ...] | None = Field(description="The shape of a nested row, for images.")
     input_bytes: int = Field(description="Bytes a row before encoding, at four a column.")
     kept_columns: tuple[str, ...] = Field(description="The columns that the model reads.")
-    code: CodeLayout
+    code: Code
     scores: dict[str, float] = Field(description="On rows held out of training; the main score first.")
+    notes: tuple[str, ...] = Field(description="What training found, such as a leak or a lack of signal.")
     example: dict[str, JsonValue] = Field(description="A request body with one synthetic row.")
 
     @classmethod
     def of(cls, name: str, manifest: Manifest, device: str) -> Self:
-        inputs, target = manifest.inputs, manifest.target
+        inputs, target = manifest.inputs, next(iter(manifest.heads), None)
         return cls(
             name=name,
             model_id=manifest.model_id,
             mode=manifest.mode,
             task=manifest.task,
-            bottleneck=manifest.bottleneck,
+            bottleneck=manifest.encoder.bottleneck,
             device=device,
             target=target.name if target else None,
             classes=target.classes if target else None,
@@ -44,6 +46,7 @@ class ModelInfo(Record):
             kept_columns=inputs.kept_names,
             code=manifest.code,
             scores=manifest.scores,
+            notes=manifest.training.notes,
             example={"model_id": manifest.model_id, "inputs": [inputs.example()]},
         )
 

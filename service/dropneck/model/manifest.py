@@ -1,71 +1,99 @@
-"""`manifest.json`: its schema, its identity hash, and reading it."""
+"""`manifest.json`: its schema, its identity hash, and reading every format that was ever released."""
 
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, JsonValue, ValidationError
+from pydantic import ConfigDict, Field, JsonValue, ValidationError, model_validator
 
 from dropneck.errors import ModelError
-from dropneck.model.codes import CodeLayout
-from dropneck.model.inputs import Inputs
+from dropneck.model.codes import Code
+from dropneck.model.heads import Head
+from dropneck.model.preprocessing import Inputs
 from dropneck.model.record import Record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, ENCODER, DECODER = "manifest.json", "encoder.onnx", "decoder.onnx"
 EXAMPLE, REPORT = "example.json", "report.html"
 FILES = (MANIFEST, ENCODER, DECODER, EXAMPLE, REPORT)
 
 Mode = Literal["select", "compress"]
 Task = Literal["classify", "regress", "similarity"]
-Label = bool | int | float | str
 
-_IDENTITY = ("mode", "task", "inputs", "code", "target", "networks")
+_IDENTITY = {
+    1: ("mode", "task", "inputs", "code", "target", "networks"),
+    2: ("inputs", "code", "heads", "networks"),
+}
 
 
-class Target(Record):
-    name: str
-    classes: tuple[Label, ...] | None = None
-    """In the order of the decoder's probabilities; `None` for regression."""
+class Encoder(Record):
+    bottleneck: str
+
+
+class HeadTest(Record):
+    outputs: list[list[float]]
+    spread: float = Field(ge=1)
+    """How widely the head's outputs vary. Its rounding errors grow with that, even on an output near 0."""
 
 
 class SelfTest(Record):
-    """Synthetic rows, and what the trained networks made of them."""
+    """Synthetic rows, and what the trained networks made of them at each stage."""
 
     inputs: list[list[float | None]] = Field(min_length=1)
     values: list[list[float]]
     """The encoder's output before quantisation."""
     codes: list[list[float]]
-    outputs: list[list[float]] | None
-    """The decoder's output for `codes`."""
-    spread: float = Field(ge=1)
-    """How widely the decoder's outputs vary. Its rounding errors grow with that, even on an output near 0."""
+    heads: list[HeadTest]
+
+
+class Training(Record):
+    """How the model came about. None of it affects an answer."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    dropneck: str = ""
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    split: str = ""
+    notes: tuple[str, ...] = ()
+    bounds: dict[str, float] = Field(default_factory=dict)
 
 
 class Manifest(Record):
     format_version: int = FORMAT_VERSION
     model_id: str
-    mode: Mode
-    task: Task
-    bottleneck: str
     inputs: Inputs
-    code: CodeLayout
-    target: Target | None
+    encoder: Encoder
+    code: Code
+    heads: tuple[Head, ...]
     networks: str
     """SHA-256 of the ONNX graphs before `model_id` was written into their metadata."""
     files: dict[str, str]
     """SHA-256 of each ONNX file."""
-    scores: dict[str, float]
+    scores: dict[str, float] = Field(default_factory=dict)
     """On the test rows. The first is the one that training aims at."""
-    training: dict[str, JsonValue]
+    training: Training = Training()
     self_test: SelfTest
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not len(self.heads) == len({head.name for head in self.heads}) == len(self.self_test.heads):
+            raise ValueError("each head needs a name of its own, and a self-test")
+        return self
+
+    @property
+    def mode(self) -> Mode:
+        return "compress" if self.code.widths else "select"
+
+    @property
+    def task(self) -> Task:
+        return self.heads[0].kind if self.heads else "similarity"
 
 
 def identify(stored: Mapping[str, Any]) -> str:
-    """The `model_id`: a hash of the fields that decide a code or its meaning, as JSON stores them."""
-    canonical = json.dumps([stored[field] for field in _IDENTITY], sort_keys=True, separators=(",", ":"))
-    return digest(canonical.encode())[:16]
+    """The `model_id`: a hash of the fields that decide a code or its meaning, as its format stores them."""
+    fields = [stored[name] for name in _IDENTITY[stored["format_version"]]]
+    return digest(json.dumps(fields, sort_keys=True, separators=(",", ":")).encode())[:16]
 
 
 def digest(content: bytes) -> str:
@@ -73,6 +101,7 @@ def digest(content: bytes) -> str:
 
 
 def parse_manifest(content: bytes) -> Manifest:
+    """An older format is migrated in memory. Its files and its `model_id` stay as they are."""
     try:
         stored = json.loads(content)
     except (ValueError, RecursionError) as error:
@@ -80,16 +109,37 @@ def parse_manifest(content: bytes) -> Manifest:
     version = stored.get("format_version") if isinstance(stored, dict) else None
     if not isinstance(version, int):
         raise ModelError(f"{MANIFEST} has no format version, so dropneck did not write it")
-    if version != FORMAT_VERSION:
+    if version not in _IDENTITY:
         raise ModelError(
-            f"it has format version {version}, and this release reads version {FORMAT_VERSION}; "
+            f"it has format version {version}, and this release reads up to version {FORMAT_VERSION}; "
             "upgrade dropneck"
         )
     try:
-        manifest = Manifest.model_validate(stored)
+        manifest = Manifest.model_validate(_from_format_1(stored) if version == 1 else stored)
+        model_id = identify(stored)
     except ValidationError as error:
         first = error.errors()[0]
         raise ModelError(f"{MANIFEST}, {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-    if identify(stored) != manifest.model_id:
+    except KeyError as error:
+        raise ModelError(f"{MANIFEST}, {error.args[0]}: Field required") from None
+    except (TypeError, ValueError):
+        raise ModelError(f"{MANIFEST} was altered: a field has the wrong type") from None
+    if model_id != manifest.model_id:
         raise ModelError(f"{MANIFEST} was altered: its content no longer gives its model_id")
     return manifest
+
+
+def _from_format_1(old: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 1 had one optional `target` in place of `heads`, and one layout for every code."""
+    target, code, test = old["target"], old["code"], dict(old["self_test"])
+    head_test = {"outputs": test.pop("outputs"), "spread": test.pop("spread")}
+    heads = [{"kind": old["task"], "name": target["name"]}] if target else []
+    if target and target["classes"]:
+        heads[0]["classes"] = target["classes"]
+    return {
+        **{name: old[name] for name in ("model_id", "inputs", "networks", "files", "scores", "training")},
+        "encoder": {"bottleneck": old["bottleneck"]},
+        "code": {**code, "kind": "scalar" if code["quantiser"] else "float"},
+        "heads": heads,
+        "self_test": {**test, "heads": [head_test] if target else []},
+    }

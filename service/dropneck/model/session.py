@@ -27,15 +27,18 @@ class Session:
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self._input: str = self._session.get_inputs()[0].name
 
-    def run(self, output: str, tensor: NDArray[Any]) -> NDArray[Any]:
+    def run(self, outputs: list[str], array: NDArray[Any]) -> list[NDArray[Any]]:
         try:
-            result: NDArray[Any] = self._session.run([output], {self._input: tensor})[0]
+            results: list[NDArray[Any]] = self._session.run(outputs, {self._input: array})
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise InferenceError(f"onnxruntime failed: {error}") from error
-        if result.dtype.kind == "f" and not np.isfinite(result).all():
-            row = int(np.isfinite(result).reshape(len(result), -1).all(axis=1).argmin())
-            raise OverflowingRowError("the values are too large for the model to give a finite answer", row)
-        return result
+        for result in results:
+            if result.dtype.kind == "f" and not np.isfinite(result).all():
+                row = int(np.isfinite(result).reshape(len(result), -1).all(axis=1).argmin())
+                raise OverflowingRowError(
+                    "the values are too large for the model to give a finite answer", row
+                )
+        return results
 
 
 def _open(graph: bytes, device: str, threads: int) -> tuple[Any, str]:

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from dropneck.errors import DropneckError, ModelError, OptionError, WrongModelError
-from dropneck.model import Model
+from dropneck.model import Runtime
 from dropneck.model.manifest import FILES
 from dropneck.server import metrics
 from dropneck.server.failures import UnknownModelError, quote
@@ -105,7 +105,7 @@ class Repository:
         self._stamps[name] = stamp
         loaded, failed = (metrics.model_loads.labels(name, result) for result in ("loaded", "failed"))
         try:
-            model = Model.load(folder, self._device, self._threads)
+            model = Runtime.load(folder, self._device, self._threads)
             self.models = dict(sorted({**self.models, name: Served(model, self._batch_rows)}.items()))
         except DropneckError as error:
             failed.inc()

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from dropneck.model.codes import CodeFormat
-from dropneck.model.inputs import Notice
-from dropneck.model.manifest import Label
+from dropneck.model.heads import Label
+from dropneck.model.preprocessing import Notice
 from dropneck.server.failures import STATUSES
 from dropneck.server.wire.fields import MOST_COLUMNS
 from dropneck.server.wire.v2_tensors import DATATYPES

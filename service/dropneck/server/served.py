@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DropneckError, InferenceError, RowError, WrongModelError
-from dropneck.model import Model
-from dropneck.model.inputs import Tensor
-from dropneck.model.rows import to_tensor
+from dropneck.model import Plan as RuntimePlan
+from dropneck.model import Runtime
+from dropneck.model.preprocessing import Array
 from dropneck.server import metrics
 from dropneck.server.call import Reply
 from dropneck.server.failures import quote
@@ -36,7 +36,7 @@ class Plan(NamedTuple):
 
 
 class Served:
-    def __init__(self, model: Model, batch_rows: int) -> None:
+    def __init__(self, model: Runtime, batch_rows: int) -> None:
         self.model = model
         self.name = name = model.name
         self.inputs = model.manifest.inputs
@@ -58,16 +58,14 @@ class Served:
 
     def plan(self, outputs: tuple[Output, ...], bytes: int | None, from_codes: bool = False) -> Plan:
         """Refuse what this model cannot compute, before it reaches the queue."""
-        self.code.width("packed" if "packed" in outputs else "float", bytes)
-        if "decoded" in outputs and self.model.manifest.target is None:
-            self.model.run_decoder(np.empty((0, self.code.dims), np.float32))  # raises, with the reason
+        self._runtime_plan(Plan(outputs, bytes, from_codes))
         return Plan(outputs, bytes, from_codes)
 
     def is_quick(self, rows: int) -> bool:
         """Whether so many rows may run on the event loop."""
         return rows * self.seconds_per_row <= _LONGEST_ON_LOOP
 
-    def run(self, plan: Plan, tensor: Tensor) -> Results:
+    def run(self, plan: Plan, tensor: Array) -> Results:
         """In chunks, since onnxruntime keeps the memory of the largest batch that it has seen."""
         chunks = []
         for start in range(0, len(tensor), self._batch_rows):
@@ -81,7 +79,7 @@ class Served:
             chunks[0] if len(chunks) == 1 else [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
         )
 
-    def run_batch(self, plan: Plan, tensor: Tensor) -> Results:
+    def run_batch(self, plan: Plan, tensor: Array) -> Results:
         """One run, which the caller has to `count`."""
         try:
             results = self._compute(plan, tensor)
@@ -91,7 +89,7 @@ class Served:
         self._failures = 0
         return results
 
-    def count(self, plan: Plan, tensor: Tensor) -> None:
+    def count(self, plan: Plan, tensor: Array) -> None:
         self._batches.observe(len(tensor))
         if plan.from_codes:
             return
@@ -114,22 +112,21 @@ class Served:
             self._failures = 0
         return True
 
+    def _runtime_plan(self, plan: Plan) -> RuntimePlan:
+        formats = (output for output in plan.outputs if output != "decoded")
+        return self.model.plan(
+            *formats, predicts="decoded" in plan.outputs, bytes=plan.bytes, from_codes=plan.from_codes
+        )
+
     def _compute(self, plan: Plan, tensor: NDArray[Any]) -> Results:
-        model, found = self.model, {}
-        if "packed" in plan.outputs:
-            found["packed"] = model.run_encoder(tensor, "packed", plan.bytes)
-        if plan.from_codes:
-            found["float"] = tensor[:, : self.code.width("float", plan.bytes)]
-        elif plan.outputs != ("packed",):
-            found["float"] = model.run_encoder(tensor, "float", plan.bytes)
-        if "decoded" in plan.outputs:
-            found["decoded"] = model.run_decoder(self.code.pad(found["float"]))
+        steps = self._runtime_plan(plan)
+        found = dict(zip((*steps.formats, "decoded"), self.model.run(steps, tensor), strict=False))
         return [found[output] for output in plan.outputs]
 
     def _run_example(self) -> float:
-        tensor = to_tensor(self.inputs, [self.inputs.example()]).repeat(_WARM_UP_ROWS, axis=0)
+        tensor = self.inputs.read([self.inputs.example()]).repeat(_WARM_UP_ROWS, axis=0)
         start = time.perf_counter()
-        self._compute(Plan(("decoded",) if self.model.manifest.target else ("float",)), tensor)
+        self._compute(Plan(("decoded",) if self.model.heads else ("float",)), tensor)
         return time.perf_counter() - start
 
 
@@ -139,7 +136,7 @@ class Job:
 
     served: Served
     plan: Plan
-    tensor: Tensor
+    tensor: Array
     render: Callable[[Results], Reply]
 
     def finish(self) -> Reply:

@@ -6,7 +6,7 @@ import numpy as np
 from fastapi import APIRouter, Request, Response
 from numpy.typing import NDArray
 
-from dropneck.model import Model
+from dropneck.model import Runtime
 from dropneck.model.record import Record
 from dropneck.server import routes
 from dropneck.server.routes import NOT_READY, Models, Responses
@@ -83,7 +83,7 @@ async def _readiness(served: Served, response: Response) -> ModelReady:
     return ModelReady(name=served.name, ready=is_ready)
 
 
-def _describe(model: Model) -> ModelMetadata:
+def _describe(model: Runtime) -> ModelMetadata:
     return ModelMetadata(
         name=model.name,
         versions=[model.model_id],
@@ -93,7 +93,7 @@ def _describe(model: Model) -> ModelMetadata:
     )
 
 
-def _inputs(model: Model) -> list[TensorMetadata]:
+def _inputs(model: Runtime) -> list[TensorMetadata]:
     inputs = model.manifest.inputs
     if inputs.source == "array":
         datatype = datatype_of(np.empty(0, inputs.dtype))
@@ -104,16 +104,16 @@ def _inputs(model: Model) -> list[TensorMetadata]:
     ]
 
 
-def _outputs(model: Model) -> list[TensorMetadata]:
+def _outputs(model: Runtime) -> list[TensorMetadata]:
     """Read off real outputs, so that the metadata cannot disagree with them."""
     code = model.manifest.code
     arrays: dict[str, NDArray[Any]] = {
         "codes": np.zeros((1, code.dims), np.float32),
         "packed": np.zeros((1, code.bytes), np.uint8),
     }
-    if model.manifest.target:
-        arrays["probabilities"] = model.run_decoder(np.zeros((1, code.dims), np.float32))
-        arrays["predictions"] = model.label(arrays["probabilities"]).predictions
+    if model.heads:
+        arrays["probabilities"] = model.run(model.plan(predicts=True, from_codes=True), arrays["codes"])[0]
+        arrays["predictions"] = model.heads[0].predictions(arrays["probabilities"]).predictions
     return [
         TensorMetadata(name=name, datatype=datatype_of(arrays[name]), shape=[-1, *arrays[name].shape[1:]])
         for name in output_names(model)

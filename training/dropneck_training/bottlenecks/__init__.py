@@ -1,16 +1,16 @@
-"""Channels between an extractor and a decoder."""
+"""What stands between an extractor and the heads, and limits how much a code can carry."""
 
 from collections.abc import Callable
 
-from dropneck_training.bottlenecks.categorical import CategoricalChannel
-from dropneck_training.bottlenecks.channel import Budget, Channel
-from dropneck_training.bottlenecks.gated import GatedChannel
-from dropneck_training.bottlenecks.gaussian import GaussianChannel
+from dropneck_training.bottlenecks.base import Bottleneck, Budget
+from dropneck_training.bottlenecks.categorical import CategoricalBottleneck
+from dropneck_training.bottlenecks.gaussian import GaussianBottleneck
+from dropneck_training.bottlenecks.scalar import GatedBottleneck
 
-__all__ = ["CHANNELS", "Budget", "Channel"]
+__all__ = ["BOTTLENECKS", "Bottleneck", "Budget"]
 
-CHANNELS: dict[str, Callable[[Budget], Channel]] = {
-    "drop": GatedChannel,
-    "gaussian": GaussianChannel,
-    "categorical": CategoricalChannel,
+BOTTLENECKS: dict[str, Callable[[Budget], Bottleneck]] = {
+    "drop": GatedBottleneck,
+    "gaussian": GaussianBottleneck,
+    "categorical": CategoricalBottleneck,
 }

@@ -6,15 +6,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dropneck.model.codes import Quantiser
-from dropneck_training.bottlenecks.channel import Budget, Servable, Served
-from dropneck_training.export.graph import Graph
+from dropneck_training.bottlenecks.base import BETA_UNDER_A_SIZE, Bottleneck, Budget, Deterministic
+from dropneck_training.nn.graph import Graph
 
 _LATENTS_UNDER_BETA = 8
-_BETA_UNDER_A_SIZE = 1e-3
 _FIRST_TEMPERATURE, _LAST_TEMPERATURE = 1.0, 0.5
 
 
-class CategoricalChannel(Servable):
+class CategoricalBottleneck(Bottleneck):
     """Latents of 2^bits symbols each, against a learned prior. The served code is each latent's argmax.
 
     Symbols count from 1 in a float code, since 0 marks padding.
@@ -23,7 +22,7 @@ class CategoricalChannel(Servable):
     def __init__(self, budget: Budget) -> None:
         super().__init__()
         self.budget = budget
-        self.beta = _BETA_UNDER_A_SIZE if budget.beta is None else budget.beta
+        self.beta = BETA_UNDER_A_SIZE if budget.beta is None else budget.beta
         dims = budget.dims or (_LATENTS_UNDER_BETA,)
         self.latents, self.symbols = dims[-1], 2**budget.bits
         self.prefixes = tuple(each * self.symbols for each in dims)
@@ -43,9 +42,9 @@ class CategoricalChannel(Servable):
         log_shares = self._logits(x).log_softmax(dim=-1)
         return (log_shares.exp() * (log_shares - self.prior.log_softmax(dim=-1))).sum(dim=(1, 2)).mean()
 
-    def served(self) -> Served:
-        code = self.budget.layout(self.latents, Quantiser(low=1, step=1), "hamming")
-        return Served(self.inputs, code, _Argmax(self.latents, self.symbols), _OneHot(self.symbols))
+    def deterministic(self) -> Deterministic:
+        code = self.budget.code(self.latents, Quantiser(low=1, step=1), "hamming")
+        return Deterministic(self.inputs, code, _Argmax(self.latents, self.symbols), _Symbols(self.symbols))
 
     def _logits(self, x: Tensor) -> Tensor:
         return x.reshape(len(x), self.latents, self.symbols)
@@ -65,7 +64,7 @@ class _Argmax(nn.Module):
         )
 
 
-class _OneHot(nn.Module):
+class _Symbols(nn.Module):
     def __init__(self, symbols: int) -> None:
         super().__init__()
         self.symbols = torch.arange(1.0, symbols + 1)

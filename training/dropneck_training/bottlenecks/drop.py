@@ -5,14 +5,15 @@ import math
 import torch
 from torch import Tensor, nn
 
-from dropneck_training.fitting import OwnRate
+from dropneck_training.nn.fitting import OwnLearningRate
+from dropneck_training.nn.layers import noise
 
 BUDGET_TEMPERATURE = 0.3
 """Under a falling budget, the paper's 0.1 leaves some gates undecided."""
 _NEWTON_STEPS = 30
 
 
-class DropBottleneck(OwnRate):
+class DropBottleneck(OwnLearningRate):
     """Drops feature i of the last axis with a learned probability pᵢ.
 
     Training mode computes Zᵢ = b · Bernoulli(1 − pᵢ) · Xᵢ with b = d / (d − Σp), the Bernoulli relaxed at
@@ -46,7 +47,7 @@ class DropBottleneck(OwnRate):
     @property
     def scale(self) -> Tensor:
         """b = d / (d − Σp), which keeps the expected sum of the features."""
-        return 1 / torch.sigmoid(-self._on_budget()).mean(dim=-1, keepdim=True).clamp(min=1e-6)
+        return _scale(self._on_budget())
 
     @property
     def kept(self) -> Tensor:
@@ -72,8 +73,9 @@ class DropBottleneck(OwnRate):
 
     def relaxed_mask(self, rows: tuple[int, ...]) -> Tensor:
         """b times a Concrete sample of each gate, for each of `rows`. Copies share the noise."""
-        noise = torch.rand(*rows, self.features, device=self.logits.device).logit_(eps=1e-7)
-        return torch.sigmoid(noise.div_(self.temperature) - self._on_budget() / self.temperature) * self.scale
+        logits = self._on_budget()
+        logistic = noise(_logistic, self.temperature, (*rows, self.features), logits.device)
+        return torch.sigmoid(logistic - logits / self.temperature) * _scale(logits)
 
     def rate(self, x: Tensor) -> Tensor:
         """The compression term Σ H(Xᵢ)(1 − pᵢ) in nats, a bound on I(Z;X). Only p gets a gradient."""
@@ -106,6 +108,14 @@ class DropBottleneck(OwnRate):
 
     def extra_repr(self) -> str:
         return f"features={self.features}, temperature={self.temperature}"
+
+
+def _scale(logits: Tensor) -> Tensor:
+    return 1 / torch.sigmoid(-logits).mean(dim=-1, keepdim=True).clamp(min=1e-6)
+
+
+def _logistic(unit: Tensor, temperature: float) -> Tensor:
+    return unit.logit(eps=1e-7) / temperature
 
 
 @torch.no_grad()

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from dropneck.io import Origin, rows_for
 from dropneck.model.columns import NumberColumn
-from dropneck.model.inputs import Inputs, Tensor
-from dropneck.model.rows import to_tensor
+from dropneck.model.preprocessing import Array, Inputs
 from dropneck_training.data.dataset import Index
 from dropneck_training.data.ranges import needs_float64, rounded_range, thinned
 from dropneck_training.data.roles import Roles
@@ -47,7 +46,7 @@ def _store(inputs: Inputs, array: NDArray[Any]) -> NDArray[Any]:
     return flat if inputs.keeps_all else flat[:, inputs.kept_positions]
 
 
-def _bounds(inputs: Inputs, array: NDArray[Any], origin: Origin, train: Index) -> Sequence[Tensor]:
+def _bounds(inputs: Inputs, array: NDArray[Any], origin: Origin, train: Index) -> Sequence[Array]:
     trains = np.zeros(len(array), bool)
     trains[train] = True
     lows, highs = np.full(len(inputs.kept), np.inf), np.full(len(inputs.kept), -np.inf)
@@ -58,10 +57,10 @@ def _bounds(inputs: Inputs, array: NDArray[Any], origin: Origin, train: Index) -
     return lows, highs
 
 
-def _tensors(inputs: Inputs, array: NDArray[Any], origin: Origin) -> Iterator[tuple[slice, Tensor]]:
+def _tensors(inputs: Inputs, array: NDArray[Any], origin: Origin) -> Iterator[tuple[slice, Array]]:
     step = rows_for(_CELLS, array[0].size)
     for start in range(0, len(array), step):
         rows = slice(start, start + step)
         with Origin(origin.file, origin.unit, origin.numbers[rows]).located():
-            tensor = to_tensor(inputs, array[rows])
+            tensor = inputs.read(array[rows])
         yield rows, tensor

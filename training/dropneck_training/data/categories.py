@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.model.columns import category_key
-from dropneck.model.manifest import Label
+from dropneck.model.heads import Label
 
 
 def commonest_spellings(cells: Sequence[Any]) -> dict[Label, int]:

@@ -28,7 +28,7 @@ class Roles:
 
 
 def read_roles(data: Any, y: Any, options: TrainOptions) -> Roles:
-    source = open_source(data)
+    source = open_source(data, options)
     y = options.labels if y is None else y
     target = _target_name(source, y, options)
     needed = {target, *(source.names.match(name) for name in (options.group_by, options.order_by) if name)}
@@ -72,7 +72,7 @@ def _labels(
         return None, target
     if y is None:
         return chunk.fields[str(target)], target
-    labels = read_labels(y, options.target)
+    labels = read_labels(y, options.target, options)
     check_count(labels, len(chunk), source.title)
     twin = chunk.fields.get(labels.name)
     return labels, labels.name if twin and twin.text.equals(labels.text) else target

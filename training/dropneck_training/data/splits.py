@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from dropneck.errors import DataError
-from dropneck_training.data.dataset import Index, Part
+from dropneck_training.data.dataset import Index, Split
 
 _MOST_HELD_OUT = 20_000
 
 
-def folds(part: Part, count: int, seed: int) -> Index:
+def folds(part: Split, count: int, seed: int) -> Index:
     """Each row's fold, from 0 to at most `count` − 1. No fold is empty, and there are at least two.
 
     Groups stay whole, and classes are spread evenly. Ordered rows fall into blocks, of which 0 is the last.
@@ -26,11 +26,11 @@ def folds(part: Part, count: int, seed: int) -> Index:
     sizes = np.bincount(units)
     if part.ordered:
         return _blocks(units, sizes, max(2, count))[units]
-    classes = part.y[first] if part.y is not None and part.y.dtype.kind == "i" else np.zeros_like(first)
+    classes = np.zeros_like(first) if part.strata is None else part.strata[first]
     return _dealt(classes, sizes, max(2, min(count, len(first))), np.random.default_rng(seed))[units]
 
 
-def hold_out(part: Part, ranks: Index | None, seed: int) -> tuple[Index, Index]:
+def hold_out(part: Split, ranks: Index | None, seed: int) -> tuple[Index, Index]:
     """Positions of the training rows and of the test rows: a fifth, or about 20,000 if that is fewer.
 
     Ordered rows of equal rank, such as those of one day, stay on one side.
@@ -38,8 +38,10 @@ def hold_out(part: Part, ranks: Index | None, seed: int) -> tuple[Index, Index]:
     if part.groups is None:
         part = replace(part, groups=ranks)
     held = folds(part, max(5, math.ceil(len(part) / _MOST_HELD_OUT)), seed) == 0
-    if part.y is not None and part.y.dtype.kind == "i" and part.groups is None:
-        held &= np.bincount(part.y)[part.y] > 1  # the only row of a class is of more use in training
+    if part.strata is not None and part.groups is None:
+        held &= (
+            np.bincount(part.strata)[part.strata] > 1
+        )  # the only row of a class is of more use in training
     if not held.any():
         raise DataError("too few classes have a second row, so there is nothing to score a model on")
     return np.flatnonzero(~held), np.flatnonzero(held)

@@ -11,8 +11,7 @@ from dropneck.errors import DataError
 from dropneck.io import listed
 from dropneck.io.field import Field, infer_kind
 from dropneck.model.columns import Column
-from dropneck.model.inputs import Inputs, Tensor
-from dropneck.model.rows import to_tensor
+from dropneck.model.preprocessing import Array, Inputs
 from dropneck_training.data.categories import merged_spellings
 from dropneck_training.data.dataset import Index
 from dropneck_training.data.describe import UnusableError, describe
@@ -20,7 +19,7 @@ from dropneck_training.data.ranges import needs_float64, thinned
 from dropneck_training.data.roles import Roles
 
 
-def describe_table(roles: Roles, train: Index) -> tuple[Inputs, Tensor, list[str]]:
+def describe_table(roles: Roles, train: Index) -> tuple[Inputs, Array, list[str]]:
     """The inputs as the rows `train` show them, the store, and notes."""
     kept, cells, notes = [], {}, list[str]()
     left_out = defaultdict(list)
@@ -39,7 +38,7 @@ def describe_table(roles: Roles, train: Index) -> tuple[Inputs, Tensor, list[str
         raise DataError(" ".join(["no column is left to learn from.", *notes]))
     inputs = Inputs(source="table", names=roles.names, kept=tuple(kept), dtype="float64")
     with roles.chunk.origin.located():
-        store = to_tensor(inputs, cells)
+        store = inputs.read(cells)
     if any(column.kind == "date" for column in kept) or any(map(needs_float64, store[thinned(train)].T)):
         return inputs, store, notes
     return Inputs(source="table", names=roles.names, kept=tuple(kept)), store.astype(np.float32), notes

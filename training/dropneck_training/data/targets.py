@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from dropneck.errors import DataError, OptionError
 from dropneck.io.field import GAP_WORDS, Field, infer_kind
 from dropneck.model.columns import LARGEST, OUT_OF_RANGE
-from dropneck.model.manifest import Target, Task
-from dropneck_training.data.categories import commonest_spellings, positions_among
+from dropneck.model.heads import ClassificationHead, Head, RegressionHead
+from dropneck.model.manifest import Task
+from dropneck_training.data.categories import commonest_spellings
 
 MOST_CLASSES = 10_000
 
@@ -50,9 +51,9 @@ def are_class_numbers(values: NDArray[np.float64], counts: NDArray[np.intp]) -> 
     return bool(numbered and not thins_out and counts.mean() >= 2)
 
 
-def describe_target(field: Field, task: Task) -> Target:
+def describe_target(field: Field, task: Task) -> Head:
     if task == "regress":
-        return Target(name=field.name)
+        return RegressionHead(name=field.name)
     counts = commonest_spellings(field.labels().tolist())
     rows = sum(counts.values())
     if len(counts) > min(MOST_CLASSES, max(_FEW_CLASSES, rows / 2)):
@@ -62,30 +63,21 @@ def describe_target(field: Field, task: Task) -> Target:
         )
     if any(isinstance(label, float) and abs(label) > LARGEST for label in counts):
         raise field.origin.error(OUT_OF_RANGE, column=field.name)
-    return Target(name=field.name, classes=tuple(sorted(counts)))
+    return ClassificationHead(name=field.name, classes=tuple(sorted(counts)))
 
 
-def read_target(field: Field, target: Target) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """`Part.y` for every row, with −1 for a class that `target` lacks; and which rows have a label."""
-    if target.classes is not None:
-        labels = field.labels()
-        return positions_among(labels.tolist(), target.classes), np.not_equal(labels, np.array(None))
-    amounts = field.cells("number")
-    if (beyond := np.abs(amounts) > LARGEST).any():
-        raise field.origin.error(OUT_OF_RANGE, int(beyond.argmax()), field.name)
-    return amounts, ~np.isnan(amounts)
-
-
-def seen_in_training(target: Target, y: NDArray[Any]) -> Target:
+def seen_in_training(target: Head, y: NDArray[Any]) -> Head:
     """The target without the classes that the training rows `y` lack. It must still vary."""
-    values = np.unique(y)
+    values, counts = np.unique(y, return_counts=True)
     if len(values) < 2:
         raise DataError(f"the target {target.name!r} is the same in every training row; it must vary")
     if target.classes is None:
         return target
-    return Target(name=target.name, classes=tuple(target.classes[position] for position in values))
+    classes = tuple(target.classes[int(position)] for position in values)
+    positive = int(counts[1] <= counts[0]) if len(classes) == 2 else None
+    return ClassificationHead(name=target.name, classes=classes, positive=positive)
 
 
-def doubtful_classes(target: Target) -> list[str]:
+def doubtful_classes(target: Head) -> list[str]:
     """Classes that may have been meant as missing labels."""
     return [label for label in target.classes or () if isinstance(label, str) and label.lower() in GAP_WORDS]

@@ -7,8 +7,9 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from dropneck import Model
 from dropneck.errors import OutputError
-from dropneck.model import Model
+from dropneck.io import whole_file
 from dropneck.model.manifest import FILES, MANIFEST, REPORT
 
 SWEEP_TABLE = "sweep.csv"
@@ -20,11 +21,19 @@ def save(model: Model, out: str | Path, force: bool = False) -> Model:
     return Model.load(out)
 
 
+def add_report(folder: Path, page: str) -> None:
+    """It is as private as the manifest beside it."""
+    with whole_file(folder / REPORT, force=True) as partial:
+        partial.touch()
+        shutil.copymode(folder / (MANIFEST if (folder / MANIFEST).exists() else SWEEP_TABLE), partial)
+        partial.write_text(page, encoding="utf-8")
+
+
 def write_folder(files: Mapping[str, bytes], out: Path, force: bool, of_sweep: bool = False) -> None:
     check_destination(out, force, of_sweep)
     folder = out.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the destination, so that a rename moves it; under a dot, so that a server passes over it.
+    # Beside the destination, so that a rename moves it. Its name starts with a dot, which a server skips.
     stage = Path(tempfile.mkdtemp(prefix=".dropneck-", dir=folder.parent))
     new, old = stage / "new", stage / "old"
     try:
@@ -35,12 +44,23 @@ def write_folder(files: Mapping[str, bytes], out: Path, force: bool, of_sweep: b
                 file.flush()
                 os.fsync(file.fileno())
         if folder.exists():
+            _copy_modes(folder, new)
             folder.rename(old)
         new.rename(folder)
     finally:
         if old.exists() and not folder.exists():
             old.rename(folder)
         shutil.rmtree(stage)
+
+
+def _copy_modes(old: Path, new: Path) -> None:
+    """What replaces a private model stays private. A new file gets the narrowest mode of the old ones."""
+    narrowest = min((path.stat().st_mode & 0o777 for path in old.rglob("*") if path.is_file()), default=None)
+    for path in (*new.rglob("*"), new):
+        if (twin := old / path.relative_to(new)).exists():
+            shutil.copymode(twin, path)
+        elif path.is_file() and narrowest is not None:
+            path.chmod(narrowest)
 
 
 def check_destination(folder: Path, force: bool, of_sweep: bool = False) -> None:

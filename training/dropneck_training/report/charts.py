@@ -5,16 +5,20 @@ import io
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
+from numpy.typing import NDArray
 
 ACCENT = "#0b7569"
 WIDE, HALF = (7.2, 3.4), (4.4, 3.4)
 _OTHERS = ("#d98324", "#5b7db1", "#8a9794", "#a15c9e")
+_MAX_LABEL = 18
 _STYLE = {
     "svg.fonttype": "none",  # the browser draws the text, so every script has its letters
     "svg.hashsalt": "dropneck",
@@ -73,3 +77,61 @@ def lines(series: Sequence[Line], x_name: str, y_name: str, size: tuple[float, f
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
 
     return chart(draw, size)
+
+
+def residuals(predictions: NDArray[Any], y: NDArray[Any]) -> str:
+    def draw(axes: Axes) -> None:
+        axes.scatter(predictions, y - predictions, s=12, color=ACCENT, alpha=0.45, linewidths=0)
+        axes.axhline(0, color="#5a6865", linewidth=1)
+        axes.set(xlabel="predicted", ylabel="actual − predicted")
+
+    return chart(draw)
+
+
+def confusion(counts: NDArray[Any], totals: NDArray[Any], classes: Sequence[object]) -> str:
+    shares, names = counts / totals.clip(1)[:, None], list(map(_label, classes))
+    slanted, side = max(map(len, names)) > 3, min(7.5, 2.6 + 0.28 * len(names))
+
+    def draw(axes: Axes) -> None:
+        axes.imshow(shares, cmap=_shades(ACCENT), vmin=0, vmax=1, interpolation="none")
+        for row, column in zip(*counts.nonzero(), strict=True):
+            colour = "white" if shares[row, column] > 0.55 else "#17211f"
+            axes.text(
+                column,
+                row,
+                str(counts[row, column]),
+                ha="center",
+                va="center",
+                color=colour,
+                size=8,
+                in_layout=False,
+            )
+        axes.set_xticks(range(len(names)), names, rotation=45 * slanted, ha="right" if slanted else "center")
+        axes.set_yticks(range(len(names)), names)
+        axes.set(xlabel="predicted", ylabel="actual")
+        axes.spines[:].set_visible(False)
+
+    return chart(draw, (side + 0.4, side))
+
+
+def marked_image(image: NDArray[Any], marked: NDArray[Any]) -> str:
+    def draw(axes: Axes) -> None:
+        axes.imshow(image, cmap=_shades("#aab5b2"), interpolation="none")
+        rows, columns = np.nonzero(marked)
+        axes.scatter(
+            columns, rows, marker="s", s=max(4, (230 / max(image.shape)) ** 2), color=ACCENT, linewidths=0
+        )
+        axes.set_axis_off()
+
+    return chart(draw, (3.8, 3.8))
+
+
+def _shades(darkest: str) -> LinearSegmentedColormap:
+    return LinearSegmentedColormap.from_list("", ["#f5f7f6", darkest])
+
+
+def _label(value: object) -> str:
+    text = "".join(
+        char if char.isprintable() else " " for char in str(value)
+    )  # XML has no control characters
+    return text if len(text) <= _MAX_LABEL else text[: _MAX_LABEL - 1] + "…"

@@ -5,21 +5,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, cast
+from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
-from scipy.stats import entropy
 
-from dropneck.model import Model
+from dropneck import Model
 from dropneck.train_options import TrainOptions
-from dropneck_training.data import Dataset
 from dropneck_training.report.charts import Line, chart, lines, plot
+from dropneck_training.report.model import purpose
 from dropneck_training.report.page import Bar, Section, Table, render, score_name
-from dropneck_training.scoring.exported import answers_on
-from dropneck_training.scoring.metrics import standard_error
 
-_MOST_COLUMNS_LISTED = 60
+_MAX_COLUMNS_LISTED = 60
 
 
 @dataclass(frozen=True)
@@ -27,6 +23,8 @@ class Run:
     name: str
     options: TrainOptions
     model: Model
+    error: float
+    """The main score's standard error, or 0 for recall."""
     choices: Sequence[frozenset[str]]
     """The columns that resamples of the rows chose, for a select model."""
 
@@ -36,7 +34,7 @@ class Run:
 
     @property
     def bounds(self) -> dict[str, float]:
-        return cast(dict[str, float], self.model.manifest.training.get("bounds", {}))
+        return self.model.manifest.training.bounds
 
     @property
     def stability(self) -> float:
@@ -47,26 +45,27 @@ class Run:
 
 def sweep_notes(runs: Sequence[Run]) -> list[str]:
     """The notes that all runs share, and then each run's own under its name."""
-    notes = {run.name: cast(list[str], run.model.manifest.training["notes"]) for run in runs}
+    notes = {run.name: run.model.manifest.training.notes for run in runs}
     shared = [note for note in notes[runs[0].name] if all(note in each for each in notes.values())]
     return shared + [f"{name}: {note}" for name, each in notes.items() for note in each if note not in shared]
 
 
-def sweep_report(dataset: Dataset, runs: Sequence[Run]) -> str:
+def sweep_report(runs: Sequence[Run], entropy: float) -> str:
+    """`entropy` is the test labels' in bits, or infinity for a number."""
     main = score_name(next(iter(runs[0].model.manifest.scores)))
-    sections = [_scores(dataset, runs, main)]
+    sections = [_scores(runs, main)]
     if runs[0].choices:
         sections.append(_stability(runs))
     if "relevance_bits" in runs[0].bounds:
         text = (
-            "Each point is a trained channel on the test rows. Its true rate I(U;X) is at most the one "
+            "Each point is a trained bottleneck on the test rows. Its true rate I(U;X) is at most the one "
             "shown, and its true relevance I(U;Y) at least; up and to the left is better. The curve command "
             "gives the exact frontier for discrete or Gaussian data."
         )
         sections.append(
-            Section("The information plane", text, [chart(lambda axes: _plane(axes, dataset, runs))])
+            Section("The information plane", text, [chart(lambda axes: _plane(axes, runs, entropy))])
         )
-    subject = f"to predict {dataset.target.name}" if dataset.target else "to find neighbours"
+    subject = purpose(runs[0].model.manifest)
     return render(f"Budgets {subject}", f"A sweep of {len(runs)} models", [], sweep_notes(runs), sections)
 
 
@@ -75,7 +74,7 @@ def _by_bottleneck(runs: Sequence[Run]) -> dict[str, list[Run]]:
     return {kind: [run for run in runs if run.options.bottleneck == kind] for kind in kinds}
 
 
-def _scores(dataset: Dataset, runs: Sequence[Run], main: str) -> Section:
+def _scores(runs: Sequence[Run], main: str) -> Section:
     unit = "columns" if runs[0].model.manifest.mode == "select" else "bytes"
 
     def size(run: Run) -> int:
@@ -84,13 +83,11 @@ def _scores(dataset: Dataset, runs: Sequence[Run], main: str) -> Section:
     series = []
     for kind, group in _by_bottleneck(runs).items():
         group.sort(key=size)
-        y = np.asarray(dataset.test.y)
-        errors = (
-            [standard_error(answers_on(run.model, dataset), y) for run in group] if dataset.target else None
-        )
+        errors = [run.error for run in group]
         series.append(Line(kind, list(map(size, group)), [run.score for run in group], errors))
     table = Table(("Model", unit.capitalize(), main), [(run.name, str(size(run)), run.score) for run in runs])
-    text = f"Exported models on the same test rows; a band is two standard errors each way. {dataset.split}"
+    split = runs[0].model.manifest.training.split
+    text = f"Exported models on the same test rows; a band is two standard errors each way. {split}"
     return Section("Score against size", text, [lines(series, unit, main)], table)
 
 
@@ -100,7 +97,7 @@ def _stability(runs: Sequence[Run]) -> Section:
         Counter(name for choice in (run.model.kept_columns, *run.choices) for name in sorted(choice))
         for run in runs
     ]
-    names = [name for name, _ in sum(counts, Counter[str]()).most_common(_MOST_COLUMNS_LISTED)]
+    names = [name for name, _ in sum(counts, Counter[str]()).most_common(_MAX_COLUMNS_LISTED)]
     rows: list[Sequence[Any]] = [("Kept columns chosen again", *(f"{run.stability:.0%}" for run in runs))]
     for name in names:
         bars = [
@@ -118,7 +115,7 @@ def _stability(runs: Sequence[Run]) -> Section:
     )
 
 
-def _plane(axes: Axes, dataset: Dataset, runs: Sequence[Run]) -> None:
+def _plane(axes: Axes, runs: Sequence[Run], entropy: float) -> None:
     series = []
     for kind, group in _by_bottleneck(runs).items():
         group.sort(key=lambda run: run.bounds["rate_bits"])
@@ -132,10 +129,7 @@ def _plane(axes: Axes, dataset: Dataset, runs: Sequence[Run]) -> None:
         series.append(Line(kind, rates, relevances, labels=labels))
     plot(axes, series, "rate I(U;X), bits", "relevance I(U;Y), bits")
     right, top = axes.get_xlim()[1], axes.get_ylim()[1]
-    ceiling = math.inf
-    if dataset.task == "classify":
-        ceiling = top = float(entropy(np.bincount(np.asarray(dataset.test.y) + 1), base=2))
-    corner = min(ceiling, right)
+    top, corner = top if math.isinf(entropy) else entropy, min(entropy, right)
     axes.plot([0, corner, right], [0, corner, corner], ":", color="#5a6865", label="no code can pass this")
     axes.set(xlim=(0, right), ylim=(0, 1.08 * top))
     axes.legend(loc="lower right")

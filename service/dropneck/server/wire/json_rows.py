@@ -1,6 +1,6 @@
 """A JSON list of rows to the encoder's tensor.
 
-Lists of numbers and objects of the right types each have a fast route to `to_tensor`. Everything else goes
+Lists of numbers and objects of the right types each have a fast route to `Inputs.read`. Everything else goes
 there as plain Python rows, which is also how an error finds its row and column.
 """
 
@@ -15,8 +15,8 @@ from simdjson import Array, Object
 
 from dropneck.errors import RowError
 from dropneck.model.columns import OUT_OF_RANGE, NumberColumn
-from dropneck.model.inputs import Inputs, Tensor
-from dropneck.model.rows import to_tensor
+from dropneck.model.preprocessing import Array as Tensor
+from dropneck.model.preprocessing import Inputs
 from dropneck.server.failures import BodyError
 from dropneck.server.wire.json_text import TOO_DEEP, numbers, plain
 
@@ -57,7 +57,7 @@ class RowReader:
             return None
         shape = (len(rows), *self._row_shape(rows[0], columns))
         array = numbers(rows, shape, text, _brackets_in(columns, text))
-        return None if array is None else to_tensor(self._inputs, array, columns)
+        return None if array is None else self._inputs.read(array, columns)
 
     def _objects(self, text: bytes) -> Tensor | None:
         if self._typed_objects is None:
@@ -68,12 +68,12 @@ class RowReader:
             return None
         inputs = self._inputs
         if not inputs.is_numeric:
-            return to_tensor(inputs, dict(zip(inputs.kept_names, zip(*rows, strict=True), strict=True)))
+            return inputs.read(dict(zip(inputs.kept_names, zip(*rows, strict=True), strict=True)))
         try:
             array = np.frombuffer(b"".join(itertools.starmap(self._doubles.pack, rows)))
         except struct.error:  # a null, which numpy reads as NaN, at a third of the speed
             array = np.array(rows, np.float64)
-        return to_tensor(inputs, array.reshape(len(rows), -1), inputs.kept_names)
+        return inputs.read(array.reshape(len(rows), -1), inputs.kept_names)
 
     def _any_rows(self, rows: Array, columns: Sequence[str] | None) -> Tensor:
         step = max(1, _CELLS_AT_A_TIME // len(columns or self._inputs.names))
@@ -81,7 +81,7 @@ class RowReader:
         for start in range(0, len(rows), step):
             chunk = [self._plain(row, columns) for row in itertools.islice(remaining, step)]
             try:
-                parts.append(to_tensor(self._inputs, chunk, columns))
+                parts.append(self._inputs.read(chunk, columns))
             except RowError as error:
                 row = None if error.row is None else start + error.row
                 raise RowError(error.problem, row, error.column) from None

@@ -8,10 +8,9 @@ from typing import Any
 from simdjson import Array
 
 from dropneck.errors import OptionError, RowError
-from dropneck.model.codes import CodeLayout, FloatCodes
+from dropneck.model.codes import Code, FloatCodes
 from dropneck.model.columns import type_name
-from dropneck.model.inputs import Tensor
-from dropneck.model.rows import to_tensor
+from dropneck.model.preprocessing import Array as Tensor
 from dropneck.server.call import Call
 from dropneck.server.repository import Repository
 from dropneck.server.served import Job, Plan, Served
@@ -39,8 +38,8 @@ class NativeReader:
         array = npy.read_npy(body)
         admit_rows(call, len(array), self._most_rows)
         if plan.from_codes:
-            return _job(call, served, plan, served.code.to_tensor(array))
-        return _job(call, served, plan, to_tensor(served.inputs, array, _columns(served, fields)))
+            return _job(call, served, plan, served.code.read(array))
+        return _job(call, served, plan, served.inputs.read(array, _columns(served, fields)))
 
     def _from_json(self, call: Call, document: Document) -> Job:
         fields, rows = json_fields(document.root, call.scope["query_string"])
@@ -79,15 +78,15 @@ def _columns(served: Served, fields: Fields) -> Sequence[str] | None:
     return served.inputs.kept_names if fields.columns == "kept" else fields.columns
 
 
-def _codes(layout: CodeLayout, codes: Array, text: bytes) -> FloatCodes:
+def _codes(layout: Code, codes: Array, text: bytes) -> FloatCodes:
     first = codes[0]
     array = numbers(codes, (len(codes), len(first)), text) if type(first) is Array else None
     if array is None:
-        return layout.to_tensor([_code(layout, code, row) for row, code in enumerate(codes)])
-    return layout.to_tensor(array)
+        return layout.read([_code(layout, code, row) for row, code in enumerate(codes)])
+    return layout.read(array)
 
 
-def _code(layout: CodeLayout, code: object, row: int) -> Any:
+def _code(layout: Code, code: object, row: int) -> Any:
     if isinstance(code, str):
         try:
             return base64.b64decode(code, validate=True)

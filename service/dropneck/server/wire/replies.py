@@ -7,8 +7,8 @@ from functools import lru_cache
 import msgspec
 import orjson
 
-from dropneck.model import Model
-from dropneck.model.inputs import Notice
+from dropneck.model import Runtime
+from dropneck.model.preprocessing import Notice
 from dropneck.server.call import JSON, Reply, json_reply
 from dropneck.server.served import Output, Results
 from dropneck.server.wire import npy
@@ -25,31 +25,34 @@ def prefers_npy(accept: bytes) -> bool:
     return weights.get(npy.MEDIA_TYPE, 0) > weights.get(JSON, 0)
 
 
-def as_json(model: Model, output: Output, notices: list[Notice], results: Results) -> Reply:
+def as_json(model: Runtime, output: Output, notices: list[Notice], results: Results) -> Reply:
     content: dict[str, object] = {"model": model.name, "model_id": model.model_id}
     if output == "float":
         content["codes"] = results[0]
     elif output == "packed":
         content["codes"] = [base64.b64encode(code.data).decode() for code in results[0]]
-    elif model.classes is None:
-        content["predictions"] = model.label(results[0]).predictions
+    elif model.heads[0].classes is None:
+        content["predictions"] = model.heads[0].predictions(results[0]).predictions
     else:
-        content["predictions"] = labels_as_json(model.label(results[0]).predictions.tolist())
-        content["classes"] = labels_as_json(model.classes)
+        content["predictions"] = labels_as_json(model.heads[0].predictions(results[0]).predictions.tolist())
+        content["classes"] = labels_as_json(model.heads[0].classes)
         content["probabilities"] = results[0]
     if notices:
         content["warnings"] = [notice.model_dump() for notice in notices]
     return json_reply(content)
 
 
-def as_npy(model: Model, output: Output, notices: list[Notice], results: Results) -> Reply:
-    is_amount = output == "decoded" and model.classes is None
+def as_npy(model: Runtime, output: Output, notices: list[Notice], results: Results) -> Reply:
+    is_amount = output == "decoded" and model.heads[0].classes is None
     headers = [
         (b"content-type", npy.MEDIA_TYPE),
         (b"x-model-id", model.model_id.encode()),
         (b"x-warning-count", b"%d" % len(notices)),
     ]
-    return Reply(npy.write_npy(model.label(results[0]).predictions if is_amount else results[0]), headers)
+    return Reply(
+        npy.write_npy(model.heads[0].predictions(results[0]).predictions if is_amount else results[0]),
+        headers,
+    )
 
 
 def labels_as_json(labels: object) -> orjson.Fragment:

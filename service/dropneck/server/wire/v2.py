@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import OptionError, RowError
-from dropneck.model import Model
-from dropneck.model.inputs import Tensor
-from dropneck.model.rows import to_tensor
+from dropneck.model import Runtime
+from dropneck.model.preprocessing import Array
 from dropneck.server.call import Call, Reply, json_reply
 from dropneck.server.failures import BodyError, quote
 from dropneck.server.repository import Repository
@@ -57,12 +56,12 @@ class _Request(msgspec.Struct):
 _decode_request = msgspec.json.Decoder(_Request).decode
 
 
-def output_names(model: Model, from_codes: bool = False) -> list[str]:
+def output_names(model: Runtime, from_codes: bool = False) -> list[str]:
     offered = {
         "codes": not from_codes,
         "packed": not from_codes and model.manifest.code.quantiser is not None,
-        "predictions": from_codes or model.manifest.target is not None,
-        "probabilities": model.classes is not None,
+        "predictions": from_codes or bool(model.heads),
+        "probabilities": any(head.classes for head in model.heads),
     }
     return [name for name, is_offered in offered.items() if is_offered]
 
@@ -142,21 +141,17 @@ def _locate(tensors: list[Input], binary: memoryview) -> dict[str, tuple[Input, 
     return located
 
 
-def _tensor(
-    served: Served, located: Mapping[str, tuple[Input, memoryview | None]], by_column: bool
-) -> Tensor:
+def _tensor(served: Served, located: Mapping[str, tuple[Input, memoryview | None]], by_column: bool) -> Array:
     inputs = served.inputs
     name = next(iter(located)) if len(located) == 1 and not by_column else None
     if located.keys().isdisjoint(inputs.kept_names) and name not in _MATRICES:
         raise RowError("send one input called `inputs`, `kept`, `codes` or `packed`, or one for each column")
     if name not in _MATRICES:
-        return to_tensor(
-            inputs, {name: _column(*located[name]) for name in inputs.kept_names if name in located}
-        )
+        return inputs.read({name: _column(*located[name]) for name in inputs.kept_names if name in located})
     array = v2_tensors.read_tensor(*located[name])
     if name in _CODES:
-        return served.code.to_tensor(_codes(array, is_packed=name == "packed"))
-    return to_tensor(inputs, array, inputs.kept_names if name == "kept" else None)
+        return served.code.read(_codes(array, is_packed=name == "packed"))
+    return inputs.read(array, inputs.kept_names if name == "kept" else None)
 
 
 def _column(tensor: Input, binary: memoryview | None) -> NDArray[Any]:
@@ -177,10 +172,12 @@ def _codes(array: NDArray[Any], is_packed: bool) -> NDArray[Any]:
     return array.astype(np.uint8)
 
 
-def _reply(model: Model, request_id: str, wanted: dict[str, bool], warnings: int, results: Results) -> Reply:
+def _reply(
+    model: Runtime, request_id: str, wanted: dict[str, bool], warnings: int, results: Results
+) -> Reply:
     outputs, binaries = [], []
     for (name, is_binary), result in zip(wanted.items(), results, strict=True):
-        array = model.label(result).predictions if name == "predictions" else result
+        array = model.heads[0].predictions(result).predictions if name == "predictions" else result
         output: dict[str, object] = {
             "name": name,
             "datatype": v2_tensors.datatype_of(array),

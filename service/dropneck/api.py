@@ -1,0 +1,102 @@
+"""A model as a Python program uses it."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dropneck.errors import DataWarning
+from dropneck.model import Plan, Predictions, Runtime
+from dropneck.model.codes import CodeFormat, Codes
+from dropneck.model.heads import Label
+from dropneck.model.preprocessing import Array, Rows
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class Model(Runtime):
+    """An exported model. One instance may be used from several threads."""
+
+    @property
+    def kept_columns(self) -> list[str]:
+        return list(self.inputs.kept_names)
+
+    @property
+    def classes(self) -> tuple[Label, ...] | None:
+        return self.heads[0].classes if self.heads else None
+
+    def encode(
+        self,
+        rows: "Rows | DataFrame",
+        *,
+        columns: Sequence[str] | None = None,
+        format: CodeFormat = "float",
+        bytes: int | None = None,
+    ) -> NDArray[Any]:
+        """Float codes as (rows, dims) `float32`, or packed ones as (rows, bytes) `uint8`."""
+        return _tagged(self.run(self.plan(format, bytes=bytes), self._read(rows, columns))[0], self.model_id)
+
+    def predict(
+        self, rows: "Rows | DataFrame", *, columns: Sequence[str] | None = None, bytes: int | None = None
+    ) -> Predictions:
+        """The same as `decode(encode(rows))`."""
+        return self._predict(self.plan(predicts=True, bytes=bytes), self._read(rows, columns))
+
+    def decode(self, codes: Codes, *, model_id: str | None = None) -> Predictions:
+        """Predictions from float or packed codes, of any width that this model serves.
+
+        Codes from another model are refused wherever their origin is known: they are what `encode` returned,
+        or `model_id` is the one that was stored with them.
+        """
+        self.check_id(model_id)
+        for each in codes if isinstance(codes, list | tuple) else [codes]:
+            self.check_id(getattr(each, "model_id", None))
+        return self._predict(self.plan(predicts=True, from_codes=True), self.code.read(codes))
+
+    def _predict(self, plan: Plan, array: Array) -> Predictions:
+        return self.heads[0].predictions(self.run(plan, array)[0])
+
+    def _read(self, rows: "Rows | DataFrame", columns: Sequence[str] | None) -> Array:
+        if not isinstance(rows, np.ndarray | Sequence | Mapping) and hasattr(rows, "columns"):
+            from dropneck.io import frame_cells
+
+            rows = frame_cells(rows, {column.name: column.kind for column in self.inputs.kept})
+        array = self.inputs.read(cast(Rows, rows), columns)
+        for notice in self.inputs.notices(array):
+            place = f"column {notice.column!r}, {notice.count} of the rows from row {notice.row}"
+            warnings.warn(f"{notice.code}: {place}: {notice.message}", DataWarning, stacklevel=3)
+        return array
+
+
+class CodeArray(np.ndarray[Any, Any]):
+    """Codes that remember their model when they are indexed, copied, joined or pickled.
+
+    Arithmetic gives plain arrays, since its results are no longer codes.
+    """
+
+    model_id: str | None
+
+    def __array_finalize__(self, source: NDArray[Any] | None) -> None:
+        self.model_id = getattr(source, "model_id", None)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else np.asarray(array)
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
+        result = super().__array_function__(function, types, args, kwargs)
+        if function in (np.concatenate, np.vstack, np.stack) and args:
+            origins = {getattr(part, "model_id", None) or "" for part in args[0]} - {""}
+            result = _tagged(result, " and ".join(sorted(origins)) or None)
+        return result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _tagged, (np.asarray(self), self.model_id)
+
+
+def _tagged(array: NDArray[Any], model_id: str | None) -> CodeArray:
+    codes = array.view(CodeArray)
+    codes.model_id = model_id
+    return codes

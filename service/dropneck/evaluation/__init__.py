@@ -1,0 +1,1 @@
+"""Scores of an exported model. They need scikit-learn, and no torch."""

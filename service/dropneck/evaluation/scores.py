@@ -1,0 +1,145 @@
+"""A model's scores by name: on rows in memory, as training needs them, or on a file, as `evaluate` does."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dropneck.errors import DataError, OptionError
+from dropneck.evaluation.metrics import Values, all_scores, main_score
+from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
+from dropneck.io import Features, ReadOptions, Source, check_count, open_source, read_labels
+from dropneck.model import Runtime
+from dropneck.model.columns import LARGEST, OUT_OF_RANGE
+from dropneck.model.heads import ClassificationHead, Head
+from dropneck.model.preprocessing import Array
+
+if TYPE_CHECKING:
+    from dropneck.io.field import Field
+
+RECALL = "recall_at_10"
+
+_MIN_ROWS_FOR_RECALL = 25
+
+
+def head_scores(heads: Sequence[Head], outputs: Sequence[Values], y: Values) -> dict[str, float]:
+    """With several heads, each score's name starts with its head's."""
+    return {
+        f"{head.name}.{name}" if len(heads) > 1 else name: value
+        for head, own, labels in zip(heads, outputs, y.T, strict=True)
+        for name, value in all_scores(head, own, labels).items()
+    }
+
+
+def at_width(score: str, width: int) -> str:
+    return f"{score}_from_{width}_bytes"
+
+
+def narrower_scores(model: Runtime, codes: Array, y: Values, main: str) -> dict[str, float]:
+    """The first head's main score at each of a nested model's shorter widths."""
+    plans = {
+        width: model.plan(predicts=True, bytes=width, from_codes=True) for width in model.code.widths[:-1]
+    }
+    return {
+        at_width(main, width): main_score(model.heads[0], model.run_all(plan, codes)[0], y[:, 0]).score
+        for width, plan in plans.items()
+    }
+
+
+def recall_scores(model: Runtime, recall: Recall) -> dict[str, float]:
+    *narrower, widest = recall.of_model(model)
+    return {RECALL: widest} | {
+        at_width(RECALL, width): each for width, each in zip(model.code.widths, narrower, strict=False)
+    }
+
+
+def evaluate(
+    model: Runtime, data: Any, labels: Any = None, options: ReadOptions | None = None
+) -> tuple[dict[str, float], int]:
+    """The model's scores on a file, and how many rows they are from. Rows without a label are left out."""
+    source = open_source(data, options)
+    if not model.heads:
+        return _recall_within(model, _arrays(model, source))
+    y = read_targets(source, labels, model.heads, options)
+    outputs = model.run_all(model.plan(predicts=True), _arrays(model, source))
+    check_count(y, len(outputs[0]), source.title)
+    known = ~np.isnan(y).any(axis=1)
+    return head_scores(_with_positives(model), [each[known] for each in outputs], y[known]), int(known.sum())
+
+
+def read_targets(
+    source: Source, labels: Any, heads: Sequence[Head], options: ReadOptions | None = None
+) -> Values:
+    """(rows, heads), from the source's own columns or else from `labels`."""
+    columns = []
+    for head in heads:
+        field = _label_field(source, labels, head.name, options)
+        y = read_target(field, head)
+        if np.isnan(y).all():
+            raise DataError(f"no row of {source.title} has a label in {field.name!r}")
+        if head.classes and not (y >= 0).any():
+            raise DataError(
+                f"no label of {source.title} is a class from training: it has "
+                f"{field.labels()[np.nanargmin(y)]!r} where training had the likes of {head.classes[0]!r}"
+            )
+        columns.append(y)
+    return np.column_stack(columns)
+
+
+def read_target(field: "Field", head: Head) -> NDArray[np.float64]:
+    """Numbers, or class positions with −1 for a class that the head lacks; NaN where there is no label."""
+    if isinstance(head, ClassificationHead):
+        return head.positions(field.labels().tolist())
+    numbers = field.cells("number")
+    if (beyond := np.abs(numbers) > LARGEST).any():
+        raise field.origin.error(OUT_OF_RANGE, int(beyond.argmax()), field.name)
+    return numbers
+
+
+def _label_field(source: Source, labels: Any, name: str, options: ReadOptions | None) -> "Field":
+    if labels is not None:
+        return read_labels(labels, name, options)
+    if not source.names:
+        raise OptionError(
+            f"{source.title} has no labels; use an .npz file with X and y, or evaluate's --labels"
+        )
+    # An array's labels are `y`, whatever they were called in training.
+    is_y = source.array is not None and "y" in source.names and not source.names.match(name)
+    own = "y" if is_y else source.find(name)
+    return source.whole([own]).fields[own]
+
+
+def _arrays(model: Runtime, source: Source) -> Iterator[Array]:
+    features = Features(source, model.inputs)
+    for chunk in source.chunks(features.names):
+        with chunk.origin.located():
+            array = model.inputs.read(features.rows(chunk))
+        yield array
+
+
+def _with_positives(model: Runtime) -> list[Head]:
+    """Format 1 lacks which of two classes was rarer, so that is the less likely one for a typical row."""
+    typical = model.run(model.plan(predicts=True), model.inputs.read([model.inputs.example()]))
+    return [
+        head.model_copy(update={"positive": int(outputs.argmin())})
+        if isinstance(head, ClassificationHead) and head.width == 2 and head.positive is None
+        else head
+        for head, outputs in zip(model.heads, typical, strict=True)
+    ]
+
+
+def _recall_within(model: Runtime, chunks: Iterable[Array]) -> tuple[dict[str, float], int]:
+    """A fifth of a random sample of the rows queries the rest."""
+    random, most = np.random.default_rng(0), MAX_SEARCHED + MAX_QUERIES
+    rows, lots = np.empty((0, len(model.inputs.kept)), model.inputs.dtype), np.empty(0)
+    for chunk in chunks:
+        new = random.random(len(chunk))
+        wanted = new < (lots[-1] if len(lots) == most else 1)
+        lots = np.concatenate([lots, new[wanted]])
+        order = lots.argsort()[:most]
+        rows, lots = np.concatenate([rows, chunk[wanted]])[order], lots[order]
+    if len(rows) < _MIN_ROWS_FOR_RECALL:
+        raise DataError(f"recall@10 takes at least {_MIN_ROWS_FOR_RECALL} rows, and there are {len(rows)}")
+    queries = min(MAX_QUERIES, len(rows) // 5)
+    return {RECALL: Recall(model.inputs, rows[:queries], rows[queries:]).of_model(model)[-1]}, len(rows)

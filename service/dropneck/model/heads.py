@@ -1,0 +1,79 @@
+"""The last stage: what a model can tell from a code. Each head has a name and one output of the decoder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from dropneck.model.columns import category_key, spelling_index
+from dropneck.model.record import Record
+
+Label = bool | int | float | str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Predictions:
+    predictions: NDArray[Any]
+    """(rows,): labels in their own type and spelling, or numbers."""
+    classes: tuple[Label, ...] | None = None
+    probabilities: NDArray[np.float32] | None = None
+    """(rows, classes)."""
+
+
+class ClassificationHead(Record):
+    """Its output is (rows, classes) probabilities."""
+
+    dtype: ClassVar[str] = "float32"
+
+    kind: Literal["classify"] = "classify"
+    name: str
+    output: str = "probabilities"
+    classes: tuple[Label, ...]
+    positive: int | None = None
+    """Of two classes, the position of the one that was rarer in training, which PR AUC is about."""
+
+    @property
+    def width(self) -> int:
+        return len(self.classes)
+
+    def predictions(self, outputs: NDArray[Any]) -> Predictions:
+        return Predictions(self._labels[outputs.argmax(axis=1)], self.classes, outputs)
+
+    def positions(self, labels: Sequence[Label | None]) -> NDArray[np.float64]:
+        """Each label's position in `classes`, with −1 for another class and NaN for `None`."""
+        index = spelling_index(self.classes)
+
+        def position(label: Label | None) -> float:
+            return np.nan if label is None else index.get(str(label), index.get(category_key(label), -1))
+
+        found = {label: position(label) for label in set(labels)}
+        return np.fromiter(map(found.__getitem__, labels), np.float64, len(labels))
+
+    @cached_property
+    def _labels(self) -> NDArray[Any]:
+        """numpy would turn a mix of types into the widest of them, and round integers beyond 64 bits."""
+        plain = np.array(self.classes)
+        exact = all(type(a) is type(b) and a == b for a, b in zip(plain.tolist(), self.classes, strict=True))
+        return plain if exact else np.array(self.classes, dtype=object)
+
+
+class RegressionHead(Record):
+    """Its output is (rows, 1), in float64 so that a large target keeps its small differences."""
+
+    dtype: ClassVar[str] = "float64"
+    width: ClassVar[int] = 1
+    classes: ClassVar[None] = None
+
+    kind: Literal["regress"] = "regress"
+    name: str
+    output: str = "prediction"
+
+    def predictions(self, outputs: NDArray[Any]) -> Predictions:
+        return Predictions(outputs[:, 0])
+
+
+Head = Annotated[ClassificationHead | RegressionHead, Field(discriminator="kind")]

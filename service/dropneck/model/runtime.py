@@ -1,0 +1,150 @@
+"""A loaded model, and the one place that chains its stages."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dropneck.errors import InferenceError, ModelError, OptionError, WrongModelError
+from dropneck.model.codes import CodeFormat
+from dropneck.model.info import ModelInfo
+from dropneck.model.manifest import DECODER, ENCODER, FILES, MANIFEST, digest, parse_manifest
+from dropneck.model.preprocessing import Array
+from dropneck.model.session import Session
+
+_ENCODER_OUTPUTS = {"float": "codes", "packed": "packed"}
+_ROWS_A_RUN = 1024
+
+
+class Plan(NamedTuple):
+    """What to compute, from `Runtime.plan`. Rows with equal plans can share a batch."""
+
+    formats: tuple[CodeFormat, ...]
+    predicts: bool
+    bytes: int | None
+    from_codes: bool
+
+
+def agree(found: NDArray[Any], expected: NDArray[Any], spread: float = 1.0) -> bool:
+    """Whether two runs of one network differ by no more than float32 rounding explains."""
+    if found.shape != expected.shape:
+        return False
+    return np.allclose(found, expected, rtol=1e-4, atol=1e-4 * max(spread, float(expected.std())))
+
+
+class Runtime:
+    """`inputs.read` makes an array of rows and `code.read` one of codes; `run` takes either from there.
+
+    One instance may be used from several threads.
+    """
+
+    def __init__(self, name: str, files: Mapping[str, bytes], device: str = "cpu", threads: int = 1) -> None:
+        """Check and open the `files` of a model folder, given by name."""
+        self.name = name
+        self.files = files
+        self.manifest = manifest = parse_manifest(self._file(MANIFEST))
+        self.model_id = manifest.model_id
+        self.inputs, self.code, self.heads = manifest.inputs, manifest.code, manifest.heads
+        self._encoder = self._open(ENCODER, device, threads)
+        self._decoder = self._open(DECODER, device, threads) if self.heads else None
+        self._head_outputs = [head.output for head in self.heads]
+        self.device = self._encoder.device
+        self._self_test()
+
+    @classmethod
+    def load(cls, path: str | Path, device: str = "cpu", threads: int = 1) -> Self:
+        """Open a model folder, after checking its format version, hashes and self-test vectors."""
+        folder = Path(path)
+        try:
+            if not folder.is_dir():
+                raise ModelError("there is no such folder")
+            files = {name: (folder / name).read_bytes() for name in FILES if (folder / name).exists()}
+            return cls(folder.absolute().name, files, device, threads)
+        except (ModelError, InferenceError, OSError) as error:
+            raise ModelError(f"cannot load the model {folder}: {error}") from error
+
+    @property
+    def info(self) -> ModelInfo:
+        return ModelInfo.of(self.name, self.manifest, self.device)
+
+    def check_id(self, model_id: str | None) -> None:
+        """Refuse codes that are known to come from another model."""
+        if model_id is not None and model_id != self.model_id:
+            raise WrongModelError(
+                f"the model {self.name!r} has the model_id {self.model_id}, not {model_id[:80]!r}; "
+                "codes mean something only to the model that made them"
+            )
+
+    def plan(
+        self, *formats: CodeFormat, predicts: bool = False, bytes: int | None = None, from_codes: bool = False
+    ) -> Plan:
+        """Refuse what this model cannot compute, before any row is read."""
+        for format in ("float", *formats):
+            self.code.width(format, bytes)
+        if predicts and not self.heads:
+            raise OptionError(
+                f"the model {self.name!r} was trained for similarity, without labels, so it has nothing to "
+                "predict; encode the rows and compare their codes"
+            )
+        if from_codes and formats:
+            raise OptionError("codes can be predicted from, but not encoded again")
+        return Plan(formats, predicts, bytes, from_codes)
+
+    def run(self, plan: Plan, array: Array) -> list[NDArray[Any]]:
+        """The codes in each of the plan's formats, and then each head's outputs if it predicts."""
+        formats: Sequence[CodeFormat] = (*plan.formats, "float") if plan.predicts else plan.formats
+        found = (
+            [array]
+            if plan.from_codes
+            else self._encoder.run([_ENCODER_OUTPUTS[each] for each in formats], array)
+        )
+        if plan.bytes is not None:
+            found = [
+                np.ascontiguousarray(codes[:, : self.code.width(format, plan.bytes)])
+                for format, codes in zip(formats, found, strict=True)
+            ]
+        if plan.predicts and self._decoder:
+            found[-1:] = self._decoder.run(self._head_outputs, self.code.pad(found[-1]))
+        return found
+
+    def run_all(self, plan: Plan, rows: Array | Iterable[Array]) -> list[NDArray[Any]]:
+        """`run` for any number of rows, in pieces: onnxruntime keeps the memory of its largest batch."""
+        chunks = [rows] if isinstance(rows, np.ndarray) else rows
+        pieces = (
+            chunk[at : at + _ROWS_A_RUN] for chunk in chunks for at in range(0, len(chunk), _ROWS_A_RUN)
+        )
+        return [
+            np.concatenate(each) for each in zip(*(self.run(plan, piece) for piece in pieces), strict=True)
+        ]
+
+    def unquantised(self, array: Array) -> NDArray[np.float32]:
+        """The encoder's values before rounding. Unlike codes, these can be compared across machines."""
+        return self._encoder.run(["unquantised" if self.code.widths else "codes"], array)[0]
+
+    def _file(self, name: str) -> bytes:
+        if name not in self.files:
+            raise ModelError(f"{name} is missing")
+        return self.files[name]
+
+    def _open(self, name: str, device: str, threads: int) -> Session:
+        if digest(self._file(name)) != self.manifest.files.get(name):
+            raise ModelError(f"{name} does not match its hash in {MANIFEST}: it is damaged or half copied")
+        session = Session(self.files[name], device, threads)
+        if session.metadata.get("model_id") != self.model_id:
+            raise ModelError(f"{name} belongs to another model")
+        return session
+
+    def _self_test(self) -> None:
+        test = self.manifest.self_test
+        try:
+            rows, codes = np.array(test.inputs, self.inputs.dtype), np.array(test.codes, np.float32)
+            values, expected = np.array(test.values), [np.array(head.outputs) for head in test.heads]
+        except ValueError:
+            raise ModelError(f"the self-test vectors in {MANIFEST} are ragged") from None
+        if not agree(self.unquantised(rows), values):
+            raise ModelError(f"{ENCODER} fails its self-test on {self.device}")
+        found = self._decoder.run(self._head_outputs, codes) if self._decoder else []
+        if not all(map(agree, found, expected, (head.spread for head in test.heads))):
+            raise ModelError(f"{DECODER} fails its self-test on {self.device}")

@@ -1,0 +1,69 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn.metrics import average_precision_score
+
+from dropneck import Model
+from dropneck.errors import DataError
+from dropneck.evaluation.recall import Recall, nearest
+from dropneck.evaluation.scores import evaluate
+from dropneck.train_options import TrainOptions
+from dropneck_training.compute import CPU
+from dropneck_training.data import load_dataset
+from dropneck_training.search.training_data import TrainingData
+from tests.samples import clusters, customers
+
+
+def test_rows_and_labels_stay_in_step_across_chunks(churn, tmp_path):
+    model, table = Model.load(churn), customers(9_000)
+    table.loc[[1, 4_200, 8_999], "churn"] = [None, "Maybe", " YES"]
+    table.to_csv(tmp_path / "t.csv", index=False)
+    scores, rows = evaluate(model, tmp_path / "t.csv")
+    table = table.drop(index=1).replace(" YES", "Yes")
+    assert rows == 8_999
+    assert scores["accuracy"] == np.mean(model.predict(table).predictions == table.churn)
+
+
+@pytest.mark.parametrize("count", [9, 11])
+def test_labels_in_a_file_of_their_own_must_match_the_rows(demos, tmp_path, count):
+    np.save(tmp_path / "y.npy", np.arange(count))
+    with pytest.raises(DataError, match=f"10 rows, and there are {count} labels"):
+        evaluate(Model.load(demos / "digits"), np.zeros((10, 64)), tmp_path / "y.npy")
+
+
+@pytest.mark.parametrize("scarce", ["Yes", "No"])
+def test_pr_auc_is_about_the_class_that_was_rare_in_training_whatever_the_file_holds(churn, scarce):
+    model, table = Model.load(churn), customers(600, seed=2)
+    table = table[(table.churn != scarce) | (table.index % 6 == 0)]
+    rare = customers().churn.value_counts().idxmin()
+    chances = model.predict(table).probabilities[:, model.classes.index(rare)]
+    assert evaluate(model, table)[0]["pr_auc"] == pytest.approx(
+        average_precision_score(table.churn == rare, chances)
+    )
+
+
+def test_it_needs_no_torch(churn, neighbours, tmp_path):
+    customers(50).to_csv(tmp_path / "t.csv", index=False)
+    np.save(tmp_path / "v.npy", clusters(50)[0])
+    script = (
+        "import sys\n"
+        "from dropneck.cli.inspect import evaluate\n"
+        "evaluate(*sys.argv[1:3]); evaluate(*sys.argv[3:])\n"
+        "assert not {'torch', 'dropneck_training'} & sys.modules.keys()"
+    )
+    paths = [churn, tmp_path / "t.csv", neighbours, tmp_path / "v.npy"]
+    printed = subprocess.check_output([sys.executable, "-c", script, *paths], text=True)
+    assert "roc_auc" in printed
+    assert "recall_at_10" in printed
+
+
+@pytest.mark.parametrize(
+    "data", [customers(300).drop(columns="churn"), clusters(300)[0]], ids=["table", "array"]
+)
+def test_recall_is_measured_in_the_space_that_a_similarity_code_is_trained_in(data):
+    rows = TrainingData.of(load_dataset(data, None, TrainOptions(task="similarity")), 0, CPU)
+    trained = rows.features.numpy()
+    truth = Recall(rows.inputs, rows.raw()[:40], rows.raw()).truth
+    assert np.mean(nearest(trained[:40], trained, 10) == truth) > 0.99

@@ -1,0 +1,88 @@
+"""The classic codes that a report sets beside a compress model."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.extmath import randomized_svd
+
+from dropneck.evaluation.metrics import main_score
+from dropneck_training.data import Split
+from dropneck_training.search.ensemble import quick_outputs
+from dropneck_training.search.training_data import QUICK_ROWS, TrainingData
+
+_MAX_PEER_BYTES = 256
+_REACH = {1: 0.8, 2: 1.5, 4: 2.5, 8: 3.9}
+"""The outermost level of the best uniform quantiser for normal data, in standard deviations (Max, 1960)."""
+
+
+class Point(NamedTuple):
+    bytes: int
+    recall: float
+    score: float | None
+    """The first head's main score."""
+
+
+class CodePeers(NamedTuple):
+    curves: dict[str, list[Point]]
+    searched: int
+    """How many rows recall is measured among."""
+
+
+def quantised(values: NDArray[Any], spread: NDArray[Any], bits: int) -> NDArray[np.float32]:
+    """Centred values on 2^bits even levels, scaled to each column's `spread`."""
+    reach, top = _REACH[bits] * spread.clip(1e-12), 2**bits - 1
+    levels = np.round((values / reach + 1) / 2 * top).clip(0, top)
+    return np.asarray((2 * levels / top - 1) * reach, np.float32)
+
+
+class PrincipalCodes:
+    """Codes from the leading principal components of `rows`."""
+
+    def __init__(self, rows: NDArray[Any], most_bytes: int) -> None:
+        sample = rows[:: 1 + len(rows) // 10_000]
+        self._centre = sample.mean(axis=0)
+        _, values, self._axes = randomized_svd(
+            sample - self._centre, min(8 * most_bytes, *sample.shape), random_state=0
+        )
+        self._spread = values / np.sqrt(len(sample))
+
+    def scalar(self, rows: NDArray[Any], bytes: int, bits: int = 4) -> NDArray[np.float32]:
+        dims = bytes * 8 // bits
+        return quantised((rows - self._centre) @ self._axes[:dims].T, self._spread[:dims], bits)
+
+    def signs(self, rows: NDArray[Any], bytes: int) -> NDArray[np.float32]:
+        """±1, so that Euclidean distance orders them as Hamming distance does."""
+        return np.where((rows - self._centre) @ self._axes[: 8 * bytes].T > 0, 1, -1).astype(np.float32)
+
+
+def code_peers(data: TrainingData, test: Split, widths: tuple[int, ...]) -> CodePeers:
+    """At a model's widths, and one step to either side. They need no model, so they can run while it trains.
+
+    PCA is fitted twice, for its best at each job: in the search's space, and on the scaled features.
+    """
+    sizes = sorted({*widths, max(1, widths[0] // 2), max(widths[-1], min(2 * widths[-1], _MAX_PEER_BYTES))})
+    recall = data.recall(test)
+    for_search, some = PrincipalCodes(recall.points[1], sizes[-1]), data.sample(QUICK_ROWS)
+    if data.heads:
+        features = [data.through(data.extractor.front, rows).cpu().numpy() for rows in (some.split, test)]
+        for_labels = PrincipalCodes(features[0], sizes[-1])
+
+    def point(encode: Callable[[PrincipalCodes, NDArray[Any], int], NDArray[Any]], size: int) -> Point:
+        found = recall.of_codes(
+            encode(for_search, recall.points[0], size), encode(for_search, recall.points[1], size)
+        )
+        if not data.heads:
+            return Point(size, found, None)
+        train, queries = (encode(for_labels, rows, size) for rows in features)
+        outputs = quick_outputs(
+            TrainingData.of_numbers(train, some.split, data.heads, data.seed, data.device), queries
+        )
+        return Point(size, found, main_score(data.heads[0], outputs, test.y[:, 0]).score)
+
+    codes = {"PCA, 4 bits a value": PrincipalCodes.scalar, "sign bits after PCA": PrincipalCodes.signs}
+    return CodePeers(
+        {name: [point(encode, size) for size in sizes] for name, encode in codes.items()},
+        len(recall.collection),
+    )

@@ -1,0 +1,194 @@
+"""What a model's columns are worth: one by one, against their stand-ins, and against other choices."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import orth
+from scipy.stats import rankdata
+from sklearn import ensemble, tree
+
+from dropneck.evaluation.metrics import Estimate, main_score
+from dropneck.model import Runtime
+from dropneck.model.columns import level_count
+from dropneck_training.data import Split
+from dropneck_training.progress import report_progress
+from dropneck_training.search.columns import Curve, SizeCurve
+from dropneck_training.search.ensemble import quick_outputs
+from dropneck_training.search.training_data import QUICK_ROWS, Columns, TrainingData
+
+_CURVE_EFFORT = 0.5  # a curve that only illustrates a given budget can rank the columns more roughly
+_RANDOM_DRAWS = 3
+_SAMPLE_ROWS = 2000
+_MIN_SHARE = 0.6
+_MAX_STAND_INS = 3
+_TREES = 60
+_MAX_TREE_OUTPUTS = 50_000_000  # rows × classes × trees, which extra trees' time follows
+# Boosting's cost follows its "width": the columns times the trees of one round, which is one a class.
+_MAX_FULL_WIDTH, _MAX_WIDTH = 1000, 100_000
+_MAX_ROWS_TIMES_WIDTH = 30_000_000
+_LIGHT = {"max_iter": 40, "learning_rate": 0.2, "max_leaf_nodes": 8, "max_bins": 31}
+
+
+class Choice(NamedTuple):
+    """Some columns with some learner, scored on the test rows for the first head."""
+
+    columns: str
+    learner: str
+    estimate: Estimate
+    is_ours: bool = False
+
+
+class ColumnPeers(NamedTuple):
+    curve: Curve
+    curve_rows: int
+    choices: list[Choice]
+
+
+class KeptColumn(NamedTuple):
+    name: str
+    kind: str
+    importance: float
+    """The main score that is lost when it is shuffled."""
+    stand_ins: list[tuple[str, float]]
+    """Dropped columns, with the share of this one that each explains."""
+
+
+class ColumnEvidence(NamedTuple):
+    kept: list[KeptColumn]
+    peers: ColumnPeers
+
+
+def column_peers(data: TrainingData, test: Split, count: int, curve: Curve) -> ColumnPeers:
+    """Other ways to spend `count` columns. They need no model, so they can run while it trains."""
+    some, random = data.sample(QUICK_ROWS), np.random.default_rng(data.seed)
+    if not curve:
+        sizes = SizeCurve(data, _CURVE_EFFORT)
+        sizes.at(count)
+        curve = sizes.curve
+    draws = [tuple(np.sort(random.choice(data.columns, count, replace=False))) for _ in range(_RANDOM_DRAWS)]
+    choices = [
+        _quick(some, test, f"the top {count} by tree importance", _by_tree_importance(some, count)),
+        _quick(some, test, f"{count} at random (mean of {_RANDOM_DRAWS})", *draws),
+        *_boosting(data, test),
+    ]
+    return ColumnPeers(curve, some.rows, choices)
+
+
+def column_evidence(
+    model: Runtime, data: TrainingData, test: Split, columns: Columns, peers: Callable[[], ColumnPeers]
+) -> ColumnEvidence:
+    """`peers` is called last, since they may still be running."""
+    name, kept = f"these {len(columns)}", data.only(columns)
+    outputs = model.run_all(model.plan(predicts=True), kept.raw(test))[0]
+    ours = [
+        Choice(
+            name, "this model", main_score(data.heads[0], outputs, test.y[:, 0], test.groups), is_ours=True
+        ),
+        _quick(data.sample(QUICK_ROWS), test, name, columns)._replace(is_ours=True),
+    ]
+    facts = zip(model.inputs.kept, _importances(model, kept, test), _stand_ins(data, columns), strict=True)
+    ranking = [
+        KeptColumn(column.name, column.kind, importance, others) for column, importance, others in facts
+    ]
+    theirs = peers()
+    return ColumnEvidence(ranking, theirs._replace(choices=ours + theirs.choices))
+
+
+def _quick(data: TrainingData, test: Split, name: str, *sets: Columns) -> Choice:
+    outputs = (quick_outputs(data.only(columns), data.only(columns).raw(test)) for columns in sets)
+    estimates = [main_score(data.heads[0], each, test.y[:, 0], test.groups) for each in outputs]
+    return Choice(name, "quick network", Estimate(*np.mean(estimates, axis=0).tolist()))
+
+
+def _importances(model: Runtime, data: TrainingData, test: Split) -> list[float]:
+    """Few test rows are shuffled many times."""
+    test = test.sample(_SAMPLE_ROWS, 0)
+    test = test.take(np.tile(np.arange(len(test)), _SAMPLE_ROWS // len(test)))
+    rows, random, plan = data.raw(test), np.random.default_rng(0), model.plan(predicts=True)
+
+    def score() -> float:
+        return main_score(data.heads[0], model.run_all(plan, rows)[0], test.y[:, 0]).score
+
+    whole, losses = score(), []
+    for at in range(data.columns):
+        original = rows[:, at].copy()
+        rows[:, at] = random.permutation(original)
+        losses.append(whole - score())
+        rows[:, at] = original
+    return losses
+
+
+def _stand_ins(data: TrainingData, columns: Columns) -> list[list[tuple[str, float]]]:
+    """One formula gives Spearman's ρ² for two numbers, η² for a number and a category, and a Cramér's V² for
+    two categories: the share of one column's span that lies in the other's, less what chance would put there.
+    """
+    scaled, kept = data.sample(_SAMPLE_ROWS).scaled.cpu().numpy(), data.inputs.kept
+    spans = [_span(scaled[:, at], level_count(column) > 0) for at, column in enumerate(kept)]
+    sizes = np.array([span.shape[1] for span in spans])
+    everything, owner = np.hstack(spans), np.repeat(np.arange(len(spans)), sizes)
+    chance, found = sizes / len(scaled), []
+    for at in columns:
+        inside = np.bincount(owner, np.square(spans[at].T @ everything).sum(axis=0), len(spans))
+        shares = (inside / max(1, sizes[at]) - chance) / (1 - chance)
+        shares[list(columns)] = 0
+        best = np.argsort(-shares)[:_MAX_STAND_INS]
+        found.append(
+            [(kept[other].name, float(shares[other])) for other in best if shares[other] >= _MIN_SHARE]
+        )
+    return found
+
+
+def _span(values: NDArray[np.float32], unordered: bool) -> NDArray[Any]:
+    """An orthonormal basis, (rows, at least 0), of the centred column: its ranks, or its categories."""
+    block = (values[:, None] == np.unique(values)).astype(float) if unordered else rankdata(values)[:, None]
+    span: NDArray[Any] = orth(block - block.mean(axis=0))
+    return span
+
+
+def _by_tree_importance(data: TrainingData, count: int) -> Columns:
+    """By extra trees, grown one at a time: with many classes a whole forest takes gigabytes."""
+    head = data.heads[0]
+    kind = tree.ExtraTreeClassifier if head.classes else tree.ExtraTreeRegressor
+    rows, importance = np.asfortranarray(data.scaled.cpu().numpy()), np.zeros(data.columns)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        for seed in range(max(5, min(_TREES, _MAX_TREE_OUTPUTS // (data.rows * head.width)))):
+            grown = kind(max_features="sqrt", min_samples_leaf=3, random_state=seed).fit(
+                rows, data.split.y[:, 0]
+            )
+            importance += grown.feature_importances_
+    return tuple(sorted(np.argsort(-importance)[:count].tolist()))
+
+
+def _boosting(data: TrainingData, test: Split) -> list[Choice]:
+    """Nothing, if it would outlast the training."""
+    head = data.heads[0]
+    width = data.columns * (head.width if head.width > 2 else 1)
+    if width > _MAX_WIDTH:
+        return []
+    report_progress("Boosting on all columns", 0)
+    some = data.sample(max(2000, _MAX_ROWS_TIMES_WIDTH // width))
+    rows = some.raw()
+    varies = ~np.isnan(rows).all(axis=0)
+    settings: dict[str, Any] = _LIGHT if width > _MAX_FULL_WIDTH else {}
+    levels = np.array([level_count(column) for column in data.inputs.kept])
+    kind = ensemble.HistGradientBoostingClassifier if head.classes else ensemble.HistGradientBoostingRegressor
+    model = kind(
+        min_samples_leaf=min(20, 1 + some.rows // 20),
+        l2_regularization=1.0,
+        early_stopping=False,
+        categorical_features=((levels > 0) & (levels < settings.get("max_bins", 255)))[varies],
+        random_state=data.seed,
+        **settings,
+    ).fit(rows[:, varies], some.split.y[:, 0])
+    queries, outputs = data.raw(test)[:, varies], np.zeros((len(test), head.width))
+    if head.classes:
+        outputs[:, model.classes_.astype(int)] = model.predict_proba(queries)[:, : len(model.classes_)]
+    else:
+        outputs[:, 0] = model.predict(queries)
+    name = "light gradient boosting" if settings else "gradient boosting"
+    name += f" on {some.rows:,} rows" if some.rows < data.rows else ""
+    return [Choice(f"all {data.columns}", name, main_score(head, outputs, test.y[:, 0], test.groups))]

@@ -1,0 +1,101 @@
+"""What training and the export need from a bottleneck."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from dropneck.model.codes import Quantiser, ScalarCode
+from dropneck_training.nn.graph import Graph
+
+STARTING_DIMS = 64
+"""How many features a bottleneck starts from when β, not a size, decides."""
+BETA_UNDER_A_SIZE = 1e-3
+"""When the bytes limit the rate, β need only keep a noisy bottleneck's values near its prior."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Either `widths` in bytes, rising, or a `beta`."""
+
+    bits: int
+    widths: tuple[int, ...] = ()
+    beta: float | None = None
+
+    @property
+    def dims(self) -> tuple[int, ...]:
+        """Values in the code at each width."""
+        return tuple(width * 8 // self.bits for width in self.widths)
+
+    def code(self, dims: int, quantiser: Quantiser, metric: Literal["l2", "hamming"]) -> ScalarCode:
+        size = -(-dims * self.bits // 8)
+        widths = self.widths or (size,)
+        return ScalarCode(
+            dims=dims, bits=self.bits, bytes=size, widths=widths, quantiser=quantiser, metric=metric
+        )
+
+
+class Deterministic(NamedTuple):
+    """A bottleneck as it is served, with no noise."""
+
+    inputs: int
+    """It needs only the first so many of the extractor's outputs."""
+    code: ScalarCode
+    quantiser: nn.Module
+    """Those outputs to levels."""
+    dequantiser: nn.Module
+    """Float codes to what the heads were trained on."""
+
+
+class Bottleneck(nn.Module, ABC):
+    """(rows, `inputs`) from the extractor to (rows, `outputs`) for the heads.
+
+    Evaluation mode samples the channel that `rate` is about; training mode is its differentiable stand-in.
+    """
+
+    budget: Budget
+    inputs: int
+    outputs: int
+    prefixes: tuple[int, ...]
+    """How many outputs make each width of a nested code."""
+    beta: float = 0.0
+    share: float = 1.0
+    """Its share of the training steps."""
+    prunes: bool = False
+    """Whether its job is to choose among the extractor's outputs, and then hand over by `pruned`."""
+
+    @abstractmethod
+    def rate(self, x: Tensor) -> Tensor:
+        """A bound on I(output; input), in nats a row."""
+
+    @abstractmethod
+    def deterministic(self) -> Deterministic: ...
+
+    def penalty(self, x: Tensor) -> Tensor:
+        return self.beta * self.rate(x)
+
+    def advance(self, progress: float) -> None:
+        """Follow a schedule, before a step."""
+
+    def pruned(self) -> tuple[Tensor, "Bottleneck"]:
+        """The outputs of the extractor that stay, best first, and the bottleneck to go on with."""
+        return torch.arange(self.inputs), self
+
+
+class UniformQuantiser(nn.Module):
+    """Values to the nearest of 2^bits even levels from −`reach` to `reach`. No level is 0, the padding."""
+
+    def __init__(self, bits: int, reach: float) -> None:
+        super().__init__()
+        self.reach, self.top = reach, 2.0**bits - 1
+        self.step = 2 * reach / self.top
+        self.levels = Quantiser(low=-reach, step=self.step)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.round((x + self.reach) / self.step).clamp(0, self.top)
+
+    def emit(self, graph: Graph, x: str) -> str:
+        levels = graph.op("Round", graph.op("Div", graph.op("Add", x, self.reach), self.step))
+        return graph.op("Clip", levels, 0.0, self.top)

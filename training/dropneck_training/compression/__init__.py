@@ -1,1 +1,0 @@
-"""Compress mode: learn features that pack into a few bytes."""

@@ -1,0 +1,161 @@
+"""Where training runs: the device, the threads, spare cores, and repeatable random numbers.
+
+Most networks here are so small that a second thread gains little, and threads that wait for one another
+collapse on a busy machine. So torch gets one thread unless a step is heavy, and spare cores take whole tasks.
+"""
+
+import multiprocessing
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from multiprocessing.connection import Connection
+from typing import Generic, Self, TypeVar
+
+import torch
+from threadpoolctl import threadpool_limits
+from torch import nn
+
+from dropneck.cores import usable_cores
+from dropneck.errors import DeviceError
+from dropneck_training.progress import watching
+
+T = TypeVar("T")
+
+CPU = torch.device("cpu")
+
+_PRODUCTS_A_THREAD = 40_000_000  # in a forward pass; with fewer, waking a thread costs more than it gains
+_PRODUCTS_A_KERNEL_WEIGHT = 50  # a convolution uses each weight at about so many positions
+
+_cores: ContextVar[int] = ContextVar("cores", default=1)
+
+
+def training_device(name: str) -> torch.device:
+    """`auto` takes the GPU only if it really runs: torch also lists cards that it has no kernels for."""
+    if name == "cpu":
+        return CPU
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if not torch.cuda.is_available():
+                raise RuntimeError("torch finds no CUDA device; install a CUDA build of torch")
+            probe = torch.ones(8, 8, device="cuda")
+            (probe @ probe).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        if name == "auto":
+            return CPU
+        cause = str(error).strip().partition("\n")[0]
+        raise DeviceError(f"cannot train on the GPU: {cause}. To do without it, use --device cpu") from error
+    return torch.device("cuda")
+
+
+@contextmanager
+def computing(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch and share out the cores. The caller's own settings come back afterwards."""
+    before = torch.get_num_threads()
+    token = _cores.set(min(before, usable_cores()))
+    try:
+        with threadpool_limits(1), seeded(seed, device):
+            torch.set_num_threads(1)
+            yield
+    finally:
+        torch.set_num_threads(before)
+        _cores.reset(token)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Repeatable random numbers that leave the caller's, and any other GPU, alone."""
+    on_gpu = device.type == "cuda"
+    with torch.random.fork_rng([torch.cuda.current_device()] if on_gpu else []):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            torch.cuda.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def threads_for(network: nn.Module, rows: int) -> Iterator[None]:
+    products = rows * sum(
+        each.numel() * (_PRODUCTS_A_KERNEL_WEIGHT if each.ndim > 3 else 1) for each in network.parameters()
+    )
+    before = torch.get_num_threads()
+    torch.set_num_threads(max(1, min(_cores.get(), products // _PRODUCTS_A_THREAD)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+class Task(Generic[T]):
+    """Work that starts at once in a forked process, or else runs when its result is asked for.
+
+    It has a seed and one thread of its own, so the result is the same either way. It must be plain data.
+    """
+
+    def __init__(self, work: Callable[[], T], seed: int, device: torch.device, forks: bool = True) -> None:
+        self._work, self._seed, self._device = work, seed, device
+        self._process = None
+        if forks and _can_fork():
+            context = multiprocessing.get_context("fork")
+            self._pipe, other_end = context.Pipe(duplex=False)
+            process = context.Process(target=self._send, args=(other_end,), daemon=True)
+            # Python warns of any other thread, but those of BLAS and Arrow are idle and survive a fork.
+            with other_end, suppress(OSError), warnings.catch_warnings(action="ignore"):
+                process.start()
+                self._process = process
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.join()
+            self._pipe.close()
+
+    def result(self) -> T:
+        """If the process failed, the work runs again here, and so raises its error where it can be seen."""
+        if self._process is not None:
+            with suppress(EOFError, OSError):
+                found: T = self._pipe.recv()
+                return found
+        return self._run()
+
+    def _run(self) -> T:
+        token = _cores.set(1)
+        try:
+            with seeded(self._seed, self._device):
+                return self._work()
+        finally:
+            _cores.reset(token)
+
+    def _send(self, pipe: Connection) -> None:
+        self._pipe.close()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        with suppress(BaseException), watching(lambda stage, done: None):
+            pipe.send(self._run())
+
+
+def in_parallel(work: Sequence[Callable[[], T]], device: torch.device) -> list[T]:
+    """The results, in order. They do not depend on the number of cores."""
+    seeds, results = torch.randint(2**31, (len(work),)).tolist(), []
+    for start in range(0, len(work), _cores.get()):
+        with ExitStack() as running:
+            group = range(start, min(len(work), start + _cores.get()))
+            tasks = [running.enter_context(Task(work[at], seeds[at], device, at > start)) for at in group]
+            results += [task.result() for task in tasks]
+    return results
+
+
+def _can_fork() -> bool:
+    """Another Python thread may hold a lock, and autograd fails after a fork once it has seen a GPU."""
+    return (
+        sys.platform == "linux"
+        and _cores.get() > 1
+        and threading.active_count() == 1
+        and not multiprocessing.current_process().daemon
+        and not torch.accelerator.device_count()
+    )

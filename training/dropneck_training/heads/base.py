@@ -1,0 +1,113 @@
+"""What every search needs from the thing that it optimises."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from dropneck_training.bottlenecks import Bottleneck
+from dropneck_training.nn.features import FeatureEncoder
+from dropneck_training.nn.fitting import Settings
+from dropneck_training.nn.scaler import Scaler
+
+
+class Batch(NamedTuple):
+    rows: Tensor
+    features: Tensor
+    loss: Callable[[Tensor], Tensor]
+    """A network's (members, rows, outputs) for these rows, to each member's loss in nats."""
+
+
+class Validation(NamedTuple):
+    score: float
+    """The one that users see, at the widest width."""
+    loss: float
+    """A steadier measure by which to compare settings, over all widths; 0.01 is about one percent."""
+
+
+class Objective(ABC):
+    """It knows the training rows by their number. The widths of a nested code count as members."""
+
+    takes_noise: bool
+    """Whether noise on the features can regularise it."""
+
+    @abstractmethod
+    def steps(self, rows: int, batch: int) -> int:
+        """How long a code may train on so many rows."""
+
+    @abstractmethod
+    def network(self, bottleneck: Bottleneck) -> nn.Module:
+        """A new network from the bottleneck's (rows, outputs) to what `Batch.loss` takes."""
+
+    @abstractmethod
+    def batches(self, features: Tensor, trains_on: Tensor, settings: Settings) -> Iterator[Batch]:
+        """Random batches without end. A member learns only from its rows in the (members, rows) mask."""
+
+    @abstractmethod
+    def validation_batch(self, features: Tensor, rows: Tensor) -> Batch: ...
+
+    @abstractmethod
+    def validate(self, network: nn.Module, codes: Callable[[Tensor], Tensor], rows: Tensor) -> Validation:
+        """On the validation `rows`. `codes` gives the served codes of any rows, as `network` takes them."""
+
+    def initialise(
+        self, body: nn.Module, projection: nn.Linear, features: Tensor, ends: tuple[int, ...]
+    ) -> None:
+        """Give the extractor's last layer a better start than a random one."""
+        return
+
+    def calibrate(self, network: nn.Module, codes: Tensor, rows: Tensor) -> None:
+        """Fit whatever `served` needs from the validation `rows`."""
+        return
+
+    def served(self, network: nn.Module) -> list[nn.Module]:
+        """For each head, a module from the bottleneck's outputs to what a user is told."""
+        return []
+
+    def relevance(self, network: nn.Module, codes: Tensor, y: NDArray[Any]) -> float | None:
+        """A lower bound in nats on what these codes of other rows tell about their labels."""
+        return None
+
+
+class HeadLoss(ABC):
+    """How one head learns. Its `targets` are (rows,) floats, and a network gives it (…, rows, `width`)."""
+
+    width: int
+    takes_mixup: bool
+
+    @abstractmethod
+    def targets(self, y: NDArray[Any]) -> Tensor: ...
+
+    @abstractmethod
+    def losses(self, outputs: Tensor, targets: Tensor, label_smoothing: float = 0.0) -> Tensor:
+        """(…, rows)."""
+
+    @abstractmethod
+    def nats(self, mean_loss: Tensor) -> Tensor:
+        """−E log q(y | code) up to a constant: the units in which β weighs it against the rate."""
+
+    @abstractmethod
+    def baseline_loss(self, targets: Tensor) -> Tensor:
+        """The mean loss of the best answer that ignores the row."""
+
+    @abstractmethod
+    def vote_losses(self, shares: Tensor, votes: Tensor, targets: Tensor) -> Tensor:
+        """Each row's loss when its neighbours predict it.
+
+        `shares` is (rows, trials, neighbours) and sums to one over the neighbours, whose targets are `votes`,
+        (rows, neighbours). The result is (rows, trials).
+        """
+
+    @abstractmethod
+    def link(self) -> nn.Module:
+        """Outputs to what a user is told: probabilities, or the target in its own unit."""
+
+    def inverse_temperature(self, outputs: Tensor, targets: Tensor) -> float:
+        """The factor on `outputs` that suits these held-out rows best."""
+        return 1.0
+
+    def extended(self, head: nn.Module, scaler: Scaler, encoder: FeatureEncoder, scaled: Tensor) -> nn.Module:
+        """A finished head on scaled columns, with whatever it needs outside their training ranges."""
+        return head

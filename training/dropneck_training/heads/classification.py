@@ -1,0 +1,58 @@
+"""Cross-entropy, which leaves the probabilities calibrated however unequal the classes are."""
+
+import math
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from dropneck.model.heads import ClassificationHead
+from dropneck_training.heads.base import HeadLoss
+
+_MIN_VOTE = 0.02  # one row without a neighbour of its class must not outweigh all the others
+_MAX_LOG_TEMPERATURE = math.log(5)
+
+
+class ClassificationLoss(HeadLoss):
+    takes_mixup = True
+
+    def __init__(self, head: ClassificationHead, *_: object) -> None:
+        self.width = head.width
+
+    def targets(self, y: NDArray[Any]) -> Tensor:
+        return torch.tensor(y, dtype=torch.float)
+
+    def losses(self, outputs: Tensor, targets: Tensor, label_smoothing: float = 0.0) -> Tensor:
+        surprise = -outputs.log_softmax(dim=-1)
+        own = surprise.gather(-1, targets.long().expand(outputs.shape[:-1]).unsqueeze(-1)).squeeze(-1)
+        return own + label_smoothing * surprise.mean(dim=-1) if label_smoothing else own
+
+    def nats(self, mean_loss: Tensor) -> Tensor:
+        return mean_loss
+
+    def baseline_loss(self, targets: Tensor) -> Tensor:
+        entropy: Tensor = torch.special.entr(targets.long().bincount() / len(targets)).sum()
+        return entropy
+
+    def vote_losses(self, shares: Tensor, votes: Tensor, targets: Tensor) -> Tensor:
+        right = (votes == targets[:, None]).float()
+        return -((shares * right[:, None]).sum(dim=-1) + _MIN_VOTE).log()
+
+    def link(self) -> nn.Module:
+        return nn.Softmax(dim=-1)
+
+    def inverse_temperature(self, outputs: Tensor, targets: Tensor) -> float:
+        """Temperature scaling, by bisection on the loss's slope.
+
+        Smoothing the labels by one row's worth keeps a lack of mistakes from meaning certainty.
+        """
+        smoothing = 1 / (len(targets) + 1)
+        own = outputs.gather(-1, targets.long().expand(outputs.shape[:-1]).unsqueeze(-1))
+        wanted = (own.mean() + smoothing * outputs.mean()) / (1 + smoothing)
+        low, high = -_MAX_LOG_TEMPERATURE, _MAX_LOG_TEMPERATURE
+        for _ in range(7):
+            middle = (low + high) / 2
+            expected = ((outputs * math.exp(middle)).softmax(dim=-1) * outputs).sum(dim=-1).mean()
+            low, high = (low, middle) if expected > wanted else (middle, high)
+        return math.exp((low + high) / 2)

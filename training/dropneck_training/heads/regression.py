@@ -1,0 +1,190 @@
+"""A head that predicts the mean of a number.
+
+Most targets get squared error. One whose effects and errors multiply, as with prices, gets a log link and the
+gamma deviance: small values then count as much as large ones, and unlike a fit to log y it gives the mean.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from dropneck.model.heads import RegressionHead
+from dropneck.model.preprocessing import Array
+from dropneck_training.heads.base import HeadLoss
+from dropneck_training.nn.features import FeatureEncoder
+from dropneck_training.nn.graph import Graph
+from dropneck_training.nn.scaler import Scaler
+
+_LOG_MARGIN = 0.1
+"""The nats a row by which logs must fit better. In a close call, squared error serves R² better."""
+_MAX_LOG_RATIO = 12.0  # past it the deviance grows in a line, so that one row cannot overflow it
+_SAMPLE_ROWS, _SAMPLE_COLUMNS = 2000, 40
+_SPANS = 3.0
+"""How many training ranges past its end a trend is continued."""
+_MAX_BENT = 4.9  # nearer the soft limit, float32 cannot undo the bend
+
+
+class RegressionLoss(HeadLoss):
+    width = 1
+    takes_mixup = False  # blends of rows would straighten a curve
+
+    def __init__(self, head: RegressionHead, y: NDArray[np.float64], scaler: Scaler, rows: Array) -> None:
+        self._offset = float(y.mean() * np.mean(y == 0))  # added before the log, where there are zeros
+        self._floor = -math.inf if y.min() < 0 else _rounded(y.min() / 100)
+        self._is_log = y.min() >= 0 and y.max() > y.min() and _fits_logs(y + self._offset, scaler, rows)
+        linked = np.log(y + self._offset) if self._is_log else y
+        self._centre, self._spread = float(linked.mean()), float(linked.std()) or 1.0
+        self._ceiling = _rounded(linked.max() - self._centre) + self._centre + math.log(10)
+
+    def targets(self, y: NDArray[Any]) -> Tensor:
+        linked = np.log((y + self._offset).clip(1e-300)) if self._is_log else y
+        return torch.tensor((linked - self._centre) / self._spread, dtype=torch.float)
+
+    def losses(self, outputs: Tensor, targets: Tensor, label_smoothing: float = 0.0) -> Tensor:
+        errors = targets - outputs.squeeze(-1)
+        if not self._is_log:
+            return errors.square()
+        ratio = errors * self._spread  # log(y / prediction); for small errors this is the square again
+        capped = ratio.clamp(max=_MAX_LOG_RATIO)
+        return 2 * (capped.expm1() * (1 + ratio - capped) - capped) / self._spread**2
+
+    def nats(self, mean_loss: Tensor) -> Tensor:
+        """The likelihood at its best dispersion, which is the mean loss itself."""
+        return (mean_loss + 1e-4).log() / 2
+
+    def baseline_loss(self, targets: Tensor) -> Tensor:
+        mean = targets.mean()
+        if self._is_log:
+            mean = ((targets * self._spread).logsumexp(0) - math.log(len(targets))) / self._spread
+        return self.losses(mean.expand(len(targets), 1), targets).mean()
+
+    def vote_losses(self, shares: Tensor, votes: Tensor, targets: Tensor) -> Tensor:
+        return ((shares * votes[:, None]).sum(dim=-1) - targets[:, None]).square()
+
+    def link(self) -> nn.Module:
+        return _Link(
+            self._centre, self._spread, self._floor, (self._ceiling, self._offset) if self._is_log else None
+        )
+
+    def extended(self, head: nn.Module, scaler: Scaler, encoder: FeatureEncoder, scaled: Tensor) -> nn.Module:
+        ranges = {at: ends for at, ends in encoder.ranges.items() if scaler.inputs.kept[at].kind != "time"}
+        return _Trends(head, scaler, ranges, scaled, self._is_log, self._floor) if ranges else head
+
+
+def _fits_logs(y: NDArray[np.float64], scaler: Scaler, rows: Array) -> bool:
+    """Box and Cox's test: a linear model's likelihood for log y, with the Jacobian, against that for y."""
+    step = 1 + len(y) // _SAMPLE_ROWS
+    y, x = y[::step], scaler(torch.from_numpy(rows[::step])).numpy()
+    x = (x - x.mean(axis=0)) / x.std(axis=0).clip(1e-12)
+
+    def error(target: NDArray[np.float64]) -> float:
+        centred = target - target.mean()
+        best = x[:, np.argsort(-np.abs(centred @ x))[: min(_SAMPLE_COLUMNS, len(y) // 10)]]
+        return float((centred - best @ np.linalg.lstsq(best, centred)[0]).std()) + 1e-300
+
+    return bool(math.log(error(y) / error(np.log(y))) - np.log(y).mean() > _LOG_MARGIN)
+
+
+def _rounded(value: float) -> float:
+    """To one figure, so that a model holds no row's exact value."""
+    return float(f"{value:.1g}")
+
+
+class _Link(nn.Module):
+    """In float64, so that a large target keeps its small differences. `log` is a ceiling and an offset."""
+
+    def __init__(self, centre: float, spread: float, floor: float, log: tuple[float, float] | None) -> None:
+        super().__init__()
+        self.centre, self.spread, self.floor, self.log = centre, spread, floor, log
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = x.double() * self.spread + self.centre
+        if self.log:
+            y = y.clamp(max=self.log[0]).exp() - self.log[1]
+        return y.clamp(min=self.floor)
+
+    def emit(self, graph: Graph, x: str) -> str:
+        y = graph.op(
+            "Add", graph.op("Mul", graph.cast(x, np.float64), np.array(self.spread)), np.array(self.centre)
+        )
+        if self.log:
+            y = graph.op(
+                "Sub", graph.op("Exp", graph.op("Min", y, np.array(self.log[0]))), np.array(self.log[1])
+            )
+        return graph.op("Max", y, np.array(self.floor))
+
+
+class _Trends(nn.Module):
+    """Continues each column's trend in a straight line past its training range, where `head` is flat.
+
+    The slope is that of the mean prediction over the range's outer half or outer quarter, whichever is
+    less steep, and zero if they disagree: a curve that has levelled off stays level.
+    """
+
+    def __init__(
+        self,
+        head: nn.Module,
+        scaler: Scaler,
+        ranges: dict[int, tuple[float, float]],
+        scaled: Tensor,
+        is_relative: bool,
+        floor: float,
+    ) -> None:
+        super().__init__()
+        self.head, self.is_relative, self.floor = head, is_relative, floor
+        self.columns = torch.tensor(list(ranges)).repeat(2)
+        self.missing, self.softness = scaler.missing[self.columns], scaler.softness[self.columns]
+        self.reach = torch.where(self.softness > 0, _MAX_BENT, scaler.limit)
+        self.side = torch.tensor([-1.0, 1.0]).repeat_interleave(len(ranges))
+        self.edge = self._unbent(torch.tensor(list(ranges.values())).T.flatten())
+        span = (self.edge - self.edge.roll(len(ranges))).abs()
+        self.furthest = _SPANS * span
+        rows = scaled[:: 1 + len(scaled) // max(4, min(64, 2000 // len(ranges)))].cpu()
+        self.slopes = torch.tensor([[self._slope(rows, at, float(span[at]))] for at in range(len(span))])
+
+    def forward(self, scaled: Tensor) -> Tensor:
+        values = scaled[:, self.columns]
+        past = (self._unbent(torch.where(values == self.missing, 0, values)) - self.edge) * self.side
+        shift = past.clamp(torch.zeros(()), self.furthest) @ self.slopes
+        y: Tensor = self.head(scaled)
+        y = y * (1 + nn.functional.elu(shift)).double() if self.is_relative else y + shift.double()
+        return y.clamp(min=self.floor)
+
+    def emit(self, graph: Graph, x: str) -> str:
+        values = graph.op("Gather", x, self.columns, axis=1)
+        values = graph.clip(
+            graph.op("Where", graph.op("Equal", values, self.missing), 0.0, values), -self.reach, self.reach
+        )
+        bend = graph.op("Sub", 1.0, graph.op("Mul", graph.op("Mul", values, self.softness), values))
+        past = graph.op(
+            "Mul", graph.op("Sub", graph.op("Div", values, graph.op("Sqrt", bend)), self.edge), self.side
+        )
+        shift = graph.op("MatMul", graph.clip(past, 0.0, self.furthest), self.slopes)
+        if self.is_relative:
+            shift = graph.op("Add", graph.op("Elu", shift), 1.0)
+        y = graph.op(
+            "Mul" if self.is_relative else "Add", graph.module(self.head, x), graph.cast(shift, np.float64)
+        )
+        return graph.op("Max", y, np.array(self.floor))
+
+    def _unbent(self, values: Tensor) -> Tensor:
+        """The inverse of `Scaler`'s soft limit."""
+        values = values.clamp(-self.reach, self.reach)
+        return values / (1 - values * self.softness * values).sqrt()
+
+    @torch.no_grad()
+    def _slope(self, rows: Tensor, at: int, span: float) -> float:
+        if span <= 0:
+            return 0.0
+        outward = torch.linspace(-span / 2, 0, 13)
+        z = self.edge[at] + self.side[at] * outward
+        moved = rows.repeat(len(z), 1)
+        moved[:, self.columns[at]] = (z / (1 + self.softness[at] * z * z).sqrt()).repeat_interleave(len(rows))
+        means = self.head(moved).view(len(z), -1).mean(dim=1)
+        curve = means.clamp(min=1e-300).log() if self.is_relative else means
+        half, quarter = (np.polyfit(outward[start:], curve[start:], 1)[0] for start in (0, 6))
+        return float(min(half, quarter, key=abs)) if half * quarter > 0 else 0.0

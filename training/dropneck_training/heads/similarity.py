@@ -1,0 +1,144 @@
+"""A code that keeps each row's nearest neighbours, without labels."""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dropneck.evaluation.recall import NEIGHBOURS, nearest, overlap
+from dropneck_training.bottlenecks import Bottleneck
+from dropneck_training.heads.base import Batch, Objective, Validation
+from dropneck_training.nn.fitting import OwnLearningRate, Settings
+from dropneck_training.nn.layers import in_chunks
+
+_ANCHORS, _FROM_EACH, _POOL = 64, 7, 48
+"""A batch is 64 rows, each with 7 of its 48 nearest. Its cost grows with the square of its size."""
+_SOFTNESS = 0.3  # lower weighs the very nearest more, and is noisier
+_STRIDE = 0.3  # how far a row may be moved; further, and it leaves its neighbourhood
+_FAR = 1e4
+
+
+class Similarity(Objective):
+    """In a batch of small neighbourhoods, softmax(−distance²) of the codes is to match that of the rows."""
+
+    takes_noise = False
+
+    def __init__(self, points: Tensor, held_out: Tensor) -> None:
+        """`points` are the rows in the search space. Held-out ones are nobody's neighbours."""
+        self.points, self.train = points, (~held_out).nonzero()[:, 0]
+        self.near = self._nearest(points, points, min(_POOL, len(self.train)))
+        some = self.train[:: 1 + len(self.train) // 1000]
+        close, far = (
+            (points[some] - points[self.near[some, rank]]).square().sum(dim=1)
+            for rank in (self.near.shape[1] // 10, -1)
+        )
+        # By how fast distance grows with rank: in many dimensions the distances themselves differ little.
+        self.temperature = _SOFTNESS * max(float((far - close).mean()), 1e-3)
+
+    def steps(self, rows: int, batch: int) -> int:
+        return min(3000, 100 + rows // 5)
+
+    def network(self, bottleneck: Bottleneck) -> nn.Module:
+        return _Sharpness(bottleneck.prefixes, bottleneck.outputs)
+
+    @torch.no_grad()
+    def initialise(
+        self, body: nn.Module, projection: nn.Linear, features: Tensor, ends: tuple[int, ...]
+    ) -> None:
+        """Start from the linear map that best gives the rows' principal components."""
+        some = self.train[:: 1 + len(self.train) // 4000]
+        hidden = in_chunks(body.eval(), features[some])
+        wanted = _rotated_components(self.points[some], ends)
+        centre = hidden.mean(dim=0)
+        projection.weight.copy_(_ridge((hidden - centre).double(), wanted.double()).T)
+        projection.bias.copy_(-projection.weight @ centre)
+
+    def batches(self, features: Tensor, trains_on: Tensor, settings: Settings) -> Iterator[Batch]:
+        device = features.device
+        while True:
+            rows = self._around(self.train[torch.randint(len(self.train), (_ANCHORS,), device=device)])
+            if features is not self.points:
+                yield self._batch(rows, features[rows], self.points[rows])
+                continue
+            # A step along the line between two neighbours makes a new row, which cannot be learned by heart.
+            one, other = self.near[rows, torch.randint(self.near.shape[1], (2, len(rows)), device=device)]
+            stride = _STRIDE * torch.rand(len(rows), 1, device=device)
+            moved = features[rows].addcmul_(stride, features[one] - features[other])
+            yield self._batch(rows, moved, moved)
+
+    def validation_batch(self, features: Tensor, rows: Tensor) -> Batch:
+        rows = self._around(rows[:: 1 + len(rows) // (3 * _ANCHORS)])
+        return self._batch(rows, features[rows], self.points[rows])
+
+    def validate(self, network: nn.Module, codes: Callable[[Tensor], Tensor], rows: Tensor) -> Validation:
+        truth = self.near[rows, :NEIGHBOURS]
+        recalls = [
+            overlap(self._nearest(each[rows], each, truth.shape[1]).cpu().numpy(), truth.cpu().numpy())
+            for each in network(codes(torch.arange(len(self.points), device=rows.device)))
+        ]
+        return Validation(recalls[-1], -sum(math.log(recall + 0.01) for recall in recalls) / len(recalls))
+
+    def _nearest(self, queries: Tensor, rows: Tensor, count: int) -> Tensor:
+        found = nearest(queries.cpu().numpy(), rows[self.train].cpu().numpy(), count)
+        return self.train[torch.from_numpy(found).to(rows.device)]
+
+    def _around(self, anchors: Tensor) -> Tensor:
+        near = self.near[anchors]
+        picks = torch.rand(near.shape, device=near.device).argsort(dim=1)[:, :_FROM_EACH]
+        chosen: Tensor = torch.unique(torch.cat([anchors, near.gather(1, picks).flatten()]))
+        return chosen
+
+    def _batch(self, rows: Tensor, features: Tensor, points: Tensor) -> Batch:
+        itself = torch.eye(len(points), device=points.device) * _FAR
+        wanted = (_closeness(points) / self.temperature - itself).softmax(dim=1)
+
+        def loss(codes: Tensor) -> Tensor:
+            return torch.stack(
+                [functional.cross_entropy(_closeness(each) - itself, wanted) for each in codes]
+            )
+
+        return Batch(rows, features, loss)
+
+
+class _Sharpness(OwnLearningRate):
+    """(rows, code) to (widths, rows, code), each width at a learned scale, its later values zeroed."""
+
+    learning_rate = 0.02
+    masks: Tensor
+
+    def __init__(self, prefixes: tuple[int, ...], dims: int) -> None:
+        super().__init__()
+        sizes = torch.tensor(prefixes)[:, None, None]
+        self.log_square = nn.Parameter((10 / sizes).log())
+        self.register_buffer("masks", (torch.arange(dims) < sizes).float())
+
+    def forward(self, codes: Tensor) -> Tensor:
+        return codes * self.masks * (self.log_square / 2).exp()
+
+
+def _closeness(x: Tensor) -> Tensor:
+    """−distance² between all rows, less a constant in each row that a softmax ignores."""
+    return torch.addmm(-x.square().sum(dim=1), 2 * x, x.T)
+
+
+def _rotated_components(points: Tensor, ends: tuple[int, ...]) -> Tensor:
+    """Principal components, rotated at random within each width's block to suit one quantiser step."""
+    points = points - points.mean(dim=0)
+    components = points @ torch.svd_lowrank(points, min(ends[-1] + 16, *points.shape), niter=4)[2]
+    blocks = []
+    for start, end in pairwise(sorted({0, *ends})):
+        block = components[:, start:end] if end <= components.shape[1] else components
+        blocks.append(block @ nn.init.orthogonal_(block.new_empty(block.shape[1], end - start)))
+    return torch.cat(blocks, dim=1) / blocks[0].std().clamp(min=1e-6)
+
+
+def _ridge(x: Tensor, y: Tensor) -> Tensor:
+    """Weights for x · w ≈ y, from whichever of the two equal forms has the smaller matrix."""
+    is_wide = x.shape[1] > x.shape[0]
+    gram = x @ x.T if is_wide else x.T @ x
+    gram.diagonal().add_(1e-2 * gram.trace() / x.shape[1] + 1e-9)
+    weights: Tensor = x.T @ torch.linalg.solve(gram, y) if is_wide else torch.linalg.solve(gram, x.T @ y)
+    return weights

@@ -1,0 +1,175 @@
+"""Predicting labels: one network, with a run of its outputs for each head."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
+from functools import partial
+from itertools import accumulate
+from typing import Any, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from dropneck.evaluation.metrics import Estimate, mean_score
+from dropneck.model.heads import Head
+from dropneck.model.preprocessing import Array
+from dropneck_training.bottlenecks import Bottleneck
+from dropneck_training.heads.base import Batch, HeadLoss, Objective, Validation
+from dropneck_training.heads.classification import ClassificationLoss
+from dropneck_training.heads.regression import RegressionLoss
+from dropneck_training.nn.fitting import Settings
+from dropneck_training.nn.layers import SkipLayer, Slice, noise, uniform
+from dropneck_training.nn.scaler import Scaler
+
+LOSSES: dict[str, Callable[[Any, NDArray[Any], Scaler, Array], HeadLoss]] = {
+    "classify": ClassificationLoss,
+    "regress": RegressionLoss,
+}
+"""Each is made from its head and its training labels, with the raw rows and their scaler."""
+
+_EPOCHS = 35  # under noise the score still rises here, but by less than its standard error
+_MAX_STEPS = 6000
+_HIDDEN = 128
+
+
+class Supervised(Objective):
+    """Its loss is the mean over the heads, each in nats."""
+
+    takes_noise = True
+
+    def __init__(
+        self, heads: Sequence[Head], losses: Sequence[HeadLoss], y: NDArray[Any], device: torch.device
+    ) -> None:
+        self.heads, self.losses, self.y = heads, losses, y
+        self.targets = [loss.targets(column).to(device) for loss, column in zip(losses, y.T, strict=True)]
+        self.widths = [loss.width for loss in losses]
+        self.width = sum(self.widths)
+
+    def row_losses(self, outputs: Tensor, rows: Tensor, label_smoothing: float = 0.0) -> Tensor:
+        """(members, rows, outputs) to (members, rows, heads)."""
+        parts = zip(self.losses, outputs.split(self.widths, dim=-1), self.targets, strict=True)  # type: ignore[no-untyped-call]
+        return torch.stack([loss.losses(own, y[rows], label_smoothing) for loss, own, y in parts], dim=-1)
+
+    def nats(self, losses: Tensor, weights: Tensor | None = None) -> Tensor:
+        """(members, rows, heads) losses to (members,), with a weight for each member's each row."""
+        if weights is None:
+            means = losses.mean(dim=1)
+        else:
+            means = (losses * weights[..., None]).sum(dim=1) / weights.sum(dim=1, keepdim=True).clamp(min=1)
+        each = [loss.nats(means[:, at]) for at, loss in enumerate(self.losses)]
+        return each[0] if len(each) == 1 else torch.stack(each).mean(dim=0)
+
+    def vote_loss(self, shares: Tensor, neighbours: Tensor) -> Tensor:
+        """Each trial's loss when every row is predicted by its (rows, trials, neighbours) `shares`."""
+        parts = zip(self.losses, self.targets, strict=True)
+        return torch.stack([loss.vote_losses(shares, y[neighbours], y).mean(dim=0) for loss, y in parts]).sum(
+            dim=0
+        )
+
+    def links(self) -> list[nn.Module]:
+        """For each head, from the network's outputs to what a user is told."""
+        if len(self.losses) == 1:
+            return [self.losses[0].link()]
+        ends = zip(self.losses, accumulate(self.widths), strict=True)
+        return [nn.Sequential(Slice(end - loss.width, end), loss.link()) for loss, end in ends]
+
+    def score(self, outputs: Tensor, rows: Tensor) -> Estimate:
+        answers = [link(outputs).cpu().numpy() for link in self.links()]
+        return mean_score(self.heads, answers, self.y[rows.cpu().numpy()])
+
+    def steps(self, rows: int, batch: int) -> int:
+        return min(_MAX_STEPS, 400 + _EPOCHS * rows // batch)
+
+    def network(self, bottleneck: Bottleneck) -> nn.Module:
+        return _CodeHeads(bottleneck, self.width)
+
+    def batches(self, features: Tensor, trains_on: Tensor, settings: Settings) -> Iterator[Batch]:
+        pool = trains_on.any(dim=0).nonzero()[:, 0]
+        weights = None if trains_on[:, pool].all() else trains_on.float()
+        while True:
+            rows = pool[torch.randint(len(pool), (settings.batch,), device=pool.device)]
+            batch, mix = features.index_select(0, rows), None
+            if settings.mixup:
+                mix = torch.rand(len(rows), 1, device=rows.device).square_().mul_(settings.mixup)
+                batch = batch.lerp(batch.roll(1, 0), mix)
+            if settings.noise:
+                batch += noise(uniform, settings.noise, batch.shape, batch.device)
+            yield Batch(rows, batch, partial(self._loss, rows, weights, mix, settings.label_smoothing))
+
+    def validation_batch(self, features: Tensor, rows: Tensor) -> Batch:
+        return Batch(rows, features[rows], partial(self._loss, rows, None, None, 0.0))
+
+    def validate(self, network: nn.Module, codes: Callable[[Tensor], Tensor], rows: Tensor) -> Validation:
+        served = codes(rows)
+        self.calibrate(network, served, rows)
+        outputs = network(served) * cast(_CodeHeads, network).inverse_temperature
+        loss = (self.row_losses(outputs, rows).mean(dim=1) + 0.01).log().mean()
+        return Validation(self.score(outputs[-1], rows).score, float(loss))
+
+    def calibrate(self, network: nn.Module, codes: Tensor, rows: Tensor) -> None:
+        parts = zip(self.losses, network(codes).split(self.widths, dim=-1), self.targets, strict=True)
+        factors = [loss.inverse_temperature(own, y[rows]) for loss, own, y in parts]
+        cast(_CodeHeads, network).inverse_temperature.copy_(torch.tensor(np.repeat(factors, self.widths)))
+
+    def served(self, network: nn.Module) -> list[nn.Module]:
+        shared = cast(_CodeHeads, network).served()
+        return [nn.Sequential(shared, link) for link in self.links()]
+
+    def relevance(self, network: nn.Module, codes: Tensor, y: NDArray[Any]) -> float | None:
+        """H(Y) + E log q(y | code), as a mean over the heads. It takes a number to be Gaussian or gamma."""
+        parts = zip(
+            self.losses,
+            cast(_CodeHeads, network).served()(codes).split(self.widths, dim=-1),
+            y.T,
+            strict=True,
+        )
+        gains = []
+        for loss, outputs, labels in parts:
+            targets = loss.targets(labels).to(codes.device)
+            gains.append(
+                loss.nats(loss.baseline_loss(targets)) - loss.nats(loss.losses(outputs, targets).mean())
+            )
+        return max(0.0, math.fsum(gains) / len(gains))
+
+    def _loss(
+        self,
+        rows: Tensor,
+        trains_on: Tensor | None,
+        mix: Tensor | None,
+        label_smoothing: float,
+        outputs: Tensor,
+    ) -> Tensor:
+        losses = self.row_losses(outputs, rows, label_smoothing)
+        weights = None if trains_on is None else trains_on[:, rows]
+        if mix is not None:
+            losses = losses.lerp(self.row_losses(outputs, rows.roll(1), label_smoothing), mix)
+            weights = None if weights is None else weights * weights.roll(1, 1)  # the partner must train too
+        return self.nats(losses, weights)
+
+
+class _CodeHeads(nn.Module):
+    """(rows, code) to (widths, rows, outputs): each width of a nested code has its later values zeroed."""
+
+    masks: Tensor
+    inverse_temperature: Tensor
+
+    def __init__(self, bottleneck: Bottleneck, outputs: int) -> None:
+        super().__init__()
+        self.hidden = SkipLayer(bottleneck.outputs, _HIDDEN)
+        self.last = nn.Linear(self.hidden.width, outputs)
+        masks = torch.arange(bottleneck.outputs) < torch.tensor(bottleneck.prefixes)[:, None, None]
+        self.register_buffer("masks", masks.float())
+        self.register_buffer("inverse_temperature", torch.ones(outputs))
+
+    def forward(self, codes: Tensor) -> Tensor:
+        outputs: Tensor = self.last(self.hidden(codes * self.masks))
+        return outputs
+
+    @torch.no_grad()
+    def served(self) -> nn.Module:
+        last = deepcopy(self.last)
+        last.weight.mul_(self.inverse_temperature[:, None])
+        last.bias.mul_(self.inverse_temperature)
+        return nn.Sequential(self.hidden, last)

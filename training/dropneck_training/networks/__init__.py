@@ -1,1 +1,0 @@
-"""The layers that encoders and decoders are made of. Each can write itself into an ONNX graph."""

@@ -1,0 +1,1 @@
+"""Layers, encoders and the one fitting loop. Each layer can write itself into an ONNX graph."""

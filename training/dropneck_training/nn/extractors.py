@@ -1,0 +1,162 @@
+"""Networks from a raw row to the features that a bottleneck works on."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from dropneck.errors import ExportError
+from dropneck.model.columns import RangedColumn
+from dropneck.model.preprocessing import Array, Inputs
+from dropneck_training.nn.features import FeatureEncoder
+from dropneck_training.nn.graph import Graph
+from dropneck_training.nn.layers import SkipLayer, UnitLength, in_chunks
+from dropneck_training.nn.scaler import Scaler, Scaling
+from dropneck_training.nn.traced import Traced
+
+_MIN_IMAGE_SIDE = 8
+_MAX_CHANNELS = 4
+_CONVOLUTION_WIDTH = 128
+_RAW_LIMIT = 1e18  # a user's module gets raw values unchanged, unless their squares would overflow
+
+
+@dataclass(frozen=True)
+class Extractor:
+    front: nn.Module
+    """Raw rows to features. It does not learn, so it runs once over the training rows."""
+    body: Callable[[], nn.Module]
+    """Makes a new trainable network, from those features to (rows, `width`)."""
+    width: int
+    takes_noise: bool = False
+    """Whether the features have unit scale, so that noise on them can serve as a regulariser."""
+    learning_rate: float = 3e-3
+    batch: int = 256
+
+
+def for_labels(scaler: Scaler, rows: Array) -> Extractor:
+    """A convolution for whole images, and otherwise a perceptron."""
+    inputs, shape = scaler.inputs, scaler.inputs.shape or ()
+    if inputs.keeps_all and len(shape) in (2, 3) and min(_channels_first(shape)[1:]) >= _MIN_IMAGE_SIDE:
+        front = Scaler.as_a_whole(inputs, rows)
+        return Extractor(
+            front, lambda: Traced(_Convolution(shape), len(inputs.kept)), _CONVOLUTION_WIDTH, False, 5e-3, 128
+        )
+    if inputs.source == "array":
+        return _perceptron(scaler, rows, dropout=0.15)
+    encoder = FeatureEncoder(
+        scaler, in_chunks(scaler, torch.from_numpy(rows)), min(8, 400 // len(inputs.kept))
+    )
+    return _perceptron(nn.Sequential(scaler, encoder), rows, dropout=0.15)
+
+
+def for_similarity(scaler: Scaler, rows: Array) -> Extractor:
+    return _perceptron(search_space(scaler, rows), rows, dropout=0.0)
+
+
+def search_space(scaler: Scaler, rows: Array) -> nn.Module:
+    """Raw rows to centred vectors of about unit variance, whose distances order them as `Recall` does."""
+    raw, inputs = torch.from_numpy(rows), scaler.inputs
+    if inputs.source == "table":
+        return nn.Sequential(scaler, FeatureEncoder(scaler, in_chunks(scaler, raw), bins=None))
+    unit = UnitLength(inputs.dtype)
+    return nn.Sequential(
+        unit, Scaler.as_a_whole(inputs, in_chunks(unit, raw[:: 1 + len(raw) // 8192]).numpy())
+    )
+
+
+def custom(module: nn.Module, freeze: bool, inputs: Inputs, rows: Array) -> Extractor:
+    """A copy of `module` gets raw float32 values in the rows' own shape, with missing ones filled."""
+    fills = [column.typical if isinstance(column, RangedColumn) else -1 for column in inputs.kept]
+    raw = Scaler(inputs, [Scaling(0, 1, missing=fill) for fill in fills], _RAW_LIMIT)
+    shape = inputs.shape if inputs.shape and inputs.keeps_all else (len(fills),)
+    traced = Traced(
+        nn.Sequential(nn.Unflatten(1, shape), deepcopy(module).cpu(), nn.Flatten()).eval(), len(fills)
+    )
+    sample = raw(torch.from_numpy(rows[:: 1 + len(rows) // 512]))
+    try:
+        features = in_chunks(traced, sample)
+    except Exception as error:  # the user's code may raise anything
+        raise ExportError(
+            f"the extractor fails on a float32 batch of rows shaped {shape}: {error}"
+        ) from error
+    traced.check(sample)
+    if freeze:
+        return Extractor(
+            nn.Sequential(raw, traced, _Standardise(features)), nn.Sequential, features.shape[1], True
+        )
+    return Extractor(raw, lambda: deepcopy(traced), features.shape[1], False, 1e-3, 128)
+
+
+def _perceptron(front: nn.Module, rows: Array, dropout: float) -> Extractor:
+    """A linear map beside one hidden layer. A wider one pays only with thousands of wide rows."""
+    features = in_chunks(front, torch.from_numpy(rows[:1])).shape[1]
+    hidden = 512 if len(rows) >= 4000 and features >= 64 else 128
+    return Extractor(front, lambda: SkipLayer(features, hidden, dropout), features + hidden, takes_noise=True)
+
+
+def channel_axis(shape: tuple[int, ...]) -> int:
+    """Of three axes the last, unless only the first is short enough to be the channels."""
+    return 0 if shape[0] <= _MAX_CHANNELS < shape[2] else 2
+
+
+def _channels_first(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if len(shape) == 2:
+        return (1, *shape)
+    return shape if channel_axis(shape) == 0 else (shape[2], *shape[:2])
+
+
+class _Convolution(nn.Module):
+    """Blocks of convolution and pooling, until the picture is at most 4 × 4; then a dense layer."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        channels, height, width = self.planes = _channels_first(shape)
+        self.interleaved = len(shape) == 3 and channel_axis(shape) == 2
+        blocks: list[nn.Module] = []
+        while max(height, width) > 4:
+            wider = min(128, 24 * 2 ** (len(blocks) // 4))
+            pool = nn.MaxPool2d(2, ceil_mode=True)
+            blocks += [
+                nn.Conv2d(channels, wider, 3, padding=1, bias=False),
+                pool,
+                nn.BatchNorm2d(wider),
+                nn.ReLU(),
+            ]
+            channels, height, width = wider, -(-height // 2), -(-width // 2)
+        dense = [
+            nn.Flatten(),
+            nn.Dropout(0.25),
+            nn.Linear(channels * height * width, _CONVOLUTION_WIDTH),
+            nn.ReLU(),
+        ]
+        self.layers = nn.Sequential(*blocks, *dense)
+
+    def forward(self, x: Tensor) -> Tensor:
+        channels, height, width = self.planes
+        if self.interleaved:
+            pictures = x.reshape(-1, height, width, channels).permute(0, 3, 1, 2)
+        else:
+            pictures = x.reshape(-1, channels, height, width)
+        if self.training:  # several times quicker on a CPU
+            pictures = torch.empty_like(pictures, memory_format=torch.channels_last).copy_(pictures)
+        features: Tensor = self.layers(pictures)
+        return features
+
+
+class _Standardise(nn.Module):
+    """A frozen module's features may have any scale."""
+
+    centre: Tensor
+
+    def __init__(self, features: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("centre", features.mean(dim=0))
+        self.spread = float(features.var(dim=0).mean().sqrt()) or 1.0
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.centre) / self.spread
+
+    def emit(self, graph: Graph, x: str) -> str:
+        return graph.op("Div", graph.op("Sub", x, self.centre), self.spread)

@@ -1,0 +1,135 @@
+"""A small builder of ONNX graphs.
+
+Our own layers write their nodes directly: that takes milliseconds, and gives the same bytes on every machine.
+Any other module goes through torch's exporter.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+import onnx
+import torch
+from numpy.typing import DTypeLike, NDArray
+from onnx import helper, numpy_helper
+from torch import nn
+
+from dropneck.errors import ExportError
+from dropneck.model.codes import Code
+from dropneck.model.heads import Head
+from dropneck.model.preprocessing import Inputs
+
+OPSET = 18
+IR_VERSION = 9
+
+Operand = str | float | torch.Tensor | NDArray[Any] | list[int]
+"""A value's name, or a constant. A Python float is stored as float32, and a list as int64."""
+
+
+@dataclass(frozen=True)
+class Networks:
+    """A trained model's four stages as they are served: deterministic, with nothing that was dropped."""
+
+    inputs: Inputs
+    code: Code
+    encoder: nn.Module
+    """(rows, kept columns) of raw values to the values before quantisation."""
+    quantiser: nn.Module | None = None
+    """Those values to (rows, dims) levels, for a packed code."""
+    heads: Mapping[Head, nn.Module] = field(default_factory=dict)
+    """Each from (rows, dims) float codes to its output."""
+
+
+@runtime_checkable
+class Exportable(Protocol):
+    def emit(self, graph: "Graph", x: str) -> str:
+        """Add the nodes that compute `forward(x)` in evaluation mode, and return the result's name."""
+
+
+class Graph:
+    def __init__(self) -> None:
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[onnx.TensorProto] = []
+        self._written: dict[tuple[nn.Module, str], str] = {}
+
+    def op(self, kind: str, *operands: Operand, **attributes: Any) -> str:
+        name = f"{kind.lower()}_{len(self._nodes)}"
+        self._nodes.append(helper.make_node(kind, list(map(self._name, operands)), [name], **attributes))
+        return name
+
+    def cast(self, x: str, dtype: DTypeLike) -> str:
+        return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def clip(self, x: str, low: Operand, high: Operand) -> str:
+        """With bounds for each column, which ONNX's Clip does not take."""
+        return self.op("Min", self.op("Max", x, low), high)
+
+    def silu(self, x: str) -> str:
+        return self.op("Mul", x, self.op("Sigmoid", x))
+
+    def module(self, module: nn.Module, x: str) -> str:
+        """Layers that several heads share are written once."""
+        if (module, x) not in self._written:
+            self._written[module, x] = self._write(module, x)
+        return self._written[module, x]
+
+    def _write(self, module: nn.Module, x: str) -> str:
+        match module:
+            case Exportable():
+                return module.emit(self, x)
+            case nn.Sequential():
+                for layer in module:
+                    x = self.module(layer, x)
+                return x
+            case nn.Linear():
+                return self.op("Gemm", x, module.weight, module.bias, transB=1)
+            case nn.ReLU():
+                return self.op("Relu", x)
+            case nn.Hardtanh():
+                return self.op("Clip", x, float(module.min_val), float(module.max_val))
+            case nn.Softmax():
+                return self.op("Softmax", x, axis=module.dim)
+        raise ExportError(f"{type(module).__name__} has no ONNX form; wrap it in `Traced`")
+
+    def include(self, other: onnx.GraphProto, x: str) -> str:
+        """Add a graph of one input and one output, applied to `x`."""
+        other = onnx.compose.add_prefix_graph(other, f"traced{len(self._nodes)}_")
+        self._nodes += [helper.make_node("Identity", [x], [other.input[0].name]), *other.node]
+        self._constants += other.initializer
+        return str(other.output[0].name)
+
+    def finish(
+        self, name: str, source: onnx.ValueInfoProto, outputs: Sequence[tuple[str, onnx.ValueInfoProto]]
+    ) -> onnx.ModelProto:
+        """The model whose input is `source`, and whose outputs are the given values under public names."""
+        renames = [helper.make_node("Identity", [value], [port.name]) for value, port in outputs]
+        graph = helper.make_graph(
+            [*self._nodes, *renames], name, [source], [port for _, port in outputs], self._constants
+        )
+        opsets = [helper.make_opsetid("", OPSET)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="dropneck")
+
+    def _name(self, operand: Operand) -> str:
+        if isinstance(operand, str):
+            return operand
+        if isinstance(operand, torch.Tensor):
+            array = operand.detach().cpu().numpy()
+        elif isinstance(operand, np.ndarray):
+            array = operand
+        else:
+            array = np.array(operand, np.int64 if isinstance(operand, list) else np.float32)
+        self._constants.append(numpy_helper.from_array(array, f"constant_{len(self._constants)}"))
+        return str(self._constants[-1].name)
+
+
+def port(name: str, dtype: DTypeLike, width: int) -> onnx.ValueInfoProto:
+    """An input or output of any number of rows."""
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, element, ["rows", width])
+
+
+def stamped(model: onnx.ModelProto, metadata: Mapping[str, str]) -> bytes:
+    helper.set_model_props(model, dict(metadata))
+    content: bytes = model.SerializeToString()
+    return content

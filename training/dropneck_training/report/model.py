@@ -1,0 +1,194 @@
+"""The report of one model."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dropneck.evaluation.metrics import Values
+from dropneck.evaluation.scores import RECALL, at_width
+from dropneck.model.heads import Head
+from dropneck.model.manifest import Manifest
+from dropneck.model.preprocessing import Inputs
+from dropneck_training.baselines.codes import CodePeers, Point
+from dropneck_training.baselines.columns import ColumnEvidence, ColumnPeers, KeptColumn
+from dropneck_training.nn.extractors import channel_axis
+from dropneck_training.report import charts
+from dropneck_training.report.charts import Line
+from dropneck_training.report.page import Bar, Section, Table, render, score_name
+
+_MAX_CLASSES = 26
+_MAX_POINTS = 1000
+
+
+class Evidence(NamedTuple):
+    usable: Inputs
+    """With every column that the model could have kept."""
+    test_rows: int
+    outputs: Sequence[Values]
+    """Each head's, for some of the test rows."""
+    y: Values
+    columns: ColumnEvidence | None
+    codes: CodePeers | None
+
+
+def model_report(manifest: Manifest, evidence: Evidence) -> str:
+    inputs, code, (main, value) = manifest.inputs, manifest.code, next(iter(manifest.scores.items()))
+    sections, figures = [], []
+    if evidence.columns:
+        figures.append((f"{len(inputs.kept):,} of {len(inputs.names):,}", "columns kept"))
+        sections += [_pixels(evidence.usable, inputs)] if len(inputs.shape or ()) in (2, 3) else []
+        sections += [
+            _ranking(evidence.columns.kept, score_name(main)),
+            _curve(evidence.columns.peers, len(inputs.kept), score_name(main), value),
+            _choices(evidence.columns.peers, score_name(main)),
+        ]
+    if evidence.codes:
+        figures.append((f"{code.dims} × {code.bits} bits", "learned features"))
+        sections.append(_codes(manifest, evidence.codes))
+    for head, outputs, y in zip(manifest.heads, evidence.outputs, evidence.y.T, strict=True):
+        sections.append(_confusion(head, outputs, y) if head.classes else _residuals(outputs[:, 0], y))
+    scores = Table(("Score", "Value"), [(score_name(name), each) for name, each in manifest.scores.items()])
+    sections.append(
+        Section(
+            "All scores", f"The exported model, run by onnxruntime. {manifest.training.split}", table=scores
+        )
+    )
+    figures += [
+        (f"{4 * len(inputs.names):,} → {code.bytes:,}", "bytes a row"),
+        (f"{value:.3f}", f"{score_name(main)} on {evidence.test_rows:,} test rows"),
+    ]
+    return render(
+        f"What it takes {purpose(manifest)}",
+        f"Model {manifest.model_id}",
+        figures,
+        manifest.training.notes,
+        sections,
+    )
+
+
+def purpose(manifest: Manifest) -> str:
+    return (
+        f"to predict {', '.join(head.name for head in manifest.heads)}"
+        if manifest.heads
+        else "to find neighbours"
+    )
+
+
+def _pixels(usable: Inputs, kept: Inputs) -> Section:
+    shape, size = usable.shape or (), len(usable.names)
+    typical, chosen = np.zeros(size), np.zeros(size, bool)
+    typical[usable.kept_positions] = [getattr(column, "typical", 0) for column in usable.kept]
+    chosen[kept.kept_positions] = True
+    channels = () if len(shape) == 2 else (channel_axis(shape),)
+    picture = charts.marked_image(
+        typical.reshape(shape).mean(axis=channels), chosen.reshape(shape).max(axis=channels)
+    )
+    return Section("Where the kept values lie", "Marked on the typical picture.", [picture])
+
+
+def _ranking(kept: list[KeptColumn], main: str) -> Section:
+    top = max(1e-9, *(column.importance for column in kept))
+    rows = [
+        (
+            column.name,
+            column.kind,
+            Bar(column.importance / top, f"{column.importance:.3f}"),
+            ", ".join(f"{name} ({share:.0%})" for name, share in column.stand_ins) or "none",
+        )
+        for column in sorted(kept, key=lambda column: -column.importance)
+    ]
+    text = (
+        f"Ranked by the {main} that the model loses on test rows when one column is shuffled. A stand-in is "
+        "a dropped column that explains the given share of a kept one: it may serve as well, and cost you "
+        "less."
+    )
+    return Section(
+        "What was kept", text, table=Table(("Column", "Kind", "Loss when shuffled", "Stand-ins"), rows)
+    )
+
+
+def _curve(peers: ColumnPeers, count: int, main: str, exported: float) -> Section:
+    sizes = sorted(peers.curve)
+    scores, errors = zip(*map(peers.curve.__getitem__, sizes), strict=True)
+    series = [
+        Line("quick model, cross-validated", sizes, scores, errors),
+        Line("this model, on test rows", [count], [exported], marker="*"),
+    ]
+    text = (
+        f"Three folds of {peers.curve_rows:,} training rows each rank the columns afresh and fit a small, "
+        "quick network, so the line tends to lie below a finished model. The band is two standard errors "
+        "each way."
+    )
+    return Section("Score against the number of columns", text, [charts.lines(series, "columns", main)])
+
+
+def _choices(peers: ColumnPeers, main: str) -> Section:
+    best = max(1e-9, *(choice.estimate.score for choice in peers.choices))
+    rows = [
+        (columns, learner, Bar(score / best, f"{score:.3f} ± {2 * error:.3f}", is_ours))
+        for columns, learner, (score, error), is_ours in peers.choices
+    ]
+    text = (
+        "All on the same test rows, ± two standard errors. The three quick networks are alike but for their "
+        "columns, so they compare the choices; boosting shows what all the columns are worth."
+    )
+    return Section("Other ways to spend the budget", text, table=Table(("Columns", "Model", main), rows))
+
+
+def _codes(manifest: Manifest, peers: CodePeers) -> Section:
+    scores, widths, main = manifest.scores, manifest.code.widths, next(iter(manifest.scores))
+    ours = [
+        Point(width, *(scores.get(at_width(name, width), scores[name]) for name in (RECALL, main)))
+        for width in widths
+    ]
+    curves, measures = {"this model": ours, **peers.curves}, {"recall": score_name(RECALL)}
+    text = (
+        f"Recall@10 is the share of a test row's ten nearest neighbours, among {peers.searched:,} "
+        "training rows, that the codes still find."
+    )
+    if manifest.heads:
+        measures = {"score": score_name(main), **measures}
+        text += (
+            " PCA and sign bits get a small network to predict with. This code is trained for its label, "
+            f"and loses {1 - scores[RECALL]:.0%} of those neighbours: for general search, train with "
+            "--task similarity. If all you will ever need is the prediction, store that instead."
+        )
+    pictures = [
+        charts.lines(
+            [
+                Line(name, [each.bytes for each in points], [getattr(each, field) for each in points])
+                for name, points in curves.items()
+            ],
+            "bytes a row",
+            label,
+            charts.HALF if manifest.heads else charts.WIDE,
+        )
+        for field, label in measures.items()
+    ]
+    rows = [
+        (str(width), name, *(getattr(point, field) for field in measures))
+        for width in widths
+        for name, points in curves.items()
+        for point in points
+        if point.bytes == width
+    ]
+    return Section("At equal bytes", text, pictures, Table(("Bytes", "Code", *measures.values()), rows))
+
+
+def _residuals(predictions: Values, y: Values) -> Section:
+    every = 1 + len(y) // _MAX_POINTS
+    text = "Each point is a test row. Above the line, the model guessed too low."
+    return Section("Residuals", text, [charts.residuals(predictions[::every], y[::every])])
+
+
+def _confusion(head: Head, outputs: Values, y: Values) -> Section:
+    classes, truth, guess = head.classes or (), y[y >= 0].astype(int), outputs.argmax(axis=1)[y >= 0]
+    mistakes = np.bincount(np.concatenate([truth, guess])[np.tile(truth != guess, 2)], minlength=len(classes))
+    shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MAX_CLASSES])
+    counts = np.array([np.bincount(guess[truth == each], minlength=len(classes)) for each in shown])
+    text = "Test rows by their class and the class that was predicted; the shade is the share of the row."
+    if len(shown) < len(classes):
+        text += f" Only the {len(shown)} classes with the most mistakes are shown."
+    picture = charts.confusion(counts[:, shown], counts.sum(axis=1), [classes[each] for each in shown])
+    return Section("Confusion matrix", text, [picture])

@@ -1,1 +1,0 @@
-"""Scores of an exported model, and of its peers."""

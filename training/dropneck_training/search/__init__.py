@@ -1,0 +1,1 @@
+"""Spending a budget: which columns, how large a code, and with what settings."""

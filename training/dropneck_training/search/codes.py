@@ -1,0 +1,104 @@
+"""Choosing a code's size, its bits a value and its regulariser, by short pilot runs on validation rows."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from dropneck.train_options import MAX_BYTES, TrainOptions
+from dropneck_training.bottlenecks import BOTTLENECKS, Budget
+from dropneck_training.bottlenecks.scalar import ScalarBottleneck
+from dropneck_training.compute import in_parallel
+from dropneck_training.heads.base import Validation
+from dropneck_training.search.compressor import Compressor
+from dropneck_training.search.sizes import doubling, smallest_enough
+from dropneck_training.search.training_data import TrainingData
+
+_USUAL_BITS = 4
+_FEWER_BITS, _MORE_BITS = (3, 2, 1), (6, 8)
+_MARGIN = 0.02
+"""A pilot must win by this much of its loss to move a choice, since pilots are noisy."""
+_NOISE_MARGIN = 0.2
+"""A pilot ends before overfitting sets in, so it flatters training without noise."""
+_UNCOMPRESSED = Budget(8, (128,))
+
+
+class _Choice(NamedTuple):
+    budget: Budget
+    regularised: bool
+
+    def at_bits(self, bits: int) -> "_Choice":
+        return _Choice(replace(self.budget, bits=bits), self.regularised)
+
+
+def fit_code(data: TrainingData, options: TrainOptions) -> tuple[Compressor, list[str]]:
+    """The trained code, and a note if its size was searched for."""
+    pilots, notes = _Pilots(data, options.bottleneck), list[str]()
+    if options.beta is not None:  # the objective is then β's alone, with no noise added
+        is_precise = any(head.kind == "regress" for head in data.heads)
+        choice = _Choice(Budget(8 if is_precise else _USUAL_BITS, beta=options.beta), False)
+    elif options.bytes:
+        choice = pilots.best_bits(pilots.best_regulariser(tuple(sorted(set(options.bytes)))))
+    else:
+        choice, notes = pilots.fewest_bytes(options.tolerance)
+    compressor = Compressor(data, BOTTLENECKS[options.bottleneck](choice.budget), choice.regularised)
+    return compressor.learn("Training the code"), notes
+
+
+class _Pilots:
+    def __init__(self, data: TrainingData, bottleneck: str) -> None:
+        self.data, self.bottleneck = data, bottleneck
+        self.takes_noise = data.objective.takes_noise and data.extractor.takes_noise
+        self.features = data.features.shape[1]
+        self._results: dict[_Choice, Validation] = {}
+
+    def best_regulariser(self, widths: tuple[int, ...]) -> _Choice:
+        plain, noisy = (_Choice(Budget(_USUAL_BITS, widths), regularised) for regularised in (False, True))
+        if not self.takes_noise:
+            return plain
+        without, with_noise = self._run(plain, noisy)
+        return plain if without.loss < with_noise.loss - _NOISE_MARGIN else noisy
+
+    def best_bits(self, usual: _Choice) -> _Choice:
+        """Walk from the usual depth towards fewer bits, or else towards more, for as long as that helps."""
+        self._run(usual, usual.at_bits(_FEWER_BITS[0]), usual.at_bits(_MORE_BITS[0]))
+        for depths in (_FEWER_BITS, _MORE_BITS):
+            best = usual
+            for other in map(usual.at_bits, depths):
+                if self._run(other)[0].loss > self._results[best].loss - _MARGIN:
+                    break
+                best = other
+            if best != usual:
+                return best
+        return usual
+
+    def fewest_bytes(self, tolerance: float) -> tuple[_Choice, list[str]]:
+        most = min(MAX_BYTES, self.features)
+        regularised = self.best_regulariser((8,)).regularised
+        reference = 1.0  # without labels: the full rows find all their own neighbours
+        if self.data.heads:
+            wide = Compressor(self.data, ScalarBottleneck(_UNCOMPRESSED), regularised)
+            reference = wide.pilot("Training without a bottleneck").score
+
+        def at(size: int) -> tuple[_Choice, float]:
+            choice = _Choice(Budget(_USUAL_BITS, (size,)), regularised)
+            if size == most or self._run(choice)[0].score >= reference - 5 * tolerance:  # near enough to tune
+                choice = self.best_bits(choice)
+            return choice, self._results[choice].score
+
+        size = smallest_enough(doubling(1, most), lambda size: at(size)[1] >= reference - tolerance, 1 / 4)
+        choice, score = at(size)
+        is_enough = score >= reference - tolerance
+        found = f"Chose {size} as the fewest bytes" if is_enough else f"No size up to {size} bytes came"
+        scores = f"{score:.3f} against {reference:.3f} on validation rows"
+        return choice, [f"{found} within {tolerance:g} of the uncompressed model: {scores}."]
+
+    def _run(self, *choices: _Choice) -> list[Validation]:
+        new = [choice for choice in choices if choice not in self._results]
+        found = in_parallel([partial(self._pilot, choice) for choice in new], self.data.device)
+        self._results |= zip(new, found, strict=True)
+        return [self._results[choice] for choice in choices]
+
+    def _pilot(self, choice: _Choice) -> Validation:
+        budget = choice.budget
+        compressor = Compressor(self.data, BOTTLENECKS[self.bottleneck](budget), choice.regularised)
+        return compressor.pilot(f"Trying {budget.dims[-1]} × {budget.bits} bits")

@@ -1,0 +1,137 @@
+"""An extractor, a bottleneck and an objective's network, trained together."""
+
+import math
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dropneck_training.bottlenecks import Bottleneck
+from dropneck_training.compute import seeded
+from dropneck_training.data import Split
+from dropneck_training.heads.base import Validation
+from dropneck_training.nn.fitting import Learner, fit
+from dropneck_training.nn.graph import Networks
+from dropneck_training.nn.layers import in_chunks, pruned
+from dropneck_training.search.settings import for_code
+from dropneck_training.search.training_data import TrainingData
+
+_PILOT_EFFORT = 0.2  # of a full training; shorter pilots favour whatever learns fastest at first
+_CODE_LIMIT = 256.0  # keeps the heads finite on float codes that no encoder made
+
+
+class Compressor(Learner):
+    def __init__(self, data: TrainingData, bottleneck: Bottleneck, regularised: bool = False) -> None:
+        super().__init__()
+        self.data, self.objective, self.settings = data, data.objective, for_code(data, regularised)
+        self._rows = data.validates.nonzero()[:, 0]
+        self._validation = self.objective.validation_batch(data.features, self._rows)
+        self._batches = self.objective.batches(data.features, ~data.validates[None], self.settings)
+        self._validates = True
+        self.body = data.extractor.body()
+        self._attach(nn.Linear(data.extractor.width, bottleneck.inputs), bottleneck)
+        ends = (*bottleneck.budget.dims, bottleneck.inputs)
+        self.objective.initialise(self.body, self.projection, data.features, ends)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """The bottleneck's input."""
+        values: Tensor = self.projection(self.body(features))
+        return values
+
+    def loss(self, progress: float) -> Tensor:
+        self.bottleneck.advance(progress)
+        batch = next(self._batches)
+        values = self(batch.features)
+        return batch.loss(self.network(self.bottleneck(values))).mean() + self.bottleneck.penalty(values)
+
+    def validation_loss(self) -> Tensor | None:
+        if self.bottleneck.prunes or not self._validates:
+            return None
+        values = in_chunks(self, self._validation.features)
+        with seeded(0, self.data.device):  # the same noise at every check, so that only the weights differ
+            loss = self._validation.loss(self.network(self.bottleneck(values))).mean()
+        return loss + self.bottleneck.beta * self.bottleneck.rate(values) if self.bottleneck.beta else loss
+
+    def learn(self, stage: str) -> Self:
+        """A full training. Under noise, which holds overfitting back, it ends on the validation rows too."""
+        self._fit_and_prune(stage, 1.0)
+        with torch.no_grad():
+            self.objective.calibrate(self.network, self._served_codes(self._rows), self._rows)
+        if (settings := self.settings).noise:
+            every_row = torch.ones_like(self.data.validates)[None]
+            self._batches, self._validates = (
+                self.objective.batches(self.data.features, every_row, settings),
+                False,
+            )
+            fit(
+                self,
+                replace(settings, steps=settings.steps // 3, learning_rate=settings.learning_rate / 2),
+                stage,
+            )
+        return self
+
+    def pilot(self, stage: str) -> Validation:
+        """A short training, to compare choices by."""
+        self._fit_and_prune(stage, _PILOT_EFFORT)
+        with torch.no_grad():
+            return self.objective.validate(self.network, self._served_codes, self._rows)
+
+    def fit_bottleneck(self, stage: str, effort: float = 1.0) -> None:
+        """Train with the present bottleneck, for its share of the steps."""
+        steps = max(1, round(self.settings.steps * effort * self.bottleneck.share))
+        fit(
+            self,
+            replace(self.settings, steps=steps, checks=max(1, round(self.settings.checks * effort))),
+            stage,
+        )
+
+    def prune(self) -> None:
+        """Cut the units that the bottleneck dropped out of the extractor."""
+        kept, successor = self.bottleneck.pruned()
+        self._attach(pruned(self.projection, kept), successor)
+
+    def networks(self) -> Networks:
+        served = self.bottleneck.deterministic()
+        encoder = nn.Sequential(
+            self.data.extractor.front, self.body, pruned(self.projection, torch.arange(served.inputs))
+        )
+        start = nn.Sequential(nn.Hardtanh(-_CODE_LIMIT, _CODE_LIMIT), served.dequantiser)
+        modules = [nn.Sequential(start, head).cpu() for head in self.objective.served(self.network)]
+        heads = dict(zip(self.data.heads, modules, strict=True))
+        return Networks(self.data.inputs, served.code, encoder.cpu(), served.quantiser, heads)
+
+    @torch.no_grad()
+    def bounds(self, test: Split) -> dict[str, float]:
+        """On test rows, in bits: I(U;X) is at most `rate_bits`, and I(U;Y) at least `relevance_bits`.
+
+        U is the bottleneck's sample, which for a Gaussian or categorical one is noisier than the served code.
+        """
+        if test.strata is not None:
+            test = test.take(np.flatnonzero(test.strata >= 0))
+        if not len(test):
+            return {}
+        values = in_chunks(self, self.data.through(self.data.extractor.front, test))
+        nats = {
+            "rate_bits": float(self.bottleneck.rate(values)),
+            "relevance_bits": self.objective.relevance(self.network, self.bottleneck(values), test.y),
+        }
+        return {name: value / math.log(2) for name, value in nats.items() if value is not None}
+
+    def _fit_and_prune(self, stage: str, effort: float) -> None:
+        self.fit_bottleneck(stage, effort)
+        if self.bottleneck.prunes:
+            self.prune()
+            self.fit_bottleneck(stage, effort)
+
+    def _served_codes(self, rows: Tensor) -> Tensor:
+        served = self.bottleneck.deterministic()
+        levels = served.quantiser(in_chunks(self, self.data.features[rows])[:, : served.inputs])
+        codes: Tensor = served.dequantiser(served.code.quantiser.low + served.code.quantiser.step * levels)
+        return codes
+
+    def _attach(self, projection: nn.Linear, bottleneck: Bottleneck) -> None:
+        self.projection, self.bottleneck = projection, bottleneck
+        self.network = self.objective.network(bottleneck)
+        self.to(self.data.device)

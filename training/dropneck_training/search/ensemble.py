@@ -1,0 +1,108 @@
+"""Small networks that each leave out one fold. They compare sets of columns, and become a model's heads."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from dropneck.evaluation.metrics import Estimate
+from dropneck.model.preprocessing import Array
+from dropneck_training.nn.features import FeatureEncoder
+from dropneck_training.nn.fitting import Learner, Settings, fit
+from dropneck_training.nn.layers import BatchedMLP, Mean, in_chunks
+from dropneck_training.search.settings import between, for_comparing, for_heads
+from dropneck_training.search.training_data import Columns, TrainingData
+
+_MAX_VALIDATION_ROWS = 3000
+_MAX_OUTPUTS = 5000  # members × outputs; with thousands of classes, one long training beats five short ones
+
+
+class Ensemble(Learner):
+    """Member m reads the columns `sets[m]`, and stops by its loss on the rows `held_out[m]`."""
+
+    def __init__(
+        self, data: TrainingData, sets: Sequence[Columns], held_out: Tensor, settings: Settings
+    ) -> None:
+        super().__init__()
+        self.data, self.settings = data, settings
+        columns = sorted(set().union(*sets))
+        encoder, self.features = data.encoded(columns, settings.bins)
+        self._encoder = (encoder,)  # in a tuple, to keep it out of the state that is saved member by member
+        reads = torch.tensor([[column in each for column in columns] for each in map(set, sets)])
+        self.reads = None if reads.all() else reads.to(data.device)[:, None, encoder.owner].float()
+        sizes = [encoder.width, *settings.hidden, data.labels.width]
+        self.network = BatchedMLP(len(sets), sizes, settings.dropout).to(data.device)
+        self._batches = data.labels.batches(self.features, ~held_out, settings)
+        rows = [mask.nonzero()[:, 0] for mask in held_out]
+        rows = [each[:: 1 + (len(each) - 1) // _MAX_VALIDATION_ROWS] for each in rows]
+        padded = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
+        self._validation, self._is_row = padded.clamp(min=0), padded >= 0
+
+    def forward(self, features: Tensor) -> Tensor:
+        outputs: Tensor = self.network(features if self.reads is None else features * self.reads)
+        return outputs
+
+    def loss(self, progress: float) -> Tensor:
+        batch = next(self._batches)
+        return batch.loss(self(batch.features)).sum()
+
+    @torch.no_grad()
+    def validation_loss(self) -> Tensor:
+        labels, chunks = self.data.labels, torch.split(self._validation, 256, dim=1)
+        losses = torch.cat([labels.row_losses(self(self.features[rows]), rows) for rows in chunks], dim=1)
+        return labels.nats(losses, self._is_row)
+
+    def learn(self, stage: str) -> Self:
+        fit(self, self.settings, stage)
+        return self
+
+    @torch.no_grad()
+    def cross_validated(self) -> Estimate:
+        """The main score, each row being answered by the member that left it out."""
+        outputs = torch.cat(
+            [self(self.features[rows]) for rows in torch.split(self._validation, 256, dim=1)], dim=1
+        )
+        return self.data.labels.score(outputs[self._is_row], self._validation[self._is_row])
+
+    @property
+    def encoder(self) -> FeatureEncoder:
+        return self._encoder[0]
+
+    def served(self) -> list[nn.Module]:
+        """For each head, the mean of the members' answers, from the scaled columns."""
+        shared = nn.Sequential(self.encoder, self.network).cpu()
+        return [nn.Sequential(shared, link, Mean()) for link in self.data.labels.links()]
+
+
+def fit_heads(data: TrainingData) -> list[nn.Module]:
+    """The heads of a model whose code is its scaled columns."""
+    members = max(1, min(round(between(data, 5, 6)), _MAX_OUTPUTS // data.labels.width))
+    held_out = data.held_out(members, min(0.2, _MAX_VALIDATION_ROWS / data.rows))
+    ensemble = Ensemble(data, [tuple(range(data.columns))] * members, held_out, for_heads(data, members))
+    heads = zip(data.losses, ensemble.learn("Fitting the heads").served(), strict=True)
+    return [loss.extended(head, data.scaler, ensemble.encoder, data.scaled) for loss, head in heads]
+
+
+def best_of(data: TrainingData, candidates: Sequence[Columns]) -> Columns:
+    """The set with the lowest three-fold loss."""
+    candidates = list(dict.fromkeys(candidates))
+    if len(candidates) == 1:
+        return candidates[0]
+    sets = [each for each in candidates for _ in range(3)]
+    held_out = data.held_out(3).repeat(len(candidates), 1)
+    ensemble = Ensemble(data, sets, held_out, for_comparing(data, len(sets[0]), len(sets)))
+    losses = ensemble.learn("Comparing candidates").validation_loss()
+    return candidates[int(losses.view(-1, 3).mean(dim=1).argmin())]
+
+
+def quick_outputs(data: TrainingData, rows: Array) -> NDArray[Any]:
+    """What a quick ensemble on all of the data's columns answers for other raw rows, for the first head."""
+    sets, settings = [tuple(range(data.columns))] * 2, for_comparing(data, data.columns, 2)
+    head = (
+        Ensemble(data, sets, data.held_out(2, 0.2), settings)
+        .learn("Comparing with other choices")
+        .served()[0]
+    )
+    return in_chunks(nn.Sequential(data.scaler, head), torch.from_numpy(rows)).numpy()

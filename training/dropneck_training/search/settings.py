@@ -1,0 +1,100 @@
+"""How large each network is, and how long it trains. Only the size of the data decides.
+
+Each setting has a value for few rows and one for many, and moves from the first to the second with the log of
+the number of rows. Few rows need small, strongly regularised networks, and restarts against bad luck; many
+rows repay one large network and a long training.
+"""
+
+import math
+from dataclasses import replace
+from itertools import pairwise
+
+from dropneck_training.nn.fitting import Settings
+from dropneck_training.search.training_data import TrainingData
+
+_FEW_ROWS, _MANY_ROWS = 8_000, 48_000
+_MAX_PRODUCTS = 1.1e12
+"""Multiplications in the forward passes of one fit: about a minute of one core. Past it, steps are cut."""
+_CLASS_COST = 2  # an output also passes through a softmax
+_RESTART_COLUMNS = 8_000  # restarts × columns; past it, the gates' masks cost more than the network
+
+
+def largeness(data: TrainingData) -> float:
+    """From 0 for few rows to 1 for many."""
+    return min(1.0, max(0.0, math.log(data.rows / _FEW_ROWS) / math.log(_MANY_ROWS / _FEW_ROWS)))
+
+
+def between(data: TrainingData, few: float, many: float) -> float:
+    """Geometrically, or along a line if one end is zero."""
+    share = largeness(data)
+    return few * math.pow(many / few, share) if few and many else few + (many - few) * share
+
+
+def restarts(data: TrainingData) -> int:
+    return max(1, min(round(between(data, 4, 1)), _RESTART_COLUMNS // data.columns))
+
+
+def for_gates(data: TrainingData, copies: int) -> Settings:
+    settings = Settings(
+        steps=round(between(data, min(1000, 100 + data.rows + 2 * data.columns), 4400)),
+        learning_rate=5e-3,
+        weight_decay=between(data, 0.5, 0.05),  # strong decay makes a useless column cost something
+        batch=round(between(data, 128, 256)),
+        hidden=(_units(between(data, 64, 256)),) * 2,
+        bins=4 if data.columns <= 100 else 0,  # they sharpen a skewed column, and multiply the cost
+        dropout=between(data, 0.1, 0),
+    )
+    return _affordable(settings, copies, data.columns, data.labels.width)
+
+
+def for_comparing(data: TrainingData, columns: int, members: int) -> Settings:
+    """Enough to tell one set of columns from another."""
+    steps = min(400, 60 + data.rows // 3)
+    settings = Settings(steps, 2e-2, 0.3, 128, (64, 64), min(8, 200 // columns), 0.1, checks=8, patience=3)
+    return _affordable(settings, members, columns, data.labels.width, share=0.1)
+
+
+def for_heads(data: TrainingData, members: int) -> Settings:
+    """A high rate with strong decay, seldom checked: stopping at a noisy plateau loses interactions."""
+    mixes = all(loss.takes_mixup for loss in data.losses)
+    settings = Settings(
+        steps=round(between(data, min(3000, 150 + data.rows // 2), 4500)),
+        learning_rate=between(data, 2e-2, 8e-3),
+        weight_decay=between(data, 0.3, 0.1),
+        batch=round(between(data, 128, 256)),
+        hidden=(_units(between(data, 64, 192)),) * round(between(data, 2, 3)),
+        bins=min(32, 320 // data.columns, data.rows // 60),  # a bin of fewer rows would learn their noise
+        dropout=between(data, 0.25, 0.1),
+        noise=between(data, 0, 0.17) * mixes,
+        mixup=between(data, 0, 0.5) * mixes,
+        checks=round(between(data, 6, 4)),
+        patience=4,
+    )
+    return _affordable(settings, members, data.columns, data.labels.width)
+
+
+def for_code(data: TrainingData, regularised: bool) -> Settings:
+    """Noise and label smoothing help wide data with few rows, and blur narrow data or a precise target."""
+    rows = int((~data.validates).sum())
+    batch = min(data.extractor.batch, max(32, rows))
+    settings = Settings(
+        steps=data.objective.steps(rows, batch),
+        learning_rate=data.extractor.learning_rate,
+        weight_decay=0.05,
+        batch=batch,
+        hidden=(128,),
+        noise=1.2 * regularised,  # a standard deviation of 0.7, on features of unit variance
+        label_smoothing=0.1 * regularised,
+        patience=8,
+    )
+    return _affordable(settings, 1, 4 * data.features.shape[1], data.labels.width, share=0.75)
+
+
+def _units(count: float) -> int:
+    return 16 * round(count / 16)  # whole vector registers
+
+
+def _affordable(settings: Settings, members: int, inputs: int, outputs: int, share: float = 1.0) -> Settings:
+    sizes = [inputs, *settings.hidden, _CLASS_COST * outputs]
+    products = members * settings.batch * sum(a * b for a, b in pairwise(sizes))
+    return replace(settings, steps=min(settings.steps, max(60, int(share * _MAX_PRODUCTS / products))))

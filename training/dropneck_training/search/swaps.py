@@ -1,0 +1,109 @@
+"""Improve a set of columns one swap at a time, judged by how well each row's neighbours predict it.
+
+Gates settle early on one of several similar columns. The leave-one-out loss of a soft nearest-neighbour
+vote needs no training, so it can try the others.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dropneck.evaluation.recall import smallest
+from dropneck.model.columns import level_count
+from dropneck_training.search.training_data import Columns, TrainingData
+
+MAX_SWAPPED_COLUMNS = 64  # among more, one column hardly changes who the neighbours are
+MAX_SWAPPED_ROWS = 5000  # beyond this the gates know more than the swaps' sample does
+
+_SAMPLE_ROWS = 2500  # each turn takes the distances between all of them
+_NEIGHBOURS = 48  # further rows get almost no vote
+_SHORTLIST = 24  # the columns of steepest slope, which are then tried exactly
+_MAX_TURNS = 60
+_ROWS_A_BLOCK = 128  # so that their distances stay in the processor's cache
+_FAR = 1e6
+
+
+class Swapper:
+    def __init__(self, data: TrainingData) -> None:
+        self.data = data = data.sample(_SAMPLE_ROWS)
+        self.unordered = torch.tensor(
+            [level_count(each) > 0 for each in data.inputs.kept], device=data.device
+        )
+        present = self.unordered | (data.scaled != data.scaler.missing.to(data.device))
+        filled = torch.where(present, data.scaled, 0)
+        self.values = torch.where(self.unordered, filled, filled / filled.std(dim=0).clamp(min=1e-6))
+        self.squares = self.values.square()
+        groups = np.arange(data.rows) if data.split.groups is None else data.split.groups
+        # A row must not be predicted by itself, nor by its own group.
+        self.barred = torch.from_numpy((groups[:, None] == groups) * np.float32(_FAR)).to(data.device)
+
+    def refine(self, start: Columns) -> Columns:
+        required = self.data.required
+        chosen = [column for column in start if column not in required]
+        sharpness, unchanged = self._sharpness(start), 0
+        for turn in range(_MAX_TURNS):
+            at = turn % len(chosen)
+            best = self._best_addition([*chosen[:at], *chosen[at + 1 :], *required], chosen[at], sharpness)
+            unchanged = unchanged + 1 if best == chosen[at] else 0
+            chosen[at] = best
+            if unchanged == len(chosen):
+                break
+        return tuple(sorted([*chosen, *required]))
+
+    def _neighbours(self, columns: list[int]) -> tuple[Tensor, Tensor]:
+        """(rows, neighbours): squared distances by these columns, and the rows at them."""
+        blocks = [self.values[:, :0]]
+        for column in columns:
+            values = self.values[:, column, None]
+            blocks.append((values == torch.unique(values)).float() if self.unordered[column] else values)
+        points = torch.cat(blocks, dim=1)
+        lengths = points.square().sum(dim=1, keepdim=True)
+        ones = torch.ones_like(lengths)
+        left, right = (
+            torch.cat([-2 * points, lengths, ones], dim=1),
+            torch.cat([points, ones, lengths], dim=1),
+        )
+        distances, rows = [], []
+        for block, barred in zip(
+            torch.split(left, _ROWS_A_BLOCK), torch.split(self.barred, _ROWS_A_BLOCK), strict=True
+        ):
+            apart = torch.addmm(barred, block, right.T)
+            rows.append(
+                torch.from_numpy(smallest(apart.cpu().numpy(), min(_NEIGHBOURS, len(points) - 1))).to(
+                    apart.device
+                )
+            )
+            distances.append(apart.gather(1, rows[-1]))
+        return torch.cat(distances), torch.cat(rows)
+
+    def _losses(self, near: Tensor, scaled_distances: Tensor) -> Tensor:
+        """The mean loss of each trial, from (rows, trials, neighbours) distances to the rows `near`."""
+        return self.data.labels.vote_loss((-scaled_distances).softmax(dim=-1), near)
+
+    def _sharpness(self, columns: Columns) -> float:
+        distances, near = self._neighbours(list(columns))
+        choices = torch.logspace(-1, 1.5, 11, device=near.device)
+        return float(choices[self._losses(near, distances[:, None] * choices[:, None]).argmin()])
+
+    def _best_addition(self, others: list[int], incumbent: int, sharpness: float) -> int:
+        distances, near = self._neighbours(others)
+        slopes = self._slopes(near, distances * sharpness)
+        slopes[[*others, incumbent]] = torch.inf
+        count = min(_SHORTLIST, self.data.columns - len(others) - 1)
+        trials = [incumbent, *slopes.topk(count, largest=False).indices.tolist()]
+        values = self.values[:, trials]
+        added = functional.embedding(near, values).sub_(values[:, None]).square_()
+        # Categories are whole numbers, and any two that differ are as far apart as one-hot rows are.
+        weights = torch.where(self.unordered[trials], 2.0, 1.0)
+        added.clamp_(max=torch.where(self.unordered[trials], 1.0, torch.inf)).mul_(weights)
+        scaled = added.add_(distances[..., None]).mul_(sharpness).transpose(1, 2)
+        return trials[int(self._losses(near, scaled).argmin())]
+
+    def _slopes(self, near: Tensor, scaled_distances: Tensor) -> Tensor:
+        """For every column at once, the loss's slope in that column's weight: Σ g(a,b) · (xₐ − x_b)²."""
+        leaf = scaled_distances[:, None].requires_grad_()
+        pull = torch.autograd.grad(self._losses(near, leaf).sum(), leaf)[0].squeeze(1)
+        weight = pull.sum(dim=1).index_add_(0, near.flatten(), pull.flatten())
+        pulled = functional.embedding_bag(near, self.values, per_sample_weights=pull, mode="sum")
+        return weight @ self.squares - 2 * (self.values * pulled).sum(dim=0)

@@ -1,0 +1,180 @@
+"""The training rows as every search uses them: in memory, scaled, and on the training device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
+from dropneck.model.columns import NumberColumn, level_count
+from dropneck.model.heads import Head
+from dropneck.model.preprocessing import Array, Inputs
+from dropneck_training.data import Dataset, Split, folds
+from dropneck_training.heads.base import HeadLoss, Objective
+from dropneck_training.heads.similarity import Similarity
+from dropneck_training.heads.supervised import LOSSES, Supervised
+from dropneck_training.nn import extractors
+from dropneck_training.nn.features import FeatureEncoder
+from dropneck_training.nn.layers import in_chunks
+from dropneck_training.nn.scaler import Scaler
+
+Columns = tuple[int, ...]
+"""Positions among the usable columns, in rising order."""
+
+QUICK_ROWS = 9000
+"""How many rows a quick comparison trains on."""
+
+_MAX_CELLS = 64_000_000  # 256 MB of features
+_MAX_ROWS_WITHOUT_LABELS = 30_000  # finding every row's neighbours is quadratic
+_MAX_VALIDATION_ROWS = 3000
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """Fewer rows or columns make a new one, with the same scaling. Its tensors are made when first used."""
+
+    split: Split
+    scaler: Scaler
+    heads: tuple[Head, ...]
+    losses: tuple[HeadLoss, ...]
+    stored: Columns
+    """Where its columns stand in the split's store."""
+    required: Columns
+    seed: int
+    device: torch.device
+    module: nn.Module | None = None
+    """The user's own extractor."""
+    freeze: bool = False
+
+    @classmethod
+    def of(cls, dataset: Dataset, seed: int, device: torch.device) -> Self:
+        data = cls._of(dataset.inputs, dataset.heads, dataset.train, seed, device)
+        return replace(data, required=tuple(sorted(dataset.required)))
+
+    @classmethod
+    def of_numbers(
+        cls, rows: Array, like: Split, heads: tuple[Head, ...], seed: int, device: torch.device
+    ) -> Self:
+        """From a float array with NaN for missing values, and the labels and groups of `like`."""
+        kept = tuple(
+            NumberColumn(name=f"x{at}", has_gaps=has_gaps, low=0, high=0, typical=0)
+            for at, has_gaps in enumerate(np.isnan(rows).max(axis=0).tolist())
+        )
+        inputs = Inputs.model_validate(
+            {"source": "table", "names": [each.name for each in kept], "kept": kept, "dtype": rows.dtype.name}
+        )
+        return cls._of(
+            inputs,
+            heads,
+            replace(like, store=rows, rows=np.arange(len(rows)), dtype=inputs.dtype),
+            seed,
+            device,
+        )
+
+    @classmethod
+    def _of(
+        cls, inputs: Inputs, heads: tuple[Head, ...], split: Split, seed: int, device: torch.device
+    ) -> Self:
+        most = rows_that_fit(inputs)
+        split = split.sample(most if heads else min(most, _MAX_ROWS_WITHOUT_LABELS), seed)
+        raw = split.array()
+        scaler = Scaler.by_column(inputs, raw)
+        losses = tuple(
+            LOSSES[head.kind](head, y, scaler, raw) for head, y in zip(heads, split.y.T, strict=True)
+        )
+        return cls(split, scaler, heads, losses, tuple(range(len(inputs.kept))), (), seed, device)
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.scaler.inputs
+
+    @property
+    def rows(self) -> int:
+        return len(self.split)
+
+    @property
+    def columns(self) -> int:
+        return len(self.stored)
+
+    @property
+    def optional(self) -> Columns:
+        return tuple(sorted(set(range(self.columns)) - set(self.required)))
+
+    def only(self, columns: Columns) -> Self:
+        """The same rows with fewer columns."""
+        if len(columns) == self.columns:
+            return self
+        required = tuple(columns.index(at) for at in self.required if at in columns)
+        stored = tuple(self.stored[at] for at in columns)
+        return replace(self, scaler=self.scaler.only(columns), stored=stored, required=required)
+
+    def sample(self, most: int) -> Self:
+        return self if self.rows <= most else replace(self, split=self.split.sample(most, self.seed))
+
+    def raw(self, split: Split | None = None) -> Array:
+        """These columns of the training rows, or of another split of the same data."""
+        return (self.split if split is None else split).array(self.stored)
+
+    def through(self, network: nn.Module, split: Split | None = None) -> Tensor:
+        return in_chunks(network, torch.from_numpy(self.raw(split))).to(self.device)
+
+    def recall(self, test: Split) -> Recall:
+        """Test rows query training rows."""
+        most = max(1000, min(MAX_SEARCHED, _MAX_CELLS // 4 // self.columns))
+        return Recall(
+            self.inputs, self.raw(test.sample(min(most, MAX_QUERIES), self.seed)), self.sample(most).raw()
+        )
+
+    def held_out(self, members: int, share: float = 1.0) -> Tensor:
+        """(members, rows): the fold that each member does not train on, at most `share` of the rows."""
+        fold = torch.tensor(folds(self.split, max(members, round(1 / share)), self.seed), device=self.device)
+        return fold == torch.arange(members, device=self.device)[:, None] % (fold.max() + 1)
+
+    def encoded(self, columns: Sequence[int], bins: int) -> tuple[FeatureEncoder, Tensor]:
+        """Features of some scaled columns, for a network that reads them directly."""
+        is_all = len(columns) == self.columns
+        scaled = self.scaled if is_all else self.scaled[:, list(columns)]
+        encoder = FeatureEncoder(self.scaler if is_all else self.scaler.only(columns), scaled, bins)
+        return encoder, in_chunks(encoder.to(self.device), scaled)
+
+    @cached_property
+    def scaled(self) -> Tensor:
+        return self.through(self.scaler)
+
+    @cached_property
+    def labels(self) -> Supervised:
+        return Supervised(self.heads, self.losses, self.split.y, self.device)
+
+    @cached_property
+    def objective(self) -> Objective:
+        if self.heads:
+            return self.labels
+        is_own = self.module is None
+        points = self.features if is_own else self.through(extractors.search_space(self.scaler, self.raw()))
+        return Similarity(points, self.validates)
+
+    @cached_property
+    def extractor(self) -> extractors.Extractor:
+        if self.module is not None:
+            return extractors.custom(self.module, self.freeze, self.inputs, self.raw())
+        return (extractors.for_labels if self.heads else extractors.for_similarity)(self.scaler, self.raw())
+
+    @cached_property
+    def features(self) -> Tensor:
+        """What the extractor's trainable part reads."""
+        return self.through(self.extractor.front)
+
+    @cached_property
+    def validates(self) -> Tensor:
+        """A mask of the rows on which a code is validated: a fifth of few rows, and less of many."""
+        return self.held_out(1, min(max(0.1, 200 / self.rows), 0.2, _MAX_VALIDATION_ROWS / self.rows))[0]
+
+
+def rows_that_fit(inputs: Inputs) -> int:
+    """How many rows training holds in memory. A category counts once for each value."""
+    features = sum(max(1, level_count(column)) for column in inputs.kept)
+    return max(1000, _MAX_CELLS // max(features, 500))  # a narrow table's bins make it about that wide
