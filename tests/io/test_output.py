@@ -68,3 +68,27 @@ def test_every_format_gives_back_what_was_written(tmp_path_factory, rows):
             assert np.float32(record["value"]) == number
     write_npy(path, [{"": numbers}] * 12)
     assert np.load(path).tolist() == numbers.tolist() * 12
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o400, 0o664])
+def test_a_replaced_file_keeps_its_mode_and_its_link(tmp_path, mode):
+    (tmp_path / "store").mkdir()
+    target, link = tmp_path / "store" / "out.csv", tmp_path / "latest.csv"
+    target.write_text("old")
+    target.chmod(mode)
+    link.symlink_to(target)
+    with whole_file(link, force=True) as partial:
+        partial.write_text("new")
+        assert not partial.stat().st_mode & 0o077
+    assert link.is_symlink()
+    assert (target.read_text(), target.stat().st_mode & 0o777) == ("new", mode)
+
+
+def test_what_a_killed_job_left_is_removed_but_not_a_running_jobs_file(tmp_path):
+    out, left = tmp_path / "out[1].csv", tmp_path / ".out[1].csv.0123abcd.partial"
+    left.write_text("half")
+    with whole_file(out, force=True) as running:
+        running.write_text("slow")
+        with whole_file(out, force=True) as other:
+            other.write_text("quick")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {out.name: "slow"}

@@ -1,25 +1,41 @@
-"""Output files, which appear whole or not at all, in the format that their extension names."""
+"""Output files, which appear whole or not at all, in the format that their extension names.
+
+Writers take chunks of named columns. A column is a vector with one value a row, an Arrow array, or a matrix.
+The rows of a `uint8` matrix are packed codes, which text formats spell in base64.
+"""
 
 import base64
+import glob
 import os
 import re
 import secrets
+import shutil
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import orjson
-from numpy.typing import NDArray
 
 from dropneck.errors import OptionError, OutputError
+
+Columns = Mapping[str, Any]
+Writer = Callable[[Path, Iterable[Columns]], None]
+
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^ ')
+_PLAIN_CELLS = re.compile(r"(?:\0\w[\w .:/+=@-]*+)*+", re.ASCII)
 
 
 def check_output(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> None:
     """Refuse to replace an input, and anything else without `force`."""
-    if not path.parent.is_dir():
-        raise OutputError(f"cannot write {path}: there is no folder {path.parent}")
+    folder = Path(os.path.realpath(path)).parent if path.is_symlink() else path.parent
+    if not folder.is_dir():
+        raise OutputError(f"cannot write {path}: there is no folder {folder}")
     if not path.exists():
         return
     if any(each.exists() and path.samefile(each) for each in inputs):
@@ -31,27 +47,61 @@ def check_output(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> Non
 
 
 @contextmanager
-def whole_file(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> Iterator[Path]:
-    """A hidden path to write to, which becomes `path` only if the block ends without an error."""
+def whole_file(
+    path: Path, *, force: bool, inputs: Iterable[Path] = (), like: Path | None = None
+) -> Iterator[Path]:
+    """`replacing`, with `check_output`, and without what killed jobs left of the same file."""
     inputs = list(inputs)
     check_output(path, force=force, inputs=inputs)
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-    try:
+    target = Path(os.path.realpath(path))
+    for partial in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.partial"):
+        with suppress(OSError), partial.open("r+b") as file:
+            _lock(file.fileno())
+            partial.unlink()
+    with replacing(target, like=target if target.exists() else like) as partial:
         yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())  # or a power cut could leave the name with half the content
         check_output(path, force=force, inputs=inputs)  # a long job leaves time for a file to appear
+
+
+@contextmanager
+def replacing(path: Path, like: Path | None) -> Iterator[Path]:
+    """A hidden file to write to, which becomes `path` only if the block ends without an error.
+
+    If `like` exists, the file is private until it is whole, and then gets the permissions of `like`.
+    """
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    mode = 0o600 if like and like.exists() else 0o666
+    try:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            with suppress(OSError):  # some network drives have no locks
+                _lock(file.fileno())
+            yield partial
+            os.fsync(file.fileno())  # or a power cut could leave the name with half the content
+        if like and like.exists():
+            copy_permissions(like, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-Columns = Mapping[str, Any]
-Writer = Callable[[Path, Iterable[Columns]], None]
+def copy_permissions(old: Path, new: Path) -> None:
+    """Owner, group, mode and access list. A group that cannot be kept takes its rights with it."""
+    status = old.stat()
+    for owner in (status.st_uid, -1) if sys.platform != "win32" else ():
+        with suppress(OSError):
+            os.chown(new, owner, status.st_gid)
+    shutil.copystat(old, new)
+    os.utime(new)
+    if new.stat().st_gid != status.st_gid:
+        new.chmod(status.st_mode & 0o707)
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
-_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
-_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^ ')
+
+def _lock(descriptor: int) -> None:
+    """A lock ends with its process, and so tells a running job's file from a killed one's."""
+    if sys.platform != "win32":  # which never deletes an open file
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def writer_for(path: Path) -> Writer:
@@ -99,7 +149,7 @@ def write_csv(path: Path, chunks: Iterable[Columns]) -> None:
             if not index:
                 names = [each for name, column in columns.items() for each in _csv_names(name, column)]
                 file.write(",".join(map(csv_cell, names)) + "\n")
-            rows = zip(*map(_csv_cells, columns.values()), strict=True)
+            rows = zip(*_csv_cells(columns.values()), strict=True)
             file.write("\n".join(map(",".join, rows)) + "\n")
 
 
@@ -115,7 +165,7 @@ def _is_float(column: Any) -> bool:
     return isinstance(column, np.ndarray) and column.dtype.kind == "f"
 
 
-def _values(column: Any) -> Iterable[Any]:
+def _values(column: Any) -> list[Any]:
     """Floats stay numpy's, which orjson writes with no more digits than their type holds."""
     if _is_float(column):
         return list(np.ascontiguousarray(column))
@@ -139,8 +189,23 @@ def _csv_names(name: str, column: Any) -> list[str]:
     return [f"{name}_{position}" for position in range(column.shape[1])] if is_spread else [name]
 
 
-def _csv_cells(column: NDArray[Any]) -> Iterable[str]:
-    if not _is_float(column):
-        return map(csv_cell, _values(column))
-    matrix = np.ascontiguousarray(column).reshape(len(column), -1)
-    return orjson.dumps(matrix, option=orjson.OPT_SERIALIZE_NUMPY).decode()[2:-2].split("],[")
+def _csv_cells(columns: Iterable[Any]) -> Iterator[Iterable[str]]:
+    """The text of each column. Neighbouring columns of floats are spelled together, which is quicker."""
+    for dtype, run in groupby(columns, lambda column: column.dtype.name if _is_float(column) else None):
+        if dtype is None:
+            yield from (_csv_texts(_values(column)) for column in run)
+        else:
+            matrix = np.ascontiguousarray(np.column_stack(list(run)))
+            yield orjson.dumps(matrix, option=orjson.OPT_SERIALIZE_NUMPY).decode()[2:-2].split("],[")
+
+
+def _csv_texts(values: list[Any]) -> Iterable[str]:
+    types = set(map(type, values))
+    if types == {int}:
+        return map(str, values)
+    if types != {str}:
+        return map(csv_cell, values)
+    distinct = set(values)
+    if _PLAIN_CELLS.fullmatch("\0".join(["", *distinct])):  # one test for a whole column of IDs
+        return values
+    return map({value: csv_cell(value) for value in distinct}.__getitem__, values)
