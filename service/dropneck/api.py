@@ -63,7 +63,7 @@ class Model(Runtime):
         if not isinstance(rows, np.ndarray | Sequence | Mapping) and hasattr(rows, "columns"):
             from dropneck.io import frame_cells
 
-            rows = frame_cells(rows, {column.name: column.kind for column in self.inputs.kept})
+            rows = frame_cells(rows, self.inputs)
         array = self.inputs.read(cast(Rows, rows), columns)
         for notice in self.inputs.notices(array):
             place = f"column {notice.column!r}, {notice.count} of the rows from row {notice.row}"

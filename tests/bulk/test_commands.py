@@ -160,3 +160,40 @@ def test_memory_does_not_hold_the_file(tmp_path, digits):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < rows.nbytes / 10
+
+
+def test_a_far_value_is_flagged_and_a_column_in_other_units_stops_the_job(cli, demos):
+    wines = pd.DataFrame({"flavanoids": 2.5, "color_intensity": 5.5, "proline": [700, 800, 900, 90_000]})
+    predict = ("predict", demos / "wine", "rows.csv", "--out", "found.csv", "--force")
+    wines.assign(proline=wines.proline * 1000).to_csv("rows.csv", index=False)
+    assert "column 'proline': 4 of 4 rows hold values from 700,000 to 90,000,000" in cli(*predict, code=1)
+    assert not Path("found.csv").exists()
+    assert "line 2 and 3 more, column 'proline'" in cli(*predict, "--allow-drift")
+    wines.to_csv("rows.csv", index=False)
+    assert "line 5, column 'proline': the value is far outside" in cli(*predict)
+    assert len(pd.read_csv("found.csv")) == 4
+
+
+def test_a_huge_file_in_other_units_is_not_read_to_its_end(cli, demos):
+    Path("rows.csv").write_text("flavanoids,color_intensity,proline\n" + "2.5,5.5,700000\n" * 200_000 + "cut")
+    assert "of the first 5" in cli("predict", demos / "wine", "rows.csv", "--out", "found.csv", code=1)
+
+
+def test_a_file_without_a_header_is_read_with_the_option(cli, demos, digits, pictures):
+    np.savetxt("rows.csv", pictures[:20], "%d", ",")
+    encode = ("encode", demos / "digits", "rows.csv", "--out", "codes.npy")
+    assert "--no-header" in cli(*encode, code=1)
+    cli(*encode, "--no-header")
+    assert (np.load("codes.npy") == digits.encode(pictures[:20], format="packed")).all()
+
+
+def test_codes_written_through_a_link_stay_private_and_beside_their_model_id(cli, demos, digits, pictures):
+    np.save("rows.npy", pictures[:3])
+    Path("target.npy").touch(0o600)
+    Path("target.npy.json").write_text('{"model_id": "older"}')
+    Path("link.npy").symlink_to("target.npy")
+    cli("encode", demos / "digits", "rows.npy", "--out", "link.npy", "--force")
+    for name in ("link.npy", "target.npy"):
+        assert json.loads(Path(f"{name}.json").read_text())["model_id"] == digits.model_id
+    assert [Path(name).stat().st_mode & 0o777 for name in ("target.npy", "link.npy.json")] == [0o600] * 2
+    assert np.load("target.npy").shape == (3, 8)

@@ -3,8 +3,10 @@
 import os
 import signal
 import socket
+import threading
 from pathlib import Path
 
+import dask
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
@@ -12,7 +14,7 @@ import pytest
 from distributed import LocalCluster
 
 from dropneck.bulk import Encode, run
-from dropneck.errors import DataError
+from dropneck.errors import ClusterError, DataError
 
 
 def times(folder):
@@ -28,17 +30,21 @@ def spoil(part):
     return table
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with LocalCluster(
-        n_workers=2,
+def local_cluster(workers, folder):
+    return LocalCluster(
+        n_workers=workers,
         threads_per_worker=1,
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False},
-        local_directory=str(tmp_path_factory.mktemp("dask")),
+        local_directory=str(folder),
         silence_logs=50,
-    ) as cluster:
+    )
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with local_cluster(2, tmp_path_factory.mktemp("dask")) as cluster:
         yield cluster
 
 
@@ -115,3 +121,37 @@ def test_a_cluster_that_loses_a_worker_writes_what_one_process_does(cluster, tmp
     assert killed[0] < 1
     assert times(tmp_path / "shared").keys() == times(parts).keys()
     assert pq.read_table(tmp_path / "shared").equals(pq.read_table(tmp_path / "alone"))
+
+
+def test_replaced_parts_keep_their_mode(cli, demos, parts):
+    cli("encode", demos / "digits", parts, "--out", "codes")
+    Path("codes/part-03.parquet").chmod(0o600)
+    cli("encode", demos / "digits", parts, "--out", "codes", "--bytes", 2, "--force")
+    assert Path("codes/part-03.parquet").stat().st_mode & 0o777 == 0o600
+
+
+def test_small_parts_in_other_units_stop_a_job_and_its_rerun(cli, cluster, demos):
+    Path("parts").mkdir()
+    for number in range(4):
+        wine = {"flavanoids": [2.5], "color_intensity": [5.5], "proline": [700_000]}
+        pd.DataFrame(wine).to_parquet(f"parts/{number}.parquet")
+    predict = ("predict", demos / "wine", "parts", "--out", "found")
+    assert "4 of 4 rows" in cli(*predict, "--cluster", cluster.scheduler_address, code=1)
+    assert "4 of 4 rows" in cli(*predict, code=1)
+    assert not Path("found").exists()
+    assert "finished before: 4." in cli(*predict, "--allow-drift")
+
+
+@pytest.mark.parametrize(
+    ("closes", "message"), [(False, "has had no workers"), (True, "lost the Dask scheduler")]
+)
+def test_a_cluster_that_cannot_work_ends_the_job(tmp_path, digits, parts, monkeypatch, closes, message):
+    for name, seconds in {"CONNECT": 2, "POLL": 0.1, "IDLE": 60 if closes else 0.2}.items():
+        monkeypatch.setattr(f"dropneck.bulk.cluster._{name}_SECONDS", seconds)
+    with dask.config.set({"distributed.comm.timeouts.connect": "1s"}), local_cluster(0, tmp_path) as idle:
+        if closes:
+            close = threading.Thread(target=idle.sync, args=[idle.scheduler.close])
+            monkeypatch.setattr("dropneck.bulk.cluster._log.warning", lambda *_: close.start())
+        with pytest.raises(ClusterError, match=message):
+            run(Encode(), digits, parts, tmp_path / "codes", cluster=idle.scheduler_address)
+    assert not (tmp_path / "codes").exists()

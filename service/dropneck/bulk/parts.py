@@ -4,19 +4,22 @@ Finished parts wait in `OUT.partial` until all are there, so that OUT never look
 records what made it, and a rerun does only the rest.
 """
 
+import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from dropneck.bulk.jobs import Job
 from dropneck.bulk.stream import Outcome, Progress, Stream
 from dropneck.errors import ClusterError, OutputError
-from dropneck.io import whole_file
-from dropneck.io.parquet import ParquetTable, parquet_parts, stored_note, write_parquet
+from dropneck.io.features import FarValues, Findings
+from dropneck.io.output import copy_permissions, replacing
+from dropneck.io.parquet import parquet_parts, stored_metadata, write_parquet
 from dropneck.model import Runtime
 
-_STAMP = "dropneck"
+_STAMP, _DRIFT = "dropneck", "dropneck.drift"
 
 
 @dataclass(frozen=True)
@@ -24,15 +27,21 @@ class PartTask:
     job: Job
     source: Path
     target: Path
+    replaces: Path
     stamp: str
     """The model, the job, and the size and time of the source."""
 
     def run(self, model: Runtime, threads: int) -> Outcome:
-        stream = Stream(self.job, model, ParquetTable(self.source), threads, lambda share: None)
+        stream = Stream(self.job, model, self.source, threads, lambda share: None)
+        outcome = stream.outcome
         self.target.parent.mkdir(parents=True, exist_ok=True)
-        with whole_file(self.target, force=True) as partial:
-            write_parquet(partial, stream.tables(), {_STAMP: self.stamp})
-        return stream.outcome
+        with replacing(self.target, like=self.replaces) as partial:
+            write_parquet(
+                partial,
+                stream.tables(),
+                lambda: {_STAMP: self.stamp, _DRIFT: json.dumps([outcome.rows, outcome.far])},
+            )
+        return outcome
 
 
 def run_parts(
@@ -52,16 +61,26 @@ def run_parts(
     if stale and not force:
         raise OutputError(f"{stale[0]} is from another model, job or input; add --force to replace it")
     _stale_parts(waiting, stamps, data)
-    tasks = [
-        PartTask(job, data / name, waiting / name, stamp)
-        for name, stamp in stamps.items()
-        if stamp not in (stored_note(out / name, _STAMP), stored_note(waiting / name, _STAMP))
-    ]
+    tasks, unpublished = [], Findings()
+    for name, stamp in stamps.items():
+        if stored_metadata(waiting / name, _STAMP) == stamp:
+            unpublished.add(_stored_drift(waiting / name))  # or a rerun would pass what the first run refused
+        elif stored_metadata(out / name, _STAMP) != stamp:
+            tasks.append(PartTask(job, data / name, waiting / name, out / name, stamp))
+    if tasks and out.exists():
+        waiting.mkdir(0o700, exist_ok=True)
+        copy_permissions(out, waiting)
     outcome = Outcome(skipped_parts=len(stamps) - len(tasks))
-    for done, part in enumerate(_outcomes(tasks, model, cluster, threads), 1):
-        outcome.add(part)
-        progress(done / len(tasks))
-    if lost := [task.target for task in tasks if stored_note(task.target, _STAMP) != task.stamp]:
+    with closing(_outcomes(tasks, model, cluster, threads)) as outcomes:
+        for done, part in enumerate(outcomes, 1):
+            outcome.add(part)
+            unpublished.add(part)
+            if not job.allow_drift:
+                unpublished.check_drift(model.inputs, str(data), finished=False)
+            progress(done / len(tasks))
+    if not job.allow_drift:
+        unpublished.check_drift(model.inputs, str(data), finished=True)
+    if lost := [task.target for task in tasks if stored_metadata(task.target, _STAMP) != task.stamp]:
         raise ClusterError(f"a worker wrote {lost[0]}, but not where this machine sees it; share that folder")
     _publish(waiting, out, stale + _stale_parts(waiting, stamps, data))
     return outcome
@@ -72,6 +91,11 @@ def _stamp(job: Job, model: Runtime, part: Path) -> str:
     return f"{model.model_id} {job} {status.st_size} {status.st_mtime_ns}"
 
 
+def _stored_drift(part: Path) -> Findings:
+    rows, far = json.loads(stored_metadata(part, _DRIFT) or "[0, {}]")
+    return Findings(rows, far={name: FarValues(*values) for name, values in far.items()})
+
+
 def _stale_parts(folder: Path, stamps: dict[Path, str], data: Path) -> list[Path]:
     """Our files in `folder` that this job would not write. Anyone else's file is a refusal."""
     if data.is_relative_to(folder):
@@ -80,7 +104,7 @@ def _stale_parts(folder: Path, stamps: dict[Path, str], data: Path) -> list[Path
         raise OutputError(f"cannot make the folder {folder}: a file has that name, or its parent is missing")
     stale = []
     for path in _files(folder):
-        stamp = stored_note(path, _STAMP)
+        stamp = stored_metadata(path, _STAMP)
         if stamp is None and not path.name.startswith("."):
             raise OutputError(f"{folder} holds {path.name}, which dropneck did not write; use another folder")
         if (stamp or path.match(".*.partial")) and stamps.get(path.relative_to(folder), "") != stamp:
@@ -88,7 +112,7 @@ def _stale_parts(folder: Path, stamps: dict[Path, str], data: Path) -> list[Path
     return stale
 
 
-def _outcomes(tasks: list[PartTask], model: Runtime, cluster: str | None, threads: int) -> Iterator[Outcome]:
+def _outcomes(tasks: list[PartTask], model: Runtime, cluster: str | None, threads: int) -> Generator[Outcome]:
     if cluster is None or not tasks:
         return (task.run(model, threads) for task in tasks)
     from dropneck.bulk.cluster import run_on_cluster

@@ -1,96 +1,84 @@
-"""One source through a model, chunk by chunk and in order."""
+"""One file through a model, chunk by chunk and in order."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.bulk.jobs import Job
 from dropneck.errors import OptionError
-from dropneck.io import Chunk, Source
+from dropneck.io import Chunk, Findings
 from dropneck.io.output import Columns
 from dropneck.model import Runtime
-from dropneck.model.preprocessing import Notice
 
 Progress = Callable[[float], None]
 """Told the share of a job that is done."""
+Computed = tuple[Chunk, list[NDArray[Any]], Findings]
+
+_BATCH_ROWS = 1_024  # more would not keep the model's activations in the processor's cache
 
 
 @dataclass
-class Outcome:
-    rows: int = 0
+class Outcome(Findings):
     skipped_parts: int = 0
-    oddities: dict[tuple[str, str], tuple[str, int]] = field(default_factory=dict)
-    """For a column and what was odd in it: the first place, and how many rows."""
-
-    def count(self, column: str, message: str, place: str, rows: int) -> None:
-        first, before = self.oddities.get((column, message), (place, 0))
-        self.oddities[column, message] = first, before + rows
-
-    def add(self, other: "Outcome") -> None:
-        self.rows += other.rows
-        for (column, message), (place, rows) in other.oddities.items():
-            self.count(column, message, place, rows)
-
-    @property
-    def warnings(self) -> list[str]:
-        return [
-            f"{place}{f' and {rows - 1:,} more' if rows > 1 else ''}, column {column!r}: {message}"
-            for (column, message), (place, rows) in self.oddities.items()
-        ]
 
 
 class Stream:
     """The caller's thread reads and writes, while `threads` others run the model."""
 
-    def __init__(self, job: Job, model: Runtime, source: Source, threads: int, progress: Progress) -> None:
+    def __init__(self, job: Job, model: Runtime, data: Path, threads: int, progress: Progress) -> None:
         self.outcome = Outcome()
-        self._job, self._model, self._source = job, model, source
+        self._job, self._model, self._plan = job, model, job.plan(model)
         self._threads, self._progress = threads, progress
-        self._reader = job.reader(model, source)
-        self._ids = {name: source.find(name) for name in job.ids}
+        self._reader = job.open(model, data)
+        self._ids = [self._reader.source.find(name) for name in job.ids]
 
     def arrays(self) -> Iterator[Columns]:
-        return ({"": values} for _, values in self._computed())
+        return ({"": outputs[0]} for _, outputs in self._recorded())
 
     def tables(self) -> Iterator[Columns]:
-        for chunk, values in self._computed():
-            results = self._job.columns(self._model, values)
-            if taken := results.keys() & self._ids.values():
+        for chunk, outputs in self._recorded():
+            results = self._job.columns(self._model, outputs)
+            if taken := results.keys() & self._ids:
                 raise OptionError(
                     f"--id names {min(taken)!r}, which is a column of the output too; rename it"
                 )
-            yield {name: chunk.fields[name].values for name in self._ids.values()} | results
+            yield {name: chunk.fields[name].values for name in self._ids} | results
 
-    def _computed(self) -> Iterator[tuple[Chunk, NDArray[Any]]]:
-        chunks = self._source.chunks(list(dict.fromkeys([*self._reader.names, *self._ids.values()])))
+    def check_drift(self, finished: bool) -> None:
+        if not self._job.allow_drift:
+            self.outcome.check_drift(self._model.inputs, self._reader.source.title, finished=finished)
+
+    def _recorded(self) -> Iterator[tuple[Chunk, list[NDArray[Any]]]]:
+        for chunk, outputs, findings in self._computed():
+            self.outcome.add(findings)
+            self.check_drift(finished=False)
+            self._progress(chunk.progress)
+            yield chunk, outputs
+
+    def _computed(self) -> Iterator[Computed]:
+        """Only a few chunks are read ahead, which bounds the memory."""
+        waiting: deque[Future[Computed]] = deque()
         with ThreadPoolExecutor(self._threads) as pool:
-            started = (
-                (chunk, pool.submit(self._job.compute, self._model, self._reader.rows(chunk)))
-                for chunk in chunks
-            )
-            for chunk, future in _ahead(started, self._threads + 1):
-                with chunk.origin.located():
-                    values, notices = future.result()
-                self._record(chunk, notices)
-                yield chunk, values
+            for chunk in self._reader.source.chunks([*self._reader.names, *self._ids]):
+                waiting.append(pool.submit(self._compute, chunk, self._reader.rows(chunk)))
+                if len(waiting) > self._threads + 1:
+                    yield waiting.popleft().result()
+            yield from (future.result() for future in waiting)
 
-    def _record(self, chunk: Chunk, notices: list[Notice]) -> None:
-        self.outcome.rows += len(chunk)
-        for notice in notices:
-            place = f"{self._source.title}, {chunk.origin.place(notice.row)}"
-            self.outcome.count(notice.column, notice.message, place, notice.count)
-        self._progress(chunk.progress)
-
-
-def _ahead(started: Iterable[tuple[Chunk, Future[Any]]], most: int) -> Iterator[tuple[Chunk, Future[Any]]]:
-    """The same items, with so many more of them under way."""
-    waiting: deque[tuple[Chunk, Future[Any]]] = deque()
-    for item in started:
-        waiting.append(item)
-        if len(waiting) > most:
-            yield waiting.popleft()
-    yield from waiting
+    def _compute(self, chunk: Chunk, rows: Any) -> Computed:
+        model, from_codes = self._model, self._plan.from_codes
+        with chunk.origin.located():
+            array = model.code.read(rows) if from_codes else model.inputs.read(rows)
+        batches, count = [], max(1, len(array) // _BATCH_ROWS)
+        for start, stop in pairwise(len(array) * at // count for at in range(count + 1)):
+            with chunk.origin[start:stop].located():
+                batches.append(model.run(self._plan, array[start:stop]))
+        findings = Findings(len(array)) if from_codes else Findings.of(model.inputs, array, chunk.origin)
+        return chunk, [np.concatenate(output) for output in zip(*batches, strict=True)], findings

@@ -1,5 +1,7 @@
 """The commands, and what they share: one value an option, a clean stop, and exit codes for errors."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -11,7 +13,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from dropneck.cli import curve, encode, inspect, predict, serve, train
+from dropneck.cli import bulk, curve, inspect, serve, train
 from dropneck.cli.terminal import complain
 from dropneck.errors import DropneckError, MissingExtraError, OptionError
 
@@ -37,8 +39,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (
     train.train,
     serve.serve,
-    encode.encode,
-    predict.predict,
+    bulk.encode,
+    bulk.predict,
     inspect.evaluate,
     inspect.inspect,
     train.sweep,
@@ -76,6 +78,7 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # spares the exit a last search for garbage through every library
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe may have an encoding that lacks a column's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -1,15 +1,23 @@
-"""What `dropneck encode` and `dropneck predict` share."""
+"""`dropneck encode` and `dropneck predict`."""
 
+import logging
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.progress import Progress
 
-from dropneck import Model
-from dropneck.bulk import Job, run
+from dropneck.bulk import Encode, Job, Predict, PredictCodes, run
+from dropneck.cli.inspect import ModelFolder
+from dropneck.cli.options import AllowDrift, given, options_from
 from dropneck.cli.terminal import err, printable
+from dropneck.errors import OptionError
+from dropneck.io import ReadOptions
+from dropneck.model import Runtime
+from dropneck.model.codes import CodeFormat
+
+_DATA = "A table, an array, or a folder of Parquet parts."
 
 Out = Annotated[
     Path,
@@ -26,22 +34,67 @@ Cluster = Annotated[
 Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
 
 
-def run_job(job: Job, folder: Path, data: Path, out: Path, force: bool, cluster: str | None) -> None:
-    model, start = Model.load(folder), time.perf_counter()
+@options_from(ReadOptions)
+def encode(
+    model: ModelFolder,
+    data: Annotated[Path, typer.Argument(help=_DATA)],
+    out: Out,
+    format: Annotated[
+        CodeFormat | None,
+        typer.Option(help="Default: packed for a compress model, float for a select model."),
+    ] = None,
+    bytes: Annotated[
+        int | None, typer.Option(help="One of a nested model's widths. Default: the widest.")
+    ] = None,
+    ids: Ids = None,
+    cluster: Cluster = None,
+    force: Force = False,
+    allow_drift: AllowDrift = False,
+    **options: Any,
+) -> None:
+    """Write the code of every row of a file."""
+    read = ReadOptions(**given(options))
+    job = Encode(ids=tuple(ids or ()), read=read, allow_drift=allow_drift, format=format, bytes=bytes)
+    _run(job, model, data, out, force, cluster)
+
+
+@options_from(ReadOptions)
+def predict(
+    model: ModelFolder,
+    out: Out,
+    data: Annotated[Path | None, typer.Argument(help=_DATA)] = None,
+    codes: Annotated[
+        Path | None, typer.Option(help="What `dropneck encode` wrote, in place of DATA.")
+    ] = None,
+    ids: Ids = None,
+    cluster: Cluster = None,
+    force: Force = False,
+    allow_drift: AllowDrift = False,
+    **options: Any,
+) -> None:
+    """Write a prediction for every row of a file, or for every code."""
+    source = data or codes
+    if source is None or (data and codes):
+        raise OptionError("give either DATA or --codes FILE")
+    kind = Predict if codes is None else PredictCodes
+    job = kind(ids=tuple(ids or ()), read=ReadOptions(**given(options)), allow_drift=allow_drift)
+    _run(job, model, source, out, force, cluster)
+
+
+def _run(job: Job, folder: Path, data: Path, out: Path, force: bool, cluster: str | None) -> None:
+    model, start = Runtime.load(folder), time.perf_counter()
+    if cluster:  # Dask logs a traceback for each failure that it also raises
+        logging.getLogger("distributed.client").disabled = True
     with Progress(console=err, transient=True, disable=not err.is_terminal) as bar:
         task = bar.add_task("Working", total=1)
-        outcome = run(
-            job,
-            model,
-            data,
-            out,
-            force=force,
-            cluster=cluster,
-            progress=lambda share: bar.update(task, completed=share),
-        )
+
+        def show(share: float) -> None:
+            bar.update(task, completed=share)
+
+        outcome = run(job, model, data, out, force=force, cluster=cluster, progress=show)
     for warning in outcome.warnings:
         err.print(printable(f"warning: {warning}"), soft_wrap=True)
     rows = "1 row" if outcome.rows == 1 else f"{outcome.rows:,} rows"
-    wrote = f"Wrote {rows} to {out}"
+    wrote = f"Wrote {rows} to {out} in {time.perf_counter() - start:.1f} s."
     skipped = f" Parts that were finished before: {outcome.skipped_parts}." if outcome.skipped_parts else ""
-    err.print(printable(f"{wrote} in {time.perf_counter() - start:.1f} s.{skipped}"), soft_wrap=True)
+    err.print(printable(wrote + skipped), soft_wrap=True)

@@ -1,13 +1,15 @@
 """`dropneck curve`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import typer
 
+from dropneck.cli.options import given, options_from
 from dropneck.cli.terminal import printable, show_facts
 from dropneck.errors import OptionError
+from dropneck.io import ReadOptions, open_source, whole_file
 
 if TYPE_CHECKING:
     from dropneck_training.theory import Curve
@@ -17,6 +19,7 @@ _COLUMNS = "rate_bits,relevance_bits,beta"
 _SHARES_SHOWN = (0.5, 0.9, 0.99)
 
 
+@options_from(ReadOptions)
 def curve(
     data: Annotated[Path, typer.Argument(help="A table or an array.")],
     out: Annotated[Path, typer.Option(help="The .csv file to write. The plot goes beside it, as .png.")],
@@ -33,9 +36,9 @@ def curve(
         bool, typer.Option("--joint", help="The file holds p(x,y), with a row for each value of X.")
     ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace the output files.")] = False,
+    **options: Any,
 ) -> None:
     """Compute the most that any code of X can tell about Y, at each rate."""
-    from dropneck.io import whole_file
     from dropneck_training.theory.drawing import save_plot
 
     if out.suffix.lower() != ".csv":
@@ -45,30 +48,31 @@ def curve(
         whole_file(out, force=force, inputs=[data]) as partial_table,
         whole_file(plot, force=force, inputs=[data]) as partial_plot,
     ):
-        result = _solve(data, x or [], y or [], gaussian, joint)
+        result = _solve(data, ReadOptions(**given(options)), x or [], y or [], gaussian, joint)
         points = np.column_stack([result.curve.rate, result.curve.relevance, result.curve.beta])
         np.savetxt(partial_table, points, fmt="%.15g", delimiter=",", header=_COLUMNS, comments="")
         save_plot(result.curve, printable(f"{result.x} → {result.y}"), partial_plot)
     show_facts([*_facts(result), *_cautions(result.curve), ("Wrote", f"{out} and {plot}")])
 
 
-def _solve(data: Path, x: list[str], y: list[str], gaussian: bool, joint: bool) -> "DataCurve":
-    from dropneck.io import open_source
+def _solve(
+    data: Path, read: ReadOptions, x: list[str], y: list[str], gaussian: bool, joint: bool
+) -> "DataCurve":
     from dropneck_training.theory.from_data import curve_of_categories, curve_of_joint, curve_of_numbers
 
     if joint:
         if gaussian or y or len(x) > 1:
             raise OptionError("--joint takes no --gaussian or --y, and at most one --x: a column of labels")
-        return curve_of_joint(open_source(data), x[0] if x else None)
+        return curve_of_joint(open_source(data, read), x[0] if x else None)
     if gaussian:
         if not y:
             raise OptionError("--gaussian needs --y COLUMN")
-        return curve_of_numbers(open_source(data), x, y)
+        return curve_of_numbers(open_source(data, read), x, y)
     if len(x) != 1 or len(y) != 1:
         raise OptionError(
             "give one --x and one --y; or --gaussian for numeric columns, or --joint for a file of p(x,y)"
         )
-    return curve_of_categories(open_source(data), x[0], y[0])
+    return curve_of_categories(open_source(data, read), x[0], y[0])
 
 
 def _facts(result: "DataCurve") -> list[tuple[str, str]]:

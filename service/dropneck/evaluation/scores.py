@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dropneck.errors import DataError, OptionError
 from dropneck.evaluation.metrics import Values, all_scores, main_score
 from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
-from dropneck.io import Features, ReadOptions, Source, check_count, open_source, read_labels
+from dropneck.io import Features, ReadOptions, Source, check_count, read_labels
 from dropneck.model import Runtime
 from dropneck.model.columns import LARGEST, OUT_OF_RANGE
 from dropneck.model.heads import ClassificationHead, Head
@@ -58,11 +58,12 @@ def evaluate(
     model: Runtime, data: Any, labels: Any = None, options: ReadOptions | None = None
 ) -> tuple[dict[str, float], int]:
     """The model's scores on a file, and how many rows they are from. Rows without a label are left out."""
-    source = open_source(data, options)
+    features = Features.open(data, model.inputs, options)
+    source = features.source
     if not model.heads:
-        return _recall_within(model, _arrays(model, source))
+        return _recall_within(model, _arrays(model, features))
     y = read_targets(source, labels, model.heads, options)
-    outputs = model.run_all(model.plan(predicts=True), _arrays(model, source))
+    outputs = model.run_all(model.plan(predicts=True), _arrays(model, features))
     check_count(y, len(outputs[0]), source.title)
     known = ~np.isnan(y).any(axis=1)
     return head_scores(_with_positives(model), [each[known] for each in outputs], y[known]), int(known.sum())
@@ -110,9 +111,8 @@ def _label_field(source: Source, labels: Any, name: str, options: ReadOptions | 
     return source.whole([own]).fields[own]
 
 
-def _arrays(model: Runtime, source: Source) -> Iterator[Array]:
-    features = Features(source, model.inputs)
-    for chunk in source.chunks(features.names):
+def _arrays(model: Runtime, features: Features) -> Iterator[Array]:
+    for chunk in features.source.chunks(features.names):
         with chunk.origin.located():
             array = model.inputs.read(features.rows(chunk))
         yield array

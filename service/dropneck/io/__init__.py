@@ -1,14 +1,16 @@
 """Data files in and out, in chunks. Arrays need only numpy; pyarrow is imported when a table is met."""
 
-from dropneck.io.features import Features
-from dropneck.io.formats import check_count, frame_cells, open_source, read_labels, read_whole
+from dropneck.io.features import Features, Findings, frame_cells
+from dropneck.io.formats import check_count, open_source, read_labels, read_whole
 from dropneck.io.output import whole_file
 from dropneck.io.places import Names, Origin, listed
-from dropneck.io.source import Chunk, Kind, ReadOptions, Source, rows_for
+from dropneck.io.source import Chunk, ReadOptions, Source, rows_for
+from dropneck.model.columns import Kind
 
 __all__ = [
     "Chunk",
     "Features",
+    "Findings",
     "Kind",
     "Names",
     "Origin",

@@ -58,10 +58,6 @@ def map_npy(path: Path) -> NDArray[Any]:
         return np.asarray(np.lib.format.open_memmap(path, mode="r"))
 
 
-def open_npy(path: Path) -> ArraySource:
-    return ArraySource(map_npy(path), path)
-
-
 def open_npz(path: Path) -> ArraySource:
     """The rows are the array `X`, and every other array with one value a row is a named column."""
     with _readable(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:

@@ -1,78 +1,184 @@
-"""CSV and its kin."""
+"""CSV and its kin.
+
+pyarrow tokenises the body, but counts no lines and lets an open quote swallow rows. So it is trusted with a
+block of text only if it finds one row on each line; the `csv` module numbers the rows of any other block.
+"""
 
 import csv
+import io
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
-from dropneck.errors import DataError
-from dropneck.io.grid import HEAD_ROWS, Row, find_header
+from dropneck.io.grid import HEAD_ROWS, GridTable, Row, holds
+from dropneck.io.parsing import COMMA, POINT
 from dropneck.io.places import Origin
-from dropneck.io.source import ReadOptions, rows_for
-from dropneck.io.tables import CELLS, Block, Table, open_text, share_read
+from dropneck.io.source import ReadOptions
+from dropneck.io.tables import Block, open_text, share_read
+
+BLOCK_CHARACTERS = 1 << 20
 
 _SEPARATORS = "\t;,|"
+_NO_SEPARATOR = "\x1f"
+_PLAIN_NUMBER = re.compile(r"-?[\d.]+(,\d+)?([eE][+-]?\d+)?")
+_USUAL_STYLES = {",": POINT, ";": COMMA}  # spreadsheets write semicolons where the comma is the decimal mark
+
+# The default of 131,072 would refuse a file for one long document, even in a column that nothing reads.
+csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
 
 
-class DelimitedTable(Table):
+class DelimitedTable(GridTable):
     untyped = True
+    unit = "line"
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
+    def __init__(self, path: Path, options: ReadOptions, expected: Sequence[str] = ()) -> None:
         self.title = str(path)
         self._path = path
         with open_text(path) as file:
-            self._separator = _separator(list(islice(filter(str.strip, file), HEAD_ROWS)))
+            self._separator = _separator(list(islice(filter(str.strip, file), HEAD_ROWS)), expected)
             file.seek(0)
-            self._header = find_header(
-                list(islice(self._rows(file), HEAD_ROWS)), self.title, "line", options.no_header
-            )
-        self.names = self._header.names
-        # Semicolons are what spreadsheets write in the countries where 1.234 is a thousand and more.
-        self.plain_point = self._separator != ";"
+            rows = (_stripped(number, cells) for number, _, cells in self._rows(file, 1))
+            head = list(islice((row for row in rows if any(row[1])), HEAD_ROWS))
+        self._read_head(head, options.no_header, expected)
+        self._cells = max(self._header.width, len(head[-1][1]))
+        self.usual_style = _USUAL_STYLES.get(self._separator)
 
-    def _blocks(self, names: Sequence[str]) -> Iterator[Block]:
-        width, positions = self._header.width, self._header.positions
+    def _body(self, positions: Sequence[int]) -> Iterator[tuple[Block, Row | None]]:
         with open_text(self._path) as file:
-            body = self._header.body(self._rows(file))
-            while True:
-                numbers, flat = [], list[str]()
-                for number, cells in islice(body, rows_for(CELLS, width)):
-                    numbers.append(number)
-                    flat += cells
-                if not numbers:
-                    return
-                columns = [pa.array(flat[positions[name] :: width], pa.large_string()) for name in names]
-                yield Block(Origin(self.title, "line", np.array(numbers)), columns, share_read(file))
+            line, rows = 1, self._rows(file, 1)
+            while line <= self._header.number:
+                _, line, _ = next(rows)
+            # A wide file has larger blocks, to spread the cost of each column over enough rows.
+            while text := file.read(BLOCK_CHARACTERS * min(16, 1 + self._cells // 100)):
+                text += file.readline()
+                end = line + _count_lines(text)
+                numbers: Any = range(line, end)
+                if (columns := self._tokenise(text, len(numbers), positions)) is not None:
+                    last = self._last_row(text, end)
+                else:
+                    # The block's last row may run on in the file, inside a quoted cell.
+                    found, end = self._rows_until(chain(io.StringIO(text, newline=""), file), line, end)
+                    numbers = np.array([number for number, _ in found])
+                    columns = [pa.array([row[at] for _, row in found], pa.large_string()) for at in positions]
+                    last = next((_stripped(*row) for row in reversed(found) if "".join(row[1]).strip()), None)
+                if len(numbers):
+                    yield Block(Origin(self.title, "line", numbers), columns, share_read(file)), last
+                line = end
 
-    def _rows(self, lines: Iterable[str]) -> Iterator[Row]:
-        # Without `strict`, a quote that is never closed would swallow the rows after it.
-        reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=True)
-        number = 1
+    def _tokenise(self, text: str, lines: int, positions: Sequence[int]) -> list[pa.Array] | None:
+        """The columns, if each line is one whole row and no space hides a quote or a blank line."""
+        has_spaces = " " in text
+        if has_spaces and '"' in text and (' "' in text or '" ' in text):
+            return None
+        if has_spaces and self._cells == 1 and "\n " in f"\n{text}":
+            return None
+        beyond = range(self._header.width, self._cells)
+        wanted = [str(at) for at in {*positions, *beyond} or [0]]
+        guard = self._separator.join("." * self._cells)  # a last row, which an open quote would swallow
+        data = f"\n{text}\n{guard}\n".encode()
+        names, types = list(map(str, range(self._cells))), dict.fromkeys(wanted, pa.large_string())
         try:
-            for cells in reader:
-                if cells:
-                    yield number, cells
-                number = reader.line_num + 1
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(data),
+                pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data), column_names=names),
+                pyarrow.csv.ParseOptions(delimiter=self._separator, newlines_in_values=True),
+                pyarrow.csv.ConvertOptions(check_utf8=False, column_types=types, include_columns=wanted),
+            ).combine_chunks()
+        except pa.ArrowInvalid:
+            return None
+        columns = {int(name): table[name].chunk(0)[:-1] for name in wanted}
+        if len(table) != lines + 1 or any(pc.not_equal(columns[at], "").true_count for at in beyond):
+            return None
+        return [pc.ascii_ltrim(columns[at], " ") if has_spaces else columns[at] for at in positions]
+
+    def _last_row(self, text: str, end: int) -> Row | None:
+        """Of a block with one row on each line, which ends before the line `end`."""
+        kept = text.rstrip(f' "\r\n{self._separator}')
+        start = max(kept.rfind("\n"), kept.rfind("\r")) + 1
+        lines = io.StringIO(text[start:], newline="").readlines()
+        row = _stripped(end - len(lines), next(self._rows(lines, 1))[2])
+        return row if any(row[1]) else None
+
+    def _rows_until(self, lines: Iterable[str], start: int, end: int) -> tuple[list[Row], int]:
+        """The rows that begin before the line `end`, and the line after them."""
+        found = []
+        for number, after, cells in self._rows(lines, start):
+            if cells:
+                found.append((number, self._fitted(number, cells)))
+            if after >= end:
+                return found, after
+        return found, end
+
+    def _fitted(self, number: int, cells: list[str]) -> list[str]:
+        """Empty cells beyond the header's are what trailing separators leave."""
+        width, header = self._header.width, self._header.number
+        if len(cells) < width and not "".join(cells).strip():
+            return [""] * width
+        if len(cells) < width or "".join(cells[width:]).strip():
+            first = f"the header (line {header})" if header else "the first row"
+            advice = "correct the row, or delete it if it is not data"
+            self._refuse(number, f"{first} has {width} cells and this row has {len(cells)}; {advice}")
+        return cells
+
+    def _rows(self, lines: Iterable[str], number: int) -> Iterator[tuple[int, int, list[str]]]:
+        """Each row's first line, the line after its last, and its cells. A blank line has none."""
+        taken: list[str] = []
+
+        def recorded() -> Iterator[str]:
+            for line in lines:
+                taken.append(line)
+                yield line
+            taken.append("")  # only an open quote reads this far within a row
+
+        try:
+            for cells in _reader(recorded(), self._separator):
+                if len(taken) > 1:  # several lines are one row only if every quote in them is in its place
+                    next(_reader(taken, self._separator, strict=True))
+                yield number, number + len(taken), cells if taken[0].strip(" \r\n") else []
+                number += len(taken)
+                taken.clear()
         except csv.Error as error:
-            raise DataError(
-                f"{self.title}, line {number}: {error}; check that each quoted cell ends with its quote"
-            ) from None
+            self._refuse(number, f"{error}; check that each quoted cell ends with its quote")
 
 
-def _separator(lines: list[str]) -> str:
-    """The one that cuts the most lines into as many cells as the data rows have."""
+def _count_lines(text: str) -> int:
+    lone_returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
+    return text.count("\n") + lone_returns + (not text.endswith(("\n", "\r")))
 
-    def fitting_lines(separator: str) -> int:
-        try:
-            widths = [len(cells) for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
-        except csv.Error:
-            return 0
-        usual = Counter(widths[len(widths) // 2 :]).most_common(1)
-        return widths.count(usual[0][0]) if usual and usual[0][0] > 1 else 0
 
-    best = max(_SEPARATORS, key=fitting_lines)
-    return best if fitting_lines(best) else ","
+def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _stripped(number: int, cells: list[str]) -> Row:
+    return number, [cell.strip() for cell in cells]
+
+
+def _separator(lines: list[str], expected: Sequence[str]) -> str:
+    """The one that sets the `expected` names apart, or else gives most lines the data's width."""
+
+    def merit(separator: str) -> tuple[bool, int]:
+        rows = []
+        with suppress(csv.Error):
+            rows = list(_reader(lines, separator))
+        has_names = any(holds(cells, expected) for cells in rows if len(cells) > 1)
+        usual = Counter(map(len, rows[len(rows) // 2 :])).most_common(1)
+        fitting = [cells for cells in rows if len(cells) == usual[0][0] > 1]
+        return has_names, len(fitting)
+
+    best = max(_SEPARATORS, key=merit)
+    has_names, fitting = merit(best)
+    # A lone column of numbers is saved without quotes where the comma is the decimal mark.
+    name, *body = [line.strip() for line in lines] or [""]
+    is_lone = best not in name and all(map(_PLAIN_NUMBER.fullmatch, body))
+    is_lone = is_lone or any(holds([line.strip('"')], expected) for line in [name, *body])
+    return best if has_names or (fitting and not is_lone) else _NO_SEPARATOR

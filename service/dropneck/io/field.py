@@ -1,9 +1,10 @@
-"""One column of a chunk: its kind, and its cells as a model takes them."""
+"""One column of a chunk: its Arrow array, its kind, and its cells as a model takes them."""
 
 import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -13,79 +14,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from dropneck.io.parsing import DATES, NUMBERS, Notation, Spelling, quoted
+from dropneck.io.parsing import DATES, NUMBERS, POINT, TIMES, Notation, Styles, quoted
 from dropneck.io.places import Origin
-from dropneck.io.source import Kind
-
-_REFUSALS = (pa.ArrowException, OverflowError, TypeError, UnicodeError)
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
-
-
-def is_vector(kind: pa.DataType) -> bool:
-    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-    return bool(is_list and (pa.types.is_integer(kind.value_type) or pa.types.is_floating(kind.value_type)))
-
-
-def to_arrow(cells: Sequence[Any] | NDArray[Any]) -> pa.Array:
-    """Cells of one type keep it, and a mixture becomes text."""
-    if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiubMm":
-        return pa.array(cells.astype(cells.dtype.newbyteorder("="), copy=False), from_pandas=True)
-    if isinstance(cells, np.ndarray):
-        cells = (np.strings.decode(cells, errors="replace") if cells.dtype.kind == "S" else cells).tolist()
-    types = set(map(type, cells)) - {type(None)}
-    if float in types and not types <= {int, float}:  # NaN is pandas' gap in a column of any type
-        cells = [None if isinstance(cell, float) and math.isnan(cell) else cell for cell in cells]
-        types = set(map(type, cells)) - {type(None)}
-    # Arrow would take more mixtures than these, by reading true as 1 and cutting the time from a date.
-    if len(types) <= 1 or types == {int, float}:
-        for kind in (None, pa.uint64()) if types == {int} else (None,):
-            try:
-                return pa.array(cells, kind, from_pandas=True)
-            except _REFUSALS:
-                continue
-    return _spelled(cells)
-
-
-def as_text(values: pa.Array) -> pa.Array:
-    try:
-        return values.cast(pa.large_string())
-    except pa.ArrowException:
-        return _spelled(values.to_pylist()).cast(pa.large_string())
-
-
-def joined(parts: Sequence[pa.Array]) -> pa.Array:
-    """One column from its chunks, whose types may differ."""
-    if len(parts) == 1:
-        return parts[0]
-    if len({part.type for part in parts}) == 1:
-        return pa.concat_arrays(parts)
-    try:
-        tables = [pa.table({"": part}) for part in parts]
-        return pa.concat_tables(tables, promote_options="permissive")[0].combine_chunks()
-    except pa.ArrowException:
-        return pa.concat_arrays([as_text(part) for part in parts])
-
-
-def _spelled(cells: Iterable[Any]) -> pa.Array:
-    text = [None if cell is None else str(cell).encode(errors="replace") for cell in cells]
-    return pa.array(text, pa.string())
-
+from dropneck.model.columns import DAY, Kind
 
 GAP_WORDS = (
     *("na", "n/a", "n.a.", "nan", "nat", "<na>", "null", "none", "\\n", "?", "-", "--", "–", "—", "."),
     *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
 )
-"""What stands for a missing number, date or boolean, in any letter case. In text, only a blank does."""
+"""What stands for a missing number, date, time or boolean, in any letter case. In text, only a blank does."""
 
-_GAPS = pa.array(["", *GAP_WORDS])
+_MISSING = pa.array(["", *GAP_WORDS])
 _BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False, None: None}
+_SAMPLE = 500
+_FEW_LEVELS = 20
+_MEASURE = re.compile(r"-?[$€£¥₹]? ?-?\d[\d.,]* ?(?P<unit>[^\d\s.,:_-]{0,8})")
+_VECTOR = r"^\s*\[\s*(-?[\d.]+([eE][+-]?\d+)?[,\s]+)+-?[\d.]+([eE][+-]?\d+)?\s*\]\s*$"
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +38,7 @@ class Field:
     values: pa.Array
     """As the file stores them."""
     origin: Origin
-    spelling: Spelling = field(default_factory=Spelling)
+    styles: Styles = field(default_factory=Styles)
     untyped: bool = False
     """Whether the file's format knows only text, so that `7` is a number although it arrives as text."""
 
@@ -110,80 +54,108 @@ class Field:
         return bool(pa.types.is_nested(self.values.type))
 
     def cells(self, kind: Kind) -> NDArray[Any]:
-        """`float64` with NaN for gaps, `datetime64` with NaT, or booleans and categories with `None`."""
+        """`float64`, `datetime64`, `timedelta64` or objects; NaN, NaT or `None` if missing."""
         if self.is_nested:
             raise self.origin.error("expected one value a cell, got a list or an object", column=self.name)
         return {
             "number": self._numbers,
             "date": self._dates,
+            "time": self._times,
             "boolean": self._booleans,
             "category": self._categories,
         }[kind]()
 
+    def style(self, kind: Kind) -> Any:
+        """After `cells(kind)`: the style that they showed or needed, if any, for the model to store."""
+        return self.styles.settled.get((kind, self.name))
+
     def labels(self) -> NDArray[np.object_]:
-        """Classes in their own type and spelling, with `None` for gaps."""
+        """Classes in their own type and spelling, with `None` for a missing one."""
         if not is_text(self._plain.type):
             return self.cells("category")
         words = pc.unique(self.filled).drop_null()
-        is_boolean = pc.all(pc.is_in(pc.utf8_lower(words), pa.array(["true", "false"]))).as_py()
-        if not (is_boolean or NUMBERS.readable(words).all()):
+        if not (_are_booleans(words) or NUMBERS.readable(words).all()):
             return _objects(pc.if_else(pc.is_in(self.text, pa.array(["", "?", "#N/A"])), None, self.text))
-        typed = _literals(words.to_pylist()) if self.untyped else None
-        return _objects(self.filled, typed)
+        return _objects(self.filled, _literals(words.to_pylist()) if self.untyped else None)
 
     @cached_property
     def vector_length(self) -> int:
-        """The length that nearly all the cells have, if they are lists of numbers; and otherwise 0."""
-        if not is_vector(self.values.type):
+        """The length that nearly all the cells have, if they are lists of numbers or their text; else 0."""
+        head = self.values[:_FEW_LEVELS].cast(pa.large_string()) if is_text(self.values.type) else None
+        is_spelled = head is not None and pc.match_substring_regex(head, _VECTOR).true_count >= len(head) / 2
+        if not (is_spelled or is_vector(self.values.type)):
             return 0
-        lengths = np.sort(self._lengths())
+        lengths = np.sort(_lengths(self._lists()))
         usual = int(lengths[len(self) // 2])
+        if is_spelled and usual == 2 and _has_few_levels(self.text):  # bins, such as [0, 5]
+            return 0
         return usual if (lengths != usual).sum() <= max(1, len(self) // 10) else 0
 
     def matrix(self, width: int | None = None) -> NDArray[Any]:
         """A column of vectors as (rows, `width`). The usual length is the default."""
-        if not is_vector(self.values.type):
+        if not (is_vector(self.values.type) or is_text(self.values.type)):
             raise self.origin.error("expected a list of numbers in every cell", column=self.name)
-        lengths = self._lengths()
+        lists = self._lists()
+        lengths, flat = _lengths(lists), lists.flatten()
         width = width or self.vector_length or int(lengths[0])
         if (lengths != width).any():
             row = int((lengths != width).argmax())
             raise self.origin.error(f"expected {width} numbers, got {lengths[row]}", row, self.name)
-        flat: NDArray[Any] = self.values.flatten().to_numpy(zero_copy_only=False)
-        return flat.reshape(len(self), width)
+        try:
+            return np.asarray(flat.cast(pa.float64()) if is_text(flat.type) else flat).reshape(
+                len(self), width
+            )
+        except pa.ArrowInvalid:
+            at = int((~np.asarray(pc.match_substring_regex(flat, r"^-?\d+\.?\d*([eE][+-]?\d+)?$"))).argmax())
+            raise self.origin.error(f"{quoted(flat, at)} is not a number", at // width, self.name) from None
 
     @cached_property
     def text(self) -> pa.Array:
         """The cells as text, without the spaces around them."""
-        return pc.utf8_trim_whitespace(as_text(self._plain))
+        try:
+            return pc.utf8_trim_whitespace(self._plain.cast(pa.large_string()))
+        except pa.ArrowException:
+            return pc.utf8_trim_whitespace(_spelled(self._plain.to_pylist()).cast(pa.large_string()))
 
     @cached_property
     def filled(self) -> pa.Array:
-        """`text`, with null for a blank and for every word that stands for a gap."""
-        return pc.if_else(pc.is_in(pc.ascii_lower(self.text), _GAPS), None, self.text)
+        """`text`, with null for a blank and for every word that stands for a missing value."""
+        missing = pc.is_in(pc.ascii_lower(self.text), _MISSING)
+        return pc.if_else(missing, None, self.text) if missing.true_count else self.text
 
     @cached_property
     def _plain(self) -> pa.Array:
         return self.values.dictionary_decode() if pa.types.is_dictionary(self.values.type) else self.values
 
-    def _lengths(self) -> NDArray[Any]:
-        return np.asarray(pc.list_value_length(self.values).fill_null(0))
+    def _lists(self) -> pa.Array:
+        """Text is split as JSON, pgvector and numpy join it."""
+        if not is_text(self.values.type):
+            return self.values
+        inner = pc.ascii_trim(pc.replace_substring(self.filled, ",", " "), "[] \t\r\n")
+        return pc.ascii_split_whitespace(inner)
 
     def _parsed(self, notation: Notation) -> NDArray[np.float64]:
         with self.origin.located():
-            return self.spelling.read(notation, self.filled, self.name)
+            return self.styles.read(notation, self.filled, self.name)
 
     def _numbers(self) -> NDArray[Any]:
         if pa.types.is_duration(self._plain.type):
             return np.asarray(np.asarray(self._plain) / np.timedelta64(1, "s"))
-        if is_number(self._plain.type):
+        if _is_number(self._plain.type):
             return np.asarray(self._plain.cast(pa.float64(), safe=False))
+        if is_text(self._plain.type) and self.style("number") == POINT:
+            with suppress(pa.ArrowInvalid):  # plain numbers need no cleaning
+                return np.asarray(self._plain.cast(pa.float64()))
         return self._parsed(NUMBERS)
 
     def _dates(self) -> NDArray[Any]:
-        if pa.types.is_timestamp(self._plain.type) or pa.types.is_date(self._plain.type):
+        return np.asarray(self._plain) if _is_date(self._plain.type) else self._parsed(DATES).astype("M8[us]")
+
+    def _times(self) -> NDArray[Any]:
+        # A sheet gives a time of day as a duration, if its cell has the format [h]:mm.
+        if pa.types.is_duration(self._plain.type) and not (np.abs(self._numbers() - DAY / 2) > DAY / 2).any():
             return np.asarray(self._plain)
-        return self._parsed(DATES).astype("datetime64[us]")
+        return self._parsed(TIMES).astype("m8[us]")
 
     def _booleans(self) -> NDArray[Any]:
         words = pc.ascii_lower(self.filled)
@@ -192,46 +164,44 @@ class Field:
             row = int(known.argmin())
             problem = f"{quoted(self.text, row)} is neither true nor false; correct the cell, or empty it"
             raise self.origin.error(problem, row, self.name)
-        return _objects(words, _BOOLEANS)
+        return _objects(words, _BOOLEANS.get)
 
     def _categories(self) -> NDArray[Any]:
-        kind = self._plain.type
-        if pa.types.is_floating(kind):
+        stored = self._plain.type
+        if pa.types.is_floating(stored):
             return _objects(pa.array(self._numbers(), from_pandas=True))
-        if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        if pa.types.is_integer(stored) or pa.types.is_boolean(stored):
             return _objects(self._plain)
-        return _objects(pc.if_else(pc.equal(self.text, ""), None, self.text))
+        return _objects(self.text, lambda text: text or None)
 
 
-def _objects(values: pa.Array, meanings: dict[Any, Any] | None = None) -> NDArray[np.object_]:
+def _lengths(lists: pa.Array) -> NDArray[Any]:
+    return np.asarray(pc.list_value_length(lists).fill_null(0))
+
+
+def _objects(values: pa.Array, meaning: Callable[[Any], Any] | None = None) -> NDArray[np.object_]:
     """Python values, made once for each distinct cell."""
     coded = values.dictionary_encode()
     distinct = coded.dictionary.to_pylist()
-    objects = np.array([*(map(meanings.get, distinct) if meanings else distinct), None], dtype=object)
-    cells: NDArray[np.object_] = objects[coded.indices.fill_null(-1).to_numpy()]
-    return cells
+    objects = np.array([*(map(meaning, distinct) if meaning else distinct), None], dtype=object)
+    return np.asarray(objects[coded.indices.fill_null(-1).to_numpy()])
 
 
-def _literals(words: list[str]) -> dict[str, Any] | None:
-    """The words as numbers or booleans, if that loses no spelling: `7` and `true`, but not `07` or `+1`."""
+def _literals(words: list[str]) -> Callable[[str], Any] | None:
+    """The words as numbers or booleans, if that loses no spelling: `7` and `true`, but not `07` or `1.10`."""
     try:
         values = {word: json.loads(word) for word in words}
     except ValueError:
         return None
     exact = all(json.dumps(value) == word and abs(value) < 2**63 for word, value in values.items())
-    return values if exact else None
-
-
-_SAMPLE = 500
-_FEW_LEVELS = 20
-_MEASURE = re.compile(r"-?[$€£¥₹]? ?-?\d[\d.,]* ?(?P<unit>[^\d\s.,:_-]{0,8})")
+    return values.get if exact else None
 
 
 @dataclass(frozen=True)
 class Inference:
     kind: Kind
     remark: str | None = None
-    """Why a column that is mostly numbers or dates was taken as categories."""
+    """Why a column that is mostly numbers, dates or times was taken as categories."""
 
 
 def infer_kind(field: Field) -> Inference:
@@ -239,42 +209,46 @@ def infer_kind(field: Field) -> Inference:
     stored = field.values.type
     if pa.types.is_dictionary(stored):
         return Inference("category")
-    if is_number(stored) or pa.types.is_duration(stored):
+    if _is_number(stored) or pa.types.is_duration(stored):
         return Inference("number")
-    if pa.types.is_timestamp(stored) or pa.types.is_date(stored):
+    if _is_date(stored):
         return Inference("date")
     words = field.filled.drop_null()
     if not len(words):
         return Inference("number")
-    if pc.all(pc.is_in(pc.ascii_lower(words), pa.array(["true", "false"]))).as_py():
+    if _are_booleans(words):
         return Inference("boolean")
     sample = words.take(np.random.default_rng(0).choice(len(words), min(len(words), _SAMPLE), replace=False))
-    if NUMBERS.readable(sample).mean() >= 0.5:
-        return Inference("category") if _are_codes(words) else _mostly("number", NUMBERS, words)
-    if DATES.readable(sample).mean() >= 0.5:
-        return _mostly("date", DATES, words)
+    for notation in (NUMBERS, DATES, TIMES):
+        if notation.readable(sample).mean() >= 0.5:
+            return Inference("category") if _are_codes(words) else _mostly(notation, words)
     return Inference("number" if _are_measures(sample) else "category")
+
+
+def _are_booleans(words: pa.Array) -> bool:
+    return bool(pc.all(pc.is_in(pc.ascii_lower(words), pa.array(["true", "false"]))).as_py())
 
 
 def _are_codes(words: pa.Array) -> bool:
     """Leading zeros mark a code, such as a postcode, and not an amount."""
-    if not pc.any(pc.starts_with(words, "0")).as_py() or not pc.all(pc.ascii_is_decimal(words)).as_py():
-        return False
-    return bool(pc.any(pc.match_substring_regex(words, r"^0\d")).as_py())
+    return bool(
+        pc.all(pc.ascii_is_decimal(words)).as_py() and pc.match_substring_regex(words, r"^0\d").true_count
+    )
 
 
-def _mostly(kind: Kind, notation: Notation, words: pa.Array) -> Inference:
+def _mostly(notation: Notation, words: pa.Array) -> Inference:
     odd = words.filter(~notation.readable(words))
     if not len(odd):
-        return Inference(kind)
+        return Inference(notation.kind)
     are_few = len(odd) <= len(words) / 10 or len(pc.unique(odd)) <= 3
-    if are_few and not (len(odd) > 1 and _has_few_levels(words)):
-        return Inference(kind)
+    are_levels = len(odd) > 1 and _has_few_levels(words)  # as in 1, 2, 3+
+    are_laps = notation is TIMES and len(odd) > 1 and pc.all(pc.match_substring(odd, ":")).as_py()  # as 45:30
+    if are_few and not (are_levels or are_laps):
+        return Inference(notation.kind)
     return Inference("category", f"{quoted(odd, 0)} is not {notation.noun}")
 
 
 def _has_few_levels(words: pa.Array) -> bool:
-    """As in 1, 2, 3+."""
     return len(pc.unique(words)) <= min(_FEW_LEVELS, len(words) / 3)
 
 
@@ -282,3 +256,52 @@ def _are_measures(words: pa.Array) -> bool:
     """Many different numbers with one unit or currency, which as categories would be lost."""
     units = [match["unit"] for match in map(_MEASURE.fullmatch, words.to_pylist()) if match]
     return len(units) >= 0.9 * len(words) and len(set(units)) <= 2 and not _has_few_levels(words)
+
+
+def is_text(stored: pa.DataType) -> bool:
+    return stored in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_vector(stored: pa.DataType) -> bool:
+    is_list = (
+        pa.types.is_list(stored) or pa.types.is_large_list(stored) or pa.types.is_fixed_size_list(stored)
+    )
+    return bool(
+        is_list and (pa.types.is_integer(stored.value_type) or pa.types.is_floating(stored.value_type))
+    )
+
+
+def _is_number(stored: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(stored) or pa.types.is_floating(stored) or pa.types.is_decimal(stored))
+
+
+def _is_date(stored: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(stored) or pa.types.is_date(stored))
+
+
+def to_arrow(cells: Sequence[Any] | NDArray[Any]) -> pa.Array:
+    """Cells of one type keep it, and a mixture becomes text."""
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiubMm":
+        return pa.array(cells.astype(cells.dtype.newbyteorder("="), copy=False), from_pandas=True)
+    if isinstance(cells, np.ndarray):
+        cells = (np.strings.decode(cells, errors="replace") if cells.dtype.kind == "S" else cells).tolist()
+    types = set(map(type, cells)) - {type(None)}
+    if float in types and not types <= {int, float}:  # NaN is pandas' missing value in a column of any type
+        cells = [None if isinstance(cell, float) and math.isnan(cell) else cell for cell in cells]
+        types = set(map(type, cells)) - {type(None)}
+    # Arrow would take more mixtures than these, by reading true as 1 and cutting the time from a date.
+    if len(types) <= 1 or types == {int, float}:
+        for stored in (None, pa.uint64()) if types == {int} else (None,):
+            with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
+                return pa.array(cells, stored, from_pandas=True)
+    return _spelled(cells)
+
+
+def _spelled(cells: Iterable[Any]) -> pa.Array:
+    def spell(cell: Any) -> bytes:
+        text = str(cell)
+        if isinstance(cell, float | np.floating) and text[-4:-3] == ".":
+            text += "0" * ("e" not in text)  # so that no style reads the number 1.125 as 1125
+        return text.encode(errors="replace")
+
+    return pa.array([None if cell is None else spell(cell) for cell in cells], pa.string())

@@ -1,6 +1,7 @@
 """Parquet, in and out."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -12,12 +13,12 @@ import pyarrow.parquet as pq
 
 from dropneck.errors import DataError, OutputError
 from dropneck.io.field import is_vector, to_arrow
-from dropneck.io.output import Columns
-from dropneck.io.places import Origin, distinct_names
+from dropneck.io.places import Names, Origin
 from dropneck.io.source import rows_for
-from dropneck.io.tables import CELLS, Block, Table
+from dropneck.io.tables import CELLS, Block, Table, series_values
 
 _GROUP_BYTES = 16 << 20
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 class ParquetTable(Table):
@@ -27,28 +28,22 @@ class ParquetTable(Table):
         self.title = str(path)
         self._parts = parquet_parts(path) if path.is_dir() else {path: _metadata(path).num_rows}
         schema = _metadata(next(iter(self._parts))).schema.to_arrow_schema()
-        self.names = distinct_names(
-            (name for name in schema.names if name != "__index_level_0__"), self.title
-        )
+        self.names = Names(name for name in schema.names if not _UNNAMED_INDEX.fullmatch(name))
 
     def _blocks(self, names: Sequence[str]) -> Iterator[Block]:
         start, rows = 0, sum(self._parts.values())
         for part in self._parts:
-            for batch in _batches(part, list(dict.fromkeys(names))):
+            for batch in _batches(part, list(names)):
                 origin = Origin(self.title, "row", range(start, start + len(batch)))
                 start += len(batch)
-                yield Block(origin, [batch.column(name) for name in names], start / rows)
+                yield Block(origin, [_column(batch, name) for name in names], start / rows)
 
 
 def parquet_parts(folder: Path) -> dict[Path, int]:
-    """The parts that hold rows, in the order of their names, and how many each holds."""
+    """The parts that hold rows, and how many each holds. `part.2` comes before `part.10`."""
     paths = [
         path
-        for path in sorted(
-            folder.rglob(
-                "*.parquet",
-            )
-        )
+        for path in sorted(folder.rglob("*.parquet"), key=_natural_order)
         if path.is_file() and not any(name.startswith((".", "_")) for name in path.relative_to(folder).parts)
     ]
     parts = {path: rows for path in paths if (rows := _metadata(path).num_rows)}
@@ -57,14 +52,20 @@ def parquet_parts(folder: Path) -> dict[Path, int]:
     return parts
 
 
+def _natural_order(path: Path) -> tuple[list[list[int | str]], Path]:
+    pieces = (re.split("([0-9]+)", name) for name in path.parts)
+    return [[int(piece) if at % 2 else piece for at, piece in enumerate(each)] for each in pieces], path
+
+
 def _metadata(path: Path) -> pq.FileMetaData:
     with _readable(path):
         return pq.read_metadata(path)
 
 
 def _batches(path: Path, names: list[str]) -> Iterator[pa.RecordBatch]:
-    # With these settings a row group is read page by page, however large it is.
-    with _readable(path), pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+    # Without a buffer of its own, a row group is read whole. In nanoseconds, INT96 wraps after the year 2262.
+    settings = {"pre_buffer": False, "buffer_size": 1 << 20, "coerce_int96_timestamp_unit": "us"}
+    with _readable(path), pq.ParquetFile(path, **settings) as file:
         if absent := set(names) - set(file.schema_arrow.names):
             raise DataError(f"{path} has no column {min(absent)!r}, which the first part has")
         if not file.metadata.num_rows:
@@ -72,6 +73,21 @@ def _batches(path: Path, names: list[str]) -> Iterator[pa.RecordBatch]:
         first = next(file.iter_batches(1, columns=names))
         width = sum(len(column.flatten()) if is_vector(column.type) else 1 for column in first.columns)
         yield from file.iter_batches(rows_for(CELLS, width), columns=names, use_threads=False)
+
+
+def _column(batch: pa.RecordBatch, name: str) -> pa.Array:
+    """pandas stores periods as counts and intervals as pairs, and only it can read them back."""
+    field = batch.schema.field(name)
+    extension = getattr(field.type, "extension_name", "").encode() or (field.metadata or {}).get(
+        b"ARROW:extension:name"
+    )
+    if extension in (b"pandas.period", b"pandas.interval"):
+        import pandas as pd
+
+        pa.array(pd.interval_range(0, 1))  # registers pandas' types with pyarrow
+        stored = pa.ipc.read_record_batch(batch.serialize(), pa.ipc.read_schema(batch.schema.serialize()))
+        return series_values(stored.select([name]).replace_schema_metadata().to_pandas()[name])
+    return batch.column(name)
 
 
 @contextmanager
@@ -82,24 +98,27 @@ def _readable(path: Path) -> Iterator[None]:
         raise DataError(f"{path} cannot be read as Parquet: {error}") from None
 
 
-def write_parquet(path: Path, chunks: Iterable[Columns], metadata: Mapping[str, str] | None = None) -> None:
+def write_parquet(
+    path: Path, chunks: Iterable[Mapping[str, Any]], metadata: Callable[[], dict[str, str]] = dict
+) -> None:
+    """`metadata` is asked for after the last chunk."""
     groups = _row_groups(chunks)
     first = next(groups)
-    with pq.ParquetWriter(path, first.schema.with_metadata(metadata or {})) as writer:
+    with pq.ParquetWriter(path, first.schema) as writer:
         for group in chain([first], groups):
             writer.write_table(group)
+        writer.add_key_value_metadata(metadata())
 
 
-def stored_note(path: Path, key: str) -> str | None:
-    """An entry of the `metadata` that a file was written with."""
+def stored_metadata(path: Path, key: str) -> str | None:
     try:
-        note = (pq.read_schema(path).metadata or {}).get(key.encode())
+        value = (pq.read_metadata(path).metadata or {}).get(key.encode())
     except (pa.ArrowException, OSError):
         return None
-    return None if note is None else str(note.decode())
+    return None if value is None else str(value.decode())
 
 
-def _row_groups(chunks: Iterable[Columns]) -> Iterator[pa.Table]:
+def _row_groups(chunks: Iterable[Mapping[str, Any]]) -> Iterator[pa.Table]:
     schema, waiting, size = None, [], 0
     for columns in chunks:
         table = pa.table({name: _arrow(column) for name, column in columns.items()})

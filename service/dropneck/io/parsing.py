@@ -1,12 +1,15 @@
-"""Numbers and dates as people write them."""
+"""Numbers, dates and times of day as people write them, and the style of a cell such as 1,234 or 01/02/2024.
+
+A column is read in one style throughout, which `Styles` finds.
+"""
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,39 +17,21 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dropneck.errors import RowError
+from dropneck.model.columns import Column, Kind, seconds_since_midnight
 
-POINT, COMMA = ".", ","
+Values = NDArray[np.float64]
+
+POINT, COMMA = "point", "comma"
+DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
+
+_SAMPLE = 32
+_MAX_QUOTED = 40
+_remembered = lru_cache(2**17)  # every chunk repeats the same days, and a day has 86,400 seconds
 
 _NEGATIVES = (r"^[−–](.+)$", r"^\((.+)\)$", r"^(.+)-$")
-
-
-def parse_numbers(text: pa.Array, mark: str) -> NDArray[np.float64]:
-    """The numbers that have `mark` before their decimals, and NaN for every other cell."""
-    if mark == POINT:
-        try:
-            return _floats(text)
-        except pa.ArrowInvalid:
-            pass
-    text = pc.utf8_normalize(text, "NFKC")  # full-width digits and no-break spaces
-    for negative in _NEGATIVES:
-        text = pc.replace_substring_regex(text, negative, r"-\1")
-    group = f"[{COMMA if mark == POINT else POINT} '’]"
-    whole = rf"([1-9]\d{{0,2}}({group}\d{{3}})+|\d+)"
-    number = rf"(?i)^[+-]?(({whole}([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?|inf|infinity)$"
-    text = pc.if_else(pc.match_substring_regex(text, number), text, None)
-    return _floats(pc.replace_substring(pc.replace_substring_regex(text, group, ""), mark, POINT))
-
-
-def _floats(text: pa.Array) -> NDArray[Any]:
-    numbers: NDArray[Any] = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
-    return numbers
-
-
-DAY_FIRST, MONTH_FIRST = "%d %m", "%m %d"
-
-_PARTS = r"^(?P<day>.{6,20}?)(?:[T ,]+(?P<time>\d{1,2}:\d\d.{0,20}))?$"
+_DAY_AND_CLOCK = r"^(?P<day>.{6,20}?)(?:[T ,]+(?P<clock>\d{1,2}:\d\d.{0,20}))?$"
 _WORDED = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
-# The shape of a day, and its readings once the separators are spaces. `{}` is the file's order.
+# The shape of a day, and its formats once the separators are spaces. `{}` is the column's order.
 _DAYS = {
     re.compile(r"\d{4}([-/.])\d\d?\1\d\d?"): ("%Y %m %d",),
     re.compile(r"\d\d?\. ?\d\d?\. ?\d{4}"): ("%d %m %Y",),
@@ -54,159 +39,227 @@ _DAYS = {
     re.compile(r"\d\d?/\d\d?/\d\d"): ("{} %y",),
     re.compile(r"(\d\d?\W{1,2}[A-Za-z]{3,9}|[A-Za-z]{3,9}\W{1,2}\d\d?)\W{1,2}\d{2,4}"): _WORDED,
 }
-_TIMES = ("%H:%M", "%H:%M:%S", "%I:%M%p", "%I:%M:%S%p")
 
 
-def parse_dates(text: pa.Array, order: str) -> NDArray[np.float64]:
-    """Microseconds since 1970 in UTC, and NaN for every cell that is no date in this `order`."""
-    day, time = pc.extract_regex(text, _PARTS).flatten()
-    return _each_distinct(day, partial(_day, order=order)) + _each_distinct(time, _time)
+def _parse_numbers(text: pa.Array, style: str) -> Values:
+    if style == POINT:
+        with suppress(pa.ArrowInvalid):
+            return np.asarray(text.cast(pa.float64()))
+    elif not _matches(text, r"[^\d,-]").any():
+        with suppress(pa.ArrowInvalid):
+            return np.asarray(pc.replace_substring(text, ",", ".").cast(pa.float64()))
+    text = pc.utf8_normalize(text, "NFKC")  # full-width digits and no-break spaces
+    for negative in _NEGATIVES:
+        text = pc.replace_substring_regex(text, negative, r"-\1")
+    mark, group = (".", "[, '’]") if style == POINT else (",", "[. '’]")
+    whole = rf"([1-9]\d{{0,2}}({group}\d{{3}})+|\d+)"
+    number = rf"(?i)^[+-]?(({whole}([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?|inf|infinity)$"
+    text = pc.if_else(pc.match_substring_regex(text, number), text, None)
+    text = pc.replace_substring(pc.replace_substring_regex(text, group, ""), mark, ".")
+    return np.asarray(text.cast(pa.float64()))
 
 
-def _each_distinct(text: pa.Array, parse: Callable[[str], float]) -> NDArray[np.float64]:
+def _parse_dates(text: pa.Array, style: str) -> Values:
+    """Microseconds since 1970 in UTC."""
+    with suppress(pa.ArrowInvalid):
+        text[:_SAMPLE].cast(pa.timestamp("us"))  # a cast is slow to fail, so a few cells go first
+        return np.asarray(text.cast(pa.timestamp("us")).cast(pa.int64()), np.float64)
+    day, clock = pc.extract_regex(text, _DAY_AND_CLOCK).flatten()
+    return _microseconds(day, partial(_day, style=style)) + _microseconds(clock, _clock_with_zone)
+
+
+def _parse_times(text: pa.Array, style: str) -> Values:
+    """Microseconds since midnight."""
+    return _microseconds(text, _clock)
+
+
+def _microseconds(text: pa.Array, seconds: Callable[[str], float]) -> Values:
     coded = text.dictionary_encode()
-    seconds = np.array([*map(parse, coded.dictionary.to_pylist()), math.nan])
-    microseconds: NDArray[np.float64] = np.round(seconds * 1e6)[coded.indices.fill_null(-1).to_numpy()]
-    return microseconds
+    distinct = np.array([*map(seconds, coded.dictionary.to_pylist()), math.nan])
+    return np.asarray(np.round(distinct * 1e6)[coded.indices.fill_null(-1).to_numpy()])
 
 
-def _day(text: str, order: str) -> float:
-    formats = next((formats for shape, formats in _DAYS.items() if shape.fullmatch(text)), ())
-    return _seconds(re.sub(r"\W+", " ", text), [each.format(order) for each in formats])
-
-
-def _time(text: str) -> float:
-    text = text.replace(" ", "").replace("UTC", "Z")
-    try:
-        moment = datetime.fromisoformat(f"1970-01-01T{text or '00'}")
-    except ValueError:
-        return _seconds(f"1970 {text}", [f"%Y {each}" for each in _TIMES])
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-
-def _seconds(text: str, formats: Iterable[str]) -> float:
-    for each in formats:
-        try:
-            return datetime.strptime(text, each).replace(tzinfo=UTC).timestamp()
-        except ValueError:
-            continue
+@_remembered
+def _day(text: str, style: str) -> float:
+    order = "%d %m" if style == DAY_FIRST else "%m %d"
+    for each in next((formats for shape, formats in _DAYS.items() if shape.fullmatch(text)), ()):
+        with suppress(ValueError):
+            return (
+                datetime.strptime(re.sub(r"\W+", " ", text), each.format(order))
+                .replace(tzinfo=UTC)
+                .timestamp()
+            )
     return math.nan
 
 
-Values = NDArray[np.float64]
-
-_GLANCE = 32
-_SHOWN = 40
+_clock = _remembered(seconds_since_midnight)
 
 
-@dataclass(frozen=True)
-class Notation:
-    noun: str
-    parse: Callable[[pa.Array, str], Values]
-    styles: tuple[str, str]
-    telling: str
-    """A pattern without which both styles read a cell alike."""
-    plain: str
-    doubt: str
-
-    def readable(self, text: pa.Array) -> NDArray[np.bool_]:
-        """Which cells can be read in either style."""
-        found = ~np.isnan(self.parse(text, self.styles[0]))
-        if not found.all():
-            found[~found] = ~np.isnan(self.parse(text.filter(~found), self.styles[1]))
-        return found
-
-    def readings(self, text: pa.Array, styles: Sequence[str]) -> dict[str, Values]:
-        """The cells in each style that can read them all."""
-        likely = [style for style in styles if self._reads_all(text[:_GLANCE], style) is not None]
-        readings = {style: self._reads_all(text, style) for style in likely}
-        return {style: values for style, values in readings.items() if values is not None}
-
-    def _reads_all(self, text: pa.Array, style: str) -> Values | None:
-        values = self.parse(text, style)
-        return values if np.isnan(values).sum() == text.null_count else None
+@_remembered
+def _clock_with_zone(text: str) -> float:
+    text = "".join(text.split()).replace("UTC", "Z")
+    try:
+        moment = datetime.fromisoformat(f"1970-01-01T{text or '00'}")
+    except ValueError:
+        return math.nan if text.startswith("24") else _clock(text)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-NUMBERS = Notation(
-    "a number",
-    parse_numbers,
-    (POINT, COMMA),
-    "[.,．，]",
-    "-1234.5, with no unit",
-    "could hold thousands or decimals; write the column with no thousands separator, and not with exactly "
-    "three decimals: 1234 or 1.2340",
-)
-DATES = Notation(
-    "a date",
-    parse_dates,
-    (DAY_FIRST, MONTH_FIRST),
-    r"^\d\d?[-/]",
-    "2024-03-31",
-    "could have the day or the month first; write the column's dates as 2024-03-31",
-)
-
-
-class Spelling:
-    """One file's styles, remembered from chunk to chunk.
-
-    `scan` reads the file again from its start, and gives the text columns of each chunk.
-    `plain_point` says whether 1.234 has decimals when nothing in the file tells.
-    """
-
-    def __init__(self, scan: Callable[[], Iterable[Iterable[pa.Array]]] = tuple, plain_point: bool = True):
-        self._scan = scan
-        self._plain_point = plain_point
-        self._of_column: dict[tuple[Notation, str], str] = {}
-        self._of_file: dict[Notation, str | None] = {}
-
-    def read(self, notation: Notation, text: pa.Array, column: str) -> Values:
-        """NaN where `text` is null. Any other cell has one reading, or raises a `RowError`."""
-        known = self._of_column.get((notation, column))
-        telling = known is None and pc.any(pc.match_substring_regex(text, notation.telling)).as_py()
-        styles = notation.styles if telling else [known or notation.styles[0]]
-        readings = notation.readings(text, styles)
-        if not readings:
-            raise _unreadable(notation, text, styles, column)
-        style, *others = readings
-        if others:
-            differs = np.abs(readings[style] - readings[others[0]]) > 0
-            if not differs.any():
-                return readings[style]
-            style = self._settle(notation, text, int(differs.argmax()), column)
-        if telling:
-            self._of_column[notation, column] = style
-        return readings[style]
-
-    def _settle(self, notation: Notation, text: pa.Array, row: int, column: str) -> str:
-        if notation not in self._of_file:
-            self._of_file[notation] = self._style_elsewhere(notation)
-        if style := self._of_file[notation]:
-            return style
-        if notation is NUMBERS and self._plain_point and not pc.any(pc.match_substring(text, COMMA)).as_py():
-            return POINT
-        raise RowError(f"{quoted(text, row)} {notation.doubt}", row, column)
-
-    def _style_elsewhere(self, notation: Notation) -> str | None:
-        for columns in self._scan():
-            fitting = [list(notation.readings(text, notation.styles)) for text in columns]
-            if styles := {each[0] for each in fitting if len(each) == 1}:
-                return styles.pop() if len(styles) == 1 else None
-        return None
+def _matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
 
 
 def quoted(text: pa.Array, row: int) -> str:
     cell = text[row].as_py()
-    return repr(cell if len(cell) <= _SHOWN else f"{cell[:_SHOWN]}…")
+    return repr(cell if len(cell) <= _MAX_QUOTED else f"{cell[:_MAX_QUOTED]}…")
 
 
-def _unreadable(notation: Notation, text: pa.Array, styles: Sequence[str], column: str) -> RowError:
-    present = text.is_valid().to_numpy(zero_copy_only=False)
-    failures = min(
-        (np.isnan(notation.parse(text, style)) & present for style in styles), key=np.count_nonzero
-    )
-    row = int(failures.argmax())
-    if notation.readable(text[row : row + 1])[0]:
-        problem = f"is {notation.noun} in another style than the rest of the column; write them all one way"
-    else:
-        problem = f"is not {notation.noun}; write it like {notation.plain}, or empty the cell"
-    return RowError(f"{quoted(text, row)} {problem}", row, column)
+@dataclass(frozen=True)
+class Notation:
+    kind: Kind
+    noun: str
+    example: str
+    parse: Callable[[pa.Array, str], Values]
+    """Cells in one style, with NaN for those that it cannot read."""
+    styles: tuple[str, ...] = ("",)
+    styled: str = ""
+    """Matches the cells that the styles may read differently."""
+    ambiguous: str = ""
+    """Matches those of them that both styles can read."""
+    advice: str = ""
+
+    def readable(self, text: pa.Array) -> NDArray[np.bool_]:
+        """Which cells can be read in some style."""
+        found = ~np.isnan(self.parse(text, self.styles[0]))
+        if not found.all():
+            found[~found] = ~np.isnan(self.parse(text.filter(~found), self.styles[-1]))
+        return found
+
+    def shown(self, text: pa.Array) -> str | None:
+        """The style that reads more of the first cells that are not ambiguous."""
+        for part in (text[:_SAMPLE], text) if self.styled else ():
+            styled = part.filter(_matches(part, self.styled))
+            telling = styled.filter(~_matches(styled, self.ambiguous))[:_SAMPLE]
+            if len(telling):
+                first, second = (np.isnan(self.parse(telling, style)).sum() for style in self.styles)
+                if first != second:
+                    return self.styles[int(second < first)]
+        return None
+
+    def first_ambiguous(self, text: pa.Array) -> int | None:
+        """A row to which the styles give different values."""
+        rows = np.flatnonzero(_matches(text, self.ambiguous) if self.ambiguous else [])
+        for some in (rows[:_SAMPLE], rows) if len(rows) else ():
+            first, second = (self.parse(text.take(some), style) for style in self.styles)
+            if (differs := np.abs(first - second) > 0).any():
+                return int(some[differs.argmax()])
+        return None
+
+
+NUMBERS = Notation(
+    "number",
+    "a number",
+    "-1234.5, with no unit",
+    _parse_numbers,
+    (POINT, COMMA),
+    "[.,．，]",
+    r"^[-+−–(＋－]?[1-9１-９][\d０-９]{0,2}[.,．，][\d０-９]{3}([eE][+-]?\d+)?[-)]?$",
+    "could hold thousands or decimals; write the column with no thousands separator, and not with exactly "
+    "three decimals: 1234 or 1.2340",
+)
+DATES = Notation(
+    "date",
+    "a date",
+    "2024-03-31",
+    _parse_dates,
+    (DAY_FIRST, MONTH_FIRST),
+    r"^\d\d?[-/]\d",
+    r"^(0?\d|1[0-2])[-/](0?\d|1[0-2])[-/]",
+    "could have the day or the month first; write the column's dates as 2024-03-31",
+)
+TIMES = Notation("time", "a time of day", "08:35 or 20:35:10", _parse_times)
+
+
+@dataclass(eq=False)
+class Styles:
+    """The styles of the columns that are read together, remembered from chunk to chunk.
+
+    A column's own cells decide, wherever in the file they are. Failing that, the style from training and
+    those of the other columns do, unless they disagree.
+    """
+
+    scan: Callable[[], Iterable[Mapping[str, pa.Array]]] = tuple
+    """Reads the text of those columns again from the start, in chunks."""
+    usual: str | None = None
+    """The decimal mark that usually goes with the file's separator."""
+    trained: Mapping[str, Column] = field(default_factory=dict)
+    settled: dict[tuple[Kind, str], str] = field(default_factory=dict)
+    """The style of each column that has shown or needed one."""
+    _scans: dict[Kind, tuple[dict[str, str], set[str]]] = field(default_factory=dict)
+
+    def read(self, notation: Notation, text: pa.Array, name: str) -> Values:
+        """NaN where `text` is null. Any other cell has one reading, or raises a `RowError`."""
+        key = notation.kind, name
+        if key not in self.settled and (style := notation.shown(text) or self._settle(notation, text, name)):
+            self.settled[key] = style
+        values = notation.parse(text, self.settled.get(key, notation.styles[0]))
+        if np.isnan(values).sum() == text.null_count:
+            return values
+        row = int((np.isnan(values) & np.asarray(text.is_valid())).argmax())
+        if notation.readable(text[row : row + 1])[0]:
+            problem = (
+                f"is {notation.noun} in another style than the rest of the column; write them all one way"
+            )
+        else:
+            problem = f"is not {notation.noun}; write it like {notation.example}, or empty the cell"
+        raise RowError(f"{quoted(text, row)} {problem}", row, name)
+
+    def _settle(self, notation: Notation, text: pa.Array, name: str) -> str | None:
+        if (row := notation.first_ambiguous(text)) is None:
+            return None
+        shown, witnesses = self._scanned(notation)
+        if name in shown:
+            return shown[name]
+        trained = self._trained_style(name)
+        # Another column that is written as it was in training is no sign that this one has changed.
+        others = {
+            shown[each] for each in witnesses if not trained or shown[each] != self._trained_style(each)
+        }
+        style = others.pop() if len(others) == 1 else trained
+        is_disputed = trained not in (None, style)
+        if notation is NUMBERS:
+            decimal = COMMA if _matches(text, "[,，]").any() else POINT  # reads the cell's mark as decimal
+            if style is None and decimal == POINT and self.usual != COMMA:
+                return POINT
+            # The likelier reading of a mark is decimal, so thousands need the separator on their side.
+            if style != decimal:
+                is_disputed = self.usual == decimal or (is_disputed and self.usual != style)
+            else:
+                is_disputed = is_disputed and self.usual == trained
+        if style is None or is_disputed:
+            raise RowError(f"{quoted(text, row)} {notation.advice}", row, name)
+        return style
+
+    def _trained_style(self, name: str) -> str | None:
+        return getattr(self.trained.get(name), "style", None)
+
+    def _scanned(self, notation: Notation) -> tuple[dict[str, str], set[str]]:
+        """The style that each column shows, and the columns that can speak for others."""
+        if notation.kind not in self._scans:
+            shown, witnesses = dict[str, str](), set[str]()
+            for columns in self.scan():
+                for name in columns.keys() - witnesses:
+                    if name in self.trained and self.trained[name].kind != notation.kind:
+                        continue
+                    if style := notation.shown(columns[name]):
+                        shown.setdefault(name, style)
+                        if _is_witness(notation, columns[name], style):
+                            witnesses.add(name)
+            self._scans[notation.kind] = shown, witnesses
+        return self._scans[notation.kind]
+
+
+def _is_witness(notation: Notation, text: pa.Array, style: str) -> bool:
+    """Whether a column holds dates or fractions. An ID such as 12.345.678 only looks like a number."""
+    values = notation.parse(text.drop_null()[: _SAMPLE**2], style)
+    return bool(np.isfinite(values).all() and (notation is DATES or (values % 1).any()))

@@ -1,6 +1,7 @@
 """Finding a column by its name, and pointing a message at a row."""
 
 import difflib
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from dropneck.errors import DataError, RowError
 
-_LISTED = 8
+_MAX_LISTED = 8
 
 
 class Names(tuple[str, ...]):
@@ -23,14 +24,21 @@ class Names(tuple[str, ...]):
         alike = self._by_key.get(_key(name), [])
         if name in alike:
             return name
-        return alike[0] if len(alike) == 1 else None
+        return alike[0] if len(set(alike)) == 1 else None
 
     def find(self, name: str, owner: str) -> str:
         if (found := self.match(name)) is not None:
             return found
         close = difflib.get_close_matches(_key(name), self._by_key, n=1)
         hint = f"did you mean {self._by_key[close[0]][0]!r}?" if close else f"it has {listed(self) or 'none'}"
+        if re.fullmatch(r"x\d+", name) and not close:
+            hint += "; for a file without a header, add --no-header"
         raise DataError(f"{owner} has no column {name!r}; {hint}")
+
+    @property
+    def unique(self) -> list[str]:
+        """The names that only one column has."""
+        return [name for name, count in Counter(self).items() if count == 1]
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
@@ -40,18 +48,11 @@ class Names(tuple[str, ...]):
         return alike
 
 
-def distinct_names(names: Iterable[str], owner: str) -> Names:
-    counts = Counter(names)
-    if twice := [name for name, count in counts.items() if count > 1]:
-        raise DataError(f"{owner} has two columns named {twice[0]!r}; rename one")
-    return Names(counts)
-
-
 def listed(names: Iterable[str]) -> str:
     """The first few names, for a message."""
     names = list(names)
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(map(repr, names[:_LISTED])) + more
+    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(map(repr, names[:_MAX_LISTED])) + more
 
 
 def _key(name: str) -> str:
@@ -65,6 +66,9 @@ class Origin:
     unit: str
     numbers: range | NDArray[np.int64]
     """Each row's number as its file's own tools count: lines and sheet rows from 1, other rows from 0."""
+
+    def __getitem__(self, rows: slice) -> "Origin":
+        return Origin(self.file, self.unit, self.numbers[rows])
 
     def place(self, row: int) -> str:
         return f"{self.unit} {self.numbers[row]}"

@@ -1,7 +1,7 @@
 """What every kind of data file offers: named columns, perhaps an array, and its rows in chunks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +9,12 @@ import pydantic
 from numpy.typing import NDArray
 
 from dropneck.io.places import Names, Origin
-from dropneck.model.columns import Kind as Kind
+from dropneck.model.columns import Column
 
 if TYPE_CHECKING:
     from dropneck.io.field import Field
 
-_MOST_ROWS = 4_096
+_MAX_ROWS = 4_096  # bounds the model's activations and outputs, which a narrow file says nothing about
 
 
 class ReadOptions(pydantic.BaseModel):
@@ -49,12 +49,17 @@ class Source(ABC):
     title: str
     """What messages call it."""
     names: Names
+    """A name may be there twice, which is an error only when that column is asked for."""
     array: NDArray[Any] | None = None
     """The rows of an array source. Its named columns, if any, are labels and the like."""
 
     def find(self, name: str) -> str:
         """A column's name as this source spells it."""
         return self.names.find(name, self.title)
+
+    def styles(self, names: Sequence[str], trained: Mapping[str, Column]) -> Any:
+        """For a table, the `Styles` of these columns, in which no other column has a say."""
+        return None
 
     @abstractmethod
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
@@ -67,4 +72,4 @@ class Source(ABC):
 
 def rows_for(cells: int, width: int) -> int:
     """The rows of a chunk of about so many cells."""
-    return max(1, min(_MOST_ROWS, cells // max(1, width)))
+    return max(1, min(_MAX_ROWS, cells // max(1, width)))

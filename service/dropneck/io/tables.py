@@ -3,10 +3,10 @@
 import json
 import os
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -15,31 +15,21 @@ import numpy as np
 import pyarrow as pa
 
 from dropneck.errors import DataError
-from dropneck.io.field import Field, is_text, joined, to_arrow
-from dropneck.io.parsing import Spelling
-from dropneck.io.places import Names, Origin, distinct_names
+from dropneck.io.field import Field, is_text, to_arrow
+from dropneck.io.parsing import Styles
+from dropneck.io.places import Names, Origin
 from dropneck.io.source import Chunk, Source, rows_for
+from dropneck.model.columns import Column
 
-
-@contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            yield file
-    except UnicodeDecodeError:
-        raise DataError(f"{path} is not UTF-8 text; save it as UTF-8 (in Excel, 'CSV UTF-8')") from None
-
-
-def share_read(file: TextIO) -> float:
-    return file.buffer.tell() / os.fstat(file.fileno()).st_size
-
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
 
 CELLS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """A chunk as a reader gives it: one array for each column that was asked for."""
+    """Rows as a reader gives them: one array for each column that was asked for."""
 
     origin: Origin
     columns: Sequence[pa.Array]
@@ -47,74 +37,102 @@ class Block:
 
 
 class Table(Source):
+    """A new format sets `title` and `names`, and gives `_blocks`."""
+
     untyped = False
-    plain_point = True
+    usual_style: str | None = None
 
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
-        empty = True
-        for block in self._blocks(names):
-            empty = False
-            yield self._chunk(names, block)
-        if empty:
-            raise DataError(f"{self.title} has no rows")
+        names = list(dict.fromkeys(names))
+        styles, step = self.styles(names, {}), rows_for(CELLS, len(names))
+        for block in self._checked_blocks(names):
+            for start in range(0, len(block.origin.numbers), step):
+                origin, *columns = (each[start : start + step] for each in (block.origin, *block.columns))
+                yield self._chunk(names, Block(origin, columns, block.progress), styles)
 
     def whole(self, names: Sequence[str]) -> Chunk:
-        chunks = list(self.chunks(names))
-        numbers = np.concatenate([chunk.origin.numbers for chunk in chunks])
-        origin = Origin(chunks[0].origin.file, chunks[0].origin.unit, numbers)
-        columns = [
-            joined([chunk.fields.pop(name).values for chunk in chunks]) for name in dict.fromkeys(names)
-        ]
-        return self._chunk(list(dict.fromkeys(names)), Block(origin, columns, 1))
+        names = list(dict.fromkeys(names))
+        blocks = list(self._checked_blocks(names))
+        origin = replace(blocks[0].origin, numbers=np.concatenate([block.origin.numbers for block in blocks]))
+        parts = list(zip(*(block.columns for block in blocks), strict=True))[::-1]
+        blocks.clear()  # so that each column's parts are freed once they are joined
+        block = Block(origin, [_joined(parts.pop()) for _ in names], 1)
+        styles = Styles(lambda: [_text(self._chunk(names, block, Styles()))], self.usual_style)
+        return self._chunk(names, block, styles)
+
+    def styles(self, names: Sequence[str], trained: Mapping[str, Column]) -> Styles:
+        return Styles(lambda: map(_text, self.chunks(names)), self.usual_style, trained)
 
     @abstractmethod
-    def _blocks(self, names: Sequence[str]) -> Iterator[Block]: ...
+    def _blocks(self, names: Sequence[str]) -> Iterator[Block]:
+        """Every row in order, in blocks that are not empty."""
 
-    def _chunk(self, names: Sequence[str], block: Block) -> Chunk:
+    def _checked_blocks(self, names: Sequence[str]) -> Iterator[Block]:
+        counts, block = Counter(self.names), None
+        if twice := [name for name in names if counts[name] > 1]:
+            raise DataError(f"{self.title} has two columns named {twice[0]!r}; rename one")
+        for block in self._blocks(names):
+            yield block
+        if block is None:
+            raise DataError(f"{self.title} has no rows")
+
+    def _chunk(self, names: Sequence[str], block: Block, styles: Styles) -> Chunk:
         fields = {
-            name: Field(name, values, block.origin, self._spelling, self.untyped)
+            name: Field(name, values, block.origin, styles, self.untyped)
             for name, values in zip(names, block.columns, strict=True)
         }
         return Chunk(block.origin, fields, progress=block.progress)
 
-    @cached_property
-    def _spelling(self) -> Spelling:
-        return Spelling(self._text_columns, self.plain_point)
 
-    def _text_columns(self) -> Iterator[list[pa.Array]]:
-        for chunk in self.chunks(self.names):
-            yield [field.filled for field in chunk.fields.values() if is_text(field.values.type)]
+def _text(chunk: Chunk) -> dict[str, pa.Array]:
+    return {
+        name: field.filled
+        for name, field in chunk.fields.items()
+        if is_text(field.values.type) or pa.types.is_dictionary(field.values.type)
+    }
 
 
-if TYPE_CHECKING:
-    from pandas import DataFrame, Series
+def _joined(parts: Sequence[pa.Array]) -> pa.Array:
+    """One column from its blocks, whose types may differ."""
+    if len({part.type for part in parts}) == 1:
+        return pa.concat_arrays(parts) if len(parts) > 1 else parts[0]
+    try:
+        tables = [pa.table({"": part}) for part in parts]
+        return pa.concat_tables(tables, promote_options="permissive")[0].combine_chunks()
+    except pa.ArrowException:
+        return to_arrow([cell for part in parts for cell in part.to_pylist()])
 
 
 class FrameTable(Table):
     title = "the table"
 
     def __init__(self, frame: "DataFrame") -> None:
-        self.names = distinct_names(map(str, frame.columns), self.title)
+        self.names = Names(map(str, frame.columns))
         self._frame = frame
-        self._labels = dict(zip(self.names, frame.columns, strict=True))
+        self._positions = {name: position for position, name in enumerate(self.names)}
 
     def _blocks(self, names: Sequence[str]) -> Iterator[Block]:
         if rows := len(self._frame):
-            columns = [series_values(self._frame[self._labels[name]]) for name in names]
+            columns = [series_values(self._frame.iloc[:, self._positions[name]]) for name in names]
             yield Block(Origin(None, "row", range(rows)), columns, 1)
 
 
 def series_values(series: "Series") -> pa.Array:
-    if series.dtype != object:
-        try:
+    """Periods and intervals become the text that pandas would write to a CSV file."""
+    import pandas as pd
+
+    dtype = series.dtype.categories.dtype if isinstance(series.dtype, pd.CategoricalDtype) else series.dtype
+    if series.dtype != object and not isinstance(dtype, pd.PeriodDtype | pd.IntervalDtype):
+        with suppress(pa.ArrowException, TypeError):  # sparse columns, and categories of mixed types
             values = pa.array(series)
             return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
-        except (pa.ArrowException, TypeError):
-            pass  # such as sparse columns, and categories of mixed types
-    return to_arrow([None if gap else cell for cell, gap in zip(series, series.isna(), strict=True)])
+    cells = [None if missing else cell for cell, missing in zip(series, series.isna(), strict=True)]
+    return to_arrow([str(cell) if isinstance(cell, pd.Period | pd.Interval) else cell for cell in cells])
 
 
 class JsonLinesTable(Table):
+    """One object a line. A key that a line lacks is a missing value."""
+
     def __init__(self, path: Path) -> None:
         self.title = str(path)
         self._path = path
@@ -149,3 +167,16 @@ class JsonLinesTable(Table):
 
     def _refusal(self, number: int, cause: str) -> DataError:
         return DataError(f"{self.title}, line {number}: expected one JSON object on each line ({cause})")
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            yield file
+    except UnicodeDecodeError:
+        raise DataError(f"{path} is not UTF-8 text; save it as UTF-8 (in Excel, 'CSV UTF-8')") from None
+
+
+def share_read(file: TextIO) -> float:
+    return file.buffer.tell() / os.fstat(file.fileno()).st_size

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dropneck.errors import DataError
 from dropneck.evaluation.scores import read_target, read_targets
-from dropneck.io import Features, check_count, listed, open_source
+from dropneck.io import Features, check_count, listed
 from dropneck.io.field import Field
 from dropneck.model.heads import Head
 from dropneck.model.preprocessing import Inputs
@@ -100,8 +100,8 @@ def _labelled_rows(
 def _load_test(test: Any, inputs: Inputs, heads: Sequence[Head], options: TrainOptions) -> tuple[Split, int]:
     """The test rows, and how many more had no label."""
     data, labels = test if isinstance(test, tuple) and len(test) == 2 else (test, None)
-    source = open_source(data, options)
-    features = Features(source, inputs)
+    features = Features.open(data, inputs, options)
+    source = features.source
     chunk = source.whole(features.names)
     rows = features.rows(chunk)
     if isinstance(rows, np.ndarray) and inputs.source == "array":

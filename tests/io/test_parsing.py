@@ -1,6 +1,6 @@
-"""Numbers, dates and gaps as people write them."""
+"""Numbers, dates, times and missing values as people write them."""
 
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dropneck.errors import DataError, RowError
-from dropneck.io import delimited, frame_cells, open_source, read_whole
+from dropneck.io import delimited, open_source, read_whole
 from dropneck.io.field import infer_kind
 
 quick = settings(max_examples=60)
@@ -56,21 +56,57 @@ def test_every_spelling_of_a_number_gives_its_value(cents, spell):
     st.sampled_from(["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y", "%B %d, %Y"]),
     st.sampled_from([" %H:%M:%S", "T%H:%M:%SZ", " %I:%M:%S %p"]),
 )
-def test_every_spelling_of_a_date_gives_its_moment(moments, day, time):
+def test_every_spelling_of_a_date_gives_its_moment(moments, day, clock):
     moments = [moment.replace(microsecond=0) for moment in [*moments, datetime(2024, 3, 31)]]
-    assert column(*(moment.strftime(day + time) for moment in moments)).cells("date").tolist() == moments
+    assert column(*(moment.strftime(day + clock) for moment in moments)).cells("date").tolist() == moments
 
 
 @quick
 @given(st.lists(st.text("0123456789.,-/: eEnaT(", max_size=12), min_size=1, max_size=5))
 def test_any_text_is_read_or_refused_with_its_row(cells):
     field = column(*cells)
-    for kind in {"number", "date", "boolean", "category", infer_kind(field).kind}:
+    for kind in {"number", "date", "time", "boolean", "category", infer_kind(field).kind}:
         try:
             found = len(field.cells(kind))
         except RowError as error:
             found = len(cells) if error.row in range(len(cells)) else None
         assert found == len(cells)
+
+
+@quick
+@given(
+    st.lists(st.times(), min_size=1, max_size=6),
+    st.sampled_from(["%H:%M:%S", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M:%S%p"]),
+)
+def test_every_spelling_of_a_time_of_day_gives_its_seconds(times, spelling):
+    times = [each.replace(microsecond=0) for each in times]
+    since_midnight = [timedelta(hours=each.hour, minutes=each.minute, seconds=each.second) for each in times]
+    for cells in (times, since_midnight, [each.strftime(spelling) for each in times]):
+        assert column(*cells).cells("time").tolist() == since_midnight
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "style"),
+    [
+        ("a;b\n1,5;x\n", "number", "comma"),
+        ("a;b\n1.500;2,5\n", "number", "comma"),
+        ("a,b\n1.500,x\n", "number", "point"),
+        ("a;b\n15;2,5\n", "number", None),
+        ("a,b\n01/02/2024,x\n13/02/2024,x\n", "date", "day-first"),
+        ("a,b\n2/13/24,x\n", "date", "month-first"),
+        ("a,b\n2024-02-13,x\n", "date", None),
+    ],
+)
+def test_a_column_tells_the_style_that_it_was_read_in(csv, text, kind, style):
+    field = read_whole(csv(text)).fields["a"]
+    field.cells(kind)
+    assert field.style(kind) == style
+
+
+def test_a_stored_number_among_text_keeps_its_value():
+    assert column(1.125, "n/a").cells("number")[0] == 1.125
+    with pytest.raises(RowError, match="another style"):
+        column(1.125, "1,5", "2,5").cells("number")
 
 
 def test_a_year_of_two_digits_is_read_as_spreadsheets_write_it():
@@ -80,7 +116,7 @@ def test_a_year_of_two_digits_is_read_as_spreadsheets_write_it():
 def test_time_zones_become_utc():
     aware = pd.DataFrame({"a": pd.to_datetime(["2024-03-31T12:00+02:00"])})
     assert column("2024-03-31T12:00+02:00").cells("date")[0] == np.datetime64("2024-03-31T10:00")
-    assert frame_cells(aware, {"a": "date"})["a"][0] == np.datetime64("2024-03-31T10:00")
+    assert read_whole(aware).fields["a"].cells("date")[0] == np.datetime64("2024-03-31T10:00")
 
 
 def test_words_for_a_gap_are_gaps_among_numbers_and_categories_among_text():
@@ -111,22 +147,24 @@ def test_a_doubtful_cell_is_named(csv, text, kind, message):
         ("a,b\n1.234,x\n", 1.234),
         ("a;b\n1.234;0,5\n", 1234),
         ("a;b\n1,234;0,5\n", 1.234),
-        ("a;b\n1,234;0.5\n", 1234),
+        ("a;b\n1.234;0.5\n", 1.234),
+        ("a,b\n1.234,12.345.678\n", 1.234),
+        ("a\n1,5\n", 1.5),
     ],
 )
-def test_the_rest_of_the_file_settles_a_doubtful_number(csv, text, value):
+def test_a_column_of_fractions_settles_another_but_an_id_does_not(csv, text, value):
     assert read_whole(csv(text)).fields["a"].cells("number").tolist() == [value]
 
 
 def test_a_late_chunk_settles_an_early_one(csv, monkeypatch):
-    monkeypatch.setattr(delimited, "CELLS", 2)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2)
     chunks = open_source(csv("a,b\n01/02/2024,x\n03/04/2024,x\n05/31/2024,x\n")).chunks(["a"])
     days = [chunk.fields["a"].cells("date")[0].item().date() for chunk in chunks]
     assert days == [date(2024, 1, 2), date(2024, 3, 4), date(2024, 5, 31)]
 
 
 def test_a_style_holds_from_chunk_to_chunk(csv, monkeypatch):
-    monkeypatch.setattr(delimited, "CELLS", 2)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2)
     chunks = open_source(csv("a;b\n0,5;x\n1.234;x\n0.25;x\n")).chunks(["a"])
     assert [next(chunks).fields["a"].cells("number")[0] for _ in range(2)] == [0.5, 1234]
     with pytest.raises(DataError, match="line 4"):
@@ -141,6 +179,9 @@ def test_a_style_holds_from_chunk_to_chunk(csv, monkeypatch):
         (["TRUE", "false", ""], "boolean"),
         (["yes", "no"], "category"),
         (["2024-01-31", "NA"], "date"),
+        (["08:35", "8:35:10 pm", "-"], "time"),
+        ([time(8, 35), None], "time"),
+        ([f"{n}:30" for n in range(27)], "category"),
         (["0", "1", "2", "3+"] * 10, "category"),
         ([*map(str, range(100)), "unknown", "unknown"], "number"),
         ([f"{n} kg" for n in range(30)], "number"),
@@ -157,6 +198,8 @@ def test_the_kind_of_a_column(cells, kind):
     [
         ("1 -1 NA", [1, -1, None]),
         ("+1 -1", ["+1", "-1"]),
+        ("1.1 1.10", ["1.1", "1.10"]),
+        ("a A", ["a", "A"]),
         ("07 10", ["07", "10"]),
         ("true false", [True, False]),
         ("True False", ["True", "False"]),
@@ -186,9 +229,9 @@ def test_a_frame_gives_cells_whatever_its_types():
         "level": "category",
         "wait": "number",
     }
-    cells = frame_cells(frame, kinds | {"absent": "number"})
+    chunk = read_whole(frame)
     np.testing.assert_equal(
-        {name: each.tolist() for name, each in cells.items()},
+        {name: chunk.field(name).cells(kind).tolist() for name, kind in kinds.items()},
         {
             "nullable": [1, np.nan],
             "mixed": [1.5, 2],
