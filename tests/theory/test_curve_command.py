@@ -37,7 +37,7 @@ def test_two_columns_give_their_curve_and_a_plot(run, tmp_path):
     (tmp_path / "rows.csv").write_text(BINARY_ROWS.replace("on,down", "ON ,Down") + "on,\n")
     code, output = run("rows.csv", "--x", "a", "--y", "b")
     assert code == 0
-    assert "20, without 1 that have a gap" in output
+    assert "20, without 1 with a missing value" in output
     assert_wrote_the_curve_of(BinarySource(0.1))
     assert imread("curve.png").std() > 0
 
@@ -102,7 +102,7 @@ def test_a_function_of_x_is_called_one_and_names_stay_text(run, tmp_path):
         (BINARY_ROWS, ["--gaussian", "--y=b"], "column 'a': --gaussian needs numbers"),
         ("a,b\n" + "".join(f"{n},u\n" for n in range(300)), ["--x=a", "--y=b"], "300 different values"),
         ("a,b\n0.12,u\n0.57,v\n0.33,u\n", ["--x=a", "--y=b"], "are not categories"),
-        ("a,b\nu,\n,v\n", ["--x=a", "--y=b"], "has a gap"),
+        ("a,b\nu,\n,v\n", ["--x=a", "--y=b"], "lacks a value"),
         (BINARY_ROWS, ["--x=a", "--y=c"], "no column 'c'"),
         (BINARY_ROWS, ["--x=a"], "give one --x and one --y"),
     ],

@@ -21,7 +21,7 @@ CODE, MODEL_ID = "code", "model_id"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job(ABC):
+class BulkJob(ABC):
     """Its `repr` is stored in each part that it writes, and so leaves out what cannot change a part."""
 
     ids: tuple[str, ...] = ()
@@ -45,7 +45,7 @@ class Job(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Encode(Job):
+class Encode(BulkJob):
     format: CodeFormat | None = None
     """`None` is packed, if the model has a packed form."""
     bytes: int | None = None
@@ -61,7 +61,7 @@ class Encode(Job):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Predict(Job):
+class Predict(BulkJob):
     def plan(self, model: Runtime) -> Plan:
         return model.plan(predicts=True)
 

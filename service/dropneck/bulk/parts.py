@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from dropneck.bulk.jobs import Job
+from dropneck.bulk.jobs import BulkJob
 from dropneck.bulk.stream import Outcome, Progress, Stream
 from dropneck.errors import ClusterError, OutputError
 from dropneck.io.features import FarValues, Findings
@@ -24,7 +24,7 @@ _STAMP, _DRIFT = "dropneck", "dropneck.drift"
 
 @dataclass(frozen=True)
 class PartTask:
-    job: Job
+    job: BulkJob
     source: Path
     target: Path
     replaces: Path
@@ -45,7 +45,7 @@ class PartTask:
 
 
 def run_parts(
-    job: Job,
+    job: BulkJob,
     model: Runtime,
     data: Path,
     out: Path,
@@ -86,7 +86,7 @@ def run_parts(
     return outcome
 
 
-def _stamp(job: Job, model: Runtime, part: Path) -> str:
+def _stamp(job: BulkJob, model: Runtime, part: Path) -> str:
     status = part.stat()
     return f"{model.model_id} {job} {status.st_size} {status.st_mtime_ns}"
 

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from dropneck.bulk.jobs import MODEL_ID, Job, sidecars
+from dropneck.bulk.jobs import MODEL_ID, BulkJob, sidecars
 from dropneck.bulk.stream import Outcome, Progress, Stream
 from dropneck.cores import MOST_THREADS, usable_cores
 from dropneck.errors import OptionError, OutputError
@@ -12,7 +12,7 @@ from dropneck.model import Runtime
 
 
 def run(
-    job: Job,
+    job: BulkJob,
     model: Runtime,
     data: Path,
     out: Path,

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dropneck.bulk.jobs import Job
+from dropneck.bulk.jobs import BulkJob
 from dropneck.errors import OptionError
 from dropneck.io import Chunk, Findings
 from dropneck.io.output import Columns
@@ -32,7 +32,7 @@ class Outcome(Findings):
 class Stream:
     """The caller's thread reads and writes, while `threads` others run the model."""
 
-    def __init__(self, job: Job, model: Runtime, data: Path, threads: int, progress: Progress) -> None:
+    def __init__(self, job: BulkJob, model: Runtime, data: Path, threads: int, progress: Progress) -> None:
         self.outcome = Outcome()
         self._job, self._model, self._plan = job, model, job.plan(model)
         self._threads, self._progress = threads, progress

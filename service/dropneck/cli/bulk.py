@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from pydantic import Field
 from rich.progress import Progress
 
-from dropneck.bulk import Encode, Job, Predict, PredictCodes, run
+from dropneck.bulk import BulkJob, Encode, Predict, PredictCodes, run
 from dropneck.cli.inspect import ModelFolder
 from dropneck.cli.options import AllowDrift, given, options_from
 from dropneck.cli.terminal import err, printable
@@ -23,18 +24,17 @@ Out = Annotated[
     Path,
     typer.Option(help="A .npy, .parquet, .csv or .jsonl file; or a folder, for a folder of Parquet parts."),
 ]
-Ids = Annotated[
-    list[str] | None,
-    typer.Option("--id", metavar="COLUMN", help="Copy this column to the output. May be repeated."),
-]
-Cluster = Annotated[
-    str | None,
-    typer.Option(metavar="ADDRESS", help="Share a folder of Parquet parts out on this Dask scheduler."),
-]
-Force = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
 
 
-@options_from(ReadOptions)
+class BulkOptions(ReadOptions):
+    id: tuple[str, ...] = Field((), description="Copy this column to the output. May be repeated.")
+    cluster: str | None = Field(
+        None, description="Share a folder of Parquet parts out on the Dask scheduler at this address."
+    )
+    force: bool = Field(False, description="Replace the output if it exists.")
+
+
+@options_from(BulkOptions)
 def encode(
     model: ModelFolder,
     data: Annotated[Path, typer.Argument(help=_DATA)],
@@ -46,19 +46,16 @@ def encode(
     bytes: Annotated[
         int | None, typer.Option(help="One of a nested model's widths. Default: the widest.")
     ] = None,
-    ids: Ids = None,
-    cluster: Cluster = None,
-    force: Force = False,
     allow_drift: AllowDrift = False,
     **options: Any,
 ) -> None:
     """Write the code of every row of a file."""
-    read = ReadOptions(**given(options))
-    job = Encode(ids=tuple(ids or ()), read=read, allow_drift=allow_drift, format=format, bytes=bytes)
-    _run(job, model, data, out, force, cluster)
+    shared = BulkOptions(**given(options))
+    job = Encode(ids=shared.id, read=shared, allow_drift=allow_drift, format=format, bytes=bytes)
+    _run(job, model, data, out, shared)
 
 
-@options_from(ReadOptions)
+@options_from(BulkOptions)
 def predict(
     model: ModelFolder,
     out: Out,
@@ -66,9 +63,6 @@ def predict(
     codes: Annotated[
         Path | None, typer.Option(help="What `dropneck encode` wrote, in place of DATA.")
     ] = None,
-    ids: Ids = None,
-    cluster: Cluster = None,
-    force: Force = False,
     allow_drift: AllowDrift = False,
     **options: Any,
 ) -> None:
@@ -76,14 +70,13 @@ def predict(
     source = data or codes
     if source is None or (data and codes):
         raise OptionError("give either DATA or --codes FILE")
-    kind = Predict if codes is None else PredictCodes
-    job = kind(ids=tuple(ids or ()), read=ReadOptions(**given(options)), allow_drift=allow_drift)
-    _run(job, model, source, out, force, cluster)
+    shared, job = BulkOptions(**given(options)), Predict if codes is None else PredictCodes
+    _run(job(ids=shared.id, read=shared, allow_drift=allow_drift), model, source, out, shared)
 
 
-def _run(job: Job, folder: Path, data: Path, out: Path, force: bool, cluster: str | None) -> None:
+def _run(job: BulkJob, folder: Path, data: Path, out: Path, options: BulkOptions) -> None:
     model, start = Runtime.load(folder), time.perf_counter()
-    if cluster:  # Dask logs a traceback for each failure that it also raises
+    if options.cluster:  # Dask logs a traceback for each failure that it also raises
         logging.getLogger("distributed.client").disabled = True
     with Progress(console=err, transient=True, disable=not err.is_terminal) as bar:
         task = bar.add_task("Working", total=1)
@@ -91,7 +84,7 @@ def _run(job: Job, folder: Path, data: Path, out: Path, force: bool, cluster: st
         def show(share: float) -> None:
             bar.update(task, completed=share)
 
-        outcome = run(job, model, data, out, force=force, cluster=cluster, progress=show)
+        outcome = run(job, model, data, out, force=options.force, cluster=options.cluster, progress=show)
     for warning in outcome.warnings:
         err.print(printable(f"warning: {warning}"), soft_wrap=True)
     rows = "1 row" if outcome.rows == 1 else f"{outcome.rows:,} rows"

@@ -80,7 +80,7 @@ def _facts(result: "DataCurve") -> list[tuple[str, str]]:
     facts = [("X", result.x), ("Y", result.y)]
     information = f"{curve.information:.4g} bits"
     if sample:
-        left_out = f", without {sample.left_out:,} that have a gap" if sample.left_out else ""
+        left_out = f", without {sample.left_out:,} with a missing value" if sample.left_out else ""
         facts.append(("Rows", f"{sample.rows:,}{left_out}"))
         information += f"; unrelated columns would show about {sample.chance:.2g}"
     facts.append(("I(X;Y)", information))

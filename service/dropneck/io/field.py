@@ -29,7 +29,7 @@ _BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, 
 _SAMPLE = 500
 _FEW_LEVELS = 20
 _MEASURE = re.compile(r"-?[$€£¥₹]? ?-?\d[\d.,]* ?(?P<unit>[^\d\s.,:_-]{0,8})")
-_VECTOR = r"^\s*\[\s*(-?[\d.]+([eE][+-]?\d+)?[,\s]+)+-?[\d.]+([eE][+-]?\d+)?\s*\]\s*$"
+_VECTOR = re.compile(r"\[\s*+([-+.\deE]++[,\s]++)+[-+.\deE]++\s*+\]")
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +81,7 @@ class Field:
     @cached_property
     def vector_length(self) -> int:
         """The length that nearly all the cells have, if they are lists of numbers or their text; else 0."""
-        head = self.values[:_FEW_LEVELS].cast(pa.large_string()) if is_text(self.values.type) else None
-        is_spelled = head is not None and pc.match_substring_regex(head, _VECTOR).true_count >= len(head) / 2
+        is_spelled = is_text(self.values.type) and _are_vectors(self.values[:_FEW_LEVELS].to_pylist())
         if not (is_spelled or is_vector(self.values.type)):
             return 0
         lengths = np.sort(_lengths(self._lists()))
@@ -175,6 +174,10 @@ class Field:
         return _objects(self.text, lambda text: text or None)
 
 
+def _are_vectors(cells: list[str | None]) -> bool:
+    return sum(bool(cell and _VECTOR.fullmatch(cell.strip())) for cell in cells) >= len(cells) / 2
+
+
 def _lengths(lists: pa.Array) -> NDArray[Any]:
     return np.asarray(pc.list_value_length(lists).fill_null(0))
 
@@ -198,31 +201,31 @@ def _literals(words: list[str]) -> Callable[[str], Any] | None:
 
 
 @dataclass(frozen=True)
-class Inference:
+class InferredKind:
     kind: Kind
     remark: str | None = None
     """Why a column that is mostly numbers, dates or times was taken as categories."""
 
 
-def infer_kind(field: Field) -> Inference:
+def infer_kind(field: Field) -> InferredKind:
     """A few odd cells among numbers or dates leave the kind as it is, so that reading them is an error."""
     stored = field.values.type
     if pa.types.is_dictionary(stored):
-        return Inference("category")
+        return InferredKind("category")
     if _is_number(stored) or pa.types.is_duration(stored):
-        return Inference("number")
+        return InferredKind("number")
     if _is_date(stored):
-        return Inference("date")
+        return InferredKind("date")
     words = field.filled.drop_null()
     if not len(words):
-        return Inference("number")
+        return InferredKind("number")
     if _are_booleans(words):
-        return Inference("boolean")
+        return InferredKind("boolean")
     sample = words.take(np.random.default_rng(0).choice(len(words), min(len(words), _SAMPLE), replace=False))
     for notation in (NUMBERS, DATES, TIMES):
         if notation.readable(sample).mean() >= 0.5:
-            return Inference("category") if _are_codes(words) else _mostly(notation, words)
-    return Inference("number" if _are_measures(sample) else "category")
+            return InferredKind("category") if _are_codes(words) else _mostly(notation, words)
+    return InferredKind("number" if _are_measures(sample) else "category")
 
 
 def _are_booleans(words: pa.Array) -> bool:
@@ -230,22 +233,22 @@ def _are_booleans(words: pa.Array) -> bool:
 
 
 def _are_codes(words: pa.Array) -> bool:
-    """Leading zeros mark a code, such as a postcode, and not an amount."""
+    """Leading zeros mark a code, such as a postcode, and not a quantity."""
     return bool(
         pc.all(pc.ascii_is_decimal(words)).as_py() and pc.match_substring_regex(words, r"^0\d").true_count
     )
 
 
-def _mostly(notation: Notation, words: pa.Array) -> Inference:
+def _mostly(notation: Notation, words: pa.Array) -> InferredKind:
     odd = words.filter(~notation.readable(words))
     if not len(odd):
-        return Inference(notation.kind)
+        return InferredKind(notation.kind)
     are_few = len(odd) <= len(words) / 10 or len(pc.unique(odd)) <= 3
     are_levels = len(odd) > 1 and _has_few_levels(words)  # as in 1, 2, 3+
     are_laps = notation is TIMES and len(odd) > 1 and pc.all(pc.match_substring(odd, ":")).as_py()  # as 45:30
     if are_few and not (are_levels or are_laps):
-        return Inference(notation.kind)
-    return Inference("category", f"{quoted(odd, 0)} is not {notation.noun}")
+        return InferredKind(notation.kind)
+    return InferredKind("category", f"{quoted(odd, 0)} is not {notation.noun}")
 
 
 def _has_few_levels(words: pa.Array) -> bool:

@@ -20,7 +20,7 @@ from dropneck.errors import DataError
 from dropneck.io.field import GAP_WORDS, Field
 from dropneck.io.parsing import NUMBERS, Values
 from dropneck.io.places import Names
-from dropneck.io.tables import Block, Table
+from dropneck.io.tables import Block, TableSource
 
 Cells = list[str]
 Row = tuple[int, Cells]
@@ -43,7 +43,7 @@ class Header:
     width: int
 
 
-class GridTable(Table):
+class GridTable(TableSource):
     """`expected` names the columns that a model reads. They mark the header, whatever else the file holds."""
 
     unit: str

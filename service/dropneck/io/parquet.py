@@ -15,13 +15,13 @@ from dropneck.errors import DataError, OutputError
 from dropneck.io.field import is_vector, to_arrow
 from dropneck.io.places import Names, Origin
 from dropneck.io.source import rows_for
-from dropneck.io.tables import CELLS, Block, Table, series_values
+from dropneck.io.tables import CELLS, Block, TableSource, series_values
 
 _GROUP_BYTES = 16 << 20
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
-class ParquetTable(Table):
+class ParquetTable(TableSource):
     """One file, or a folder of parts with their rows counted across them."""
 
     def __init__(self, path: Path) -> None:

@@ -36,7 +36,7 @@ class Block:
     progress: float
 
 
-class Table(Source):
+class TableSource(Source):
     """A new format sets `title` and `names`, and gives `_blocks`."""
 
     untyped = False
@@ -103,7 +103,7 @@ def _joined(parts: Sequence[pa.Array]) -> pa.Array:
         return to_arrow([cell for part in parts for cell in part.to_pylist()])
 
 
-class FrameTable(Table):
+class FrameTable(TableSource):
     title = "the table"
 
     def __init__(self, frame: "DataFrame") -> None:
@@ -130,7 +130,7 @@ def series_values(series: "Series") -> pa.Array:
     return to_arrow([str(cell) if isinstance(cell, pd.Period | pd.Interval) else cell for cell in cells])
 
 
-class JsonLinesTable(Table):
+class JsonLinesTable(TableSource):
     """One object a line. A key that a line lacks is a missing value."""
 
     def __init__(self, path: Path) -> None:

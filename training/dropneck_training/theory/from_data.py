@@ -28,7 +28,7 @@ class Sample:
 
     rows: int
     left_out: int
-    """Rows with a gap."""
+    """Rows with a missing value."""
     chance: float
     """About what I(X;Y), in bits, so many rows would show if X and Y were unrelated."""
 
@@ -47,7 +47,7 @@ def curve_of_joint(source: Source, x: str | None) -> DataCurve:
     try:
         curve = discrete_curve(joint)
     except DataError as error:
-        hint = ". A table needs a header row, and --x for a column of numeric labels"
+        hint = ". A table needs a header row or --no-header, and --x for a column of numeric labels"
         raise DataError(f"{source.title}: {error}{hint if source.array is None else ''}") from None
     return DataCurve(curve, f"X ({joint.shape[0]} values)", f"Y ({joint.shape[1]} values)")
 
@@ -124,7 +124,7 @@ def _fields(source: Source, x: Sequence[str], y: Sequence[str]) -> tuple[list[Fi
 
 
 def _categories(field: Field) -> NDArray[np.int64]:
-    """A number for each cell's category, or −1 for a gap."""
+    """A number for each cell's category, or −1 if it is missing."""
     cells = field.labels().tolist()
     categories = commonest_spellings(cells)
     advice = "put them in bins, or use --gaussian for measurements"
@@ -154,10 +154,10 @@ def _numbers(field: Field) -> Floats:
     return field.cells("number")
 
 
-def _complete(rows: NDArray[Any], gaps: NDArray[np.bool_], source: Source) -> NDArray[Any]:
-    is_complete = ~gaps.any(axis=1)
+def _complete(rows: NDArray[Any], missing: NDArray[np.bool_], source: Source) -> NDArray[Any]:
+    is_complete = ~missing.any(axis=1)
     if not is_complete.any():
-        raise DataError(f"every row of {source.title} has a gap in X or Y")
+        raise DataError(f"every row of {source.title} lacks a value in X or Y")
     return rows[is_complete]
 
 
