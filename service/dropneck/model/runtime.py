@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dropneck.errors import InferenceError, ModelError, OptionError, WrongModelError
+from dropneck.errors import DeviceError, InferenceError, ModelError, OptionError, WrongModelError
 from dropneck.model.codes import CodeFormat
 from dropneck.model.info import ModelInfo
 from dropneck.model.manifest import DECODER, ENCODER, FILES, MANIFEST, digest, parse_manifest
 from dropneck.model.preprocessing import Array
-from dropneck.model.session import Session
+from dropneck.model.session import Session, devices_to_try
 
 _ENCODER_OUTPUTS = {"float": "codes", "packed": "packed"}
 _ROWS_A_RUN = 1024
@@ -47,11 +47,17 @@ class Runtime:
         self.manifest = manifest = parse_manifest(self._file(MANIFEST))
         self.model_id = manifest.model_id
         self.inputs, self.code, self.heads = manifest.inputs, manifest.code, manifest.heads
-        self._encoder = self._open(ENCODER, device, threads)
-        self._decoder = self._open(DECODER, device, threads) if self.heads else None
         self._head_outputs = [head.output for head in self.heads]
-        self.device = self._encoder.device
-        self._self_test()
+        self.gpu_failure: str | None = None
+        """Why `auto` did not take a GPU for which onnxruntime is built."""
+        *preferred, last_resort = devices_to_try(device)
+        for gpu in preferred:
+            try:
+                self._start(gpu, threads)
+                return
+            except (DeviceError, InferenceError, ModelError) as error:
+                self.gpu_failure = str(error)
+        self._start(last_resort, threads)
 
     @classmethod
     def load(cls, path: str | Path, device: str = "cpu", threads: int = 1) -> Self:
@@ -127,6 +133,12 @@ class Runtime:
         if name not in self.files:
             raise ModelError(f"{name} is missing")
         return self.files[name]
+
+    def _start(self, device: str, threads: int) -> None:
+        self.device = device
+        self._encoder = self._open(ENCODER, device, threads)
+        self._decoder = self._open(DECODER, device, threads) if self.heads else None
+        self._self_test()
 
     def _open(self, name: str, device: str, threads: int) -> Session:
         if digest(self._file(name)) != self.manifest.files.get(name):

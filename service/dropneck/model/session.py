@@ -1,8 +1,10 @@
 """onnxruntime sessions, on the device that was asked for and no other."""
 
+import ctypes
 import io
+import os
 import re
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from functools import cache
 from importlib import metadata
 from typing import Any
@@ -15,15 +17,39 @@ from dropneck.errors import DeviceError, InferenceError, ModelError, Overflowing
 
 _CUDA = "CUDAExecutionProvider"
 _CPU = "CPUExecutionProvider"
-_REPAIR = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
+_INSTALL = 'pip install "onnxruntime-gpu[cuda,cudnn]"'
+_REPAIR = f"pip uninstall -y onnxruntime onnxruntime-gpu && {_INSTALL}"
+_DRIVER = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
+_CUDA_OPTIONS = {
+    "use_tf32": 0,  # TF32 rounds products to 10 bits, so the GPU's codes would differ from the CPU's
+    "cudnn_conv_algo_search": "HEURISTIC",  # the default times every algorithm, anew for each batch size
+}
 _FATAL_ONLY = 4  # failures reach us as exceptions, so onnxruntime need not print them too
 
 
+def devices_to_try(device: str) -> list[str]:
+    """In order. Only a model's first runs can show whether a GPU that is visible also works."""
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", device):
+        raise DeviceError(f"the device is auto, cpu, cuda or cuda:N, not {device!r}")
+    if device == "cpu":
+        return ["cpu"]
+    if _is_installed("onnxruntime-gpu") and _is_installed("onnxruntime"):
+        raise DeviceError(
+            f"onnxruntime and onnxruntime-gpu are both installed and overwrite each other. Run: {_REPAIR}"
+        )
+    has_cuda = _CUDA in ort.get_available_providers()
+    if device == "auto":
+        return ["cuda:0", "cpu"] if has_cuda else ["cpu"]
+    if not has_cuda:
+        raise DeviceError(f"this onnxruntime is built without CUDA. Run: {_REPAIR}")
+    return [f"cuda:{int(device.partition(':')[2] or 0)}"]
+
+
 class Session:
-    """One ONNX graph with one input. `device` is where it really runs."""
+    """One ONNX graph with one input, on one of `devices_to_try`."""
 
     def __init__(self, graph: bytes, device: str, threads: int) -> None:
-        self._session, self.device = _open(graph, device, threads)
+        self._session = _on_cpu(graph, threads) if device == "cpu" else _on_gpu(graph, device, threads)
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self._input: str = self._session.get_inputs()[0].name
 
@@ -41,37 +67,28 @@ class Session:
         return results
 
 
-def _open(graph: bytes, device: str, threads: int) -> tuple[Any, str]:
-    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", device):
-        raise DeviceError(f"the device is auto, cpu, cuda or cuda:N, not {device!r}")
-    if device != "cpu" and _is_installed("onnxruntime-gpu") and _is_installed("onnxruntime"):
-        raise DeviceError(
-            f"onnxruntime and onnxruntime-gpu are both installed and overwrite each other. Run: {_REPAIR}"
-        )
-    if device.startswith("cuda"):
-        return _open_on_gpu(graph, int(device.partition(":")[2] or 0), threads)
-    if device == "auto":
-        with suppress(DeviceError):
-            return _open_on_gpu(graph, 0, threads)
+def _on_cpu(graph: bytes, threads: int) -> Any:
     try:
-        return _create(graph, [_CPU], threads), "cpu"
+        return _create(graph, [_CPU], threads)
     except Exception as error:  # as in `Session.run`
         raise ModelError(f"onnxruntime cannot load it: {error}") from error
 
 
-def _open_on_gpu(graph: bytes, number: int, threads: int) -> tuple[Any, str]:
-    if _CUDA not in ort.get_available_providers():
-        raise DeviceError(f"this onnxruntime is built without CUDA. Run: {_REPAIR}")
-    advice = "It needs an NVIDIA GPU and driver, CUDA 13 and cuDNN 9; without them, choose the device 'cpu'"
-    _preload_cuda()
+def _on_gpu(graph: bytes, device: str, threads: int) -> Any:
+    missing, cause = _load_cuda(), ""
+    options = {"device_id": int(device.partition(":")[2]), **_CUDA_OPTIONS}
     try:
-        # TF32 rounds products to 10 bits, so the GPU's codes would differ from the CPU's.
-        session = _create(graph, [(_CUDA, {"device_id": number, "use_tf32": 0}), _CPU], threads)
-    except Exception as error:  # as in `Session.run`
-        raise DeviceError(f"onnxruntime could not start CUDA on cuda:{number}: {error}. {advice}") from error
-    if _CUDA not in session.get_providers():  # without the libraries, it logs a line and takes the CPU
-        raise DeviceError(f"onnxruntime could not start CUDA on cuda:{number}. {advice}")
-    return session, f"cuda:{number}"
+        session = _create(graph, [(_CUDA, options), _CPU], threads)
+        if _CUDA in session.get_providers():  # without the libraries, it logs a line and takes the CPU
+            return session
+    except Exception as error:  # noqa: BLE001 (as in `Session.run`)
+        cause = f": {error}"
+    if missing:
+        cause += f": {', '.join(missing)} cannot be loaded"
+    raise DeviceError(
+        f"onnxruntime could not start CUDA on {device}{cause}. It needs an NVIDIA GPU and its driver, and "
+        f"CUDA 13 and cuDNN 9 ({_INSTALL}); without them, choose the device 'cpu'"
+    )
 
 
 def _create(graph: bytes, providers: list[Any], threads: int) -> Any:
@@ -84,10 +101,16 @@ def _create(graph: bytes, providers: list[Any], threads: int) -> Any:
 
 
 @cache
-def _preload_cuda() -> None:
-    """The system's loader does not find CUDA libraries that pip installed."""
-    with redirect_stdout(io.StringIO()):  # it prints about each one that it misses, among our own output
+def _load_cuda() -> list[str]:
+    """Load the libraries, which the system does not find where pip puts them, and name those that fail."""
+    with redirect_stdout(io.StringIO()) as printed:  # it raises nothing, and prints a line for each
         ort.preload_dlls()
+    missing = re.findall(r"^Failed to load ([^\s/\\]+): ", printed.getvalue(), re.M)
+    try:
+        ctypes.CDLL(_DRIVER)
+    except OSError:
+        missing.append(_DRIVER)
+    return missing
 
 
 def _is_installed(distribution: str) -> bool:
