@@ -126,7 +126,7 @@ class Inputs(Record):
     def notices(self, array: Array) -> list[Notice]:
         """At most two for each column of a table, and one for an array, however many rows there are."""
         limits = self._limits
-        if self.source == "array" and limits.safe_low <= array.min() and array.max() <= limits.safe_high:
+        if self.source == "array" and _is_within(array, limits.safe_low, limits.safe_high):
             return []
         if ((array >= limits.usual_low) & (array <= limits.far_high)).all():
             return []
@@ -261,11 +261,7 @@ class Inputs(Record):
     def _checked(self, numbers: NDArray[Any]) -> Array:
         if not len(numbers):
             raise RowError(_EMPTY)
-        # NaN fails the comparison too, so clean rows cost two passes and no allocation.
-        if (
-            numbers.dtype.kind == "f"
-            and not -LARGEST <= float(numbers.min()) <= float(numbers.max()) <= LARGEST
-        ):
+        if numbers.dtype.kind == "f" and not _is_within(numbers, -LARGEST, LARGEST):
             self._refuse_bad_cells(numbers)
         return np.ascontiguousarray(numbers, dtype=self.dtype)
 
@@ -311,8 +307,15 @@ class _Limits:
         self.categorical = np.array([isinstance(each, CategoryColumn) for each in kept])
         self.usual_low = np.where(self.categorical | (self.floor > 0), self.floor, self.far_low)
         """From here to `far_high`, a value needs no notice."""
-        self.safe_low, self.safe_high = self.usual_low.max(), self.far_high.min()
+        self.safe_low, self.safe_high = float(self.usual_low.max()), float(self.far_high.min())
         """Between these, no value of any column does."""
+
+
+def _is_within(array: NDArray[Any], low: float, high: float) -> bool:
+    """NaN is not. It takes two passes and allocates nothing."""
+    if array.size < 4096:  # a call of `min` has three times the fixed cost, but never copies
+        return bool(low <= array.item(array.argmin()) and array.item(array.argmax()) <= high)
+    return low <= float(array.min()) and float(array.max()) <= high
 
 
 def _flatten(image: Sequence[Any], shape: tuple[int, ...], index: int) -> Sequence[Any]:
