@@ -25,7 +25,7 @@ from benchmarks.serving import dialects
 from benchmarks.serving.dialects import Array
 from benchmarks.serving.process import LOAD_CORE, Server, dropneck_command, free_port, running
 from dropneck import Model
-from dropneck.server.repository import demo_folder
+from dropneck.engine.repository import demo_folder
 
 _CONNECTIONS = 32
 _STAGES = 10

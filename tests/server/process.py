@@ -1,5 +1,6 @@
 """A real `dropneck serve` on a free loopback port."""
 
+import http.client
 import io
 import json
 import os
@@ -13,6 +14,7 @@ from tempfile import TemporaryDirectory
 
 import httpx
 import numpy as np
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 DEMOS = Path(__file__).parents[2] / "models"
@@ -107,3 +109,21 @@ def failure_of(*arguments, **variables):
 def head(path, length, *headers):
     lines = [f"POST {path} HTTP/1.1", "Host: localhost", f"Content-Length: {length}", *headers]
     return "\r\n".join([*lines, "", ""]).encode()
+
+
+@contextmanager
+def suspended(pid):
+    """Whatever is sent meanwhile arrives at once."""
+    process = psutil.Process(pid)
+    process.suspend()
+    try:
+        eventually(lambda: process.status() == psutil.STATUS_STOPPED)
+        yield
+    finally:
+        process.resume()
+
+
+def read_reply(stream):
+    """The status and the body of the next reply in a socket's file."""
+    status, headers = int(stream.readline().split()[1]), http.client.parse_headers(stream)
+    return status, stream.read(int(headers["content-length"]))

@@ -1,39 +1,38 @@
 import asyncio
+import gc
 import json
 import threading
+import weakref
 from contextlib import ExitStack
 
 import numpy as np
-import psutil
 import pytest
 
+from dropneck.engine.scheduler import Job, Scheduler
+from dropneck.engine.served import ServedModel
 from dropneck.errors import RowError
-from dropneck.server.batching import Batcher
-from dropneck.server.served import Job, Plan, Served
-from tests.server.process import head
+from tests.server.process import head, suspended
 from tests.server.rows import assert_close, object_rows
-
-DECODE = Plan(("decoded",), from_codes=True)
 
 
 @pytest.fixture
 def served(models):
-    """The digits demo, noting the rows and the thread of each run of its decoder."""
-    served = Served(models["digits"], batch_rows=8)
-    served.seconds_per_row, served.runs, run = 0, [], served.run_batch
+    """The digits demo, noting the rows and the thread of each run."""
+    served = ServedModel(models["digits"])
+    served.seconds_per_row, served.runs, run = 0, [], served.run
 
-    def noting(plan, tensor):
-        served.runs.append((len(tensor), threading.current_thread() is threading.main_thread()))
-        return run(plan, tensor)
+    def noting(plan, array):
+        served.runs.append((len(array), threading.current_thread() is threading.main_thread()))
+        return run(plan, array)
 
-    served.run_batch = noting
+    served.run = noting
     return served
 
 
 @pytest.fixture
 def overflows(served, monkeypatch):
     """As a network would that does not clip its input: a row with a huge code gets NaN."""
-    session = served.model._decoder._session
+    session = served.runtime._decoder._session
     run = session.run
 
     def unclipped(outputs, feed):
@@ -42,67 +41,124 @@ def overflows(served, monkeypatch):
     monkeypatch.setattr(session, "run", unclipped)
 
 
-def codes_for(served, sizes):
-    generator = np.random.default_rng(0)
-    return [generator.standard_normal((size, served.code.dims), np.float32) for size in sizes]
+def jobs_for(served, sizes):
+    generator, runtime = np.random.default_rng(0), served.runtime
+    plan = runtime.plan(predicts=True, from_codes=True)
+    return [
+        Job(served, plan, generator.standard_normal((size, runtime.code.dims), np.float32)) for size in sizes
+    ]
 
 
-def submit_together(served, tensors, cancel=()):
-    async def submit():
-        batcher = Batcher(most_rows=8)
-        futures = [batcher.submit(Job(served, DECODE, tensor, None)) for tensor in tensors]
+def assert_answers(result, job):
+    assert_close(result.outputs[0], job.model.runtime.decode(job.array).probabilities)
+
+
+def run_together(jobs, cancel=()):
+    async def run():
+        scheduler = Scheduler(batch_rows=8, max_depth=100)
+        tasks = [asyncio.create_task(scheduler.run_batched(job)) for job in jobs]
+        await asyncio.sleep(0)  # they are queued now, and the batch has yet to start
         for position in cancel:
-            futures[position].cancel()
-        return await asyncio.gather(*futures, return_exceptions=True)
+            tasks[position].cancel()
+        return await asyncio.gather(*tasks, return_exceptions=True)
 
-    return asyncio.run(submit())
+    return asyncio.run(run())
+
+
+def run_large(job):
+    return Scheduler(batch_rows=8, max_depth=1).run_large(lambda: (job, lambda result: result))
 
 
 def test_requests_share_capped_batches_and_each_gets_its_own_rows(served):
-    tensors = codes_for(served, [1, 3, 4, 1, 8, 2, 2])
-    for tensor, [result] in zip(tensors, submit_together(served, tensors), strict=True):
-        assert_close(result, served.model.decode(tensor).probabilities)
+    jobs = jobs_for(served, [1, 3, 4, 1, 8, 2, 2])
+    for job, result in zip(jobs, run_together(jobs), strict=True):
+        assert_answers(result, job)
     assert [rows for rows, _ in served.runs] == [8, 1, 8, 4]
 
 
+def test_each_request_in_a_batch_gets_only_its_own_warnings(served):
+    runtime = served.runtime
+    arrays = [np.zeros((3, len(runtime.kept_columns)), np.float32) for _ in range(2)]
+    arrays[1][2] = 1e6
+    clean, wild = run_together([Job(served, runtime.plan("float"), array) for array in arrays])
+    assert (served.runs, clean.notices) == ([(6, True)], [])
+    assert [(each.code, each.row, each.count) for each in wild.notices] == [("out_of_range", 2, 1)]
+
+
 def test_a_lone_request_waits_for_no_timer(served):
-    async def turns_of_the_loop():
-        future = Batcher(most_rows=8).submit(Job(served, DECODE, *codes_for(served, [1]), None))
-        await asyncio.sleep(0)
-        return future.done()
+    async def turn_the_loop():
+        task = asyncio.create_task(Scheduler(8, 1).run_batched(*jobs_for(served, [1])))
+        for _ in range(3):
+            await asyncio.sleep(0)
+        return task.done()
 
-    assert asyncio.run(turns_of_the_loop())
+    assert asyncio.run(turn_the_loop())
 
 
-def test_a_request_that_fails_or_leaves_does_not_touch_its_neighbours(served, overflows):
-    tensors = codes_for(served, [1, 2, 1, 1])
-    tensors[1][1] = 3.4e38
-    first, failed, left, last = submit_together(served, tensors, cancel=[2])
-    assert (isinstance(failed, RowError), failed.row, type(left)) == (True, 1, asyncio.CancelledError)
-    assert_close(first[0], served.model.decode(tensors[0]).probabilities)
-    assert_close(last[0], served.model.decode(tensors[3]).probabilities)
+def test_a_request_that_fails_does_not_touch_its_neighbours(served, overflows):
+    jobs = jobs_for(served, [1, 2, 1])
+    jobs[1].array[1] = 3.4e38
+    first, failed, last = run_together(jobs)
+    assert (isinstance(failed, RowError), failed.row) == (True, 1)
+    assert_answers(first, jobs[0])
+    assert_answers(last, jobs[2])
+
+
+def test_a_request_that_is_withdrawn_does_not_run(served):
+    jobs = jobs_for(served, [1, 4, 2])
+    assert_answers(run_together(jobs, cancel=[1])[2], jobs[2])
+    assert served.runs == [(3, True)]
 
 
 @pytest.mark.parametrize(("seconds_per_row", "is_on_loop"), [(1e-6, True), (0.01, False)])
 def test_a_slow_model_runs_off_the_event_loop(served, seconds_per_row, is_on_loop):
     served.seconds_per_row = seconds_per_row
-    submit_together(served, codes_for(served, [1, 1]))
+    run_together(jobs_for(served, [1, 1]))
     assert served.runs == [(2, is_on_loop)]
 
 
 def test_a_large_request_runs_in_chunks(served):
-    [tensor] = codes_for(served, [20])
-    assert_close(served.run(DECODE, tensor)[0], served.model.decode(tensor).probabilities)
-    assert [rows for rows, _ in served.runs] == [8, 8, 4]
+    [job] = jobs_for(served, [20])
+    assert_answers(asyncio.run(run_large(job)), job)
+    assert served.runs == [(8, False), (8, False), (4, False)]
+
+
+def test_large_requests_that_are_withdrawn_stop_at_the_next_chunk_and_free_their_rows(served):
+    has_started, may_go_on, run = threading.Event(), threading.Event(), served.run
+
+    def held_up(plan, array):
+        has_started.set()
+        may_go_on.wait(20)
+        return run(plan, array)
+
+    async def withdraw_two_of_three():
+        scheduler = Scheduler(batch_rows=8, max_depth=3)
+        jobs = jobs_for(served, [80, 80, 3])
+        waiting_rows = weakref.ref(jobs[1].array)
+        tasks = [asyncio.create_task(scheduler.run_large(lambda job=job: (job, id))) for job in jobs]
+        await asyncio.to_thread(has_started.wait, 20)
+        for task in tasks[:2]:
+            task.cancel()
+        await asyncio.wait(tasks[:2])
+        del jobs, task, tasks[:2]
+        gc.collect()
+        assert waiting_rows() is None
+        may_go_on.set()
+        await tasks[0]
+
+    served.run = held_up
+    asyncio.run(withdraw_two_of_three())
+    assert [rows for rows, _ in served.runs] == [8, 3]
 
 
 def test_a_row_that_overflows_is_named_and_costs_no_health(served, overflows):
-    [tensor] = codes_for(served, [20])
-    tensor[19] = 3.4e38
+    [job] = jobs_for(served, [20])
+    job.array[19] = 3.4e38
     for _ in range(4):
         with pytest.raises(RowError, match="row 19: the values are too large"):
-            served.run(DECODE, tensor)
-    assert served.is_healthy()
+            asyncio.run(run_large(job))
+    served.runs.clear()
+    assert (served.is_healthy(), served.runs) == (True, [])
 
 
 def test_a_real_server_batches_what_arrives_together_and_mixes_nothing_up(server, models):
@@ -117,11 +173,9 @@ def test_a_real_server_batches_what_arrives_together_and_mixes_nothing_up(server
         for connection, body in zip(connections, bodies, strict=True):
             connection.sendall(head("/encode", len(body), "Connection: close"))
         server.get("/health/live")
-        process = psutil.Process(server.process.pid)
-        process.suspend()  # so that all of them arrive at once
-        for connection, body in zip(connections, bodies, strict=True):
-            connection.sendall(body)
-        process.resume()
+        with suspended(server.process.pid):
+            for connection, body in zip(connections, bodies, strict=True):
+                connection.sendall(body)
         replies = [stack.enter_context(connection.makefile("rb")).read() for connection in connections]
     replies = [json.loads(reply.partition(b"\r\n\r\n")[2]) for reply in replies]
     assert replies.pop(20)["error"]["code"] == "bad_rows"

@@ -131,6 +131,27 @@ def test_gaps_and_unseen_categories_are_answered_with_warnings(server, models):
     assert server.post("/predict", encoded).json()["predictions"] == reply.json()["predictions"]
 
 
+@pytest.mark.parametrize("name", ["wine", "digits"])
+@pytest.mark.parametrize("count", [2, 600])
+def test_a_value_far_out_of_range_is_warned_of_on_every_route(server, models, name, count):
+    inputs, rows = models[name].inputs, list_rows(models[name], count)
+    rows[1][inputs.kept_positions[0]] = 1e9
+    objects = [dict(zip(inputs.names, row, strict=True)) for row in rows]
+    for path in ("/encode", "/predict"):
+        for form in (rows, objects):
+            [warning] = server.post(path, {"model": name, "inputs": form}).json()["warnings"]
+            assert (warning["code"], warning["row"], warning["column"]) == (
+                "out_of_range",
+                1,
+                inputs.kept_names[0],
+            )
+        assert server.post_npy(path, np.array(rows), model=name).headers["x-warning-count"] == "1"
+    tensor = {"name": "inputs", "shape": np.shape(rows), "datatype": "FP64", "data": rows}
+    assert server.post(f"/v2/models/{name}/infer", {"inputs": [tensor]}).json()["parameters"] == {
+        "warning_count": 1
+    }
+
+
 def test_a_category_matches_as_it_did_in_training(server, models):
     [row] = object_rows(models["churn"], 1)
     rows = [{**row, "plan": plan} for plan in ["020", "20", 20, 20.0, "NA", " na ", "x" * 20_000]]
@@ -182,6 +203,10 @@ def test_npy_codes_go_back_to_predict(server, models, format):
     ("accept", "expected"),
     [
         (f"{NPY}, */*", NPY),
+        (f"{NPY};q=0.5, */*", "application/json"),
+        (f"{NPY}; q=0.5, application/*;q=0.9", "application/json"),
+        ("application/json;q=0, */*", NPY),
+        ("text/html, */*;q=0.8", "application/json"),
         (f"{NPY};q=0", "application/json"),
         (f"application/json, {NPY};q=0.5", "application/json"),
         (f"application/json;q=0.5, {NPY}", NPY),

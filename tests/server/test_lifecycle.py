@@ -1,13 +1,16 @@
 import json
+import os
+import shutil
 import socket
 import sys
-from contextlib import suppress
+import time
+from contextlib import ExitStack, suppress
 
 import httpx
 import psutil
 import pytest
 
-from tests.server.process import DEMOS, eventually, failure_of, head, serving
+from tests.server.process import DEMOS, DROPNECK, eventually, failure_of, head, read_reply, serving, suspended
 
 GOOD = json.dumps({"model": "digits", "inputs": [[1] * 64]}).encode()
 FAILS_WHILE_A_FILE_EXISTS = """
@@ -53,6 +56,57 @@ def test_sigterm_finishes_what_is_in_flight_and_leaves_no_process(workers):
         assert "Traceback" not in server.log.read_text()
 
 
+def test_sigterm_answers_connections_that_have_only_just_been_opened():
+    request = head("/encode", len(GOOD)) + GOOD
+    with serving(DEMOS) as server, ExitStack() as stack:
+        with suspended(server.process.pid):  # so that the kernel accepts them, and the server has yet to
+            connections = [stack.enter_context(server.connect()) for _ in range(300)]
+            connections[0].sendall(request[:10])
+            server.process.terminate()
+        eventually(lambda: refuses_connections(server))
+        time.sleep(0.5)
+        for at, connection in enumerate(connections):
+            connection.sendall(request if at else request[10:])
+        assert {connection.recv(4096)[:12] for connection in connections} == {b"HTTP/1.1 200"}
+        assert server.process.wait(20) == 0
+
+
+def test_a_log_that_nobody_reads_stops_neither_requests_nor_sigterm(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    # The first lines reach the test's log as usual, and then the pipe is held open and never read.
+    reader = "{ sed -u /listening/q >&2; exec sleep 100 >/dev/null 2>&1; }"
+    script = f'{reader} <"$0" & echo $! >"$0.pid"; exec "$@" 2>"$0"'
+    with serving(DEMOS, program=["sh", "-c", script, tmp_path / "pipe", *DROPNECK]) as server:
+        try:
+            with server.connect() as connection, connection.makefile("rb") as stream:
+                for _ in range(50):
+                    connection.sendall((head("/encode", 1) + b"?") * 100)
+                    assert {read_reply(stream)[0] for _ in range(100)} == {400}
+            assert server.get("/health/live").status_code == 200
+            assert server.metric("dropneck_log_lines_dropped_total") > 0
+            server.process.terminate()
+            assert server.process.wait(20) == 0
+        finally:
+            psutil.Process(int((tmp_path / "pipe.pid").read_text())).kill()
+
+
+@pytest.mark.parametrize("names", [["digits"], ["digits", "wine"]])
+def test_a_new_worker_serves_what_the_others_do_although_the_folder_is_damaged(tmp_path, names):
+    for name in names:
+        shutil.copytree(DEMOS / name, tmp_path / name)
+    with serving(tmp_path, "--workers", 2) as server:
+        eventually(lambda: len(server.events("listening")) == 2)
+        request = server.get("/models/digits").json()["example"]
+        expected = server.post("/predict", request).json()
+        (tmp_path / "digits/encoder.onnx").write_bytes(b"damaged")
+        killed, healthy = (event["pid"] for event in server.events("listening"))
+        psutil.Process(killed).kill()
+        eventually(lambda: len(server.events("listening")) == 3)
+        with suspended(healthy):
+            assert httpx.post(f"{server.url}/predict", json=request, verify=False).json() == expected
+        assert server.metric("dropneck_models_loaded") == len(names)
+
+
 def test_while_draining_it_answers_and_tells_clients_to_reconnect():
     with serving(DEMOS, "--drain-seconds", 2) as server:
         server.process.terminate()
@@ -67,12 +121,9 @@ def test_metrics_add_up_across_workers_and_outlive_one():
         eventually(lambda: len(server.events("listening")) == 2)
         workers = [psutil.Process(event["pid"]) for event in server.events("listening")]
         for resting in workers:  # so that the other one answers
-            resting.suspend()
-            try:
+            with suspended(resting.pid):
                 for _ in range(3):
                     httpx.post(f"{server.url}/encode", content=GOOD, verify=False).raise_for_status()
-            finally:
-                resting.resume()
         assert server.metric("dropneck_requests_total", route="/encode", status="200") == 6
         assert server.metric("dropneck_batch_rows_sum", model="digits") == 6
 
@@ -92,7 +143,7 @@ def test_inference_that_keeps_failing_fails_readiness_until_it_works_again(tmp_p
         broken.touch()
         reply = server.post("/encode", GOOD)
         assert (reply.status_code, reply.json()["error"]["code"]) == (500, "inference_failed")
-        assert "off the bus" in server.events("request failed")[0]["traceback"]
+        assert "off the bus" in eventually(lambda: server.events("request failed"))[0]["traceback"]
         assert server.get("/health/ready").json() == {"ready": True}
 
         for _ in range(2):

@@ -1,5 +1,7 @@
 import gzip
 import json
+import re
+import sys
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.server.process import DEMOS, eventually, head, serving
+from tests.server.process import DEMOS, eventually, head, read_reply, serving, suspended
 
 MIB = 2**20
 ROW = [1] * 64
@@ -51,7 +53,9 @@ def test_a_chunked_body_is_read_up_to_the_limit_and_no_further(strict):
     assert psutil.Process(strict.process.pid).memory_info().rss - before < 16 * MIB
 
 
-@pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress)])
+@pytest.mark.parametrize(
+    ("encoding", "compress"), [("gzip", gzip.compress), ("x-gzip", gzip.compress), ("deflate", zlib.compress)]
+)
 def test_a_compressed_body_is_limited_by_its_plain_size(strict, encoding, compress):
     headers = {"content-encoding": encoding}
     assert (
@@ -62,6 +66,36 @@ def test_a_compressed_body_is_limited_by_its_plain_size(strict, encoding, compre
     before = psutil.Process(strict.process.pid).memory_info().rss
     assert strict.post("/encode", compress(bytes(64 * MIB), 1), headers=headers).status_code == 413
     assert psutil.Process(strict.process.pid).memory_info().rss - before < 16 * MIB
+
+
+@pytest.mark.parametrize(("size", "step"), [(0, 100), (0, 1), (MIB, 4096)])
+def test_gzip_may_have_several_members(strict, size, step):
+    plain = GOOD.ljust(size)
+    body = b"".join(gzip.compress(plain[start : start + step]) for start in range(0, len(plain), step))
+    headers = {"content-encoding": "gzip"}
+    assert strict.post("/encode", body, headers=headers).json() == strict.post("/encode", GOOD).json()
+    assert strict.post("/encode", body + b"junk", headers=headers).status_code == 400
+
+
+def test_members_count_towards_the_limit_together(strict):
+    body = gzip.compress(GOOD.ljust(MIB)) + gzip.compress(b" ")
+    assert strict.post("/encode", body, headers={"content-encoding": "gzip"}).status_code == 413
+
+
+def test_a_reply_that_would_be_too_large_is_refused_before_the_model_runs():
+    with serving(DEMOS, "--max-reply-mib", 0.1) as server:
+        rows = np.ones((1000, 64), np.float32)
+        request = {"model": "digits", "inputs": rows.tolist()}
+        tensor = {"name": "inputs", "shape": rows.shape, "datatype": "FP32", "data": rows.tolist()}
+        assert server.post("/v2/models/digits/infer", {"inputs": [tensor]}).status_code == 413
+        reply = server.post("/predict", request)
+        assert (reply.status_code, server.metric("dropneck_batch_rows_count")) == (413, 0)
+        most = int(re.search(r"is (\d+) rows", reply.text)[1])
+        assert (
+            len(server.post("/predict", {**request, "inputs": [ROW] * most}).raise_for_status().content)
+            < 0.1 * MIB
+        )
+        assert server.post_npy("/predict", rows, model="digits").status_code == 200
 
 
 def test_another_encoding_is_refused(strict):
@@ -76,9 +110,9 @@ def test_rows_are_limited_in_every_format(strict):
     assert strict.post("/v2/models/digits/infer", {"inputs": [tensor]}).status_code == 413
 
 
-@pytest.mark.parametrize("depth", [1010, 100_000])
 @pytest.mark.parametrize("path", ["/encode", "/v2/models/wine/infer"])
-def test_deep_nesting_is_refused(strict, path, depth):
+def test_deep_nesting_is_refused(strict, path):
+    depth = 500_000  # Python 3.11 stops at about 1,000 levels, and later ones when the stack is full
     body = b'{"model": "wine", "inputs": [{"x": %b}]}' % (b"[" * depth + b"]" * depth)
     reply = strict.post(path, body)
     assert (reply.status_code, "nested too deeply" in reply.text) == (400, True)
@@ -93,6 +127,36 @@ def test_endless_headers_are_refused(strict):
     with strict.connect() as connection:
         connection.sendall(b"POST /encode HTTP/1.1\r\nX-Long: " + b"a" * 70_000)
         assert connection.recv(4096).startswith(b"HTTP/1.1 400")
+
+
+def test_pipelined_requests_are_answered_in_order_at_any_depth(strict):
+    bodies = [json.dumps({"model": "digits", "inputs": [ROW] * (1 + at % 3)}).encode() for at in range(1500)]
+    chunked = (
+        b"POST /encode HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n"
+    )
+    requests = [
+        head("/encode", len(body)) + body if at % 2 else chunked % (len(body), body)
+        for at, body in enumerate(bodies)
+    ]
+    with strict.connect() as connection, connection.makefile("rb") as stream, ThreadPoolExecutor() as pool:
+        pool.submit(connection.sendall, b"".join(requests))
+        counts = [len(json.loads(read_reply(stream)[1])["codes"]) for _ in bodies]
+    assert counts == [1, 2, 3] * 500
+
+
+def test_past_the_limit_on_connections_those_that_stall_longest_make_room():
+    with serving(DEMOS, "--max-connections", 16) as server, ExitStack() as stack:
+        stalled = [stack.enter_context(server.connect()) for _ in range(12)]
+        for connection in stalled:
+            connection.sendall(head("/encode", len(GOOD)))
+            assert server.get("/health/live").status_code == 200
+        for _ in range(8):
+            stack.enter_context(server.connect())
+        assert stalled[0].recv(4096).startswith(b"HTTP/1.1 503")
+        stalled[-1].sendall(GOOD)
+        assert stalled[-1].recv(4096).startswith(b"HTTP/1.1 200")
+        assert server.metric("dropneck_connections_shed_total") >= 5
+        assert len(psutil.Process(server.process.pid).net_connections()) <= 16 + 1
 
 
 def test_clients_that_stall_are_dropped_and_hold_up_nobody(strict):
@@ -146,11 +210,9 @@ def test_overload_gives_503_with_retry_after_and_recovery_is_immediate():
         for connection in connections:
             connection.sendall(head("/encode", len(GOOD)))
         server.get("/health/live")
-        process = psutil.Process(server.process.pid)
-        process.suspend()  # so that all of them arrive at once
-        for connection in connections:
-            connection.sendall(GOOD)
-        process.resume()
+        with suspended(server.process.pid):
+            for connection in connections:
+                connection.sendall(GOOD)
         replies = [connection.recv(4096) for connection in connections]
         assert {reply[9:12] for reply in replies} == {b"200", b"503"}
         assert all(b"retry-after: 1" in reply for reply in replies if reply[9:12] == b"503")
@@ -181,3 +243,34 @@ def test_liveness_answers_within_a_second_while_the_largest_request_runs(server,
             time.sleep(0.01)
     assert large.result().status_code == {"numbers": 200, "broken": 400}.get(kind, 422)
     assert max(waits) < 1
+
+
+THREADS_WAIT_WHILE_A_FILE_EXISTS = """
+import os, threading, time, onnxruntime
+from dropneck.cli import main
+run = onnxruntime.InferenceSession.run
+def waiting(*arguments):
+    while threading.current_thread() is not threading.main_thread() and os.path.exists(os.environ["HOLD"]):
+        time.sleep(0.01)
+    return run(*arguments)
+onnxruntime.InferenceSession.run = waiting
+main()
+"""
+
+
+def test_requests_whose_clients_have_left_do_not_run_and_hold_up_nobody(tmp_path):
+    hold, program = tmp_path / "hold", [sys.executable, "-c", THREADS_WAIT_WHILE_A_FILE_EXISTS]
+    large = json.dumps({"model": "digits", "inputs": [ROW] * 1000}).encode()
+    hold.touch()
+    with serving(DEMOS, program=program, HOLD=str(hold)) as server:
+        with ExitStack() as clients:
+            for _ in range(10):
+                clients.enter_context(server.connect()).sendall(head("/encode", len(large)) + large)
+            eventually(lambda: server.metric("dropneck_queue_depth") == 10)
+            compressed = server.post("/encode", gzip.compress(GOOD), headers={"content-encoding": "gzip"})
+            assert compressed.status_code == 200
+        eventually(lambda: server.metric("dropneck_requests_total", status="499") == 10)
+        hold.unlink()
+        assert server.post("/encode", large).status_code == 200
+        assert server.metric("dropneck_requests_total", route="/encode", status="200") == 2
+        assert server.metric("dropneck_batch_rows_sum") <= 1 + 256 + 1000  # one chunk was under way

@@ -2,7 +2,7 @@ import pytest
 
 from dropneck.cores import usable_cores
 from dropneck.errors import OptionError
-from dropneck.server.options import ServeOptions, share_out
+from dropneck.http.options import ServeOptions
 
 
 def test_the_default_is_loopback_on_port_8000():
@@ -55,7 +55,7 @@ def test_a_bad_option_is_named(given, named):
     ],
 )
 def test_workers_and_threads_share_the_cores(given, cores, expected):
-    assert share_out(ServeOptions.parse(given), cores) == expected
+    assert ServeOptions.parse(given).share_out(cores) == expected
 
 
 @pytest.mark.parametrize(

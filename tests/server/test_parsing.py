@@ -2,6 +2,7 @@
 
 import json
 import math
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,11 +11,12 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from dropneck.errors import DropneckError, RowError
+from dropneck.http import json_text
+from dropneck.http.json_rows import RowReader
+from dropneck.http.json_text import read_numbers, tame_numbers
+from dropneck.http.npy import read_npy, write_npy
 from dropneck.model.columns import BooleanColumn, CategoryColumn, NumberColumn
 from dropneck.model.preprocessing import Inputs
-from dropneck.server.wire.json_rows import RowReader
-from dropneck.server.wire.json_text import Document, tame_numbers
-from dropneck.server.wire.npy import read_npy, write_npy
 from tests.server.process import to_npy
 
 QUICK = settings(max_examples=100, derandomize=True, deadline=None, database=None)
@@ -22,6 +24,7 @@ TRICKY_TEXT = st.lists(
     st.sampled_from(["NaN", "-Infinity", "1e999", '"', "\\", "[", "é", " "]), max_size=4
 ).map("".join)
 NUMBERS = st.floats(-1e6, 1e6) | st.integers(-9, 9)
+DAMAGE = ["", "[", "]", ",", "[]", "[1]", ".5", "true", "false", "null", '"1"', "{}", "],["]
 JUNK = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers(-(2**62), 2**62) | TRICKY_TEXT,
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(TRICKY_TEXT, inner, max_size=2),
@@ -84,30 +87,63 @@ def outcome(convert):
         return error.row, error.column
 
 
+def read_rows(inputs, rows, columns=None):
+    return RowReader(inputs).read(json.dumps(rows).encode(), columns, admit=lambda count: None)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @QUICK
 @given(data=st.data(), names_columns=st.booleans())
-def test_json_rows_give_the_tensor_or_the_error_that_python_rows_give(layout, data, names_columns):
+def test_json_rows_give_the_array_or_the_error_that_python_rows_give(layout, data, names_columns):
     inputs = LAYOUTS[layout]
     rows, columns = data.draw(rows_for(inputs)), list(inputs.names) if names_columns else None
-    document = Document(json.dumps({"columns": columns, "inputs": rows}).encode())
-    found = outcome(lambda: RowReader(inputs).read(document.root["inputs"], columns, document.text))
+    found = outcome(lambda: read_rows(inputs, rows, columns))
     assert found == outcome(lambda: inputs.read(tamed(rows), columns))
+
+
+@QUICK
+@given(st.lists(st.lists(NUMBERS, min_size=2, max_size=2) | JUNK, min_size=1, max_size=3), st.booleans())
+def test_named_vectors_give_the_array_or_the_error_that_python_rows_give(vectors, as_text):
+    inputs = Inputs(source="array", names=("x0", "x1"), kept=(number("x1"),), vector="v")
+    rows = [{"v": json.dumps(vector) if as_text else vector} for vector in vectors]
+    assert outcome(lambda: read_rows(inputs, rows)) == outcome(lambda: inputs.read(tamed(rows)))
 
 
 @pytest.mark.parametrize("as_row", [lambda second: [second], lambda second: {"at": second}])
 def test_consecutive_seconds_near_1_7e9_stay_apart(as_row):
     inputs = Inputs(source="table", names=("at",), kept=(number("at"),), dtype="float64")
     seconds = list(range(1_700_000_000, 1_700_000_100))
-    document = Document(json.dumps({"inputs": list(map(as_row, seconds))}).encode())
-    assert RowReader(inputs).read(document.root["inputs"], None, document.text).ravel().tolist() == seconds
+    assert read_rows(inputs, list(map(as_row, seconds))).ravel().tolist() == seconds
 
 
-def test_an_escaped_bracket_in_a_name_cannot_hide_a_nested_cell():
-    inputs = Inputs(source="table", names=("[",), kept=(number("["),))
-    document = Document(rb'{"columns": ["\u005b"], "inputs": [[[1]]]}')
-    with pytest.raises(RowError, match="got a list"):
-        RowReader(inputs).read(document.root["inputs"], ["["], document.text)
+def as_matrix(text):
+    """By Python's own parser: a rectangular list of numbers, or else `None`."""
+    try:
+        cells = np.array(json.loads(text), object)
+    except ValueError:
+        return None
+    is_matrix = cells.ndim and cells.size and {type(cell) for cell in cells.flat} <= {int, float}
+    return cells.astype(float).tolist() if is_matrix else None
+
+
+@pytest.mark.parametrize("parser", ["simdjson", "orjson"])
+@pytest.mark.parametrize("chunk_bytes", [1, 1000])
+@settings(QUICK, max_examples=300)
+@given(
+    arrays.arrays("i1", arrays.array_shapes(max_dims=3, max_side=3)),
+    st.sampled_from([None, 1]),
+    st.lists(st.tuples(st.integers(0, 99), st.integers(0, 3), st.sampled_from(DAMAGE)), max_size=2),
+)
+def test_a_list_is_read_as_numbers_exactly_when_it_is_a_matrix(parser, chunk_bytes, array, indent, edits):
+    text = json.dumps(array.tolist(), indent=indent)
+    for position, length, new in edits:
+        start = position % len(text)
+        text = text[:start] + new + text[start + length :] or "0"
+    text = text.strip()
+    simdjson = pytest.importorskip("simdjson") if parser == "simdjson" else None
+    with patch.multiple(json_text, simdjson=simdjson, _CHUNK_BYTES=chunk_bytes):
+        found = read_numbers(f"  {text}]".encode(), 2, 2 + len(text))
+    assert (None if found is None else found.tolist()) == as_matrix(text)
 
 
 @QUICK

@@ -140,7 +140,7 @@ def test_a_byte_order_mark_is_no_fault(server, models):
     [
         ({"model": "absent"}, 404, "absent"),
         ({"model": None}, 422, "which model"),
-        ({"model": ["digits"]}, 422, "strings"),
+        ({"model": ["digits"]}, 422, "`model`"),
         ({"model_id": "0123"}, 409, "0123"),
         ({"model": None, "model_id": "0123"}, 409, "0123"),
         ({"format": "hex"}, 422, "`format`"),

@@ -1,3 +1,5 @@
+import errno
+import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +10,7 @@ from unittest.mock import Mock
 import pytest
 
 from dropneck import Model
-from dropneck.server import repository
+from dropneck.engine import repository
 from tests.server.process import DEMOS, eventually, failure_of, serving
 
 WINE, DIGITS = Model.load(DEMOS / "wine"), Model.load(DEMOS / "digits")
@@ -125,9 +127,35 @@ def test_a_broken_model_stops_the_start_only_if_it_is_all_there_is(tmp_path):
         assert [each["name"] for each in server.get("/models").json()["models"]] == ["whole"]
 
 
+def loaded_from(folder):
+    models = repository.Repository(repository.Source.at(folder), "cpu", threads=1)
+    assert models.refresh() == []
+    return models
+
+
+@pytest.mark.parametrize("code", [errno.EACCES, errno.EIO, errno.ESTALE])
+@pytest.mark.parametrize("served", [".", "wine"])
+def test_a_folder_that_cannot_be_read_is_no_removal(tmp_path, monkeypatch, code, served):
+    """Permissions do not stop root, so the errors are raised in the file system's place."""
+    shutil.copytree(DEMOS / "wine", tmp_path / "wine")
+    models, stat = loaded_from(tmp_path / served), Path.stat
+
+    def unreadable(path, **options):
+        if path.parent.name == "wine":
+            raise OSError(code, os.strerror(code))
+        return stat(path, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "stat", unreadable)
+        patch.setattr(Path, "read_bytes", unreadable)
+        assert [len(models.refresh()) for _ in range(5)] == [1, 0, 0, 0, 0]
+    assert list(models.models) == ["wine"]
+    assert models.refresh() == []
+
+
 def test_a_load_that_failed_for_a_passing_cause_is_tried_again(tmp_path, monkeypatch):
     (tmp_path / "first").symlink_to(DEMOS / "wine")
-    models = repository.Repository(tmp_path, "cpu", threads=1, batch_rows=8)
+    models = loaded_from(tmp_path)
     (tmp_path / "second").symlink_to(DEMOS / "wine")
     with monkeypatch.context() as patch:
         patch.setattr(repository, "_RETRY_SECONDS", 0)

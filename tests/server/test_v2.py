@@ -120,7 +120,7 @@ def test_binary_and_json_tensors_mix_in_both_directions(server, models):
         [tensor("inputs", [ROW], shape=[-1, 64])],
         [tensor("inputs", ROW)],
         [tensor("inputs", [ROW])] * 2,
-        [tensor("input-0", [ROW])],
+        [tensor("input-0", [ROW[1:]])],
         [tensor("packed", [[256] * 8], "UINT8")],
         [tensor("codes", [["1"]], "BYTES")],
         [{"name": "inputs"}],
@@ -131,8 +131,41 @@ def test_bad_tensors_get_the_protocols_error_shape(server, models, inputs):
     assert (reply.status_code, type(reply.json()["error"])) == (422, str)
 
 
-def test_an_unknown_input_name_gets_the_known_ones(server):
-    assert "`inputs`" in infer(server, "digits", tensor("input-0", [ROW])).json()["error"]
+@pytest.mark.parametrize("name", ["wine", "digits"])
+def test_a_lone_tensor_under_any_name_holds_full_rows(server, models, name):
+    rows = list_rows(models[name], 2)
+    lone = {**tensor("input-1", rows), "parameters": {"content_type": "np"}}
+    assert_close(outputs(infer(server, name, lone))["codes"], models[name].encode(rows))
+
+
+def test_several_unknown_input_names_get_the_known_ones(server):
+    assert "`inputs`" in infer(server, "digits", tensor("a", [ROW]), tensor("b", [ROW])).json()["error"]
+
+
+def test_a_lone_column_is_not_taken_for_full_rows(server, models):
+    first, second, *_ = models["wine"].kept_columns
+    assert second in infer(server, "wine", tensor(first, [1.0])).json()["error"]
+
+
+@pytest.mark.parametrize("is_binary", [False, True])
+def test_every_kind_of_column_has_a_missing_value(server, models, is_binary):
+    model = models["churn"]
+    [row] = object_rows(model, 1)
+    inputs, binary = [], b""
+    for column in model.inputs.kept:
+        if column.kind in ("number", "boolean"):
+            datatype, cells = "FP64", [float(row[column.name]), float("nan")]
+            data = np.array(cells).tobytes()
+        else:
+            datatype, cells = "BYTES", [row[column.name], ""]
+            data = b"".join(struct.pack("<I", len(cell)) + cell.encode() for cell in cells)
+        as_binary = binary_tensor(column.name, datatype, [2], len(data))
+        inputs.append(as_binary if is_binary else tensor(column.name, cells, datatype))
+        binary += data * is_binary
+    expected = server.post("/encode", {"model": "churn", "inputs": [row, dict.fromkeys(row)]}).json()
+    reply = post_binary(server, "churn", {"inputs": inputs}, binary)
+    assert_close(outputs(reply)["codes"], expected["codes"])
+    assert reply.json()["parameters"]["warning_count"] == len(expected["warnings"])
 
 
 @pytest.mark.parametrize(

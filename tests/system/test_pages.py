@@ -11,7 +11,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
 from dropneck import Model
-from dropneck.server.pages import PAGE_PATHS
+from dropneck.http.routes import PAGES
 from tests.server.process import DEMOS, serving
 from tests.system.table import CLASSES, MARKUP, QUOTED, TARGET
 
@@ -191,7 +191,7 @@ def test_the_docs_take_the_key(browser, keyed_server):
 
 def test_what_needs_no_key_holds_no_data_of_a_model(keyed_server, own_model):
     model_id = Model.load(own_model).model_id
-    for path in [*PAGE_PATHS, "/openapi.json"]:
+    for path in [*PAGES, "/openapi.json"]:
         reply = keyed_server.get(path)
         assert reply.status_code == 200
         assert not any(secret in reply.text for secret in (model_id, NAME, QUOTED))

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from dropneck.cli.options import given, options_from
-from dropneck.server.options import ServeOptions
+from dropneck.http.options import ServeOptions
 
 
 @options_from(ServeOptions, without=("path", "api_key"))  # a key on the command line would show in `ps`
@@ -20,6 +20,6 @@ def serve(
 
     Each option is also a variable, such as DROPNECK_MAX_ROWS; the port's is DROPNECK_HTTP_PORT.
     """
-    from dropneck.server import run
+    from dropneck.http import server
 
-    run.serve(ServeOptions.parse(given({"path": path, **options})))
+    server.serve(ServeOptions.parse(given({"path": path, **options})))

@@ -11,18 +11,18 @@ from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
 from dropneck.errors import RowError
-from dropneck.server.failures import BodyError
+from dropneck.http.errors import BodyError
 
 MEDIA_TYPE = b"application/x-npy"
 MAGIC = npy_format.MAGIC_PREFIX
 
-_LONGEST_HEADER = 1024
+_MAX_HEADER_BYTES = 1024
 _Header = tuple[tuple[int, ...], bool, np.dtype[Any]]
 
 
 def read_npy(body: bytes) -> NDArray[Any]:
     """A read-only view of `body`."""
-    start = body.find(b"\n", 10, _LONGEST_HEADER) + 1  # the header ends its line; its length comes before
+    start = body.find(b"\n", 10, _MAX_HEADER_BYTES) + 1  # its first 10 bytes are binary, the rest a line
     try:
         shape, fortran_order, dtype = _read_header(body[:start])
     except (ValueError, TypeError, LookupError, SyntaxError, TokenError, RecursionError, MemoryError):

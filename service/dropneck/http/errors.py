@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from dropneck.engine.repository import UnknownModelError
+from dropneck.engine.scheduler import OverloadError
 from dropneck.errors import DropneckError, InferenceError, OptionError, RowError, WrongModelError
-from dropneck.server.call import Call, Reply, json_reply
-from dropneck.server.logs import log
 
 
 class BodyError(DropneckError):
@@ -17,10 +17,6 @@ class KeyNeededError(DropneckError):
 
 class HostError(DropneckError):
     """The request names a domain that is not this server's."""
-
-
-class UnknownModelError(DropneckError):
-    """No model of that name is served."""
 
 
 class UnknownRouteError(DropneckError):
@@ -47,14 +43,6 @@ class EncodingError(DropneckError):
     """The body is compressed in a way that the server does not read."""
 
 
-class ClientGoneError(DropneckError):
-    """The client left before its body had arrived."""
-
-
-class OverloadError(DropneckError):
-    """The queue is full."""
-
-
 STATUSES: Mapping[type[Exception], tuple[int, str]] = {
     BodyError: (400, "unreadable_body"),
     KeyNeededError: (401, "unauthorized"),
@@ -68,32 +56,17 @@ STATUSES: Mapping[type[Exception], tuple[int, str]] = {
     EncodingError: (415, "unsupported_encoding"),
     RowError: (422, "bad_rows"),
     OptionError: (422, "bad_option"),
-    ClientGoneError: (499, "client_gone"),
     InferenceError: (500, "inference_failed"),
     Exception: (500, "internal_error"),
     OverloadError: (503, "overloaded"),
 }
-_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
-_LONGEST_QUOTE = 80
+
+
+def status_of(error: Exception) -> tuple[int, str]:
+    """The status, and the `code` in the reply."""
+    return next(STATUSES[kind] for kind in type(error).__mro__ if kind in STATUSES)
 
 
 def quote(text: str) -> str:
     """A client's own words, short enough to send back."""
-    return repr(text[:_LONGEST_QUOTE])
-
-
-def error_reply(call: Call, error: Exception) -> Reply:
-    status, call.error = next(STATUSES[kind] for kind in type(error).__mro__ if kind in STATUSES)
-    message = str(error)
-    if status == 500:
-        log.error("request failed", exc_info=error, extra={"fields": {"request_id": call.id}})
-        message = f"the server failed; its log has the cause under the request id {call.id}"
-    details: dict[str, object] = {"code": call.error, "message": message}
-    if isinstance(error, RowError):
-        details |= {key: at for key, at in (("row", error.row), ("column", error.column)) if at is not None}
-    speaks_v2 = call.scope["path"].split("/")[1:2] == ["v2"]
-    reply = json_reply({"error": message if speaks_v2 else details}, status)
-    reply.headers += _HEADERS.get(status, [])
-    if isinstance(error, MethodError):
-        reply.headers.append((b"allow", error.allowed.encode()))
-    return reply
+    return repr(text[:80])

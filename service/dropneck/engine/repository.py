@@ -1,0 +1,203 @@
+"""The set of loaded models, kept in step with a folder.
+
+The folder is polled, because change events do not cross NFS, object-store mounts or Docker Desktop's shares,
+and do not follow a symlink that is swapped.
+"""
+
+import errno
+import logging
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from dropneck.engine import metrics
+from dropneck.engine.logs import event, log
+from dropneck.engine.served import ServedModel
+from dropneck.errors import DropneckError, ModelError, OptionError, WrongModelError
+from dropneck.model import Runtime
+from dropneck.model.manifest import FILES
+
+_POLL_SECONDS = 0.5
+_RETRY_SECONDS = 30  # a load can also fail for a passing cause, such as a full GPU
+_SCANS_BEFORE_REMOVAL = 3  # replacing a folder leaves a moment in which it is absent
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+Files = Mapping[str, bytes]
+Stamp = tuple[tuple[str | int | None, ...], ...]
+
+
+class UnknownModelError(DropneckError):
+    """No model of that name is served."""
+
+
+def demo_folder() -> Path:
+    """Inside an installed wheel, or else in the checkout of an editable install."""
+    package = Path(__file__).parents[1]
+    return package / "demos" if (package / "demos").is_dir() else package.parents[1] / "models"
+
+
+@dataclass(frozen=True)
+class Source:
+    """One model's folder, or a folder of models."""
+
+    path: Path
+    is_single: bool
+
+    @classmethod
+    def at(cls, path: Path | None) -> Self:
+        folder = Path(os.path.abspath(path or demo_folder()))  # noqa: PTH100 (resolving would pin a symlink)
+        if not folder.is_dir():
+            raise ModelError(f"{path} is not a folder; give a model's folder, or a folder of models")
+        return cls(folder, bool(_stamp(folder)))
+
+    def scan(self) -> dict[str, tuple[Path, Stamp]]:
+        folders = [self.path] if self.is_single else sorted(filter(_may_be_model, self.path.iterdir()))
+        return {folder.name: (folder, stamp) for folder in folders if (stamp := _stamp(folder))}
+
+
+class Repository:
+    """`models` is replaced whole and never changed, so a request needs no lock to read it.
+
+    `on_change` hears of each model's files once it is served, and gets `None` when it is removed.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        device: str,
+        threads: int,
+        on_change: Callable[[str, Files | None], None] = lambda name, files: None,
+    ) -> None:
+        self.models: dict[str, ServedModel] = {}
+        self._source, self._device, self._threads, self._on_change = source, device, threads, on_change
+        self._stamps: dict[str, Stamp] = {}
+        self._retry_at: dict[str, float] = {}
+        self._absences: dict[str, int] = {}
+        self._closed = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, name="models", daemon=True)
+
+    def open(self, inherited: Mapping[str, Files] | None = None) -> Self:
+        """Load the models, and watch for changes until `close`.
+
+        A process that joins running ones starts with the models that it has `inherited` from them, since the
+        folder may by now be damaged.
+        """
+        if inherited is None:
+            errors = self.refresh()
+            if not self.models:
+                raise (
+                    errors[0]
+                    if errors
+                    else ModelError(f"{self._source.path} holds no model; `dropneck train` makes one")
+                )
+        else:
+            self._try_refresh()
+            for name in inherited.keys() - self.models.keys():
+                self._stamps.setdefault(name, ())
+                self._add(Runtime(name, inherited[name], self._device, self._threads))
+        self._watcher.start()
+        return self
+
+    def close(self) -> None:
+        self._closed.set()
+        if threading.current_thread() is not self._watcher:  # the garbage collector may call from there
+            self._watcher.join(1)
+
+    def named(self, name: str) -> ServedModel:
+        if model := self.models.get(name):
+            return model
+        raise UnknownModelError(f"no model is called {name[:80]!r}; GET /models lists those that are served")
+
+    def find(self, name: str | None, model_id: str | None) -> ServedModel:
+        if name is None and model_id is not None:
+            for model in self.models.values():
+                if model.runtime.model_id == model_id:
+                    return model
+            raise WrongModelError(
+                f"no model with the model_id {model_id[:80]!r} is served; it may have been replaced"
+            )
+        if name is None and not self._source.is_single:
+            raise OptionError("say which model with `model` or `model_id`; GET /models lists them")
+        model = self.named(self._source.path.name if name is None else name)
+        model.runtime.check_id(model_id)
+        return model
+
+    def refresh(self) -> list[DropneckError]:
+        """Load what has changed and drop what is gone. A failed load leaves the model before it in place."""
+        found = self._source.scan()
+        errors = [self._load(*found[name]) for name in found if self._is_due(name, found[name][1])]
+        self._absences = {name: self._absences.get(name, 0) + 1 for name in self._stamps.keys() - found}
+        for name, scans in self._absences.items():
+            if scans >= _SCANS_BEFORE_REMOVAL:
+                self._remove(name)
+        return [error for error in errors if error]
+
+    def _watch(self) -> None:
+        pause = _POLL_SECONDS
+        while not self._closed.wait(pause):
+            pause = _POLL_SECONDS if self._try_refresh() else 10 * _POLL_SECONDS
+
+    def _try_refresh(self) -> bool:
+        try:
+            self.refresh()
+        except Exception:  # noqa: BLE001 (whatever it was, the next scan may succeed)
+            log.exception("cannot scan the models; those that are loaded stay")
+            return False
+        return True
+
+    def _is_due(self, name: str, stamp: Stamp) -> bool:
+        return stamp != self._stamps.get(name) or time.monotonic() > self._retry_at.get(name, math.inf)
+
+    def _load(self, folder: Path, stamp: Stamp) -> DropneckError | None:
+        name = folder.name
+        self._stamps[name] = stamp
+        # Both series exist from the first attempt on, so that Prometheus sees a failure as an increase.
+        loaded, failed = (metrics.model_loads.labels(name, result) for result in ("loaded", "failed"))
+        try:
+            self._add(Runtime.load(folder, self._device, self._threads))
+        except DropneckError as error:
+            failed.inc()
+            self._retry_at[name] = time.monotonic() + _RETRY_SECONDS
+            event("model refused", logging.ERROR, model=name, cause=str(error))
+            return error
+        loaded.inc()
+        self._retry_at.pop(name, None)
+        return None
+
+    def _add(self, runtime: Runtime) -> None:
+        model = ServedModel(runtime)
+        self._on_change(model.name, runtime.files)
+        self.models = dict(sorted({**self.models, model.name: model}.items()))
+        metrics.models_loaded.set(len(self.models))
+        if runtime.gpu_failure:
+            event("gpu unusable", logging.WARNING, model=model.name, cause=runtime.gpu_failure)
+        event("model loaded", model=model.name, model_id=runtime.model_id, device=runtime.device)
+
+    def _remove(self, name: str) -> None:
+        del self._stamps[name]
+        self._on_change(name, None)
+        self.models = {other: model for other, model in self.models.items() if other != name}
+        metrics.models_loaded.set(len(self.models))
+        event("model removed", model=name)
+
+
+def _may_be_model(folder: Path) -> bool:
+    return not folder.name.startswith(".") and folder.name.isprintable() and folder.name != "lost+found"
+
+
+def _stamp(folder: Path) -> Stamp:
+    """Changes whenever one of a model's files does. It is empty only if they are known to be absent."""
+    stamp: list[tuple[str | int | None, ...]] = []
+    for name in FILES:
+        try:
+            status = (folder / name).stat()
+            stamp.append((name, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        except OSError as error:
+            if error.errno not in _ABSENT:
+                stamp.append((name, error.errno))
+    return tuple(stamp)

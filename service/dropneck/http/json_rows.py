@@ -1,0 +1,112 @@
+"""A JSON list of rows or codes, in any form but a plain matrix, to the model's input."""
+
+import base64
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, TypedDict
+
+import msgspec
+import numpy as np
+
+from dropneck.errors import RowError
+from dropneck.http.json_text import Scalar, SkippedObject, Text, decode, nested, pack_doubles
+from dropneck.model.codes import Code, FloatCodes
+from dropneck.model.columns import NumberColumn, type_name
+from dropneck.model.preprocessing import Array, Inputs
+
+_CELLS_AT_A_TIME = 100_000
+
+_decode_rows = msgspec.json.Decoder(list[msgspec.Raw] | Scalar | SkippedObject).decode
+_decode_code = msgspec.json.Decoder(nested(1)).decode
+_decode_vector = msgspec.json.Decoder(list[float]).decode
+
+
+class RowReader:
+    """Objects of the expected types have a fast route. The general one is how an error finds its cell."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        self._decode_objects = _typed_decoder(inputs)
+        cells = dict.fromkeys(inputs.kept_names, nested(0))
+        if inputs.vector:
+            cells[inputs.vector] = nested(1)
+        as_object = TypedDict("Row", cells, total=False)  # type: ignore[misc]
+        as_list = list[nested(len(inputs.shape) - 1 if inputs.shape else 0)]  # type: ignore[misc,valid-type]
+        self._decode_row = msgspec.json.Decoder(Scalar | as_object | as_list).decode
+
+    def read(self, text: Text, columns: Sequence[str] | None, admit: Callable[[int], None]) -> Array:
+        """`admit` is told the number of rows before they are converted."""
+        array = self._typed_objects(text, admit)
+        if array is not None:
+            return array
+        rows, parts = _split(text, admit), []
+        step = max(1, _CELLS_AT_A_TIME // len(columns or self._inputs.names))
+        for start in range(0, len(rows), step):
+            chunk = [decode(self._decode_row, row) for row in rows[start : start + step]]
+            try:
+                parts.append(self._inputs.read(chunk, columns))
+            except RowError as error:
+                row = None if error.row is None else start + error.row
+                raise RowError(error.problem, row, error.column) from None
+        return np.concatenate(parts)
+
+    def _typed_objects(self, text: Text, admit: Callable[[int], None]) -> Array | None:
+        inputs = self._inputs
+        try:
+            objects = self._decode_objects(text) if self._decode_objects else []
+            if not objects:
+                return None
+            admit(len(objects))
+            rows = list(map(msgspec.structs.astuple, objects))
+            if inputs.vector:
+                vectors = (_decode_vector(cell) if isinstance(cell, str) else cell for (cell,) in rows)
+                return inputs.read(
+                    np.frombuffer(pack_doubles(vectors, len(inputs.names))).reshape(len(rows), -1)
+                )
+        except (msgspec.DecodeError, UnicodeError, RecursionError, struct.error):
+            return None
+        if not inputs.is_numeric:
+            return inputs.read(dict(zip(inputs.kept_names, zip(*rows, strict=True), strict=True)))
+        try:
+            array = np.frombuffer(pack_doubles(rows, len(inputs.kept))).reshape(len(rows), -1)
+        except struct.error:
+            array = np.array(rows, np.float64)  # which reads a null as NaN
+        return inputs.read(array, inputs.kept_names)
+
+
+def read_codes(code: Code, text: Text, admit: Callable[[int], None]) -> FloatCodes:
+    codes = [decode(_decode_code, each) for each in _split(text, admit)]
+    for row, each in enumerate(codes):
+        if isinstance(each, str):
+            try:
+                codes[row] = base64.b64decode(each, validate=True)
+            except ValueError:
+                raise RowError("a packed code is base64 text, as /encode returns it", row) from None
+        elif isinstance(each, list) and len(each) > code.dims:
+            raise RowError(f"this model's codes have at most {code.dims} values, not {len(each)}", row)
+    return code.read(codes)
+
+
+def _split(text: Text, admit: Callable[[int], None]) -> list[msgspec.Raw]:
+    rows = decode(_decode_rows, text)
+    if not isinstance(rows, list):
+        raise RowError(f"expected a list of rows, got {type_name(rows)}; put one row in a list")
+    if not rows:
+        raise RowError("there are no rows; send at least one")
+    admit(len(rows))
+    return rows
+
+
+def _typed_decoder(inputs: Inputs) -> Callable[[Text], list[Any]] | None:
+    """A decoder of a list of objects that skips every key but the kept columns, or the vector."""
+    types: dict[str, Any] = {
+        column.name: float | None if isinstance(column, NumberColumn) else Scalar for column in inputs.kept
+    }
+    if inputs.vector:
+        types = {inputs.vector: list[float] | str}
+    names = {f"column{position}": name for position, name in enumerate(types)}
+    try:
+        row = msgspec.defstruct("Row", list(zip(names, types.values(), strict=True)), rename=names, gc=False)
+    except ValueError:  # msgspec's structs take no key that JSON must escape
+        return None
+    return msgspec.json.Decoder(list[row]).decode  # type: ignore[valid-type]

@@ -1,0 +1,186 @@
+"""The OpenAPI document: FastAPI's own, plus the inference routes, the errors and the key."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic import Field
+from pydantic.json_schema import models_json_schema
+
+from dropneck.http.errors import STATUSES
+from dropneck.http.native import BodyOptions, QueryOptions
+from dropneck.http.routes import INFER_PATHS, OPEN_PATHS, V2_TAG, TensorMetadata
+from dropneck.http.v2 import V2Request
+from dropneck.model.heads import Label
+from dropneck.model.preprocessing import Notice
+from dropneck.model.record import Record
+
+Json = dict[str, Any]
+
+_SCHEMAS = "#/components/schemas/"
+_BINARY = {"schema": {"type": "string", "format": "binary"}}
+_ERRORS = {
+    400: "The body cannot be read.",
+    401: "The API key is absent or wrong.",
+    403: "There is no API key, and the request names a domain that is not allowed.",
+    404: "No model has that name.",
+    408: "The body did not arrive in time.",
+    409: "The `model_id` is not served.",
+    413: "The body is too large, holds too many rows, or would make too large a reply.",
+    415: "The Content-Encoding is neither gzip nor deflate.",
+    422: "The rows or the options do not fit the model.",
+    503: "Overloaded; try again after `Retry-After` seconds.",
+}
+_NPY_HEADERS = {
+    "X-Model-Id": {"description": "With an .npy reply.", "schema": {"type": "string"}},
+    "X-Warning-Count": {"description": "With an .npy reply.", "schema": {"type": "integer"}},
+}
+# The document needs no key, so its examples are made-up rows for the demos only.
+_WINE = [13.2, 1.8, 2.4, 17.0, 105, 2.8, 2.7, 0.3, 1.9, 5.5, 1.05, 3.1, 1050]
+_DIGIT = [0, 0, 0, 12, 16, 2, 0, 0] * 8
+_EXAMPLES = {
+    "wine": {"summary": "The wine demo", "value": {"model": "wine", "inputs": [_WINE]}},
+    "digits": {
+        "summary": "The digits demo",
+        "value": {"model": "digits", "inputs": [_DIGIT], "format": "packed"},
+    },
+}
+_V2_EXAMPLE = {"inputs": [{"name": "inputs", "shape": [1, 64], "datatype": "FP32", "data": _DIGIT}]}
+
+
+class RowsRequest(BodyOptions, frozen=True, kw_only=True):
+    inputs: Annotated[
+        list[dict[str, Any] | list[Any]],
+        msgspec.Meta(min_length=1, description="Objects with the kept columns, or lists of all the columns."),
+    ]
+    warnings: Annotated[Any, msgspec.Meta(description="Ignored.")] = None
+
+
+class CodesRequest(BodyOptions, frozen=True, kw_only=True):
+    model_id: Annotated[str, msgspec.Meta(description="The one that /encode returned with these codes.")]
+    codes: Annotated[list[list[float] | str], msgspec.Meta(min_length=1, description="Floats, or base64.")]
+    warnings: Annotated[Any, msgspec.Meta(description="Ignored, so a reply of /encode is a request.")] = None
+
+
+class _NativeReply(Record):
+    model: str
+    model_id: str
+    warnings: list[Notice] = Field([], description="Present only if there are any.")
+
+
+class EncodeReply(_NativeReply):
+    codes: list[list[float]] | list[str] = Field(description="Floats, or packed bytes in base64.")
+
+
+class PredictReply(_NativeReply):
+    predictions: list[Label]
+    classes: list[Label] = Field([], description="Absent for regression.")
+    probabilities: list[list[float]] = Field([], description="In the order of `classes`.")
+
+
+class ErrorDetails(Record):
+    code: str = Field(json_schema_extra={"enum": [code for _, code in STATUSES.values()]})
+    message: str
+    row: int = Field(0, description="From 0. Present only if one row is at fault.")
+    column: str = Field("", description="Present only if one column is at fault.")
+
+
+class ErrorReply(Record):
+    error: ErrorDetails
+
+
+class V2Error(Record):
+    error: str
+
+
+class V2Output(TensorMetadata):
+    data: list[Label]
+
+
+class V2Reply(Record):
+    model_name: str
+    model_version: str = Field(description="The `model_id`.")
+    id: str
+    parameters: dict[Literal["warning_count"], int]
+    outputs: list[V2Output]
+
+
+def describe_api(api: FastAPI, needs_key: bool) -> Json:
+    summary = "Encode rows into small codes, and predict from rows or codes."
+    document = get_openapi(title=api.title, version=api.version, summary=summary, routes=api.routes)
+    rows, codes = _reference(RowsRequest), _reference(CodesRequest)
+    document["paths"] = {
+        "/encode": _native("encode", "Rows to codes", rows, EncodeReply),
+        "/predict": _native("predict", "Predict from rows or codes", {"anyOf": [rows, codes]}, PredictReply),
+        **document["paths"],
+        **{path: _infer(path) for path in INFER_PATHS},
+    }
+    for path, item in document["paths"].items():
+        for method, operation in item.items():
+            _add_errors(path, method, operation)
+            if needs_key and path not in OPEN_PATHS:
+                operation["security"] = [{"key": []}]
+    _, requests = msgspec.json.schema_components(
+        [RowsRequest, CodesRequest, V2Request], ref_template=_SCHEMAS + "{name}"
+    )
+    bodies = (EncodeReply, PredictReply, ErrorReply, V2Reply, V2Error)
+    _, replies = models_json_schema(
+        [(body, "validation") for body in bodies], ref_template=_SCHEMAS + "{model}"
+    )
+    components = document["components"]
+    components["schemas"] |= requests | replies["$defs"]
+    del components["schemas"]["HTTPValidationError"], components["schemas"]["ValidationError"]
+    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    return document
+
+
+def _native(name: str, summary: str, request: Json, reply: type) -> Json:
+    query = msgspec.json.schema(QueryOptions)["$defs"]["QueryOptions"]["properties"]
+    bodies = {"application/json": {"schema": request, "examples": _EXAMPLES}, "application/x-npy": _BINARY}
+    replies = {"application/json": {"schema": _reference(reply)}, "application/x-npy": _BINARY}
+    operation = {
+        "operationId": name,
+        "tags": ["inference"],
+        "summary": summary,
+        "description": "An .npy body takes its options from the query. Any other type is read as JSON.",
+        "parameters": [
+            {"name": key, "in": "query", "description": field["description"], "schema": field["anyOf"][0]}
+            for key, field in query.items()
+        ],
+        "requestBody": {"required": True, "content": bodies},
+        "responses": {
+            "200": {"description": "One answer a row.", "content": replies, "headers": _NPY_HEADERS}
+        },
+    }
+    return {"post": operation}
+
+
+def _infer(path: str) -> Json:
+    in_path = {"in": "path", "required": True, "schema": {"type": "string"}}
+    version = [{"name": "version", "description": "The `model_id`.", **in_path}] * ("{version}" in path)
+    body = {"schema": _reference(V2Request), "examples": {"digits": {"value": _V2_EXAMPLE}}}
+    replies = {"application/json": {"schema": _reference(V2Reply)}, "application/octet-stream": _BINARY}
+    operation = {
+        "operationId": "infer_version" if version else "infer",
+        "tags": [V2_TAG],
+        "summary": "Infer",
+        "description": "With `Inference-Header-Content-Length`, binary tensors follow that much JSON.",
+        "parameters": [{"name": "name", "example": "digits", **in_path}, *version],
+        "requestBody": {"required": True, "content": {"application/json": body}},
+        "responses": {"200": {"description": "The outputs.", "content": replies}},
+    }
+    return {"post": operation}
+
+
+def _add_errors(path: str, method: str, operation: Json) -> None:
+    statuses = [] if path in OPEN_PATHS else [401, 403]
+    statuses += [404] * ("{name}" in path) + [409] * ("{version}" in path)
+    error = {"application/json": {"schema": _reference(V2Error if path.startswith("/v2") else ErrorReply)}}
+    operation["responses"].pop("422", None)  # FastAPI's guess for any route with a parameter
+    for status in _ERRORS if method == "post" else statuses:
+        operation["responses"][str(status)] = {"description": _ERRORS[status], "content": error}
+
+
+def _reference(body: type) -> Json:
+    return {"$ref": _SCHEMAS + body.__name__}

@@ -1,0 +1,285 @@
+"""The Open Inference Protocol's `infer`: which tensors a model takes and gives, in JSON and binary."""
+
+import math
+import struct
+from collections.abc import Mapping
+from functools import partial
+from typing import Annotated, Any, Literal, get_args
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+from numpy.typing import NDArray
+
+from dropneck.engine.repository import Repository
+from dropneck.engine.scheduler import Job, Result
+from dropneck.errors import OptionError, RowError
+from dropneck.http import json_text
+from dropneck.http.errors import BodyError, TooLargeError, quote
+from dropneck.http.inference import Inference
+from dropneck.http.messages import Reply, Request, json_reply
+from dropneck.model import Plan, Runtime
+from dropneck.model.codes import CodeFormat
+from dropneck.model.columns import Cells, Column
+from dropneck.model.preprocessing import Array, Inputs
+
+OutputName = Literal["codes", "packed", "predictions", "probabilities"]
+
+DATATYPES: Mapping[str, np.dtype[Any]] = {
+    "BOOL": np.dtype("?"),
+    **{f"UINT{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
+    **{f"INT{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
+    **{f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    "BYTES": np.dtype(object),
+}
+_FORMATS: Mapping[str, CodeFormat] = {"codes": "float", "packed": "packed"}
+_JSON_LENGTH = b"inference-header-content-length"
+_TEXT_LENGTH = struct.Struct("<I")
+
+
+class V2InputParameters(msgspec.Struct, frozen=True):
+    binary_data_size: Annotated[int, Meta(ge=0, description="Bytes of it after the JSON.")] | None = None
+
+
+class V2Input(msgspec.Struct, gc=False):
+    name: Annotated[str, Meta(description="`inputs`, `kept`, `codes`, `packed`, or the name of a column.")]
+    shape: Annotated[
+        list[Annotated[int, Meta(ge=1)]], Meta(min_length=1, max_length=json_text.MAX_DIMENSIONS)
+    ]
+    datatype: Annotated[str, Meta(extra_json_schema={"enum": [*DATATYPES]})]
+    parameters: V2InputParameters | None = None
+    data: msgspec.Raw = msgspec.field(default_factory=msgspec.Raw)
+
+    def __post_init__(self) -> None:
+        if self.datatype not in DATATYPES:
+            raise ValueError(f"The datatype is not one of {', '.join(DATATYPES)}")
+
+
+class V2OutputParameters(msgspec.Struct, frozen=True):
+    binary_data: bool | None = None
+
+
+class V2RequestedOutput(msgspec.Struct, gc=False):
+    name: Annotated[str, Meta(extra_json_schema={"enum": [*get_args(OutputName)]})]
+    parameters: V2OutputParameters | None = None
+
+
+class V2Parameters(msgspec.Struct, frozen=True):
+    model_id: Annotated[str | None, Meta(description="Needed with codes, unless it is the version.")] = None
+    bytes: Annotated[int | None, Meta(description="One of a nested model's widths.")] = None
+    binary_data_output: bool = False
+
+
+class V2Request(msgspec.Struct):
+    inputs: Annotated[list[V2Input], Meta(min_length=1)]
+    id: str | None = None
+    parameters: V2Parameters | None = None
+    outputs: Annotated[list[V2RequestedOutput] | None, Meta(description="Default: all that it has.")] = None
+
+
+_decode_request = msgspec.json.Decoder(V2Request).decode
+_Located = Mapping[str, tuple[V2Input, memoryview | None]]
+"""Each input by name, with its binary data if it has any."""
+
+
+def output_names(runtime: Runtime, from_codes: bool = False) -> list[str]:
+    offered: dict[OutputName, bool] = {
+        "codes": not from_codes,
+        "packed": not from_codes and bool(runtime.code.widths),
+        "predictions": from_codes or bool(runtime.heads),
+        "probabilities": any(head.classes for head in runtime.heads),
+    }
+    return [name for name, is_offered in offered.items() if is_offered]
+
+
+def plan_for(runtime: Runtime, names: list[str], bytes: int | None = None, from_codes: bool = False) -> Plan:
+    formats = [_FORMATS[name] for name in names if name in _FORMATS]
+    return runtime.plan(*formats, predicts=len(formats) < len(names), bytes=bytes, from_codes=from_codes)
+
+
+def named_outputs(runtime: Runtime, names: list[str], outputs: list[NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """The arrays of `Runtime.run` for `plan_for(names)`."""
+    found = dict(zip([name for name in names if name in _FORMATS], outputs, strict=False))
+    if len(found) < len(names):
+        predicted = runtime.heads[0].predictions(outputs[len(found)])
+        found |= {name: getattr(predicted, name) for name in names if name not in found}
+    return {name: found[name] for name in names}
+
+
+def datatype_of(dtype: np.dtype[Any]) -> str:
+    return next((name for name, known in DATATYPES.items() if known == dtype), "BYTES")
+
+
+def read(repository: Repository, request: Request, body: bytes) -> Inference:
+    path = request.scope["path_params"]
+    model = repository.find(path["name"], path.get("version"))
+    request.model, runtime = model.name, model.runtime
+    message, located = _parse(request, body)
+    parameters = message.parameters or V2Parameters()
+    runtime.check_id(parameters.model_id)
+    request.admit_rows(max(tensor.shape[0] for tensor in message.inputs))
+    name = _matrix_name(runtime.inputs, located)
+    from_codes = name in _FORMATS and name != runtime.inputs.vector
+    if from_codes and parameters.model_id is None and "version" not in path:
+        raise OptionError("codes need their model_id, as the model's version or the parameter `model_id`")
+    wanted = _wanted(message, output_names(runtime, from_codes), parameters.binary_data_output)
+    plan = plan_for(runtime, list(wanted), parameters.bytes, from_codes)
+    if name is not None and from_codes:
+        array = runtime.code.read(_codes(_read_tensor(*located[name]), is_packed=name == "packed"))
+    else:
+        array = _rows(runtime.inputs, located, name)
+    write = partial(_write, runtime, message.id or request.id.decode(), wanted)
+    is_binary = all(wanted[name] for name in wanted if name != "predictions")
+    return Inference(Job(model, plan, array), write, is_binary)
+
+
+def _parse(request: Request, body: bytes) -> tuple[V2Request, _Located]:
+    length = request.headers.get(_JSON_LENGTH, b"%d" % len(body))
+    if not (length.isdigit() and len(length) < 12 and int(length) <= len(body)):
+        raise BodyError("Inference-Header-Content-Length is not a length within the body")
+    text, binary = body[: int(length)], memoryview(body)[int(length) :]
+    json_text.admit_values(text)
+    try:
+        message = json_text.decode(_decode_request, text, nan=b"null")  # NaN is missing, as it is in binary
+    except msgspec.ValidationError as error:
+        raise OptionError(f"this is not an inference request: {error}") from None
+    located, start = {}, 0
+    for tensor in message.inputs:
+        if tensor.name in located:
+            raise RowError(f"there are two inputs called {quote(tensor.name)}")
+        size = tensor.parameters.binary_data_size if tensor.parameters else None
+        located[tensor.name] = tensor, None if size is None else binary[start : start + size]
+        start += size or 0
+    if start != len(binary):
+        raise BodyError(f"the inputs announce {start} bytes of binary data, and {len(binary)} follow")
+    texts = (math.prod(each.shape) for each in message.inputs if each.datatype == "BYTES")
+    if min(sum(texts), len(binary) // _TEXT_LENGTH.size) > json_text.MAX_VALUES:
+        raise TooLargeError(f"a request holds at most {json_text.MAX_VALUES:,} texts; send fewer rows")
+    return message, located
+
+
+def _matrix_name(inputs: Inputs, located: _Located) -> str | None:
+    """The input that holds whole rows or codes, or `None` if each column has its own."""
+    if inputs.vector in located:
+        return inputs.vector
+    if len(located) > 1:
+        return None
+    (name,) = located
+    is_ours = name in ("inputs", "kept", *_FORMATS) and (name,) != inputs.kept_names
+    return name if is_ours or name not in inputs.names else None
+
+
+def _wanted(message: V2Request, offered: list[str], all_binary: bool) -> dict[str, bool]:
+    """Each output's name, and whether it goes as binary."""
+    wanted = {}
+    for output in message.outputs or map(V2RequestedOutput, offered):
+        if output.name not in offered:
+            raise OptionError(f"the outputs here are {', '.join(offered)}, not {quote(output.name)}")
+        is_binary = output.parameters.binary_data if output.parameters else None
+        wanted[output.name] = all_binary if is_binary is None else is_binary
+    return wanted
+
+
+def _rows(inputs: Inputs, located: _Located, name: str | None) -> Array:
+    if name is None:
+        if located.keys().isdisjoint(inputs.names):
+            raise RowError("send one input, such as `inputs`, `kept` or `codes`, or one for each column")
+        kept = (column for column in inputs.kept if column.name in located)
+        return inputs.read({column.name: _column(column, *located[column.name]) for column in kept})
+    tensor, binary = located[name]
+    array = _read_tensor(tensor, binary)
+    columns = inputs.kept_names if name == "kept" != inputs.vector else None
+    if tensor.datatype != "BYTES":
+        return inputs.read(array, columns)
+    if name == inputs.vector and array.size == len(array):
+        return inputs.read({name: array.ravel()})
+    array[array == ""] = None
+    return inputs.read(array, columns)
+
+
+def _column(column: Column, tensor: V2Input, binary: memoryview | None) -> Cells:
+    """A binary tensor has no null, so empty text and NaN stand for a missing value of any kind."""
+    if tensor.shape[1:] not in ([], [1]):
+        raise RowError("a column's tensor has the shape [rows] or [rows, 1]", column=tensor.name)
+    cells = _read_tensor(tensor, binary).ravel()
+    if tensor.datatype == "BYTES":
+        return [None if cell == "" else cell for cell in cells]
+    if column.kind == "boolean" and tensor.datatype.startswith("FP"):
+        return [bool(cell) if cell in (0, 1) else cell for cell in cells.tolist()]
+    return cells
+
+
+def _codes(array: NDArray[Any], is_packed: bool) -> NDArray[Any]:
+    if array.dtype == object and set(map(type, array.flat)) <= {int, float}:
+        array = np.clip(array, -1e308, 1e308).astype(np.float64)
+    if array.dtype.kind not in "fiu":
+        raise RowError("codes hold only numbers")
+    if not is_packed:
+        return array if array.dtype.kind in "fi" else array.astype(np.float32)
+    if not ((array >= 0) & (array <= 255) & (array == array.round())).all():
+        raise RowError("packed codes hold whole numbers from 0 to 255")
+    return array.astype(np.uint8)
+
+
+def _read_tensor(tensor: V2Input, binary: memoryview | None) -> NDArray[Any]:
+    """JSON gives float64 for a matrix of numbers, and otherwise the cells as they were written."""
+    count = math.prod(tensor.shape)
+    found = _from_json(tensor, count) if binary is None else _from_binary(tensor, count, binary)
+    if found is None or found.shape not in ((count,), tuple(tensor.shape)):
+        raise RowError(f"the data of {quote(tensor.name)} does not have the shape {tensor.shape}")
+    return found.reshape(tensor.shape)
+
+
+def _from_json(tensor: V2Input, count: int) -> NDArray[Any] | None:
+    text = bytes(tensor.data) or b"[]"
+    # A lone column may hold category numbers of more digits than float64 keeps.
+    if count > tensor.shape[0] and (array := json_text.read_numbers(text, 0, len(text))) is not None:
+        return array
+    decoder = partial(msgspec.json.decode, type=json_text.nested(len(tensor.shape)))
+    cells = [json_text.decode(decoder, text)]
+    is_nested = isinstance(cells[0], list) and cells[0] and isinstance(cells[0][0], list)
+    for size in tensor.shape if is_nested else [count]:
+        if not all(isinstance(part, list) and len(part) == size for part in cells):
+            return None
+        cells = cells[0] if len(cells) == 1 else [cell for part in cells for cell in part]
+    return np.fromiter(cells, object, count)
+
+
+def _from_binary(tensor: V2Input, count: int, binary: memoryview) -> NDArray[Any] | None:
+    dtype = DATATYPES[tensor.datatype]
+    if tensor.datatype != "BYTES":
+        return np.frombuffer(binary, dtype) if len(binary) == count * dtype.itemsize else None
+    texts: list[str] = []
+    position = 0
+    try:
+        while position < len(binary) and len(texts) < count:
+            start = position + _TEXT_LENGTH.size
+            position = start + _TEXT_LENGTH.unpack_from(binary, position)[0]
+            texts.append(str(binary[start:position], "utf-8"))
+    except (struct.error, UnicodeDecodeError):
+        raise BodyError(f"{quote(tensor.name)} is not UTF-8 text with a 4-byte length before each") from None
+    return np.array(texts, object) if position == len(binary) else None
+
+
+def _write(runtime: Runtime, request_id: str, wanted: dict[str, bool], result: Result) -> Reply:
+    outputs, binaries = [], []
+    for name, array in named_outputs(runtime, list(wanted), result.outputs).items():
+        output: dict[str, object] = {"name": name, "datatype": datatype_of(array.dtype), "shape": array.shape}
+        texts = list(map(str, array)) if output["datatype"] == "BYTES" else None
+        if wanted[name]:
+            binaries.append(array.ravel().data.cast("B") if texts is None else _join_texts(texts))
+            output["parameters"] = {"binary_data_size": len(binaries[-1])}
+        else:
+            output["data"] = array.ravel() if texts is None else texts
+        outputs.append(output)
+    names = {"model_name": runtime.name, "model_version": runtime.model_id, "id": request_id}
+    parameters = {"warning_count": len(result.notices)}
+    reply = json_reply({**names, "parameters": parameters, "outputs": outputs})
+    if not binaries:
+        return reply
+    headers = [(b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(reply.body))]
+    return Reply(b"".join([reply.body, *binaries]), headers)
+
+
+def _join_texts(texts: list[str]) -> memoryview:
+    return memoryview(b"".join(_TEXT_LENGTH.pack(len(text)) + text for text in map(str.encode, texts)))

@@ -1,0 +1,104 @@
+"""The application outside `dropneck serve`: under the test client, mounted, and on stock uvicorn."""
+
+import gc
+import json
+import shutil
+import socket
+import threading
+from contextlib import contextmanager, nullcontext
+
+import httpx
+import numpy as np
+import pytest
+import uvicorn
+from fastapi import FastAPI
+from starlette.testclient import TestClient
+
+from dropneck.errors import OptionError
+from dropneck.http.app import create_app
+from tests.server.process import DEMOS, eventually, head
+from tests.server.rows import assert_close
+
+GOOD = json.dumps({"model": "digits", "inputs": [[1] * 64]}).encode()
+
+
+def mounted(app):
+    outer = FastAPI()
+    outer.get("/hello")(lambda: "hello")
+    outer.mount("/ml", app)
+    return outer
+
+
+@contextmanager
+def on_uvicorn(app):
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            with httpx.Client(base_url=url, verify=False) as client:
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+HOSTS = {
+    "lifespan": TestClient,
+    "no lifespan": lambda app: nullcontext(TestClient(app)),
+    "uvicorn": on_uvicorn,
+}
+
+
+@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("prefix", ["", "/ml"])
+def test_every_kind_of_route_answers(host, prefix, models):
+    app = create_app(DEMOS, api_key="secret")
+    with HOSTS[host](mounted(app) if prefix else app) as client:
+        for page in ("/", "/docs", "/static/docs.js", "/health/ready"):
+            assert client.get(prefix + page).status_code == 200
+        document = client.get(f"{prefix}/openapi.json").json()
+        assert document.get("servers") == ([{"url": prefix}] if prefix else None)
+        assert client.post(f"{prefix}/predict", content=GOOD).status_code == 401
+        client.headers["authorization"] = "Bearer secret"
+        for rows in (np.ones((1, 64)), np.ones((600, 64))):
+            expected = models["digits"].predict(rows).probabilities
+            reply = client.post(f"{prefix}/predict", json={"model": "digits", "inputs": rows.tolist()})
+            assert_close(reply.json()["probabilities"], expected)
+            tensor = {"name": "inputs", "shape": rows.shape, "datatype": "FP32", "data": rows.tolist()}
+            reply = client.post(f"{prefix}/v2/models/digits/infer", json={"inputs": [tensor]})
+            assert_close(reply.json()["outputs"][-1]["data"], expected.ravel())
+        assert client.post(f"{prefix}/encode", content=b"?").json()["error"]["code"] == "unreadable_body"
+        assert type(client.get(f"{prefix}/v2/models/absent").json()["error"]) is str
+        assert client.get(f"{prefix}/nowhere").json()["error"]["code"] == "not_found"
+        assert "/ml" not in client.get(f"{prefix}/metrics").text
+
+
+def test_a_mounted_app_follows_its_folder_for_as_long_as_it_lives(tmp_path):
+    shutil.copytree(DEMOS / "wine", tmp_path / "first")
+    before = set(threading.enumerate())
+    client = TestClient(mounted(create_app(tmp_path)))
+    (watcher,) = set(threading.enumerate()) - before
+    shutil.copytree(DEMOS / "wine", tmp_path / "second")
+    eventually(lambda: client.get("/ml/models/second").status_code == 200)
+    assert client.get("/hello").json() == "hello"
+    client = None
+    eventually(lambda: gc.collect() >= 0 and not watcher.is_alive())
+
+
+def test_on_stock_uvicorn_a_body_that_stalls_times_out_and_a_client_that_leaves_is_noticed():
+    with on_uvicorn(create_app(DEMOS, body_timeout=0.1)) as client:
+        address = ("127.0.0.1", client.base_url.port)
+        with socket.create_connection(address, timeout=20) as connection:
+            connection.sendall(head("/encode", len(GOOD)) + GOOD[:5])
+            assert connection.recv(4096).startswith(b"HTTP/1.1 408")
+        with socket.create_connection(address) as connection:
+            connection.sendall(head("/encode", 4_000_000) + b"-" * 4_000_000)
+        eventually(lambda: 'route="/encode",status="499"' in client.get("/metrics").text)
+
+
+@pytest.mark.parametrize("option", [{"max_row": 5}, {"workers": 2}, {"max_rows": 0}])
+def test_an_option_that_would_have_no_effect_or_is_out_of_range_is_refused(option):
+    with pytest.raises(OptionError, match=next(iter(option)).replace("_", "-")):
+        create_app(DEMOS, **option)
