@@ -12,7 +12,6 @@ from threadpoolctl import threadpool_limits
 
 Figures = dict[str, float]
 
-CPU = torch.device("cpu")
 OURS = "dropneck"
 ACCENT = "#0b7569"
 

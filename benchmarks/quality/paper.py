@@ -3,30 +3,30 @@
 import time
 from argparse import Namespace
 from collections.abc import Callable
-from copy import deepcopy
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from dropneck_training.bottlenecks.uniform import UniformChannel
 from dropneck_training.compression.compressor import Compressor
-from dropneck_training.compression.workshop import Workshop
-from dropneck_training.fitting import seeded
 from matplotlib.figure import Figure
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.quality.frame import ACCENT, CPU, Figures, Ledger, arguments, save_chart, show_table
+from benchmarks.quality.frame import ACCENT, Figures, Ledger, arguments, save_chart, show_table
 from benchmarks.quality.sets import Split, fashion_mnist
 from dropneck import Model
 from dropneck.train_options import TrainOptions
 from dropneck_training import train
-from dropneck_training.bottlenecks import CHANNELS, Budget
+from dropneck_training.bottlenecks import BOTTLENECKS, Budget
+from dropneck_training.bottlenecks.scalar import ScalarBottleneck
+from dropneck_training.compute import CPU, computing
 from dropneck_training.data import Dataset, load_dataset
 from dropneck_training.export.model import export
 from dropneck_training.nn.layers import in_chunks
+from dropneck_training.search.compressor import Compressor
+from dropneck_training.search.training_data import TrainingData
 
 SEEDS = range(3)
 BETAS = {"drop": (0.02,), "gaussian": (0.03,)}
@@ -63,14 +63,12 @@ def leak(
 @torch.no_grad()
 def modes(compressor: Compressor, dataset: Dataset) -> Figures:
     """Accuracy while the gates are still there, with no further training in either mode."""
-    gate, goal = compressor.channel.gate, compressor.goal
-    values = in_chunks(
-        compressor, in_chunks(compressor.extractor.front, torch.from_numpy(dataset.test.array()))
-    )
-    values = compressor.channel.quantised(values)
+    gate, data = compressor.bottleneck.gate, compressor.data
+    values = in_chunks(compressor, data.through(data.extractor.front, dataset.test))
+    values = ScalarBottleneck.forward(compressor.bottleneck, values)
 
     def accuracy(codes: torch.Tensor) -> float:
-        return float(np.mean(goal.network(codes).argmax(dim=1).numpy() == dataset.test.y))
+        return float(np.mean(compressor.network(codes)[0].argmax(dim=1).numpy() == dataset.test.strata))
 
     return {
         "deterministic": accuracy(gate(values)),
@@ -79,10 +77,10 @@ def modes(compressor: Compressor, dataset: Dataset) -> Figures:
 
 
 def cost(model: Model, rows: np.ndarray, prefix: str) -> Figures:
-    times = []
+    times, plan = [], model.plan(predicts=True)
     for _ in range(200):
         start = time.thread_time()
-        model.run_decoder(model.run_encoder(rows))
+        model.run(plan, rows)
         times.append(time.thread_time() - start)
     size = sum(len(content) for name, content in model.files.items() if name.endswith(".onnx"))
     return {
@@ -98,20 +96,16 @@ def run(data: tuple[Split, np.ndarray, np.ndarray], kind: str, beta: float, seed
     dataset = load_dataset(split.X, split.y, TrainOptions(seed=seed), (split.X_test, split.y_test))
     rows = dataset.test.array()[:256]
 
-    def exported(compressor: Compressor) -> Model:
-        return export(compressor.networks(dataset.inputs), dataset.task, dataset.target, rows, kind)
-
-    with seeded(seed, CPU):
-        budget = Budget(4, beta=beta)
-        compressor = Workshop(dataset, seed, CPU).compressor(CHANNELS[kind](budget))
-        compressor.fit_channel("")
-        if kind == "drop":
-            whole = deepcopy(compressor)
-            whole.channel = UniformChannel(budget, compressor.channel.outputs)
-            figures = modes(compressor, dataset) | cost(exported(whole), rows, "unpruned ")
-            compressor.narrow(compressor.channel)
-            compressor.fit_channel("")
-        model = exported(compressor)
+    with computing(seed, CPU):
+        compressor = Compressor(TrainingData.of(dataset, seed, CPU), BOTTLENECKS[kind](Budget(4, beta=beta)))
+        compressor.fit_bottleneck("")
+        if compressor.bottleneck.prunes:
+            figures = modes(compressor, dataset) | cost(
+                export(compressor.networks(), rows), rows, "unpruned "
+            )
+            compressor.prune()
+            compressor.fit_bottleneck("")
+        model = export(compressor.networks(), rows, kind)
     garment = float(np.mean(model.predict(split.X_test).predictions == split.y_test))
     return (
         figures

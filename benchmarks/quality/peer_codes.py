@@ -5,18 +5,19 @@ from typing import Any, NamedTuple
 
 import faiss
 import numpy as np
-from dropneck_training.bottlenecks.uniform import UniformChannel
-from dropneck_training.compression.workshop import Workshop
-from dropneck_training.fitting import seeded
 from dropneck_training.scoring.projections import PrincipalCodes, quantised
 from numpy.typing import NDArray
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from benchmarks.quality.frame import CPU
 from dropneck.train_options import TrainOptions
+from dropneck_training.baselines.codes import PrincipalCodes, quantised
 from dropneck_training.bottlenecks import Budget
+from dropneck_training.bottlenecks.scalar import ScalarBottleneck
+from dropneck_training.compute import CPU, computing
 from dropneck_training.data import load_dataset
 from dropneck_training.export.model import export
+from dropneck_training.search.compressor import Compressor
+from dropneck_training.search.training_data import TrainingData
 
 Array = NDArray[Any]
 FAISS_ROWS = 20_000
@@ -65,7 +66,7 @@ def narrow_layer(X: Array, y: Array | None, size: int) -> Coder:
     """dropneck's own network, loss and schedule at 4 bits a value, with no gates and no pilot runs."""
     options = TrainOptions(task="similarity" if y is None else "classify")
     dataset = load_dataset(X, y, options, X[:10] if y is None else (X[:10], y[:10]))
-    with seeded(0, CPU):
-        workshop = Workshop(dataset, 0, CPU)
-        layer = workshop.compressor(UniformChannel(Budget(4, (size,))), workshop.can_regularise).learn("")
-        return Coder(export(layer.networks(dataset.inputs), dataset.task, dataset.target, X[:10]).encode)
+    with computing(0, CPU):
+        data = TrainingData.of(dataset, 0, CPU)
+        layer = Compressor(data, ScalarBottleneck(Budget(4, (size,))), regularised=y is not None).learn("")
+        return Coder(export(layer.networks(), X[:10]).encode)

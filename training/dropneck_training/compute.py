@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 CPU = torch.device("cpu")
 
-_PRODUCTS_A_THREAD = 40_000_000  # in a forward pass; with fewer, waking a thread costs more than it gains
+_PRODUCTS_A_THREAD = 150_000_000  # in a forward pass; with fewer, a thread waits more than it works
 _PRODUCTS_A_KERNEL_WEIGHT = 50  # a convolution uses each weight at about so many positions
 
 _cores: ContextVar[int] = ContextVar("cores", default=1)
@@ -87,6 +87,28 @@ def threads_for(network: nn.Module, rows: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def without_denormals() -> Iterator[None]:
+    """Closed gates and decayed weights sink into denormal numbers, which a CPU handles many times slower."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@contextmanager
+def rounded_products(allowed: bool) -> Iterator[None]:
+    """Let a processor multiply matrices in bfloat16, or by quicker kernels, if it has them."""
+    matmul = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before = matmul.fp32_precision
+    matmul.fp32_precision = "bf16" if allowed else before
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = before
 
 
 class Task(Generic[T]):

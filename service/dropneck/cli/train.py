@@ -1,5 +1,6 @@
 """`dropneck train` and `dropneck sweep`."""
 
+import gc
 import shlex
 import time
 import tomllib
@@ -42,7 +43,8 @@ def train(
     settings = _with_config(given(options), config)
     TrainOptions.of(settings)  # a mistyped option should not wait for torch to load
     with _showing_stages(), warnings.catch_warnings(record=True) as raised:
-        from dropneck_training import train as run
+        with _importing():
+            from dropneck_training import train as run
 
         warnings.simplefilter("always", TrainingWarning)
         model = run(data, out=out, force=force, report=not no_report, **settings)
@@ -97,8 +99,9 @@ def sweep(
     typed = given({**options, "keep": keep, "bytes": bytes, "beta": beta, "bottleneck": bottleneck})
     settings = _each_setting(_with_config(typed, config))
     with _showing_stages():
-        from dropneck_training.report.sweep import sweep_notes
-        from dropneck_training.sweep import sweep as run_sweep
+        with _importing():
+            from dropneck_training.report.sweep import sweep_notes
+            from dropneck_training.sweep import sweep as run_sweep
 
         runs = run_sweep(data, settings, resamples, out, force)
     facts = []
@@ -131,6 +134,17 @@ def _each_setting(options: dict[str, Any]) -> list[TrainOptions]:
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) and value else [part.strip() for part in str(value).split(",")]
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Keeps the garbage collector off torch's modules, which costs seconds at the start and at the exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager

@@ -61,14 +61,9 @@ def nearest(queries: NDArray[Any], collection: NDArray[Any], count: int, hamming
         else:
             apart = (-2 * part) @ by_value
             apart += lengths
-        near = smallest(apart, count)
+        near = np.argpartition(apart, count - 1, axis=1)[:, :count]
         found.append(np.take_along_axis(near, np.take_along_axis(apart, near, 1).argsort(axis=1), 1))
     return np.concatenate(found)
-
-
-def smallest(values: NDArray[Any], count: int) -> Index:
-    """The positions of each row's `count` smallest values, in no order."""
-    return np.ascontiguousarray(np.argpartition(values, count - 1, axis=1)[:, :count])
 
 
 def overlap(found: Index, truth: Index) -> float:

@@ -19,7 +19,7 @@ from dropneck_training.search.columns import Curve, SizeCurve
 from dropneck_training.search.ensemble import quick_outputs
 from dropneck_training.search.training_data import QUICK_ROWS, Columns, TrainingData
 
-_CURVE_EFFORT = 0.5  # a curve that only illustrates a given budget can rank the columns more roughly
+_CURVE_EFFORT = 0.5  # a curve that only illustrates a given budget can be rougher
 _RANDOM_DRAWS = 3
 _SAMPLE_ROWS = 2000
 _MIN_SHARE = 0.6

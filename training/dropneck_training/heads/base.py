@@ -96,7 +96,7 @@ class HeadLoss(ABC):
     def vote_losses(self, shares: Tensor, votes: Tensor, targets: Tensor) -> Tensor:
         """Each row's loss when its neighbours predict it.
 
-        `shares` is (rows, trials, neighbours) and sums to one over the neighbours, whose targets are `votes`,
+        `shares` is (rows, neighbours, trials) and sums to one over the neighbours, whose targets are `votes`,
         (rows, neighbours). The result is (rows, trials).
         """
 

@@ -37,7 +37,7 @@ class ClassificationLoss(HeadLoss):
 
     def vote_losses(self, shares: Tensor, votes: Tensor, targets: Tensor) -> Tensor:
         right = (votes == targets[:, None]).float()
-        return -((shares * right[:, None]).sum(dim=-1) + _MIN_VOTE).log()
+        return -((right[:, None] @ shares).squeeze(1) + _MIN_VOTE).log()
 
     def link(self) -> nn.Module:
         return nn.Softmax(dim=-1)

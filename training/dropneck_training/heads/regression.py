@@ -26,6 +26,7 @@ _SAMPLE_ROWS, _SAMPLE_COLUMNS = 2000, 40
 _SPANS = 3.0
 """How many training ranges past its end a trend is continued."""
 _MAX_BENT = 4.9  # nearer the soft limit, float32 cannot undo the bend
+_MAX_UNBENT = 25.0  # about what that value stands for
 
 
 class RegressionLoss(HeadLoss):
@@ -63,7 +64,7 @@ class RegressionLoss(HeadLoss):
         return self.losses(mean.expand(len(targets), 1), targets).mean()
 
     def vote_losses(self, shares: Tensor, votes: Tensor, targets: Tensor) -> Tensor:
-        return ((shares * votes[:, None]).sum(dim=-1) - targets[:, None]).square()
+        return ((votes[:, None] @ shares).squeeze(1) - targets[:, None]).square()
 
     def link(self) -> nn.Module:
         return _Link(
@@ -78,7 +79,8 @@ class RegressionLoss(HeadLoss):
 def _fits_logs(y: NDArray[np.float64], scaler: Scaler, rows: Array) -> bool:
     """Box and Cox's test: a linear model's likelihood for log y, with the Jacobian, against that for y."""
     step = 1 + len(y) // _SAMPLE_ROWS
-    y, x = y[::step], scaler(torch.from_numpy(rows[::step])).numpy()
+    bent = scaler(torch.from_numpy(rows[::step]))
+    y, x = y[::step], torch.cat([bent, _unbent(bent, scaler.softness)], dim=1).numpy()
     x = (x - x.mean(axis=0)) / x.std(axis=0).clip(1e-12)
 
     def error(target: NDArray[np.float64]) -> float:
@@ -87,6 +89,16 @@ def _fits_logs(y: NDArray[np.float64], scaler: Scaler, rows: Array) -> bool:
         return float((centred - best @ np.linalg.lstsq(best, centred)[0]).std()) + 1e-300
 
     return bool(math.log(error(y) / error(np.log(y))) - np.log(y).mean() > _LOG_MARGIN)
+
+
+def _unbent(values: Tensor, softness: Tensor) -> Tensor:
+    """The inverse of `Scaler`'s soft limit."""
+    values = values.clamp(-_reach(softness), _reach(softness))
+    return values / (1 - values * softness * values).sqrt()
+
+
+def _reach(softness: Tensor) -> Tensor:
+    return torch.where(softness > 0, _MAX_BENT, _MAX_UNBENT)
 
 
 def _rounded(value: float) -> float:
@@ -138,9 +150,9 @@ class _Trends(nn.Module):
         self.head, self.is_relative, self.floor = head, is_relative, floor
         self.columns = torch.tensor(list(ranges)).repeat(2)
         self.missing, self.softness = scaler.missing[self.columns], scaler.softness[self.columns]
-        self.reach = torch.where(self.softness > 0, _MAX_BENT, scaler.limit)
+        self.reach = _reach(self.softness)
         self.side = torch.tensor([-1.0, 1.0]).repeat_interleave(len(ranges))
-        self.edge = self._unbent(torch.tensor(list(ranges.values())).T.flatten())
+        self.edge = _unbent(torch.tensor(list(ranges.values())).T.flatten(), self.softness)
         span = (self.edge - self.edge.roll(len(ranges))).abs()
         self.furthest = _SPANS * span
         rows = scaled[:: 1 + len(scaled) // max(4, min(64, 2000 // len(ranges)))].cpu()
@@ -148,7 +160,9 @@ class _Trends(nn.Module):
 
     def forward(self, scaled: Tensor) -> Tensor:
         values = scaled[:, self.columns]
-        past = (self._unbent(torch.where(values == self.missing, 0, values)) - self.edge) * self.side
+        past = (
+            _unbent(torch.where(values == self.missing, 0, values), self.softness) - self.edge
+        ) * self.side
         shift = past.clamp(torch.zeros(()), self.furthest) @ self.slopes
         y: Tensor = self.head(scaled)
         y = y * (1 + nn.functional.elu(shift)).double() if self.is_relative else y + shift.double()
@@ -170,11 +184,6 @@ class _Trends(nn.Module):
             "Mul" if self.is_relative else "Add", graph.module(self.head, x), graph.cast(shift, np.float64)
         )
         return graph.op("Max", y, np.array(self.floor))
-
-    def _unbent(self, values: Tensor) -> Tensor:
-        """The inverse of `Scaler`'s soft limit."""
-        values = values.clamp(-self.reach, self.reach)
-        return values / (1 - values * self.softness * values).sqrt()
 
     @torch.no_grad()
     def _slope(self, rows: Tensor, at: int, span: float) -> float:

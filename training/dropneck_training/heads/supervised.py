@@ -62,7 +62,7 @@ class Supervised(Objective):
         return each[0] if len(each) == 1 else torch.stack(each).mean(dim=0)
 
     def vote_loss(self, shares: Tensor, neighbours: Tensor) -> Tensor:
-        """Each trial's loss when every row is predicted by its (rows, trials, neighbours) `shares`."""
+        """Each trial's loss when every row is predicted by its (rows, neighbours, trials) `shares`."""
         parts = zip(self.losses, self.targets, strict=True)
         return torch.stack([loss.vote_losses(shares, y[neighbours], y).mean(dim=0) for loss, y in parts]).sum(
             dim=0

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -33,6 +33,8 @@ class Extractor:
     """Whether the features have unit scale, so that noise on them can serve as a regulariser."""
     learning_rate: float = 3e-3
     batch: int = 256
+    for_pilots: "Extractor | None" = None
+    """A cheaper one with the same front, which ranks choices as this would."""
 
 
 def for_labels(scaler: Scaler, rows: Array) -> Extractor:
@@ -92,8 +94,12 @@ def custom(module: nn.Module, freeze: bool, inputs: Inputs, rows: Array) -> Extr
 def _perceptron(front: nn.Module, rows: Array, dropout: float) -> Extractor:
     """A linear map beside one hidden layer. A wider one pays only with thousands of wide rows."""
     features = in_chunks(front, torch.from_numpy(rows[:1])).shape[1]
-    hidden = 512 if len(rows) >= 4000 and features >= 64 else 128
-    return Extractor(front, lambda: SkipLayer(features, hidden, dropout), features + hidden, takes_noise=True)
+
+    def with_units(hidden: int) -> Extractor:
+        return Extractor(front, lambda: SkipLayer(features, hidden, dropout), features + hidden, True)
+
+    narrow = with_units(128)
+    return replace(with_units(512), for_pilots=narrow) if len(rows) >= 4000 and features >= 64 else narrow
 
 
 def channel_axis(shape: tuple[int, ...]) -> int:

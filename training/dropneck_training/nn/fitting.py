@@ -2,8 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -11,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from dropneck.errors import DataError
-from dropneck_training.compute import threads_for
+from dropneck_training.compute import rounded_products, threads_for, without_denormals
 from dropneck_training.progress import report_progress
 
 _WARM_UP = 0.03  # of the steps; without it, the first few at a high rate can kill units
@@ -68,7 +66,8 @@ def fit(learner: Learner, settings: Settings, stage: str) -> None:
     scheduled = optimisers[0]
     best, stale, every = _Best(), 0, max(1, settings.steps // settings.checks)
     learner.train()
-    with threads_for(learner, settings.batch), _without_denormals():
+    drowns_rounding = settings.noise > 0.1
+    with threads_for(learner, settings.batch), without_denormals(), rounded_products(drowns_rounding):
         for step in range(settings.steps):
             progress = step / settings.steps
             warmth = min(1.0, (step + 1) / (_WARM_UP * settings.steps))
@@ -132,16 +131,6 @@ def _optimisers(learner: Learner, settings: Settings) -> list[_AdamW]:
         _AdamW(rest, settings.learning_rate, settings.weight_decay),
         *(_AdamW([*parameters], module.learning_rate) for module, parameters in own.items()),
     ]
-
-
-@contextmanager
-def _without_denormals() -> Iterator[None]:
-    """Closed gates and decayed weights sink into denormal numbers, which a CPU handles many times slower."""
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
 
 
 class _Best:

@@ -26,8 +26,8 @@ class BatchedMLP(nn.Module):
         self.dropout = dropout
         self.layers = [
             (
-                nn.Parameter(torch.empty(members, fan_in, fan_out).uniform_(-1, 1) / math.sqrt(fan_in)),
-                nn.Parameter(torch.zeros(members, 1, fan_out)),
+                nn.Parameter(torch.empty(members, fan_out, fan_in).uniform_(-1, 1) / math.sqrt(fan_in)),
+                nn.Parameter(torch.zeros(members, fan_out, 1)),
             )
             for fan_in, fan_out in pairwise(sizes)
         ]
@@ -35,18 +35,18 @@ class BatchedMLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """(rows, inputs) for all members, or (members, rows, inputs), to (members, rows, outputs)."""
-        x = x.expand(len(self.layers[0][0]), -1, -1)
+        x = x.mT.expand(len(self.layers[0][0]), -1, -1)  # rows last, which lets a gate mask whole runs
         for depth, (weight, bias) in enumerate(self.layers):
             if depth:
                 x = functional.silu(x)
             if depth and self.training and self.dropout:
                 x = x * noise(_dropout_mask, self.dropout, x.shape[1:], x.device)
-            x = torch.baddbmm(bias, x, weight)
-        return x
+            x = torch.baddbmm(bias, weight, x)
+        return x.mT
 
     def emit(self, graph: Graph, x: str) -> str:
         for depth, (weight, bias) in enumerate(self.layers):
-            x = graph.op("Add", graph.op("MatMul", graph.silu(x) if depth else x, weight), bias)
+            x = graph.op("Add", graph.op("MatMul", graph.silu(x) if depth else x, weight.mT), bias.mT)
         return x
 
 

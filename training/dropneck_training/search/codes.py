@@ -76,8 +76,8 @@ class _Pilots:
         regularised = self.best_regulariser((8,)).regularised
         reference = 1.0  # without labels: the full rows find all their own neighbours
         if self.data.heads:
-            wide = Compressor(self.data, ScalarBottleneck(_UNCOMPRESSED), regularised)
-            reference = wide.pilot("Training without a bottleneck").score
+            wide = ScalarBottleneck(_UNCOMPRESSED)
+            reference = Compressor.pilot(self.data, wide, regularised, "Training without a bottleneck").score
 
         def at(size: int) -> tuple[_Choice, float]:
             choice = _Choice(Budget(_USUAL_BITS, (size,)), regularised)
@@ -99,6 +99,6 @@ class _Pilots:
         return [self._results[choice] for choice in choices]
 
     def _pilot(self, choice: _Choice) -> Validation:
-        budget = choice.budget
-        compressor = Compressor(self.data, BOTTLENECKS[self.bottleneck](budget), choice.regularised)
-        return compressor.pilot(f"Trying {budget.dims[-1]} × {budget.bits} bits")
+        budget, regularised = choice
+        stage = f"Trying {budget.dims[-1]} × {budget.bits} bits"
+        return Compressor.pilot(self.data, BOTTLENECKS[self.bottleneck](budget), regularised, stage)

@@ -104,7 +104,7 @@ class _Gates(Learner):
         if self.goal is not None:
             self.gate.set_budget(falling_budget(len(self.free), self.goal, progress / self.fall))
         batch = next(self._batches)
-        loss = batch.loss(self.network(batch.features * self._mask(len(batch.rows)))).sum()
+        loss = batch.loss(self.network(self._masked(batch.features))).sum()
         if self.beta:
             loss = loss + self.beta * self.gate.rate(self.data.scaled[batch.rows][:, self.free]).sum()
         return loss
@@ -130,14 +130,14 @@ class _Gates(Learner):
         gates = gate_of_column[owner.cpu()]
         return None if torch.equal(gates, torch.arange(len(self.free))) else gates.to(owner.device)
 
-    def _mask(self, rows: int) -> Tensor:
-        mask = self.gate.relaxed_mask((rows,))
+    def _masked(self, features: Tensor) -> Tensor:
+        mask = self.gate.relaxed_mask((len(features),))
         if self.gate_of_feature is None:
-            return mask
+            return features * mask
         if self.data.required:
-            mask = torch.cat([mask, self.gate.scale.expand(-1, rows, 1)], dim=-1)
-        # Indexing the first axis copies whole rows, which is several times quicker, and so is its gradient.
-        return mask.permute(2, 0, 1).contiguous().index_select(0, self.gate_of_feature).permute(1, 2, 0)
+            mask = torch.cat([mask, self.gate.scale.expand(-1, len(features), 1)], dim=-1)
+        # With rows last, indexing copies whole runs, which is several times quicker, and so is its gradient.
+        return (mask.mT.contiguous().index_select(1, self.gate_of_feature) * features.T.contiguous()).mT
 
 
 class SizeCurve:
@@ -145,6 +145,7 @@ class SizeCurve:
 
     def __init__(self, data: TrainingData, effort: float = 1.0) -> None:
         self.data = data = data.sample(QUICK_ROWS)
+        self._effort = effort
         self._held_out = data.held_out(_CURVE_FOLDS)
         self._orders = [[*data.required, *data.optional]] * _CURVE_FOLDS
         if len(data.optional) > 1:
@@ -173,5 +174,7 @@ class SizeCurve:
 
     def _score(self, size: int) -> Estimate:
         sets = [tuple(sorted(order[:size])) for order in self._orders]
-        ensemble = Ensemble(self.data, sets, self._held_out, for_comparing(self.data, size, len(sets)))
+        ensemble = Ensemble(
+            self.data, sets, self._held_out, for_comparing(self.data, size, len(sets), self._effort)
+        )
         return ensemble.learn(f"Trying {size} of the columns").cross_validated()

@@ -23,15 +23,18 @@ _CODE_LIMIT = 256.0  # keeps the heads finite on float codes that no encoder mad
 
 
 class Compressor(Learner):
-    def __init__(self, data: TrainingData, bottleneck: Bottleneck, regularised: bool = False) -> None:
+    def __init__(
+        self, data: TrainingData, bottleneck: Bottleneck, regularised: bool = False, is_pilot: bool = False
+    ) -> None:
         super().__init__()
+        extractor = (data.extractor.for_pilots if is_pilot else None) or data.extractor
         self.data, self.objective, self.settings = data, data.objective, for_code(data, regularised)
         self._rows = data.validates.nonzero()[:, 0]
         self._validation = self.objective.validation_batch(data.features, self._rows)
         self._batches = self.objective.batches(data.features, ~data.validates[None], self.settings)
         self._validates = True
-        self.body = data.extractor.body()
-        self._attach(nn.Linear(data.extractor.width, bottleneck.inputs), bottleneck)
+        self.body = extractor.body()
+        self._attach(nn.Linear(extractor.width, bottleneck.inputs), bottleneck)
         ends = (*bottleneck.budget.dims, bottleneck.inputs)
         self.objective.initialise(self.body, self.projection, data.features, ends)
 
@@ -72,8 +75,10 @@ class Compressor(Learner):
             )
         return self
 
-    def pilot(self, stage: str) -> Validation:
+    @classmethod
+    def pilot(cls, data: TrainingData, bottleneck: Bottleneck, regularised: bool, stage: str) -> Validation:
         """A short training, to compare choices by."""
+        self = cls(data, bottleneck, regularised, is_pilot=True)
         self._fit_and_prune(stage, _PILOT_EFFORT)
         with torch.no_grad():
             return self.objective.validate(self.network, self._served_codes, self._rows)

@@ -47,10 +47,12 @@ def for_gates(data: TrainingData, copies: int) -> Settings:
     return _affordable(settings, copies, data.columns, data.labels.width)
 
 
-def for_comparing(data: TrainingData, columns: int, members: int) -> Settings:
+def for_comparing(data: TrainingData, columns: int, members: int, effort: float = 1.0) -> Settings:
     """Enough to tell one set of columns from another."""
-    steps = min(400, 60 + data.rows // 3)
-    settings = Settings(steps, 2e-2, 0.3, 128, (64, 64), min(8, 200 // columns), 0.1, checks=8, patience=3)
+    steps = min(round(400 * effort), 60 + data.rows // 3)
+    settings = Settings(
+        steps, 2e-2, 0.3, 128, (64, 64), min(8, 200 // columns), 0.1, checks=round(8 * effort), patience=3
+    )
     return _affordable(settings, members, columns, data.labels.width, share=0.1)
 
 

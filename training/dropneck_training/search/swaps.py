@@ -4,13 +4,15 @@ Gates settle early on one of several similar columns. The leave-one-out loss of 
 vote needs no training, so it can try the others.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dropneck.evaluation.recall import smallest
 from dropneck.model.columns import level_count
+from dropneck_training.compute import without_denormals
 from dropneck_training.search.training_data import Columns, TrainingData
 
 MAX_SWAPPED_COLUMNS = 64  # among more, one column hardly changes who the neighbours are
@@ -18,15 +20,18 @@ MAX_SWAPPED_ROWS = 5000  # beyond this the gates know more than the swaps' sampl
 
 _SAMPLE_ROWS = 2500  # each turn takes the distances between all of them
 _NEIGHBOURS = 48  # further rows get almost no vote
-_SHORTLIST = 24  # the columns of steepest slope, which are then tried exactly
+_SHORTLIST = 23  # the columns of steepest slope, which are then tried exactly
 _MAX_TURNS = 60
 _ROWS_A_BLOCK = 128  # so that their distances stay in the processor's cache
 _FAR = 1e6
+_ROW_BITS = (1 << _SAMPLE_ROWS.bit_length()) - 1
 
 
 class Swapper:
     def __init__(self, data: TrainingData) -> None:
-        self.data = data = data.sample(_SAMPLE_ROWS)
+        # Shuffled, since equally near rows are told apart by their number.
+        shuffled = np.random.default_rng(data.seed).permutation(data.rows)[:_SAMPLE_ROWS]
+        self.data = data = replace(data, split=data.split.take(shuffled))
         self.unordered = torch.tensor(
             [level_count(each) > 0 for each in data.inputs.kept], device=data.device
         )
@@ -38,6 +43,7 @@ class Swapper:
         # A row must not be predicted by itself, nor by its own group.
         self.barred = torch.from_numpy((groups[:, None] == groups) * np.float32(_FAR)).to(data.device)
 
+    @without_denormals()
     def refine(self, start: Columns) -> Columns:
         required = self.data.required
         chosen = [column for column in start if column not in required]
@@ -69,22 +75,18 @@ class Swapper:
             torch.split(left, _ROWS_A_BLOCK), torch.split(self.barred, _ROWS_A_BLOCK), strict=True
         ):
             apart = torch.addmm(barred, block, right.T)
-            rows.append(
-                torch.from_numpy(smallest(apart.cpu().numpy(), min(_NEIGHBOURS, len(points) - 1))).to(
-                    apart.device
-                )
-            )
+            rows.append(_smallest(apart, min(_NEIGHBOURS, len(points) - 1)))
             distances.append(apart.gather(1, rows[-1]))
         return torch.cat(distances), torch.cat(rows)
 
     def _losses(self, near: Tensor, scaled_distances: Tensor) -> Tensor:
-        """The mean loss of each trial, from (rows, trials, neighbours) distances to the rows `near`."""
-        return self.data.labels.vote_loss((-scaled_distances).softmax(dim=-1), near)
+        """The mean loss of each trial, from (rows, neighbours, trials) distances to the rows `near`."""
+        return self.data.labels.vote_loss((-scaled_distances).softmax(dim=1), near)
 
     def _sharpness(self, columns: Columns) -> float:
         distances, near = self._neighbours(list(columns))
         choices = torch.logspace(-1, 1.5, 11, device=near.device)
-        return float(choices[self._losses(near, distances[:, None] * choices[:, None]).argmin()])
+        return float(choices[self._losses(near, distances[..., None] * choices).argmin()])
 
     def _best_addition(self, others: list[int], incumbent: int, sharpness: float) -> int:
         distances, near = self._neighbours(others)
@@ -97,13 +99,25 @@ class Swapper:
         # Categories are whole numbers, and any two that differ are as far apart as one-hot rows are.
         weights = torch.where(self.unordered[trials], 2.0, 1.0)
         added.clamp_(max=torch.where(self.unordered[trials], 1.0, torch.inf)).mul_(weights)
-        scaled = added.add_(distances[..., None]).mul_(sharpness).transpose(1, 2)
+        scaled = added.add_(distances[..., None]).mul_(sharpness)
         return trials[int(self._losses(near, scaled).argmin())]
 
     def _slopes(self, near: Tensor, scaled_distances: Tensor) -> Tensor:
         """For every column at once, the loss's slope in that column's weight: Σ g(a,b) · (xₐ − x_b)²."""
-        leaf = scaled_distances[:, None].requires_grad_()
-        pull = torch.autograd.grad(self._losses(near, leaf).sum(), leaf)[0].squeeze(1)
+        leaf = scaled_distances[..., None].requires_grad_()
+        pull = torch.autograd.grad(self._losses(near, leaf).sum(), leaf)[0].squeeze(-1)
         weight = pull.sum(dim=1).index_add_(0, near.flatten(), pull.flatten())
         pulled = functional.embedding_bag(near, self.values, per_sample_weights=pull, mode="sum")
         return weight @ self.squares - 2 * (self.values * pulled).sum(dim=0)
+
+
+def _smallest(values: Tensor, count: int) -> Tensor:
+    """The positions of each row's `count` smallest values, to three figures.
+
+    Each position is written into its value's lowest bits, since partitioning values alone is vectorised, and
+    several times quicker than finding their positions.
+    """
+    keys = values.cpu().numpy().view(np.int32) & ~_ROW_BITS
+    keys |= np.arange(keys.shape[1], dtype=np.int32)
+    keys.partition(count - 1, axis=1)
+    return torch.from_numpy(keys[:, :count] & _ROW_BITS).to(values.device, torch.long)
