@@ -7,8 +7,6 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
-import torch
-from dropneck_training.scoring.neighbours import nearest, overlap
 from matplotlib.figure import Figure
 from sklearn.preprocessing import normalize
 
@@ -17,6 +15,7 @@ from benchmarks.quality.frame import ACCENT, Figures, Ledger, arguments, save_ch
 from benchmarks.quality.peer_codes import Array, Coder
 from benchmarks.quality.sets import Split, banking77, fashion_mnist
 from dropneck import Model
+from dropneck.evaluation.recall import nearest, overlap
 from dropneck_training import train
 
 WIDTHS = (4, 8, 16, 32)
@@ -35,9 +34,9 @@ COLUMNS = {
 Method = Callable[[int], Coder]
 
 
-def neighbours(queries: Array, collection: Array, cosine: bool = True) -> torch.Tensor:
+def neighbours(queries: Array, collection: Array, cosine: bool = True) -> Array:
     sides = (normalize(rows) if cosine else rows for rows in (queries, collection))
-    return nearest(*(torch.as_tensor(rows, dtype=torch.float) for rows in sides), count=10)
+    return nearest(*(np.asarray(rows, np.float32) for rows in sides), count=10)
 
 
 class Trial:

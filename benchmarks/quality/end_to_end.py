@@ -1,10 +1,8 @@
 """The main job as a user does it: `dropneck train`, `dropneck serve`, and the test rows asked over HTTP."""
 
 import json
-import os
 import subprocess
 import sys
-import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,19 +15,10 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.quality.frame import arguments
 from benchmarks.quality.sets import Split, banking77, fashion_mnist
+from benchmarks.quality.training_time import timed_training
 
 DROPNECK = str(Path(sys.executable).with_name("dropneck"))
 ROWS_A_REQUEST = 1000
-
-
-def timed_training(folder: Path, *options: str) -> tuple[float, float]:
-    """Seconds by the clock and peak gigabytes of the whole command, which writes `folder`/model."""
-    start = time.perf_counter()
-    with subprocess.Popen([DROPNECK, "train", *options, "--out", "model"], cwd=folder) as training:
-        _, status, usage = os.wait4(training.pid, 0)
-    if status:
-        raise SystemExit("training failed")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
 
 
 @contextmanager
@@ -38,8 +27,14 @@ def trained_and_served(split: Split, *budget: str) -> Iterator[httpx.Client]:
         folder = Path(scratch)
         np.savez(folder / "train.npz", X=split.X, y=split.y)
         np.savez(folder / "test.npz", X=split.X_test, y=split.y_test)
-        seconds, gigabytes = timed_training(
-            folder, "train.npz", "--target", "y", "--test", "test.npz", *budget
+        seconds, gigabytes, _ = timed_training(
+            folder / "train.npz",
+            "--target",
+            "y",
+            "--test",
+            folder / "test.npz",
+            *budget,
+            out=folder / "model",
         )
         print(f"Training took {seconds:.0f} s, report included, and {gigabytes:.2f} GB")
         with subprocess.Popen(

@@ -16,11 +16,16 @@ OURS = "dropneck"
 ACCENT = "#0b7569"
 
 
-def arguments(description: str, parts: Sequence[str]) -> argparse.Namespace:
+def parser_for(description: str, parts: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the folder of data sets")
     parser.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    return parser
+
+
+def arguments(description: str, parts: Sequence[str]) -> argparse.Namespace:
+    parser = parser_for(description, parts)
     parser.add_argument("--out", type=Path, default=Path("build/benchmarks"), help="for results and charts")
     parser.add_argument("--resume", action="store_true", help="keep the runs that --out already records")
     parsed = parser.parse_args()

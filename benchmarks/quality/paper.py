@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from dropneck_training.compression.compressor import Compressor
 from matplotlib.figure import Figure
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler

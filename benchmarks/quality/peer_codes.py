@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import faiss
 import numpy as np
-from dropneck_training.scoring.projections import PrincipalCodes, quantised
 from numpy.typing import NDArray
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 

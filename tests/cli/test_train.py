@@ -143,3 +143,12 @@ def test_a_summary_survives_an_output_that_is_only_ascii(demos):
     assert b"3 of 13 columns" in subprocess.check_output(
         command, env={**os.environ, "PYTHONIOENCODING": "ascii"}
     )
+
+
+def test_a_lack_of_signal_is_noted_in_the_summary_and_the_model_and_a_report_can_be_skipped(cli):
+    np.savez("v.npz", X=np.random.default_rng(0).normal(size=(60, 3)), y=np.arange(60) % 2)
+    printed = cli("train", "v.npz", "--target", "y", "--keep", 1, "--no-report", "--out", "m")
+    assert printed.count("No signal") == 1
+    assert "report" not in printed.lower()
+    assert not Path("m/report.html").exists()
+    assert "No signal" in json.loads(cli("inspect", "m", "--json"))["notes"][0]

@@ -4,7 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dropneck.errors import RowError
-from dropneck.model.columns import BooleanColumn, CategoryColumn, DateColumn, NumberColumn, category_key
+from dropneck.model.columns import (
+    BooleanColumn,
+    CategoryColumn,
+    DateColumn,
+    NumberColumn,
+    TimeColumn,
+    category_key,
+)
 from dropneck.model.preprocessing import Drift, Inputs
 
 
@@ -101,3 +108,49 @@ def test_what_training_never_saw_is_noticed_and_counted():
     notices = [(each.code, each.column, each.row) for each in TABLE.notices(tensor)]
     assert notices == [("unexpected_gap", "paid", 1), ("unseen_category", "plan", 1)]
     assert TABLE.drift(tensor) == Drift(gaps=2, unseen=1, outside=1)
+
+
+@pytest.mark.parametrize(
+    ("value", "is_far"),
+    [(20, False), (-10, False), (0, False), (0.06, False), (21, True), (-11, True), (0.004, True)],
+)
+def test_a_value_far_outside_the_training_range_is_noticed(value, is_far):
+    inputs = TABLE.keeping([number("size", floor=0.05)])
+    notices = inputs.notices(inputs.read([{"size": 5}, {"size": value}]))
+    assert [(each.code, each.row) for each in notices] == [("out_of_range", 1)] * is_far
+    assert all("0.5 to 10" in each.message for each in notices)
+
+
+def test_an_array_gets_one_notice_and_its_blank_columns_borrow_the_others_range():
+    inputs = IMAGE.keeping([number("x1"), NumberColumn(name="x2", low=0, high=0, typical=0)])
+    assert inputs.notices(inputs.read([[0, 10, 4, 0]])) == []
+    (notice,) = inputs.notices(inputs.read([[0, 1, 1, 0], [0, 900, 900, 0], [0, 1, 900, 0]]))
+    assert (notice.code, notice.column, notice.row, notice.count) == ("out_of_range", "x2", 1, 2)
+
+
+@pytest.mark.parametrize("cell", [[0, 1, 2, 3], "[0, 1, 2.0, 3e0]", np.arange(4)])
+def test_a_named_vector_is_a_row(cell):
+    inputs = IMAGE.keeping(IMAGE.kept, vector="embedding")
+    assert inputs.read([{"embedding": cell, "title": "x"}]).tolist() == [[1, 2]]
+    assert inputs.read({"embedding": [cell]}).tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize(
+    "row", [{"embedding": [1, 2]}, {"embedding": "[1, 2"}, {"embedding": None}, {"embeding": []}]
+)
+def test_a_bad_vector_is_refused_by_its_name(row):
+    with pytest.raises(RowError, match="row 0, column 'embedding'"):
+        IMAGE.keeping(IMAGE.kept, vector="embedding").read([row])
+
+
+@given(st.times(), st.sampled_from(["%H:%M:%S", "%-I:%M:%S %p"]))
+def test_a_time_of_day_is_seconds_since_midnight(moment, spelling):
+    column = TimeColumn(name="at", low=0, high=86_400, typical=0)
+    assert (
+        column.read([moment.strftime(spelling)])[0] == 3600 * moment.hour + 60 * moment.minute + moment.second
+    )
+
+
+def test_categories_that_differ_only_in_case_stay_apart_where_the_model_has_both():
+    column = CategoryColumn(name="gene", categories=("Aa", "aa", "AA"))
+    assert column.read(["aa", " AA ", "Aa"]).tolist() == [1, 2, 0]

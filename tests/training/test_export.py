@@ -7,7 +7,7 @@ import pytest
 from torch import nn
 
 from dropneck import Model
-from dropneck.errors import ExportError, OutputError
+from dropneck.errors import ExportError, OutputError, TrainingWarning
 from dropneck.model.codes import FloatCode
 from dropneck.model.runtime import agree
 from dropneck_training import save, train
@@ -114,3 +114,25 @@ def test_the_check_allows_for_rounding_at_the_targets_scale_near_zero():
     assert model.manifest.self_test.heads[0].spread > 1000
     assert agree(np.array([[0.31]]), np.array([[0.3]]), model.manifest.self_test.heads[0].spread)
     assert not agree(np.array([[30.3]]), np.array([[0.3]]), model.manifest.self_test.heads[0].spread)
+
+
+def test_replacing_a_private_model_through_a_symlink_keeps_both(churn, tmp_path):
+    real, link = tmp_path / "real", tmp_path / "link"
+    save(Model.load(churn), real)
+    link.symlink_to(real)
+    for path in (*real.iterdir(), real):
+        path.chmod(0o700 if path.is_dir() else 0o600)
+    new = train(*clusters(40, columns=3), keep=1, out=link, force=True)
+    assert link.is_symlink()
+    assert Model.load(real).model_id == new.model_id
+    assert "report.html" in new.files
+    assert not any(path.stat().st_mode & 0o077 for path in (real, *real.iterdir()))
+
+
+@pytest.mark.parametrize("part", ["report.model.model_report", "training.column_peers"])
+def test_a_failing_report_does_not_lose_the_model(tmp_path, monkeypatch, part):
+    monkeypatch.setattr(f"dropneck_training.{part}", lambda *_: 1 / 0)
+    with pytest.warns(TrainingWarning, match="saved, but its report failed"):
+        model = train(*clusters(100, columns=3), keep=2, out=tmp_path / "m")
+    assert Model.load(tmp_path / "m").files == model.files
+    assert "report.html" not in model.files

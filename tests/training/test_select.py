@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from dropneck import Model
-from dropneck.errors import OptionError
+from dropneck.errors import OptionError, TrainingWarning
 from dropneck_training import train
 from tests.samples import customers
 
@@ -64,7 +64,8 @@ def test_with_no_budget_it_finds_the_fewest_columns():
 
 
 def test_it_says_when_there_is_no_signal_even_with_more_columns_than_rows():
-    model = train(noise(80, 200), np.arange(80) % 2, mode="select")
+    with pytest.warns(TrainingWarning, match="No signal"):
+        model = train(noise(80, 200), np.arange(80) % 2, mode="select")
     assert "No signal" in notes(model)
 
 

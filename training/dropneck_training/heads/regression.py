@@ -25,6 +25,7 @@ _MAX_LOG_RATIO = 12.0  # past it the deviance grows in a line, so that one row c
 _SAMPLE_ROWS, _SAMPLE_COLUMNS = 2000, 40
 _SPANS = 3.0
 """How many training ranges past its end a trend is continued."""
+_LEVELLING = 0.75  # a network flattens a little at the edge of even a straight line
 _MAX_BENT = 4.9  # nearer the soft limit, float32 cannot undo the bend
 _MAX_UNBENT = 25.0  # about what that value stands for
 
@@ -133,8 +134,8 @@ class _Link(nn.Module):
 class _Trends(nn.Module):
     """Continues each column's trend in a straight line past its training range, where `head` is flat.
 
-    The slope is that of the mean prediction over the range's outer half or outer quarter, whichever is
-    less steep, and zero if they disagree: a curve that has levelled off stays level.
+    The slope is that of the mean prediction over the outer half of the range. Where the outer quarter is
+    clearly less steep, the curve is levelling off, and that slope counts instead.
     """
 
     def __init__(
@@ -196,4 +197,6 @@ class _Trends(nn.Module):
         means = self.head(moved).view(len(z), -1).mean(dim=1)
         curve = means.clamp(min=1e-300).log() if self.is_relative else means
         half, quarter = (np.polyfit(outward[start:], curve[start:], 1)[0] for start in (0, 6))
-        return float(min(half, quarter, key=abs)) if half * quarter > 0 else 0.0
+        if half * quarter <= 0:
+            return 0.0
+        return float(half if quarter / half > _LEVELLING else quarter)

@@ -1,0 +1,62 @@
+"""`decode` refuses another model's codes wherever it can know their origin."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+from dropneck import Model
+from dropneck.errors import WrongModelError
+from tests.samples import bars
+
+IMAGES = bars(6)[0].reshape(6, -1) // 16
+
+
+@pytest.fixture(scope="module")
+def twins(demos, trained):
+    """Two models whose packed codes have one size."""
+    return Model.load(demos / "digits"), Model.load(
+        trained("twin", IMAGES.repeat(4, 0) + np.eye(24, 64), np.arange(24) % 2, bytes=8)
+    )
+
+
+@pytest.mark.parametrize(
+    "handle",
+    [
+        lambda codes: codes,
+        lambda codes: codes[[4, 1]].copy(),
+        list,
+        lambda codes: np.concatenate([codes[:2], codes[4:]]),
+        lambda codes: pickle.loads(pickle.dumps(codes)),
+    ],
+)
+def test_what_encode_returned_keeps_its_origin(twins, handle):
+    own, other = twins
+    codes = handle(own.encode(IMAGES, format="packed"))
+    assert len(own.decode(codes).predictions) == len(codes)
+    with pytest.raises(WrongModelError, match=own.model_id):
+        other.decode(codes)
+
+
+def test_a_mixture_of_two_models_codes_suits_neither(twins):
+    mixed = np.vstack([model.encode(IMAGES, format="packed") for model in twins])
+    for model in twins:
+        with pytest.raises(WrongModelError):
+            model.decode(mixed)
+
+
+def test_stored_codes_are_checked_by_the_id_that_was_stored_with_them(twins):
+    own, other = twins
+    stored = [row.tobytes() for row in own.encode(IMAGES, format="packed")]
+    assert len(own.decode(stored, model_id=own.model_id).predictions) == 6
+    with pytest.raises(WrongModelError):
+        other.decode(stored, model_id=own.model_id)
+
+
+def test_arithmetic_on_codes_gives_plain_numpy(twins):
+    codes = twins[0].encode(IMAGES)
+    assert (type(codes @ codes.T), type(codes.mean()), type(codes.sum(axis=0))) == (
+        np.ndarray,
+        np.float32,
+        np.ndarray,
+    )
