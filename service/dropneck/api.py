@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -45,16 +46,27 @@ class Model(Runtime):
         """The same as `decode(encode(rows))`."""
         return self._predict(self.plan(predicts=True, bytes=bytes), self._read(rows, columns))
 
-    def decode(self, codes: Codes, *, model_id: str | None = None) -> Predictions:
+    def decode(
+        self, codes: "Codes | Mapping[str, Any] | DataFrame | str | Path", *, model_id: str | None = None
+    ) -> Predictions:
         """Predictions from float or packed codes, of any width that this model serves.
 
-        Codes from another model are refused wherever their origin is known: they are what `encode` returned,
-        or `model_id` is the one that was stored with them.
+        Another model's codes are refused wherever their origin is known: in what `encode` returned, in a
+        reply of `/encode`, in a file that `dropneck encode` wrote or a DataFrame of it, and by `model_id`.
         """
         self.check_id(model_id)
+        plan = self.plan(predicts=True, from_codes=True)
+        if isinstance(codes, str | Path) or hasattr(codes, "columns"):
+            from dropneck.bulk.jobs import StoredCodes
+
+            stored = StoredCodes(self, Path(codes) if isinstance(codes, str) else codes, None)
+            return self._predict(plan, self.code.read(stored.rows(stored.source.whole(stored.names))))
+        if isinstance(codes, Mapping):
+            self.check_id(codes.get("model_id"))
+            codes = codes.get("codes", ())
         for each in codes if isinstance(codes, list | tuple) else [codes]:
             self.check_id(getattr(each, "model_id", None))
-        return self._predict(self.plan(predicts=True, from_codes=True), self.code.read(codes))
+        return self._predict(plan, self.code.read(cast(Codes, codes)))
 
     def _predict(self, plan: Plan, array: Array) -> Predictions:
         return self.heads[0].predictions(self.run(plan, array)[0])

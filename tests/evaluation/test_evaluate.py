@@ -20,7 +20,7 @@ def test_rows_and_labels_stay_in_step_across_chunks(churn, tmp_path):
     model, table = Model.load(churn), customers(9_000)
     table.loc[[1, 4_200, 8_999], "churn"] = [None, "Maybe", " YES"]
     table.to_csv(tmp_path / "t.csv", index=False)
-    scores, rows = evaluate(model, tmp_path / "t.csv")
+    scores, rows, _ = evaluate(model, tmp_path / "t.csv")
     table = table.drop(index=1).replace(" YES", "Yes")
     assert rows == 8_999
     assert scores["accuracy"] == np.mean(model.predict(table).predictions == table.churn)
@@ -67,3 +67,12 @@ def test_recall_is_measured_in_the_space_that_a_similarity_code_is_trained_in(da
     trained = rows.features.numpy()
     truth = Recall(rows.inputs, rows.raw()[:40], rows.raw()).truth
     assert np.mean(nearest(trained[:40], trained, 10) == truth) > 0.99
+
+
+def test_a_column_in_other_units_stops_it_unless_that_is_allowed(churn, cli):
+    table = customers(50)
+    table.assign(income=1000 * table.income).to_csv("t.csv", index=False)
+    assert "column 'income'" in cli("evaluate", churn, "t.csv", code=1)
+    printed = cli("evaluate", churn, "t.csv", "--allow-drift")
+    assert "out_of_range" in printed
+    assert "roc_auc" in printed

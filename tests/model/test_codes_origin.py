@@ -1,8 +1,10 @@
 """`decode` refuses another model's codes wherever it can know their origin."""
 
+import base64
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from dropneck import Model
@@ -60,3 +62,19 @@ def test_arithmetic_on_codes_gives_plain_numpy(twins):
         np.float32,
         np.ndarray,
     )
+
+
+@pytest.mark.parametrize("form", ["reply", "codes.npy", "codes.csv", "frame"])
+def test_a_reply_or_a_file_of_codes_is_taken_whole_and_checked(twins, demos, cli, form):
+    own, other = twins
+    np.save("rows.npy", IMAGES)
+    if form == "reply":
+        packed = own.encode(IMAGES, format="packed")
+        codes = {"model_id": own.model_id, "codes": [base64.b64encode(row).decode() for row in packed]}
+    else:
+        codes = "codes.parquet" if form == "frame" else form
+        cli("encode", demos / "digits", "rows.npy", "--out", codes)
+        codes = pd.read_parquet(codes) if form == "frame" else codes
+    np.testing.assert_array_equal(own.decode(codes).probabilities, own.predict(IMAGES).probabilities)
+    with pytest.raises(WrongModelError, match=own.model_id):
+        other.decode(codes)

@@ -68,9 +68,8 @@ class Predict(BulkJob):
     def columns(self, model: Runtime, outputs: list[NDArray[Any]]) -> dict[str, NDArray[Any]]:
         head, columns = model.heads[0], {}
         for at, label in enumerate(head.classes or ()):
-            columns[f"probability_{str(label).lower() if isinstance(label, bool) else label}"] = outputs[0][
-                :, at
-            ]
+            spelled = str(label).lower() if isinstance(label, bool) else label
+            columns[f"probability_{spelled}"] = outputs[0][:, at]
         return {"prediction": head.predictions(outputs[0]).predictions, **columns}
 
     def about(self, model: Runtime) -> dict[str, Any]:
@@ -91,7 +90,7 @@ class PredictCodes(Predict):
 class StoredCodes:
     """A file that `Encode` wrote, read back only for the same model. It stands in for `Features`."""
 
-    def __init__(self, model: Runtime, data: Path, options: ReadOptions | None) -> None:
+    def __init__(self, model: Runtime, data: Any, options: ReadOptions | None) -> None:
         self._model = model
         self.source = open_source(data, options, [MODEL_ID])
         match = self.source.names.match
@@ -103,8 +102,8 @@ class StoredCodes:
             self._check(_recorded_id(data), str(data))
         elif None in wanted:
             raise DataError(
-                f"{data} lacks the columns {CODE!r} and {MODEL_ID!r} that `dropneck encode` writes; "
-                "if it holds rows, give it without --codes"
+                f"{self.source.title} lacks the columns {CODE!r} and {MODEL_ID!r} that `dropneck encode` "
+                "writes; if it holds rows, give it without --codes"
             )
 
     def rows(self, chunk: Chunk) -> NDArray[Any] | list[bytes]:
@@ -118,7 +117,7 @@ class StoredCodes:
             raise chunk.origin.error(
                 "every code needs its model_id; delete a row that has none", row, MODEL_ID
             )
-        self._check(ids[row], f"{chunk.origin.file}, {chunk.origin.place(row)}")
+        self._check(ids[row], f"{self.source.title}, {chunk.origin.place(row)}")
         if self._is_spread:
             return np.column_stack([field.cells("number") for field in codes])
         if codes[0].is_nested:

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from dropneck.cli.options import given, options_from
-from dropneck.cli.terminal import show_facts
+from dropneck.cli.options import AllowDrift, given, options_from
+from dropneck.cli.terminal import err, printable, show_facts
 from dropneck.io import ReadOptions
 from dropneck.model import Runtime
 from dropneck.model.info import ModelInfo, score_text
@@ -35,13 +35,16 @@ def evaluate(
         Path | None, typer.Option(help="A file with one label a row, for an .npy array.")
     ] = None,
     json: AsJson = False,
+    allow_drift: AllowDrift = False,
     **options: Any,
 ) -> None:
     """Score a model on other rows."""
     loaded = Runtime.load(model)
     from dropneck.evaluation.scores import evaluate as run
 
-    scores, rows = run(loaded, data, labels, ReadOptions(**given(options)))
+    scores, rows, warnings = run(loaded, data, labels, ReadOptions(**given(options)), allow_drift)
+    for warning in warnings:
+        err.print(printable(f"warning: {warning}"), soft_wrap=True)
     if json:
         print(
             dumps(

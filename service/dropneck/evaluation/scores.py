@@ -1,7 +1,7 @@
 """A model's scores by name: on rows in memory, as training needs them, or on a file, as `evaluate` does."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dropneck.errors import DataError, OptionError
 from dropneck.evaluation.metrics import Values, all_scores, main_score
 from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
-from dropneck.io import Features, ReadOptions, Source, check_count, read_labels
+from dropneck.io import Features, Findings, ReadOptions, Source, check_count, read_labels
 from dropneck.model import Runtime
 from dropneck.model.columns import LARGEST, OUT_OF_RANGE
 from dropneck.model.heads import ClassificationHead, Head
@@ -54,19 +54,40 @@ def recall_scores(model: Runtime, recall: Recall) -> dict[str, float]:
     }
 
 
+class Evaluation(NamedTuple):
+    scores: dict[str, float]
+    rows: int
+    """How many the scores are from. Rows without a label are left out."""
+    warnings: list[str]
+
+
 def evaluate(
-    model: Runtime, data: Any, labels: Any = None, options: ReadOptions | None = None
-) -> tuple[dict[str, float], int]:
-    """The model's scores on a file, and how many rows they are from. Rows without a label are left out."""
-    features = Features.open(data, model.inputs, options)
+    model: Runtime,
+    data: Any,
+    labels: Any = None,
+    options: ReadOptions | None = None,
+    allow_drift: bool = False,
+) -> Evaluation:
+    features, findings = Features.open(data, model.inputs, options), Findings()
     source = features.source
+
+    def arrays() -> Iterator[Array]:
+        for chunk in source.chunks(features.names):
+            with chunk.origin.located():
+                array = model.inputs.read(features.rows(chunk))
+            findings.add(Findings.of(model.inputs, array, chunk.origin))
+            yield array
+        if not allow_drift:
+            findings.check_drift(model.inputs, source.title, finished=True)
+
     if not model.heads:
-        return _recall_within(model, _arrays(model, features))
+        return Evaluation(*_recall_within(model, arrays()), findings.warnings)
     y = read_targets(source, labels, model.heads, options)
-    outputs = model.run_all(model.plan(predicts=True), _arrays(model, features))
+    outputs = model.run_all(model.plan(predicts=True), arrays())
     check_count(y, len(outputs[0]), source.title)
     known = ~np.isnan(y).any(axis=1)
-    return head_scores(_with_positives(model), [each[known] for each in outputs], y[known]), int(known.sum())
+    scores = head_scores(_with_positives(model), [each[known] for each in outputs], y[known])
+    return Evaluation(scores, int(known.sum()), findings.warnings)
 
 
 def read_targets(
@@ -109,13 +130,6 @@ def _label_field(source: Source, labels: Any, name: str, options: ReadOptions | 
     is_y = source.array is not None and "y" in source.names and not source.names.match(name)
     own = "y" if is_y else source.find(name)
     return source.whole([own]).fields[own]
-
-
-def _arrays(model: Runtime, features: Features) -> Iterator[Array]:
-    for chunk in features.source.chunks(features.names):
-        with chunk.origin.located():
-            array = model.inputs.read(features.rows(chunk))
-        yield array
 
 
 def _with_positives(model: Runtime) -> list[Head]:

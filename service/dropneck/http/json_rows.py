@@ -1,6 +1,5 @@
 """A JSON list of rows or codes, in any form but a plain matrix, to the model's input."""
 
-import base64
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
@@ -77,12 +76,7 @@ class RowReader:
 def read_codes(code: Code, text: Text, admit: Callable[[int], None]) -> FloatCodes:
     codes = [decode(_decode_code, each) for each in _split(text, admit)]
     for row, each in enumerate(codes):
-        if isinstance(each, str):
-            try:
-                codes[row] = base64.b64decode(each, validate=True)
-            except ValueError:
-                raise RowError("a packed code is base64 text, as /encode returns it", row) from None
-        elif isinstance(each, list) and len(each) > code.dims:
+        if isinstance(each, list) and len(each) > code.dims:
             raise RowError(f"this model's codes have at most {code.dims} values, not {len(each)}", row)
     return code.read(codes)
 

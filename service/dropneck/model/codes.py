@@ -1,5 +1,6 @@
 """The third stage: the kinds of code, and the passage between a code's float and packed forms."""
 
+import base64
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -64,7 +65,7 @@ class _Code(Record):
     def read(self, codes: Codes) -> FloatCodes:
         """The heads' input: (rows, dims), with zeros after the end of a shorter code.
 
-        Packed codes are a `uint8` array or a sequence of `bytes`; anything else holds float codes.
+        Packed codes are a `uint8` array or a sequence of `bytes` or base64; anything else holds float codes.
         """
         array = np.asarray(codes) if isinstance(codes, np.ndarray) else _stack(codes)
         if array.ndim != 2 or not len(array):
@@ -143,6 +144,11 @@ def _stack(codes: Sequence[Any]) -> NDArray[Any]:
 
 
 def _one_code(code: object, index: int) -> NDArray[Any]:
+    if isinstance(code, str):
+        try:
+            code = base64.b64decode(code, validate=True)
+        except ValueError:
+            raise RowError("a packed code is base64 text, as /encode returns it", index) from None
     if isinstance(code, bytes):
         return np.frombuffer(code, np.uint8)
     if isinstance(code, np.ndarray):

@@ -182,6 +182,10 @@ class BooleanColumn(_Column):
 
     kind: Literal["boolean"] = "boolean"
 
+    def read(self, cells: Cells) -> NDArray[np.float64]:
+        is_plain = {bool, type(None)}.issuperset(map(type, cells))
+        return np.array(cells, np.float64) if is_plain else super().read(cells)
+
     def _number(self, value: object) -> float:
         if not isinstance(value, bool):
             raise ValueError(f"expected true or false, got {type_name(value)}")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dropneck.errors import DeviceError, InferenceError, ModelError, OptionError, WrongModelError
+from dropneck.errors import DeviceError, InferenceError, ModelError, OptionError, RowError, WrongModelError
 from dropneck.model.codes import CodeFormat
 from dropneck.model.info import ModelInfo
 from dropneck.model.manifest import DECODER, ENCODER, FILES, MANIFEST, digest, parse_manifest
@@ -15,7 +15,6 @@ from dropneck.model.preprocessing import Array
 from dropneck.model.session import Session, devices_to_try
 
 _ENCODER_OUTPUTS = {"float": "codes", "packed": "packed"}
-_ROWS_A_RUN = 1024
 
 
 class Plan(NamedTuple):
@@ -115,15 +114,17 @@ class Runtime:
             found[-1:] = self._decoder.run(self._head_outputs, self.code.pad(found[-1]))
         return found
 
-    def run_all(self, plan: Plan, rows: Array | Iterable[Array]) -> list[NDArray[Any]]:
+    def run_all(self, plan: Plan, rows: Array | Iterable[Array], batch: int = 1024) -> list[NDArray[Any]]:
         """`run` for any number of rows, in pieces: onnxruntime keeps the memory of its largest batch."""
-        chunks = [rows] if isinstance(rows, np.ndarray) else rows
-        pieces = (
-            chunk[at : at + _ROWS_A_RUN] for chunk in chunks for at in range(0, len(chunk), _ROWS_A_RUN)
-        )
-        return [
-            np.concatenate(each) for each in zip(*(self.run(plan, piece) for piece in pieces), strict=True)
-        ]
+        results, done = [], 0
+        for chunk in [rows] if isinstance(rows, np.ndarray) else rows:
+            for start in range(0, len(chunk), batch):
+                try:
+                    results.append(self.run(plan, chunk[start : start + batch]))
+                except RowError as error:
+                    raise RowError(error.problem, done + start + (error.row or 0), error.column) from None
+            done += len(chunk)
+        return [np.concatenate(each) for each in zip(*results, strict=True)]
 
     def unquantised(self, array: Array) -> NDArray[np.float32]:
         """The encoder's values before rounding. Unlike codes, these can be compared across machines."""

@@ -17,7 +17,7 @@ _REACH = {1: 0.8, 2: 1.5, 4: 2.5, 8: 3.9}
 """The outermost level of the best uniform quantiser for normal data, in standard deviations (Max, 1960)."""
 
 
-class Point(NamedTuple):
+class CodeScores(NamedTuple):
     bytes: int
     recall: float
     score: float | None
@@ -25,7 +25,7 @@ class Point(NamedTuple):
 
 
 class CodePeers(NamedTuple):
-    curves: dict[str, list[Point]]
+    curves: dict[str, list[CodeScores]]
     searched: int
     """How many rows recall is measured among."""
 
@@ -69,17 +69,17 @@ def code_peers(data: TrainingData, test: Split, widths: tuple[int, ...]) -> Code
         features = [data.through(data.extractor.front, rows).cpu().numpy() for rows in (some.split, test)]
         for_labels = PrincipalCodes(features[0], sizes[-1])
 
-    def point(encode: Callable[[PrincipalCodes, NDArray[Any], int], NDArray[Any]], size: int) -> Point:
+    def point(encode: Callable[[PrincipalCodes, NDArray[Any], int], NDArray[Any]], size: int) -> CodeScores:
         found = recall.of_codes(
             encode(for_search, recall.points[0], size), encode(for_search, recall.points[1], size)
         )
         if not data.heads:
-            return Point(size, found, None)
+            return CodeScores(size, found, None)
         train, queries = (encode(for_labels, rows, size) for rows in features)
         outputs = quick_outputs(
             TrainingData.of_numbers(train, some.split, data.heads, data.seed, data.device), queries
         )
-        return Point(size, found, main_score(data.heads[0], outputs, test.y[:, 0]).score)
+        return CodeScores(size, found, main_score(data.heads[0], outputs, test.y[:, 0]).score)
 
     codes = {"PCA, 4 bits a value": PrincipalCodes.scalar, "sign bits after PCA": PrincipalCodes.signs}
     return CodePeers(

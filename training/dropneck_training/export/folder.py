@@ -10,6 +10,7 @@ from pathlib import Path
 from dropneck import Model
 from dropneck.errors import OutputError
 from dropneck.io import whole_file
+from dropneck.io.output import copy_permissions
 from dropneck.model.manifest import FILES, MANIFEST, REPORT
 
 SWEEP_TABLE = "sweep.csv"
@@ -24,8 +25,7 @@ def save(model: Model, out: str | Path, force: bool = False) -> Model:
 def add_report(folder: Path, page: str) -> None:
     """It is as private as the manifest beside it."""
     with whole_file(folder / REPORT, force=True) as partial:
-        partial.touch()
-        shutil.copymode(folder / (MANIFEST if (folder / MANIFEST).exists() else SWEEP_TABLE), partial)
+        copy_permissions(folder / (MANIFEST if (folder / MANIFEST).exists() else SWEEP_TABLE), partial)
         partial.write_text(page, encoding="utf-8")
 
 
@@ -58,7 +58,7 @@ def _copy_modes(old: Path, new: Path) -> None:
     narrowest = min((path.stat().st_mode & 0o777 for path in old.rglob("*") if path.is_file()), default=None)
     for path in (*new.rglob("*"), new):
         if (twin := old / path.relative_to(new)).exists():
-            shutil.copymode(twin, path)
+            copy_permissions(twin, path)
         elif path.is_file() and narrowest is not None:
             path.chmod(narrowest)
 

@@ -10,7 +10,7 @@ from dropneck.evaluation.scores import RECALL, at_width
 from dropneck.model.heads import Head
 from dropneck.model.manifest import Manifest
 from dropneck.model.preprocessing import Inputs
-from dropneck_training.baselines.codes import CodePeers, Point
+from dropneck_training.baselines.codes import CodePeers, CodeScores
 from dropneck_training.baselines.columns import ColumnEvidence, ColumnPeers, KeptColumn
 from dropneck_training.nn.extractors import channel_axis
 from dropneck_training.report import charts
@@ -139,7 +139,7 @@ def _choices(peers: ColumnPeers, main: str) -> Section:
 def _codes(manifest: Manifest, peers: CodePeers) -> Section:
     scores, widths, main = manifest.scores, manifest.code.widths, next(iter(manifest.scores))
     ours = [
-        Point(width, *(scores.get(at_width(name, width), scores[name]) for name in (RECALL, main)))
+        CodeScores(width, *(scores.get(at_width(name, width), scores[name]) for name in (RECALL, main)))
         for width in widths
     ]
     curves, measures = {"this model": ours, **peers.curves}, {"recall": score_name(RECALL)}

@@ -7,8 +7,7 @@ from dropneck_training.theory.binary import BinarySource
 from dropneck_training.theory.curve import Curve, Point
 from dropneck_training.theory.discrete import discrete_curve
 from dropneck_training.theory.gaussian import GaussianSource
-from dropneck_training.theory.joint import mutual_information
-from dropneck_training.theory.solver import Solution, blahut_arimoto
+from dropneck_training.theory.solver import Solution, blahut_arimoto, mutual_information
 
 __all__ = [
     "BinarySource",

@@ -8,8 +8,14 @@ from numpy.typing import ArrayLike
 
 from dropneck.errors import OptionError
 from dropneck_training.theory.curve import Curve, Floats
-from dropneck_training.theory.joint import checked_joint, entropy, merge_rows, mutual_information
-from dropneck_training.theory.solver import Solution, Solver
+from dropneck_training.theory.solver import (
+    Solution,
+    Solver,
+    checked_joint,
+    entropy,
+    merge_rows,
+    mutual_information,
+)
 
 _ROUNDING = 1e-12  # bits
 _ROUND_GAIN = 0.01  # of the resolution: a solve ends once a round gains less

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from dropneck_training.theory.curve import Curve
 
-_LONGEST_TITLE = 76
+_MAX_TITLE = 76
 
 
 def save_plot(curve: Curve, title: str, path: Path) -> None:
@@ -33,7 +33,7 @@ def _figure(curve: Curve, title: str) -> Figure:
     )
     axes.set(xlabel="Rate I(U;X), bits", ylabel="Relevance I(U;Y), bits", xlim=(0, end))
     axes.set_ylim(0, 1.08 * information or 1)
-    shown = title if len(title) <= _LONGEST_TITLE else f"{title[:_LONGEST_TITLE]}…"
+    shown = title if len(title) <= _MAX_TITLE else f"{title[:_MAX_TITLE]}…"
     axes.set_title(shown, parse_math=False, fontsize=10)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)

@@ -13,11 +13,10 @@ from dropneck.errors import DataError, OptionError
 from dropneck.io import Names, Source
 from dropneck.io.field import Field, infer_kind
 from dropneck_training.data.categories import commonest_spellings, positions_among
-from dropneck_training.theory.covariance import check_variable_count
 from dropneck_training.theory.curve import Curve, Floats
 from dropneck_training.theory.discrete import discrete_curve
-from dropneck_training.theory.gaussian import GaussianSource
-from dropneck_training.theory.joint import MOST_VALUES, mutual_information
+from dropneck_training.theory.gaussian import GaussianSource, check_variable_count
+from dropneck_training.theory.solver import MAX_VALUES, mutual_information
 
 _NAMES_SHOWN = 3
 
@@ -128,8 +127,8 @@ def _categories(field: Field) -> NDArray[np.int64]:
     cells = field.labels().tolist()
     categories = commonest_spellings(cells)
     advice = "put them in bins, or use --gaussian for measurements"
-    if len(categories) > MOST_VALUES:
-        problem = f"there are {len(categories):,} different values, and the limit is {MOST_VALUES}; {advice}"
+    if len(categories) > MAX_VALUES:
+        problem = f"there are {len(categories):,} different values, and the limit is {MAX_VALUES}; {advice}"
         raise field.origin.error(problem, column=field.name)
     if len(categories) > len(cells) / 2 and _has_fractions(field):
         problem = f"{len(categories)} different numbers in {len(cells)} rows are not categories; {advice}"

@@ -1,20 +1,27 @@
 """The discrete information bottleneck at one beta.
 
 Blahut–Arimoto repeats p(u|x) ∝ p(u)·exp(−KL(p(y|x) ‖ p(y|u)) / beta), then updates p(u) and p(y|u).
-No step raises beta·R − D, but the steps can end in a local optimum.
+No step raises beta·R − D, but the steps can end in a local optimum. A joint distribution has a row for each
+value of X, and a column for each value of Y.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import entr
 
+from dropneck.errors import DataError
 from dropneck_training.theory.curve import Floats, Point, check_beta
-from dropneck_training.theory.joint import checked_joint, merge_rows, mutual_information
 
+MAX_VALUES = 256
+"""Of X, and of Y. A step of the solver costs up to |X|²·|Y|, and a curve takes tens of thousands."""
+
+_SUM_TOLERANCE = 1e-6
+_ROUNDING = 1e-13  # bits
 _FLOOR = 1e-100  # keeps logarithms finite where p(u,y) is 0, and products clear of slow subnormal numbers
 _LEAPS_A_ROUND = 8
-_LONGEST_LEAP = 1e6
+_MAX_LEAP = 1e6
 _FRESH_SHARE = 0.1
 
 
@@ -92,7 +99,7 @@ class Solver:
         root, root_once = np.sqrt(state), np.sqrt(once)
         change = root_once - root
         bend = np.sqrt(twice) - root_once - change
-        length = min(np.linalg.norm(change) / (np.linalg.norm(bend) + _FLOOR), _LONGEST_LEAP)
+        length = min(np.linalg.norm(change) / (np.linalg.norm(bend) + _FLOOR), _MAX_LEAP)
         while length > 1:
             guess = (root + 2 * length * change + length**2 * bend) ** 2
             landed, landed_cost = self._step(beta, guess / guess.sum())
@@ -129,3 +136,45 @@ class Solver:
         for symbol in np.sort(np.argsort(least)[:count]):
             labels[symbol] = labels[partners[symbol]]
         return merge_rows(state, labels)
+
+
+def checked_joint(joint: ArrayLike) -> Floats:
+    table = np.asarray(joint)
+    if table.ndim != 2 or table.dtype.kind not in "iuf":
+        raise DataError(
+            f"a joint distribution is a matrix of real numbers, not {table.dtype} of shape {table.shape}"
+        )
+    if max(table.shape) > MAX_VALUES:
+        raise DataError(
+            f"the joint distribution is {table.shape[0]:,} × {table.shape[1]:,}, and the limit is "
+            f"{MAX_VALUES} × {MAX_VALUES}; merge some values"
+        )
+    if (wrong := np.argwhere(~np.isfinite(table) | (table < 0))).size:
+        row, column = wrong[0]
+        raise DataError(
+            f"the joint distribution holds {table[row, column]} in row {row}, column {column} "
+            "(counting from 0), which is not a probability"
+        )
+    total = table.sum(dtype=np.float64)
+    if abs(total - 1) > _SUM_TOLERANCE:
+        raise DataError(
+            f"the joint distribution sums to {total:.7g}, not 1; divide counts by their total, "
+            "and multiply each row of p(y|x) by p(x)"
+        )
+    return np.asarray(table / total, dtype=np.float64)
+
+
+def entropy(probabilities: Floats) -> float:
+    """In bits, over all cells."""
+    return float(entr(probabilities).sum() / np.log(2))
+
+
+def mutual_information(joint: Floats) -> float:
+    """Between a joint distribution's row and column, in bits."""
+    information = entropy(joint.sum(axis=1)) + entropy(joint.sum(axis=0)) - entropy(joint)
+    return information if information > _ROUNDING else 0.0
+
+
+def merge_rows(joint: Floats, labels: NDArray[np.intp]) -> Floats:
+    """One row for each label: the sum of the rows that bear it."""
+    return np.asarray((np.unique(labels)[:, None] == labels) @ joint)
