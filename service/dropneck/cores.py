@@ -4,7 +4,7 @@ import math
 import os
 from pathlib import Path
 
-MOST_THREADS = 8  # a batch of a few hundred rows cannot keep more busy
+MAX_THREADS = 8  # a batch of a few hundred rows cannot keep more busy
 
 
 def usable_cores(root: Path = Path("/")) -> int:

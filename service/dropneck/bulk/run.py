@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dropneck.bulk.jobs import MODEL_ID, BulkJob, sidecars
 from dropneck.bulk.stream import Outcome, Progress, Stream
-from dropneck.cores import MOST_THREADS, usable_cores
+from dropneck.cores import MAX_THREADS, usable_cores
 from dropneck.errors import OptionError, OutputError
 from dropneck.io.output import check_output, whole_file, write_npy, writer_for
 from dropneck.model import Runtime
@@ -23,7 +23,7 @@ def run(
 ) -> Outcome:
     """`out` appears whole or not at all. It is a folder of parts if `data` is one and `out` names no file."""
     job.plan(model)
-    threads = min(usable_cores(), MOST_THREADS)
+    threads = min(usable_cores(), MAX_THREADS)
     if data.is_dir() and out.resolve().is_relative_to(data.resolve()):
         raise OutputError(f"{out} would be read as part of the input {data}; write outside that folder")
     if data.is_dir() and (cluster or out.is_dir() or not out.suffix):

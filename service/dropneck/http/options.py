@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from dropneck.cores import MOST_THREADS
+from dropneck.cores import MAX_THREADS
 from dropneck.errors import OptionError
 
 # Kubernetes puts DROPNECK_PORT=tcp://… in every pod beside a Service called dropneck.
@@ -64,7 +64,7 @@ class AppOptions(BaseSettings):
         return int(self.max_body_mib * 2**20)
 
     def threads_within(self, cores: int) -> int:
-        return self.threads or min(max(1, cores), MOST_THREADS)
+        return self.threads or min(max(1, cores), MAX_THREADS)
 
 
 class ServeOptions(AppOptions):
