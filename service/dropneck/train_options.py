@@ -5,12 +5,12 @@ They live outside the training package so that `dropneck train --help` works wit
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError, model_validator
 
 from dropneck.errors import OptionError
-from dropneck.io import ReadOptions
+from dropneck.io import Kind, ReadOptions
 from dropneck.model.manifest import Mode, Task
 
 MAX_BYTES = 1024
@@ -27,7 +27,27 @@ def _as_numbers(value: Any) -> Any:
     return value if value is None or isinstance(value, list | tuple) else (value,)
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+def _as_kinds(value: Any) -> Any:
+    """From a mapping, or from `COLUMN=KIND` once or in a list. A column's name may hold `=` too."""
+    if not isinstance(value, str | Mapping | list | tuple):
+        return value
+    kinds: dict[str, str] = {}
+    for each in value.items() if isinstance(value, Mapping) else _as_names(value):
+        name, kind = each.rpartition("=")[::2] if isinstance(each, str) else each
+        name, kind = str(name).strip(), str(kind).strip().lower()
+        if not name or kind not in get_args(Kind):
+            raise ValueError(f"expected COLUMN={'|'.join(get_args(Kind))}, got {each!r}")
+        if kinds.setdefault(name, kind) != kind:
+            raise ValueError(f"{name!r} is given as both {kinds[name]} and {kind}")
+    return tuple(kinds.items())
+
+
+Kinds = Annotated[
+    tuple[tuple[str, Kind], ...],
+    BeforeValidator(_as_kinds),
+    PlainSerializer(dict, return_type=dict[str, str]),
+]
+ColumnNames = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_BYTES)], ...] | None, BeforeValidator(_as_numbers)]
 
 
@@ -58,8 +78,13 @@ class TrainOptions(ReadOptions):
     test: Path | None = Field(None, description="Score on this file, and train on every row of the data.")
     group_by: str | None = Field(None, description="Rows that share this column stay on one side of a split.")
     order_by: str | None = Field(None, description="Hold out the last rows by this column, such as a date.")
-    ignore: Names = Field((), description="Never use this column. May be repeated.")
-    require: Names = Field((), description="Always keep this column, as one of --keep. May be repeated.")
+    ignore: ColumnNames = Field((), description="Never use this column. May be repeated.")
+    require: ColumnNames = Field(
+        (), description="Always keep this column, as one of --keep. May be repeated."
+    )
+    kind: Kinds = Field(
+        (), description="COLUMN=number|category|date|time|boolean, in place of a guess. May be repeated."
+    )
     seed: int = Field(0, ge=0, lt=2**32, description="On a CPU, the same seed and data give the same model.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where to train.")
 

@@ -50,7 +50,8 @@ def test_every_way_to_give_an_array_gives_the_same_dataset(tmp_path):
         ("xy.parquet", {"target": "y"}),
     ]:
         data = load_dataset(tmp_path / name, None, TrainOptions(**options))
-        assert (data.inputs, data.heads) == (expected.inputs, expected.heads)
+        assert (data.inputs.kept, data.heads) == (expected.inputs.kept, expected.heads)
+        assert data.inputs.vector == ("vector" if name == "xy.parquet" else None)
         assert (data.test.array() == expected.test.array()).all()
 
 

@@ -43,3 +43,16 @@ def test_the_seed_decides_the_folds():
 def test_one_group_cannot_be_split():
     with pytest.raises(DataError, match="too few --group-by groups"):
         folds(part(9, groups=[3] * 9), 5, 0)
+
+
+def test_a_few_unequal_groups_make_even_folds():
+    groups = np.repeat(np.arange(20), np.arange(1, 21) ** 2)
+    sizes = np.bincount(folds(part(len(groups), groups=groups), 5, 0))
+    assert sizes.max() < 1.05 * sizes.min()
+
+
+@pytest.mark.parametrize("others", [100, 1000])
+def test_a_huge_group_is_not_the_one_held_out(others):
+    groups = np.r_[np.arange(others), np.full(others, -1)]
+    for seed in range(8):
+        assert folds(part(len(groups), groups % 2, groups), 5, seed)[-1] != 0

@@ -54,11 +54,6 @@ def test_a_manifest_holds_no_value_of_one_row(table):
     assert (city.categories, city.has_gaps) == (("Oslo", "Lima", "NA"), True)
 
 
-def test_only_the_128_commonest_categories_are_kept():
-    table = pd.DataFrame({"shop": [f"s{n % 150}" for n in range(4500)], "label": ["a", "b", "c"] * 1500})
-    assert len(load(table).inputs.kept[0].categories) == 128
-
-
 def test_useless_columns_are_left_out_with_a_note(table):
     table = table.assign(
         site="A",
@@ -219,12 +214,77 @@ def test_one_large_period_does_not_take_the_training_rows_into_the_test(table):
     assert (len(data.train), len(data.test)) == (180, 20)
 
 
-def test_spellings_that_are_taken_as_one_are_named(table):
-    data = load(table.assign(gene=np.resize(["AA", "Aa", "BB"], ROWS)))
-    assert any("'gene'" in note and "count as one" in note for note in data.notes)
+def test_a_column_stores_its_floor_and_its_style(tmp_path):
+    lines = [f"{13 + n % 9}/0{1 + n % 7}/2024;{2345 + n},5;{n - 3},25;{'ab'[n % 2]}" for n in range(60)]
+    (tmp_path / "t.csv").write_text("\n".join(["day;income;balance;label", *lines]))
+    day, income, balance = load(tmp_path / "t.csv").inputs.kept
+    assert (day.style, income.style) == ("day-first", "comma")
+    assert (income.floor, balance.floor) == (200, 0)
 
 
-def test_an_address_on_a_few_rows_each_stays_out_of_the_model(table):
-    table = pd.concat([table] * 4, ignore_index=True)
-    data = load(table.assign(contact=[f"p{row % ROWS}@example.com" for row in range(len(table))]))
-    assert "contact" not in data.inputs.kept_names
+def test_times_of_day_are_read_as_times(table):
+    minutes = np.random.default_rng(1).integers(1440, size=ROWS)
+    data = load(table.assign(at=[f"{each // 60:02}:{each % 60:02}" for each in minutes]))
+    assert data.inputs.kept[2].kind == "time"
+    assert (data.train.array()[:, 2] == 60 * minutes[data.train.rows]).all()
+
+
+@pytest.mark.parametrize(
+    "kind", [{"Grade": "category", "a=b": "boolean"}, ["grade=category", "a=b = Boolean"]]
+)
+def test_kind_overrules_a_guess(table, kind):
+    table = table.assign(grade=np.arange(ROWS) % 4, zip=np.arange(ROWS) % 9, **{"a=b": np.arange(ROWS) % 2})
+    assert [each.kind for each in load(table, kind=kind).inputs.kept[2:]] == [
+        "category",
+        "category",
+        "boolean",
+    ]
+    assert load(table, kind="zip=number").inputs.kept[3].kind == "number"
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        ("city", "expected COLUMN=number"),
+        ("city=text", "expected COLUMN=number"),
+        (["city=date", "city=time"], "both date and time"),
+        ("citty=date", "did you mean 'city'"),
+        ("label=number", "use --task"),
+        ("city=number", "row 0, column 'city'"),
+    ],
+)
+def test_a_kind_that_cannot_apply_is_refused(table, kind, message):
+    with pytest.raises((OptionError, DataError), match=message):
+        load_dataset(table, None, TrainOptions.of({"target": "label", "kind": kind}))
+
+
+def test_no_header_and_sheet_apply_to_the_test_file_and_the_labels(table, tmp_path):
+    for name, rows in [("a", table[:150]), ("b", table[150:])]:
+        rows.to_csv(tmp_path / f"{name}.csv", header=False, index=False)
+        with pd.ExcelWriter(tmp_path / f"{name}.xlsx") as book:
+            table.assign(weight=0).to_excel(book, sheet_name="old", index=False)
+            rows.to_excel(book, sheet_name="new", index=False)
+    for suffix, options in [("csv", {"no_header": True, "target": "x2"}), ("xlsx", {"sheet": "new"})]:
+        data = load(tmp_path / f"a.{suffix}", test=tmp_path / f"b.{suffix}", **options)
+        assert data.test.array()[:, 0] == pytest.approx(table.weight[150:])
+        data = load(np.eye(150), labels=tmp_path / f"a.{suffix}", **options)
+        assert sorted(data.heads[0].classes) == ["no", "yes"]
+
+
+@pytest.mark.parametrize("width", [3, 300])
+@pytest.mark.parametrize("formula", ["a + b", "3 * a - 7 * b + 1", "a * b", "a / b"])
+def test_two_columns_that_give_an_amount_away_are_called_out(width, formula):
+    table = pd.DataFrame(np.random.default_rng(0).lognormal(0, 0.5, (300, width))).add_prefix("n")
+    table = table.rename(columns={"n1": "a", f"n{width - 1}": "b"})
+    (warning,) = load(table.assign(label=table.eval(formula))).warnings
+    assert "'a' and 'b' together" in warning
+    assert load(table.assign(label=table.eval(f"({formula}) * (1 + n0 / 2)"))).warnings == ()
+
+
+@pytest.mark.parametrize("rule", ["paid > due", "(paid > 0.5) != (side == 'left')"])
+def test_two_columns_that_give_a_class_away_are_called_out(rule):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.random((900, 3)), columns=["noise", "paid", "due"])
+    table["side"] = random.choice(["left", "right"], 900)
+    (warning,) = load(table.assign(label=table.eval(rule))).warnings
+    assert "'paid' and" in warning

@@ -4,7 +4,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from dropneck_training import DropBottleneckSelector
+from dropneck_training import DropBottleneckSelector, selector
 
 
 @parametrize_with_checks([DropBottleneckSelector(keep=1)])
@@ -19,3 +19,11 @@ def test_it_works_in_a_pipeline_with_feature_names():
     assert pipeline[0].get_support().tolist() == [False, True, False, False, True]
     assert pipeline[0].get_feature_names_out().tolist() == ["b", "e"]
     assert pipeline.score(table, table.b - table.e) > 0.99
+
+
+def test_copies_of_a_row_never_validate_one_another(monkeypatch):
+    seen = []
+    monkeypatch.setattr(selector, "choose_columns", lambda data, _: (seen.append(data.split.groups) or (0,),))
+    rows = np.random.default_rng(0).normal(size=(50, 5))[np.arange(200) % 50]
+    DropBottleneckSelector(keep=1).fit(rows[:, 1:], rows[:, 0])
+    assert seen[0].tolist() == list(range(50)) * 4

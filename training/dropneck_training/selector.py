@@ -15,11 +15,10 @@ from dropneck.model.heads import ClassificationHead, Head, RegressionHead
 from dropneck.train_options import TrainOptions
 from dropneck_training.compute import computing, training_device
 from dropneck_training.data import Split
-from dropneck_training.data.targets import are_class_numbers
+from dropneck_training.data.copies import find_copies, with_copies_together
+from dropneck_training.data.targets import FEW_CLASSES, are_class_numbers
 from dropneck_training.search.columns import choose_columns
 from dropneck_training.search.training_data import TrainingData
-
-_FEW_VALUES = 20
 
 
 class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
@@ -61,7 +60,7 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Rows that share a value of `groups` never validate one another."""
+        """Copies of a row, and rows that share a value of `groups`, never validate one another."""
         rows, labels = validate_data(
             self, X, y, dtype=[np.float64, np.float32], ensure_all_finite="allow-nan", ensure_min_samples=2
         )
@@ -71,7 +70,7 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         options = TrainOptions.of({**self._options(), "mode": "select", "seed": seed})
         head: Head = RegressionHead(name="y")
         strata = None
-        if self._classifies(labels):
+        if self._classifies(rows, labels):
             labels = strata = np.unique(labels, return_inverse=True)[1]
             head = ClassificationHead(name="y", classes=tuple(range(max(2, strata.max() + 1))))
         units = None if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
@@ -80,6 +79,7 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         split = Split(
             rows, np.arange(len(rows)), rows.dtype.name, labels.astype(np.float64)[:, None], strata, units
         )
+        split = with_copies_together(split, find_copies([split]))
         device = training_device(options.device)
         with computing(seed, device):
             columns = choose_columns(TrainingData.of_numbers(rows, split, (head,), seed, device), options)[0]
@@ -89,14 +89,14 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
     def _options(self) -> dict[str, Any]:
         return {name: value for name, value in self.get_params().items() if name != "random_state"}
 
-    def _classifies(self, y: NDArray[Any]) -> bool:
+    def _classifies(self, rows: NDArray[Any], y: NDArray[Any]) -> bool:
         if self.task is not None:
             return self.task == "classify"
         if y.dtype.kind not in "fiu":
             return bool(type_of_target(y, raise_unknown=True) != "continuous")
-        values, counts = np.unique(y.astype(np.float64), return_counts=True)
+        values = np.unique(y.astype(np.float64))
         are_whole = bool((values == values.round()).all())
-        return are_whole and (len(values) <= _FEW_VALUES or are_class_numbers(values, counts))
+        return are_whole and (len(values) <= FEW_CLASSES or are_class_numbers(y.astype(np.float64), rows))
 
     def _get_support_mask(self) -> NDArray[np.bool_]:
         check_is_fitted(self)

@@ -200,7 +200,9 @@ class CategoryColumn(_Column):
     """A category's position in `categories`, or −1. Blank text is a missing value."""
 
     kind: Literal["category"] = "category"
-    categories: tuple[str, ...] = Field(min_length=1)
+    categories: tuple[str, ...]
+    has_other: bool = False
+    """Whether all other text is one more category, so that the model reads only that it is there."""
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -219,14 +221,15 @@ class CategoryColumn(_Column):
         text = str(value).strip()
         if text in self._positions:
             return self._positions[text]
+        other = len(self.categories) if self.has_other else UNSEEN
         if len(text) > _MAX_KEY_LENGTH:
-            return UNSEEN
+            return other
         key = category_key(text)
-        return self._positions.get(key, UNSEEN) if key else math.nan
+        return self._positions.get(key, other) if key else math.nan
 
     @property
     def example(self) -> JsonValue:
-        return self.categories[0]
+        return "any text" if self.has_other else self.categories[0]
 
 
 Column = Annotated[
@@ -237,5 +240,5 @@ Column = Annotated[
 def level_count(column: Column) -> int:
     """How many values a category or a boolean has, a missing one included; 0 for any other kind."""
     if isinstance(column, CategoryColumn):
-        return len(column.categories) + column.has_gaps
+        return len(column.categories) + column.has_other + column.has_gaps
     return 2 + column.has_gaps if isinstance(column, BooleanColumn) else 0

@@ -1,40 +1,151 @@
-"""Cells grouped by the category that they spell."""
+"""What counts as a category: which spellings are the same one, and which numbers are only codes."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dropneck.model.columns import category_key
+from dropneck.io.field import Field, is_text
+from dropneck.model.columns import category_key, spelling_index
 from dropneck.model.heads import Label
+from dropneck_training.data.association import SIGNIFICANT, effect, refines
+from dropneck_training.data.splits import Floats, Index
+
+Evidence = Callable[[], tuple[Index, Floats]]
+"""Positions of some cells, and other columns of the same rows. It is called only where there is doubt."""
+
+_STRAY_SHARE = 0.05  # of a category's rows; a rarer spelling of a word is a slip of the keyboard
+_DELIBERATE_SHARE = 0.25  # short codes spelled another way this often, as AA and Aa are, differ on purpose
+_ANSWERS = {"y", "yes", "n", "no", "t", "true", "f", "false", "m", "ok", "na"}
+_VERSION = re.compile(r"\d+\.\d*[1-9]0*")
+_MAX_VERSIONS = 50
+
+_MIN_CODES = 10  # a network gives each of fewer numbers an effect of its own anyway
+_MAX_LONE_SHARE = 0.2  # of rows whose number occurs once; as a category, as many new rows would be unseen
+_MIN_ROUGHNESS = 0.4  # lower takes hours and weeks for codes, and higher misses a dozen shops
+_CODE_NAME = re.compile(
+    r"\b(zip|zipcode|post ?code|postal|plz|pincode|fips|sku|code|id)$"
+    r"|^(shop|store|branch|site|region|district|product|item|dept|department)( (no|nr|nbr|num|number))?$"
+)
+_AMOUNT_NAME = re.compile(
+    r"\b(age|years?|yr|months?|weeks?|days?|hours?|minutes?|count|n|qty|quantity|total|number of|rating|score"
+    r"|stars|rank|price|amount|size|area|weight|height|length|duration)\b|^num\b"
+)
 
 
-def commonest_spellings(cells: Sequence[Any]) -> dict[Label, int]:
-    """How often each category occurs, under its commonest spelling; the most frequent first."""
-    spellings: dict[str, Label] = {}
-    counts: Counter[str] = Counter()
+def name_words(name: str) -> str:
+    """`customerID` and `customer_id` as `customer id`."""
+    return " ".join(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
+
+
+def count_categories(cells: Sequence[Any], evidence: Evidence | None = None) -> dict[Label, int]:
+    """How often each category occurs, under its commonest spelling; the most frequent first.
+
+    Spellings with one `category_key` are one category, unless they differ on purpose: as versions do, as
+    short codes in common use do, or in what `evidence` says about their rows.
+    """
+    by_key: dict[str, Counter[Label]] = defaultdict(Counter)
+    tidy: dict[str, Label] = {}
     for cell, count in Counter(cells).most_common():
         if cell is not None and (key := category_key(cell)):
-            spellings.setdefault(key, cell)
-            counts[key] += count
-    return {spellings[key]: counts[key] for key in sorted(counts, key=lambda key: (-counts[key], key))}
+            by_key[key][tidy.setdefault(_spacing_key(cell), cell)] += count
+    rivals = {key: spellings for key, spellings in by_key.items() if len(spellings) > 1}
+    are_codes = _are_short_codes(rivals)
+    differ = are_codes or (evidence is not None and _behave_differently(cells, rivals, evidence))
+    counts: dict[Label, int] = {}
+    for key, spellings in by_key.items():
+        (usual, _), *others = spellings.most_common()
+        least = 1 if are_codes else max(2, _STRAY_SHARE * spellings.total())
+        is_split = (differ and (are_codes or key not in _ANSWERS)) or _VERSION.fullmatch(key)
+        apart = {label: count for label, count in others if is_split and count >= least}
+        counts |= {usual: spellings.total() - sum(apart.values()), **apart}
+    order = sorted(counts, key=lambda label: (-counts[label], category_key(label), str(label)))
+    return {label: counts[label] for label in order}
 
 
 def positions_among(cells: Sequence[Any], categories: Iterable[Label]) -> NDArray[np.int64]:
-    """Each cell's position in `categories`, or −1."""
-    by_key = {category_key(category): position for position, category in enumerate(categories)}
-    by_cell = {cell: -1 if cell is None else by_key.get(category_key(cell), -1) for cell in set(cells)}
+    """Each cell's position in `categories` by the rule that a model reads with, or −1."""
+    index = spelling_index(list(categories))
+    by_cell = {
+        cell: -1 if cell is None else index.get(str(cell), index.get(category_key(cell), -1))
+        for cell in set(cells)
+    }
     return np.fromiter(map(by_cell.__getitem__, cells), np.int64, len(cells))
 
 
-def merged_spellings(name: str, cells: Sequence[Any]) -> list[str]:
-    """A note if common spellings that differ in case were taken as one, as `AA` and `Aa` should not be."""
-    first: dict[str, str] = {}
+def spelling_notes(name: str, cells: Sequence[Any], categories: Sequence[Label]) -> list[str]:
+    """A note on the first two common spellings that differ in case, with what was made of them."""
+    known, usual = set(map(str, categories)), dict[str, str]()
     for cell, count in Counter(cells).most_common():
-        if isinstance(cell, str) and count >= max(2, len(cells) / 20):
-            usual = first.setdefault(category_key(cell), cell)
-            if usual != cell and usual.casefold() == cell.casefold():
-                return [f"In {name!r}, {usual!r} and {cell!r} count as one. If they differ, rename one."]
+        if not isinstance(cell, str) or (cell not in known and count < max(2, _STRAY_SHARE * len(cells))):
+            continue
+        other = usual.setdefault(cell.casefold(), cell)
+        if other != cell and other in known:
+            verdict = "count as two" if cell in known else "count as one. If they differ, rename one"
+            return [f"In {name!r}, {other!r} and {cell!r} {verdict}."]
     return []
+
+
+def holds_versions(field: Field, numbers: Floats) -> bool:
+    """Whether a few numbers are written both as `1.1` and as `1.10`, and so are labels."""
+    if not is_text(field.values.type) or len(values := np.unique(numbers)) > _MAX_VERSIONS:
+        return False
+    if (values % 1 > 0).sum() == 0 or len(field.filled.unique()) <= len(values):
+        return False
+    labels = count_categories(field.filled.to_pylist())
+    return len(labels) > len(set(map(category_key, labels)))
+
+
+def are_codes(name: str, numbers: Floats, evidence: Floats, columns: int) -> bool:
+    """Whether numbers name things, as postcodes do, rather than measure them.
+
+    They are whole and they repeat. Unless their name tells, their effect on the targets in `evidence` is
+    also not smooth in their order. `columns` is how many are put to this test.
+    """
+    known = ~np.isnan(numbers)
+    present = numbers[known]
+    if (present != present.round()).any():
+        return False
+    values, levels, counts = np.unique(present, return_inverse=True, return_counts=True)
+    if len(values) < 3 or (counts == 1).sum() > _MAX_LONE_SHARE * (len(present) - counts.max()):
+        return False
+    words = name_words(name)
+    if _CODE_NAME.search(words):
+        return True
+    are_years = values[0] >= 1800 and values[-1] <= 2100
+    is_mostly_none = counts[0] > len(present) / 3  # as 0 or −1 is, in a count
+    if len(values) < _MIN_CODES or values[1] < 0 or are_years or is_mostly_none or _AMOUNT_NAME.search(words):
+        return False
+    found = effect(levels, evidence[known])
+    return found.rough_p * columns < 10 * SIGNIFICANT and found.roughness > _MIN_ROUGHNESS
+
+
+def _spacing_key(cell: Any) -> str:
+    return " ".join(unicodedata.normalize("NFKC", str(cell)).split())
+
+
+def _are_short_codes(rivals: dict[str, Counter[Label]]) -> bool:
+    """As `a` and `A`, or `AaBb` and `AABB`; but not words, nor answers such as `Y` and `y`."""
+
+    def is_code(key: str, spellings: Iterable[Label]) -> bool:
+        is_word = all(each in (key, key.upper(), key.title(), key.capitalize()) for each in spellings)
+        return 0 < sum(map(str.isalpha, key)) <= (2 if is_word else 6)
+
+    total = sum(spellings.total() for spellings in rivals.values())
+    unusual = total - sum(max(spellings.values()) for spellings in rivals.values())
+    are_all_codes = all(map(is_code, rivals, rivals.values())) and not rivals.keys() <= _ANSWERS
+    return are_all_codes and unusual >= max(2, _DELIBERATE_SHARE * total)
+
+
+def _behave_differently(cells: Sequence[Any], rivals: dict[str, Counter[Label]], evidence: Evidence) -> bool:
+    spellings = [label for key, each in rivals.items() if key not in _ANSWERS for label in each]
+    if not spellings:
+        return False
+    rows, values = evidence()
+    fine = positions_among([cells[row] for row in rows], spellings)
+    coarse = np.unique([category_key(label) for label in spellings], return_inverse=True)[1]
+    return refines(coarse[fine[fine >= 0]], fine[fine >= 0], values[fine >= 0])

@@ -1,7 +1,7 @@
-"""From data and options to a `Dataset`."""
+"""From data and options to a `Dataset`: choose the rows, split them, and describe the inputs."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,144 +9,263 @@ from numpy.typing import NDArray
 
 from dropneck.errors import DataError
 from dropneck.evaluation.scores import read_target, read_targets
-from dropneck.io import Features, check_count, listed
-from dropneck.io.field import Field
+from dropneck.io import Features, Origin, check_count, listed
+from dropneck.io.field import GAP_WORDS, Field
 from dropneck.model.heads import Head
 from dropneck.model.preprocessing import Inputs
 from dropneck.train_options import TrainOptions
-from dropneck_training.data.arrays import checked_store, describe_array
-from dropneck_training.data.categories import merged_spellings
-from dropneck_training.data.dataset import Dataset, Index, Split
-from dropneck_training.data.keys import group_numbers, order_ranks
-from dropneck_training.data.leaks import leaking_columns
-from dropneck_training.data.roles import Roles, read_roles
-from dropneck_training.data.splits import hold_out
-from dropneck_training.data.tables import describe_table
-from dropneck_training.data.targets import (
-    describe_target,
-    doubtful_classes,
-    infer_task,
-    seen_in_training,
-)
+from dropneck_training.data.association import find_leaks, target_evidence
+from dropneck_training.data.categories import spelling_notes
+from dropneck_training.data.copies import find_copies, joined_groups, with_copies_together
+from dropneck_training.data.roles import Roles, group_numbers, key_field, order_ranks, read_roles
+from dropneck_training.data.schema import Sample, checked_array
+from dropneck_training.data.splits import Floats, Index, Mask, Split, held_out
+from dropneck_training.data.targets import describe_target, seen_in_training, wild_rows
 
-FEWEST_ROWS = 10
+MIN_ROWS = 10
+
+_MAX_PLACES = 10  # named in one note
+_HARMLESS_OVERLAP = 0.01  # leaving out this share of the test rows deserves a note, and more a warning
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    inputs: Inputs
+    """`kept` holds every usable column, described from the training rows alone."""
+    heads: tuple[Head, ...]
+    """One for each target; none for similarity."""
+    train: Split
+    test: Split
+    """Rows that play no part in fitting, selecting or stopping."""
+    required: tuple[int, ...]
+    """Positions in `inputs.kept` of the columns that must be kept."""
+    split: str
+    """A sentence on how the rows were split."""
+    notes: tuple[str, ...]
+    """A sentence for each thing that the user should know, such as columns or rows that were left out."""
+    warnings: tuple[str, ...] = ()
+    """Notes that put the model in doubt, such as a leak."""
+
+
+@dataclass
+class _Remarks:
+    """What each step has to tell the user."""
+
+    split: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    unlabelled: int = 0
 
 
 def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> Dataset:
     """`data` is a path, a DataFrame or an array. So is `test`, or else it is a pair of rows and labels."""
-    roles = read_roles(data, y, options)
+    roles, remarks = read_roles(data, y, options), _Remarks()
     test = options.test if test is None else test
-    targets = [] if roles.labels is None else [roles.labels]
-    listed_heads = [describe_target(field, options.task or infer_task(field)) for field in targets]
-    train, ranks = _labelled_rows(roles, targets, listed_heads)
-    unlabelled = len(roles.chunk) - len(train)
-    if test is None:
-        train, held = map(train.take, hold_out(train, ranks, options.seed))
-    heads = tuple(map(seen_in_training, listed_heads, train.y.T))
-    y = _labels(targets, heads, len(roles.chunk))
-    inputs, store, notes = _describe(roles, train.rows)
+    values = roles.inputs.values
+    every_class = [describe_target(target, options.task, values) for target in roles.targets]
+    usable, ranks = _in_order(roles, _usable_rows(roles, every_class, remarks))
+    found = find_copies([usable], list(roles.inputs.stamps.values()))
+    copies = np.zeros(len(values), np.intp)  # by row of the data: a number that copies share
+    copies[usable.rows] = np.arange(len(usable)) if found is None else found
+    train, held = _split(usable, ranks, copies, options.seed if test is None else None, remarks)
 
-    def finished(split: Split) -> Split:
-        labels = y[split.rows]
-        return replace(split, store=store, dtype=inputs.dtype, y=labels, strata=_strata(heads, labels))
+    heads = tuple(map(seen_in_training, every_class, train.y.T))
+    distinct = train.one_per_group(copies[train.rows])
+    independent = distinct.one_per_group(distinct.groups)
+    evidence = target_evidence(every_class, independent.y)
+    inputs, store, column_notes = roles.inputs.describe(Sample(distinct.rows, independent.rows, evidence))
+    labels = _labels(roles.targets, heads, len(store))
 
-    train = finished(train)
-    if test is None:
-        held = finished(held)
-    else:
-        held, more = _load_test(test, inputs, heads, options)
-        unlabelled += more
-    notes += _label_notes(heads, held, unlabelled)
-    for field, head in zip(targets, heads, strict=True):
-        notes += merged_spellings(field.name, field.labels().tolist()) if head.classes else []
-    required = tuple(map(inputs.kept_names.index, roles.required))
-    split = _split_sentence(roles, train, held, is_given=test is not None)
-    leaks = _leak_notes(inputs, train, options.seed)
-    return Dataset(inputs, heads, train, held, required, split, (*roles.notes, *notes), tuple(leaks))
+    def described(split: Split) -> Split:
+        y = labels[split.rows]
+        return replace(split, store=store, dtype=inputs.dtype, y=y, strata=_strata(heads, y))
 
-
-def _labels(targets: Sequence[Field], heads: Sequence[Head], rows: int) -> NDArray[np.float64]:
-    return np.column_stack([np.empty((rows, 0)), *map(read_target, targets, heads)])
-
-
-def _strata(heads: Sequence[Head], y: NDArray[np.float64]) -> Index | None:
-    return next(
-        (labels.astype(np.intp) for head, labels in zip(heads, y.T, strict=True) if head.classes), None
+    train = described(train)
+    held = (
+        described(held) if test is None else _test_file(test, roles, inputs, heads, train, options, remarks)
+    )
+    if inputs.source == "table":
+        remarks.warnings += _leak_warnings(inputs, heads, described(distinct), options.seed)
+    return Dataset(
+        inputs,
+        heads,
+        train,
+        held,
+        required=tuple(map(inputs.kept_names.index, roles.required)),
+        split=" ".join([_split_sentence(roles, train, held, is_given=test is not None), *remarks.split]),
+        notes=(*roles.notes, *column_notes, *remarks.notes, *_label_notes(roles, heads, held, remarks)),
+        warnings=tuple(remarks.warnings),
     )
 
 
-def _labelled(store: NDArray[Any], dtype: str, heads: Sequence[Head], y: NDArray[np.float64]) -> Split:
+def _labels(targets: Sequence[Field], heads: Sequence[Head], rows: int) -> Floats:
+    return np.column_stack([np.empty((rows, 0)), *map(read_target, targets, heads)])
+
+
+def _strata(heads: Sequence[Head], y: Floats) -> Index | None:
+    """The classes of the first head that has any."""
+    return next((each.astype(np.intp) for head, each in zip(heads, y.T, strict=True) if head.classes), None)
+
+
+def _labelled(store: NDArray[Any], dtype: str, heads: Sequence[Head], y: Floats, remarks: _Remarks) -> Split:
     rows = np.flatnonzero(~np.isnan(y).any(axis=1))
+    remarks.unlabelled += len(y) - len(rows)
     return Split(store, rows, dtype, y[rows], _strata(heads, y[rows]))
 
 
-def _labelled_rows(
-    roles: Roles, targets: Sequence[Field], heads: Sequence[Head]
-) -> tuple[Split, Index | None]:
-    """The rows that can be used, as yet without a store; and with --order-by their ranks."""
-    part = _labelled(np.empty((0, 0)), "float32", heads, _labels(targets, heads, len(roles.chunk)))
-    if len(part) < FEWEST_ROWS:
-        rows = f"rows with a label in {heads[0].name!r}" if heads else "rows"
-        raise DataError(f"training and scoring take at least {FEWEST_ROWS} {rows}, and there are {len(part)}")
-    if roles.group is not None:
-        part = replace(part, groups=group_numbers(roles.group, part.rows))
+def _usable_rows(roles: Roles, heads: Sequence[Head], remarks: _Remarks) -> Split:
+    values = roles.inputs.values
+    dtype = "float32" if np.can_cast(values.dtype, np.float32) else "float64"
+    split = _labelled(values, dtype, heads, _labels(roles.targets, heads, len(values)), remarks)
+    if len(split) < MIN_ROWS:
+        rows = f"rows with a label in {listed(head.name for head in heads)}" if heads else "rows"
+        raise DataError(f"training and scoring take at least {MIN_ROWS} {rows}, and there are {len(split)}")
+    for at, (target, head) in enumerate(zip(roles.targets, heads, strict=True)):
+        if not head.classes:
+            split = _without(split, wild_rows(split, at), head, target.origin, remarks)
+    return replace(split, groups=None if roles.group is None else group_numbers(roles.group)[split.rows])
+
+
+def _without(split: Split, wild: Mask, head: Head, origin: Origin, remarks: _Remarks) -> Split:
+    if wild.any():
+        rows = split.rows[wild].tolist()
+        places = ", ".join(map(origin.place, rows[:_MAX_PLACES])) + (", …" if len(rows) > _MAX_PLACES else "")
+        remarks.warnings.append(
+            f"Left out for a value of {head.name!r} so far from all others that it looks like a mistake, or "
+            f"like a code for a missing value: {_rows(len(rows))} ({places})."
+        )
+    return split.take(~wild)
+
+
+def _in_order(roles: Roles, split: Split) -> tuple[Split, Index | None]:
+    """With --order-by, the rows from first to last, and their ranks."""
     if roles.order is None:
-        return part, None
-    ranks = order_ranks(roles.order, part.rows)
+        return split, None
+    ranks = order_ranks(roles.order, split.rows)
     order = np.argsort(ranks, kind="stable")
-    return replace(part.take(order), ordered=True), ranks[order]
+    return replace(split.take(order), ordered=True), ranks[order]
 
 
-def _load_test(test: Any, inputs: Inputs, heads: Sequence[Head], options: TrainOptions) -> tuple[Split, int]:
-    """The test rows, and how many more had no label."""
+def _split(
+    usable: Split, ranks: Index | None, copies: Index, seed: int | None, remarks: _Remarks
+) -> tuple[Split, Split]:
+    """Training and test rows, with copies in one group. Without a `seed`, every row trains."""
+    repeats = len(usable) - len(np.unique(copies[usable.rows]))
+    whole = with_copies_together(usable, copies[usable.rows] if repeats else None)
+    if repeats:
+        remarks.split.append(f"Copies of a row ({repeats:,} in all) stay on one side of every split.")
+    if strays := len(usable) - len(whole):
+        remarks.notes.append(f"Left out for copying a row of another --group-by group: {_rows(strays)}.")
+    if seed is None:
+        return whole, whole.take(slice(0))
+    if ranks is None:
+        is_held = held_out(whole, None, seed)
+        return whole.take(~is_held), whole.take(is_held)
+    # Time decides, and a late copy of an early row is left out: moving either would break the order.
+    is_held = np.isin(whole.rows, usable.rows[held_out(usable, ranks, seed)])
+    train, held = whole.take(~is_held), whole.take(is_held)
+    return train, _unseen(
+        held, np.isin(copies[held.rows], copies[train.rows]), "copy a training row", remarks
+    )
+
+
+def _unseen(test: Split, seen: Mask, how: str, remarks: _Remarks) -> Split:
+    """The test rows without those that training has `seen`, if enough are left to score on."""
+    if not (count := np.count_nonzero(seen)):
+        return test
+    if len(test) - count < min(MIN_ROWS, len(test) / 2):
+        remarks.warnings.append(
+            f"The scores are too good to hold on new rows: {count:,} of the {len(test):,} test rows {how}."
+        )
+        return test
+    remark = f"Left out of the test, because they {how}: {count:,} of {_rows(len(test))}."
+    (remarks.warnings if count > _HARMLESS_OVERLAP * len(test) else remarks.notes).append(remark)
+    return test.take(~seen)
+
+
+def _test_file(
+    test: Any,
+    roles: Roles,
+    inputs: Inputs,
+    heads: Sequence[Head],
+    train: Split,
+    options: TrainOptions,
+    remarks: _Remarks,
+) -> Split:
     data, labels = test if isinstance(test, tuple) and len(test) == 2 else (test, None)
     features = Features.open(data, inputs, options)
     source = features.source
-    chunk = source.whole(features.names)
+    group = roles.group and source.names.match(roles.group.name)
+    chunk = source.whole([*features.names, *([group] if group else [])])
     rows = features.rows(chunk)
     if isinstance(rows, np.ndarray) and inputs.source == "array":
-        store = checked_store(inputs, rows, chunk.origin)
+        store = checked_array(inputs, rows, chunk.origin)
+        group = group or (roles.group and roles.group.name in inputs.names and roles.group.name) or None
     else:
         with chunk.origin.located():
             store = inputs.read(rows)
     y = read_targets(source, labels, heads, options) if heads else np.empty((len(store), 0))
     check_count(y, len(store), source.title)
-    split = _labelled(store, inputs.dtype, heads, y)
-    return split, len(store) - len(split)
+    held = _labelled(store, inputs.dtype, heads, y, remarks)
+    for at, head in enumerate(heads):
+        if not head.classes:
+            wild = wild_rows(held, at, beside=train.y[:, at])
+            held = held if wild.all() else _without(held, wild, head, chunk.origin, remarks)
+    if roles.group and group:
+        array = rows if isinstance(rows, np.ndarray) else None
+        groups = group_numbers(roles.group, key_field(chunk, array, group))
+        held = replace(held, groups=groups[len(roles.group) + held.rows])
+        shared = np.isin(groups[len(roles.group) + held.rows], groups[train.rows])
+        held = _unseen(held, shared, f"share their {roles.group.name!r} with a training row", remarks)
+    elif roles.group:
+        remarks.warnings.append(
+            f"The test data has no column {roles.group.name!r}, so it may share groups with training."
+        )
+    stamps = [at for at, name in enumerate(inputs.kept_names) if name in roles.inputs.stamps]
+    if (copies := find_copies([train, held], stamps)) is None:
+        return held
+    held = replace(held, groups=joined_groups(held.groups, copies[len(train) :]))
+    return _unseen(held, np.isin(copies[len(train) :], copies[: len(train)]), "copy a training row", remarks)
 
 
-def _describe(roles: Roles, train: Index) -> tuple[Inputs, np.ndarray[Any, Any], list[str]]:
-    if roles.array is None:
-        return describe_table(roles, train)
-    return *describe_array(roles, roles.array, train), []
-
-
-def _label_notes(heads: Sequence[Head], test: Split, unlabelled: int) -> list[str]:
-    notes = [f"Left out for want of a label: {_rows(unlabelled)}."] if unlabelled else []
-    for head, y in zip(heads, test.y.T, strict=True):
-        if doubtful := doubtful_classes(head):
+def _label_notes(roles: Roles, heads: Sequence[Head], test: Split, remarks: _Remarks) -> list[str]:
+    notes = [f"Left out for want of a label: {_rows(remarks.unlabelled)}."] if remarks.unlabelled else []
+    for target, head, y in zip(roles.targets, heads, test.y.T, strict=True):
+        if not head.classes:
+            continue
+        notes += spelling_notes(target.name, target.labels().tolist(), head.classes)
+        if blanks := [each for each in head.classes if isinstance(each, str) and each.lower() in GAP_WORDS]:
             notes.append(
-                f"Taken as a class: {listed(doubtful)}. To mark a label as missing, leave its cell empty."
+                f"Taken as a class: {listed(blanks)}. To mark a label as missing, leave its cell empty."
             )
-        if head.classes and (strangers := int((y < 0).sum())):
+        if unknown := np.count_nonzero(y < 0):
             notes.append(
-                f"Counted as wrong in the test, for a class that training never saw: {_rows(strangers)}."
+                f"Counted as wrong in the test, for a class that training never saw: {_rows(unknown)}."
             )
     return notes
 
 
-def _leak_notes(inputs: Inputs, train: Split, seed: int) -> list[str]:
-    if inputs.source == "array":
-        return []
-    names = [inputs.kept_names[position] for position in leaking_columns(train, seed)]
-    if not names:
-        return []
-    subject = f"The column {names[0]!r} alone" if len(names) == 1 else f"Each of {listed(names)} alone"
-    return [f"{subject} gives the target away. If it will not be known when you predict, --ignore it."]
+def _leak_warnings(inputs: Inputs, heads: Sequence[Head], train: Split, seed: int) -> list[str]:
+    warnings = []
+    for at, head in enumerate(heads):
+        leaks = find_leaks(train, head, at, seed)
+        names = [inputs.kept_names[position] for leak in leaks for position in leak]
+        target = "the target" if len(heads) == 1 else repr(head.name)
+        if len(names) > len(leaks):
+            warnings.append(
+                f"The columns {names[0]!r} and {names[1]!r} together give {target} away. "
+                "If they will not be known when you predict, --ignore them."
+            )
+        elif names:
+            subject = f"The column {names[0]!r}" if len(names) == 1 else f"Each of {listed(names)}"
+            warnings.append(
+                f"{subject} alone gives {target} away. If it will not be known when you predict, --ignore it."
+            )
+    return warnings
 
 
 def _split_sentence(roles: Roles, train: Split, test: Split, is_given: bool) -> str:
-    group, order = (None if field is None else repr(field.name) for field in (roles.group, roles.order))
+    group, order = (None if key is None else repr(key.name) for key in (roles.group, roles.order))
     if is_given:
         how = "given as the test data"
     elif group and order:
@@ -162,5 +281,5 @@ def _split_sentence(roles: Roles, train: Split, test: Split, is_given: bool) -> 
     return f"{_rows(len(train))} for training and {len(test):,} for the test, {how} ({'; '.join(uses)})."
 
 
-def _rows(count: int) -> str:
+def _rows(count: int | np.integer[Any]) -> str:
     return "1 row" if count == 1 else f"{count:,} rows"

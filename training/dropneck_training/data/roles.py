@@ -3,25 +3,24 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError, OptionError
 from dropneck.io import Chunk, Names, Source, check_count, listed, open_source, read_labels
-from dropneck.io.field import Field
+from dropneck.io.field import Field, infer_kind
 from dropneck.train_options import TrainOptions
+from dropneck_training.data.categories import count_categories, positions_among
+from dropneck_training.data.schema import ArraySchema, Schema, TableSchema
+from dropneck_training.data.splits import Index
 
 
 @dataclass(frozen=True, eq=False)
 class Roles:
-    chunk: Chunk
-    array: NDArray[Any] | None
-    """The inputs, if they are an array or a column of vectors."""
-    names: tuple[str, ...]
-    """Every input column."""
-    candidates: list[str]
-    """The input columns that no option rules out."""
+    inputs: Schema
     required: list[str]
-    labels: Field | None
+    targets: list[Field]
     group: Field | None
     order: Field | None
     notes: list[str]
@@ -30,69 +29,122 @@ class Roles:
 def read_roles(data: Any, y: Any, options: TrainOptions) -> Roles:
     source = open_source(data, options)
     y = options.labels if y is None else y
-    target = _target_name(source, y, options)
-    needed = {target, *(source.names.match(name) for name in (options.group_by, options.order_by) if name)}
+    wanted = _target_names(source, y, options)
+    keys = {source.names.match(name) for name in (options.group_by, options.order_by) if name}
     spare = options.ignore if source.array is None else source.names
-    unread = set(map(source.names.match, spare)) - needed
+    unread = set(map(source.names.match, spare)) - keys - set(wanted)
     chunk = source.whole([name for name in source.names if name not in unread])
-    labels, target = _labels(source, chunk, y, target, options)
-    array, notes = _array(chunk, needed | {target})
-    names = [name for name in source.names if name != target]
+    targets, taken = _targets(source, chunk, y, wanted, options)
+    array, vector, notes = _array(chunk, {*keys, *taken})
+    names = tuple(name for name in source.names if name not in taken)
     if array is not None:
-        names = [f"x{position}" for position in range(array[0].size)]
+        names = tuple(f"x{position}" for position in range(array[0].size))
     known = Names(dict.fromkeys([*names, *source.names]))
     group, order = (name and known.find(name, source.title) for name in (options.group_by, options.order_by))
     ruled_out = {group, order, *(known.find(name, source.title) for name in options.ignore)}
     candidates = [name for name in names if name not in ruled_out]
     required = list(dict.fromkeys(known.find(name, source.title) for name in options.require))
-    _check(target, group, candidates, required)
-    group_field, order_field = (_field(chunk, array, name) if name else None for name in (group, order))
-    return Roles(chunk, array, tuple(names), candidates, required, labels, group_field, order_field, notes)
+    kinds = {known.find(name, source.title): kind for name, kind in options.kind}
+    _check(taken, group, candidates, required)
+    if typed := [name for name in kinds if name in taken]:
+        raise OptionError(f"--kind names the target {typed[0]!r}; use --task classify or --task regress")
+    if array is None:
+        inputs: Schema = TableSchema([chunk.fields[name] for name in candidates], names, kinds, required)
+    elif set(kinds.values()) - {"number"}:
+        raise OptionError("--kind is for tables; every column of an array is a number")
+    else:
+        inputs = ArraySchema(array, chunk.origin, names, candidates, vector)
+    group_field, order_field = (key_field(chunk, array, name) if name else None for name in (group, order))
+    return Roles(inputs, required, targets, group_field, order_field, notes)
 
 
-def _target_name(source: Source, y: Any, options: TrainOptions) -> str | None:
+def key_field(chunk: Chunk, array: NDArray[Any] | None, name: str) -> Field:
+    """A named column, or else the array's column of that name, such as `x3`."""
+    if name in chunk.fields or array is None:
+        return chunk.fields[name]
+    return Field.of(name, array.reshape(len(array), -1)[:, int(name[1:])], chunk.origin)
+
+
+def group_numbers(*fields: Field) -> Index:
+    """For the rows of all `fields`, one after another. A row with no group is a group of its own."""
+    cells = [cell for field in fields for cell in field.cells("category").tolist()]
+    groups = positions_among(cells, count_categories(cells))
+    alone = groups < 0
+    groups[alone] = len(groups) + np.arange(alone.sum())
+    return groups
+
+
+def order_ranks(field: Field, rows: Index) -> Index:
+    """Equal values get equal ranks."""
+    kind = infer_kind(field).kind
+    text = field.filled.take(rows)
+    if text.null_count:
+        row = int(rows[np.asarray(text.is_null()).argmax()])
+        raise field.origin.error("--order-by needs a value in every row; fill the cell", row, field.name)
+    if kind in ("number", "date", "time"):
+        values = field.cells(kind)[rows]
+    elif _sorts_as_text(field):
+        values = np.asarray(text)
+    else:
+        raise DataError(f"--order-by needs numbers or dates, and the column {field.name!r} holds text")
+    distinct, ranks = np.unique(values, return_inverse=True)
+    if len(distinct) < 2:
+        raise DataError(f"--order-by needs a column that varies, and {field.name!r} is constant")
+    return ranks
+
+
+def _sorts_as_text(field: Field) -> bool:
+    """Whether all cells have their digits in the same places, year first, as 2024-Q1 and 0042 do."""
+    shapes = pc.unique(pc.replace_substring_regex(field.filled.drop_null(), r"\d", "0")).to_pylist()
+    return len(shapes) == 1 and (shapes[0].startswith("0000") or shapes[0].isdigit())
+
+
+def _target_names(source: Source, y: Any, options: TrainOptions) -> list[str]:
+    """The data's own columns that the options name as targets."""
+    named = [options.target] if options.target else []
     if y is not None:
-        return source.names.match(options.target) if options.target else None
+        return [own for name in named if (own := source.names.match(name))]
     if options.task != "similarity" and not source.names:
         raise OptionError(
             f"{source.title} has no labels; give them with --labels FILE, or use --task similarity"
         )
-    if options.task != "similarity" and options.target is None:
+    if options.task != "similarity" and not named:
         raise OptionError(
             f"name the column to predict with --target; {source.title} has {listed(source.names)}"
         )
-    return None if options.target is None else source.find(options.target)
+    return [source.find(name) for name in named]
 
 
-def _labels(
-    source: Source, chunk: Chunk, y: Any, target: str | None, options: TrainOptions
-) -> tuple[Field | None, str | None]:
-    """The labels, and the column of the data that holds them too."""
+def _targets(
+    source: Source, chunk: Chunk, y: Any, named: list[str], options: TrainOptions
+) -> tuple[list[Field], list[str]]:
+    """The targets, and the columns of the data that hold them and so are no inputs."""
     if options.task == "similarity":
-        return None, target
+        return [], named
     if y is None:
-        return chunk.fields[str(target)], target
+        return [chunk.fields[name] for name in named], named
     labels = read_labels(y, options.target, options)
     check_count(labels, len(chunk), source.title)
     twin = chunk.fields.get(labels.name)
-    return labels, labels.name if twin and twin.text.equals(labels.text) else target
+    return [labels], [labels.name] if twin and twin.text.equals(labels.text) else named
 
 
-def _array(chunk: Chunk, taken: set[str | None]) -> tuple[NDArray[Any] | None, list[str]]:
+def _array(chunk: Chunk, taken: set[str | None]) -> tuple[NDArray[Any] | None, str | None, list[str]]:
+    """The inputs if they are an array or a column of vectors, that column's name, and notes."""
     free = {name: field for name, field in chunk.fields.items() if name not in taken}
     vectors = [name for name, field in free.items() if field.vector_length]
     if not vectors:
-        return chunk.array, []
+        return chunk.array, None, []
     if len(vectors) > 1:
         raise OptionError(f"the columns {listed(vectors)} each hold vectors; --ignore all but one")
     array = free.pop(vectors[0]).matrix()
     note = f"The vectors in {vectors[0]!r} are the only input; --ignore them to use {listed(free)}."
-    return array, [note] if free else []
+    return array, vectors[0], [note] if free else []
 
 
-def _check(target: str | None, group: str | None, candidates: list[str], required: list[str]) -> None:
-    if target is not None and target == group:
-        raise OptionError(f"--group-by names the target {target!r}, so no test row's label would be known")
+def _check(targets: list[str], group: str | None, candidates: list[str], required: list[str]) -> None:
+    if group in targets:
+        raise OptionError(f"--group-by names the target {group!r}, so no test row's label would be known")
     if unusable := [name for name in required if name not in candidates]:
         raise OptionError(
             f"--require names {unusable[0]!r}, which is no input: the target and the columns of --ignore, "
@@ -100,9 +152,3 @@ def _check(target: str | None, group: str | None, candidates: list[str], require
         )
     if not candidates:
         raise DataError("no column is left to learn from")
-
-
-def _field(chunk: Chunk, array: NDArray[Any] | None, name: str) -> Field:
-    if name in chunk.fields or array is None:
-        return chunk.fields[name]
-    return Field.of(name, array.reshape(len(array), -1)[:, int(name[1:])], chunk.origin)

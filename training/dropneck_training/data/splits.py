@@ -1,54 +1,138 @@
-"""Which rows are held out: by class, by group or by order."""
+"""A split of the rows, and which rows are held out: by class, by group or by order."""
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dropneck.errors import DataError
-from dropneck_training.data.dataset import Index, Split
+from dropneck.model.preprocessing import Array
 
-_MOST_HELD_OUT = 20_000
+Index = NDArray[np.intp]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+_MAX_TEST_ROWS = 20_000  # more would narrow a score's error little, and take rows from training
+# StratifiedGroupKFold balances unequal groups best, but takes about half a millisecond for each.
+_MAX_BALANCED_GROUPS = 200
 
 
-def folds(part: Split, count: int, seed: int) -> Index:
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Some rows of a dataset. Their values stay in `store`, which may be a file mapped into memory."""
+
+    store: NDArray[Any]
+    """(all rows, usable columns): raw values as `Inputs.read` gives them, in any numeric type."""
+    rows: Index
+    """Which rows of `store`. With `ordered`, they run from first to last."""
+    dtype: str
+    y: Floats
+    """(rows, heads): a number, or a class's position with −1 for one that training never saw."""
+    strata: Index | None = None
+    """For each of `rows`, the class that every fold should have its share of."""
+    groups: Index | None = None
+    """For each of `rows`. Rows of one group never fall on both sides of a split."""
+    ordered: bool = False
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, positions: Index | Mask | slice) -> Self:
+        return replace(
+            self,
+            rows=self.rows[positions],
+            y=self.y[positions],
+            strata=None if self.strata is None else self.strata[positions],
+            groups=None if self.groups is None else self.groups[positions],
+        )
+
+    def sample(self, most: int, seed: int) -> Self:
+        """At most `most` rows, in their order."""
+        if len(self) <= most:
+            return self
+        return self.take(np.sort(np.random.default_rng(seed).choice(len(self), most, replace=False)))
+
+    def one_per_group(self, groups: Index | None) -> Self:
+        """The first row of each of `groups`, so that no row counts twice as evidence."""
+        return self if groups is None else self.take(np.sort(np.unique(groups, return_index=True)[1]))
+
+    def array(self, columns: Sequence[int] | None = None) -> Array:
+        """The rows in memory, with all the usable columns or with some of them, in rising order."""
+        is_all = columns is None or len(columns) == self.store.shape[1]
+        values = self.store[self.rows] if is_all else self.store[self.rows[:, None], np.array(columns)]
+        return np.ascontiguousarray(values, dtype=self.dtype)
+
+
+def folds(split: Split, count: int, seed: int) -> Index:
     """Each row's fold, from 0 to at most `count` − 1. No fold is empty, and there are at least two.
 
     Groups stay whole, and classes are spread evenly. Ordered rows fall into blocks, of which 0 is the last.
     """
-    if part.groups is None:
-        units = first = np.arange(len(part))
-    else:
-        _, first, units = np.unique(part.groups, return_index=True, return_inverse=True)
+    groups, first = _numbered_groups(split)
     if len(first) < 2:
-        unit = "rows" if part.groups is None else "--group-by groups"
-        raise DataError(f"there are too few {unit} to train on some and score on others")
-    sizes = np.bincount(units)
-    if part.ordered:
-        return _blocks(units, sizes, max(2, count))[units]
-    classes = np.zeros_like(first) if part.strata is None else part.strata[first]
-    return _dealt(classes, sizes, max(2, min(count, len(first))), np.random.default_rng(seed))[units]
+        what = "rows" if split.groups is None else "--group-by groups, or different rows,"
+        raise DataError(f"there are too few {what} to train on some and score on others")
+    sizes = np.bincount(groups)
+    if split.ordered:
+        return _blocks(groups, sizes, max(2, count))[groups]
+    count, random = max(2, min(count, len(sizes))), np.random.default_rng(seed)
+    classes = np.zeros_like(groups) if split.strata is None else split.strata
+    are_few_and_unequal = count < len(sizes) <= _MAX_BALANCED_GROUPS and sizes.max() > 1
+    if are_few_and_unequal and np.unique(classes, return_counts=True)[1].min() >= count:
+        fold = _balanced(classes, groups, count, random)
+    else:
+        fold = _dealt(classes[first], sizes, count, random)[groups]
+    return _overfull_last(fold)
 
 
-def hold_out(part: Split, ranks: Index | None, seed: int) -> tuple[Index, Index]:
-    """Positions of the training rows and of the test rows: a fifth, or about 20,000 if that is fewer.
+def held_out(split: Split, ranks: Index | None, seed: int) -> Mask:
+    """The test rows: a fifth, or about 20,000 if that is fewer.
 
     Ordered rows of equal rank, such as those of one day, stay on one side.
     """
-    if part.groups is None:
-        part = replace(part, groups=ranks)
-    held = folds(part, max(5, math.ceil(len(part) / _MOST_HELD_OUT)), seed) == 0
-    if part.strata is not None and part.groups is None:
-        held &= (
-            np.bincount(part.strata)[part.strata] > 1
-        )  # the only row of a class is of more use in training
+    if split.groups is None:
+        split = replace(split, groups=ranks)
+    held: Mask = folds(split, max(5, math.ceil(len(split) / _MAX_TEST_ROWS)), seed) == 0
+    if split.strata is not None and not split.ordered:
+        # A class with a single row, or a single group, is of more use in training.
+        groups, first = _numbered_groups(split)
+        pairs = np.unique(split.strata * len(first) + groups)
+        held &= (np.bincount(pairs // len(first))[split.strata[first]] > 1)[groups]
     if not held.any():
-        raise DataError("too few classes have a second row, so there is nothing to score a model on")
-    return np.flatnonzero(~held), np.flatnonzero(held)
+        what = "row" if split.groups is None else "--group-by group, or a second different row"
+        raise DataError(f"too few classes have a second {what}, so there is nothing to score a model on")
+    return held
+
+
+def _numbered_groups(split: Split) -> tuple[Index, Index]:
+    """Each row's group, from 0, and each group's first row."""
+    if split.groups is None:
+        return np.arange(len(split)), np.arange(len(split))
+    _, first, groups = np.unique(split.groups, return_index=True, return_inverse=True)
+    return groups, first
+
+
+def _balanced(classes: Index, groups: Index, count: int, random: np.random.Generator) -> Index:
+    from sklearn.model_selection import GroupKFold, StratifiedGroupKFold  # slow to import, and seldom needed
+
+    splitter = StratifiedGroupKFold(count) if np.ptp(classes) else GroupKFold(count)
+    groups = random.permutation(groups.max() + 1)[groups]  # both break ties by a group's number
+    fold = np.empty_like(groups)
+    for number, (_, rows) in zip(
+        random.permutation(count), splitter.split(groups, classes, groups), strict=True
+    ):
+        fold[rows] = number
+    return fold
 
 
 def _dealt(classes: Index, sizes: Index, count: int, random: np.random.Generator) -> Index:
-    """Deal units out like cards, class by class and large ones first, so that the folds come out alike."""
+    """Each group's fold, given out in turn, class by class and large groups first.
+
+    Unlike scikit-learn's splitters, this takes any number of groups, and classes with fewer rows than folds.
+    """
     shuffled = random.permutation(len(sizes))
     order = shuffled[np.lexsort((-sizes[shuffled], classes[shuffled]))]
     fold = np.empty_like(order)
@@ -56,13 +140,20 @@ def _dealt(classes: Index, sizes: Index, count: int, random: np.random.Generator
     return fold
 
 
-def _blocks(units: Index, sizes: Index, count: int) -> Index:
-    """Cut units, latest first, into runs of about equal rows. A unit is as late as its last row."""
+def _overfull_last(fold: Index) -> Index:
+    """The first folds are the ones held out, so a fold that one large group has swollen goes last."""
+    _, fold, sizes = np.unique(fold, return_inverse=True, return_counts=True)
+    is_overfull = sizes > 1.25 * np.median(sizes) + 1
+    return np.argsort(np.argsort(is_overfull, kind="stable"))[fold]
+
+
+def _blocks(groups: Index, sizes: Index, count: int) -> Index:
+    """Cut groups, latest first, into runs of about equal rows. A group is as late as its last row."""
     ends = np.zeros_like(sizes)
-    np.maximum.at(ends, units, np.arange(len(units)))
+    np.maximum.at(ends, groups, np.arange(len(groups)))
     order = np.argsort(-ends)
-    middles = np.cumsum(sizes[order]) - (sizes[order] + 1) // 2  # a large unit goes where most of it lies
-    block = middles * count // len(units)
+    middles = np.cumsum(sizes[order]) - (sizes[order] + 1) // 2  # a large group goes where most of it lies
+    block = middles * count // len(groups)
     block[0], block[-1] = 0, max(block[-1], 1)
     fold = np.empty_like(order)
     fold[order] = np.unique(block, return_inverse=True)[1]

@@ -1,24 +1,90 @@
-"""The task that a target column sets, and its cells as class positions or amounts."""
+"""A target column: the task that it sets, its classes, and amounts that cannot be real."""
 
+import re
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError, OptionError
-from dropneck.io.field import GAP_WORDS, Field, infer_kind
+from dropneck.io.field import Field, infer_kind
 from dropneck.model.columns import LARGEST, OUT_OF_RANGE
 from dropneck.model.heads import ClassificationHead, Head, RegressionHead
 from dropneck.model.manifest import Task
-from dropneck_training.data.categories import commonest_spellings
+from dropneck_training.data.association import SIGNIFICANT, effect, input_evidence
+from dropneck_training.data.categories import count_categories, holds_versions
+from dropneck_training.data.splits import Floats, Index, Mask, Split
 
-MOST_CLASSES = 10_000
+MAX_CLASSES = 10_000
+FEW_CLASSES = 20
 
 _MANY_VALUES = 100
-_FEW_CLASSES = 20
+_MAX_ROUGHNESS_OF_AMOUNTS = 0.25  # higher would question classes whose similar ones are numbered together
+
+# A wild target lies this many times as far from the median as any other. Several need a wider gap, and may
+# be only a few: more of them, or nearer ones, are a rare outcome that belongs in the mean.
+_GAP_FOR_ONE, _GAP_FOR_SEVERAL, _MAX_WILD_ROWS = 10, 50, 5
+_MIN_TAIL_ROWS, _ROWS_FOR_RANGES = 10, 2_000
+_SURPRISE = 12  # a Pareto tail has so wide a gap with probability e⁻¹²
+_SENTINEL = re.compile(r"-?(9{3,}(\.9+)?|32767|32768|65535|2147483647|2147483648|4294967295)")
 
 
-def infer_task(field: Field) -> Task:
+def describe_target(field: Field, task: Task | None, store: NDArray[Any]) -> Head:
+    """`store` has the inputs of the same rows, which settle what the labels alone leave in doubt."""
+    if (task or _infer_task(field, store)) == "regress":
+        return RegressionHead(name=field.name)
+    counts = count_categories(field.labels().tolist(), lambda: input_evidence(store, np.arange(len(field))))
+    rows = sum(counts.values())
+    if len(counts) > min(MAX_CLASSES, max(FEW_CLASSES, rows / 2)):
+        raise DataError(
+            f"the target {field.name!r} has {len(counts):,} classes in {rows:,} rows, and the limit is "
+            f"one for every two rows, up to {MAX_CLASSES:,}; if they are amounts, add --task regress"
+        )
+    if any(isinstance(label, float) and abs(label) > LARGEST for label in counts):
+        raise field.origin.error(OUT_OF_RANGE, column=field.name)
+    return ClassificationHead(name=field.name, classes=tuple(sorted(counts)))
+
+
+def seen_in_training(head: Head, y: Floats) -> Head:
+    """The head without the classes that the training labels `y` lack. They must still vary."""
+    values, counts = np.unique(y, return_counts=True)
+    if len(values) < 2:
+        raise DataError(f"the target {head.name!r} is the same in every training row; it must vary")
+    if head.classes is None:
+        return head
+    classes = tuple(head.classes[int(position)] for position in values)
+    positive = int(counts[1] <= counts[0]) if len(classes) == 2 else None
+    return ClassificationHead(name=head.name, classes=classes, positive=positive)
+
+
+def are_class_numbers(numbers: Floats, store: NDArray[Any]) -> bool:
+    """Whether whole numbers run on as classes do, and nothing in the inputs says that they are in order."""
+    values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+    if not _run_on(values, counts):
+        return False
+    if len(values) <= FEW_CLASSES:
+        return True
+    rows, inputs = input_evidence(store, np.flatnonzero(~np.isnan(numbers)))
+    found = effect(values.searchsorted(numbers[rows]), inputs)
+    if found.p < SIGNIFICANT:
+        return found.roughness > _MAX_ROUGHNESS_OF_AMOUNTS
+    return bool(values[-1] != 100)  # marks and percentages end there
+
+
+def wild_rows(split: Split, y_column: int, beside: Floats | None = None) -> Mask:
+    """Codes for a missing amount, such as −9999, and a few amounts far beyond any tail of the rest.
+
+    Amounts that the inputs account for are real, however large. `beside` has more amounts to judge by.
+    """
+    y = np.r_[split.y[:, y_column], () if beside is None else beside]
+    wild = _sentinels(y)
+    rows = np.flatnonzero(~wild)
+    far = rows[_beyond_the_tail(np.abs(y[rows] - np.median(y[rows])))]
+    wild[far] = not _share_an_input(split, far[far < len(split)])
+    return wild[: len(split)]
+
+
+def _infer_task(field: Field, store: NDArray[Any]) -> Task:
     kind = infer_kind(field).kind
     if kind == "date":
         raise OptionError(
@@ -29,13 +95,13 @@ def infer_task(field: Field) -> Task:
         return "classify"
     numbers = field.cells("number")
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
-    if len(values) <= 2:
+    if len(values) <= 2 or holds_versions(field, numbers):
         return "classify"
     if (values != np.round(values)).any():
         return "regress"
-    if are_class_numbers(values, counts):
+    if are_class_numbers(numbers, store):
         return "classify"
-    if len(values) > min(_MANY_VALUES, max(counts.sum() / 3, 9)):
+    if not _run_on(values, counts) and len(values) > min(_MANY_VALUES, max(counts.sum() / 3, 9)):
         return "regress"
     raise OptionError(
         f"the target {field.name!r} holds {len(values)} whole numbers from {values[0]:.0f} to "
@@ -43,7 +109,7 @@ def infer_task(field: Field) -> Task:
     )
 
 
-def are_class_numbers(values: NDArray[np.float64], counts: NDArray[np.intp]) -> bool:
+def _run_on(values: Floats, counts: Index) -> bool:
     """Classes are numbered from −1, 0 or 1 with hardly a hole. Counts are too, but they thin out."""
     numbered = values[0] in (-1, 0, 1) and len(values) >= 0.9 * (values[-1] - values[0] + 1)
     top = max(2, len(counts) // 5)
@@ -51,33 +117,45 @@ def are_class_numbers(values: NDArray[np.float64], counts: NDArray[np.intp]) -> 
     return bool(numbered and not thins_out and counts.mean() >= 2)
 
 
-def describe_target(field: Field, task: Task) -> Head:
-    if task == "regress":
-        return RegressionHead(name=field.name)
-    counts = commonest_spellings(field.labels().tolist())
-    rows = sum(counts.values())
-    if len(counts) > min(MOST_CLASSES, max(_FEW_CLASSES, rows / 2)):
-        raise DataError(
-            f"the target {field.name!r} has {len(counts):,} classes in {rows:,} rows, and the limit is "
-            f"one for every two rows, up to {MOST_CLASSES:,}; if they are amounts, add --task regress"
-        )
-    if any(isinstance(label, float) and abs(label) > LARGEST for label in counts):
-        raise field.origin.error(OUT_OF_RANGE, column=field.name)
-    return ClassificationHead(name=field.name, classes=tuple(sorted(counts)))
+def _sentinels(y: Floats) -> Mask:
+    """A run of nines or an integer limit at either end, far from the rest or alone in being negative."""
+    values, found = np.unique(y), []
+    for end in (0, -1, 0, -1):
+        rest = np.delete(values, end)
+        if len(rest) >= _MIN_TAIL_ROWS and _SENTINEL.fullmatch(f"{values[end]:.12g}"):
+            middle = np.median(rest)
+            if abs(values[end] - middle) > _GAP_FOR_ONE * np.abs(rest - middle).max() or (
+                values[end] < 0 <= rest[0]
+            ):
+                found.append(values[end])
+                values = rest
+    return np.isin(y, found)
 
 
-def seen_in_training(target: Head, y: NDArray[Any]) -> Head:
-    """The target without the classes that the training rows `y` lack. It must still vary."""
-    values, counts = np.unique(y, return_counts=True)
-    if len(values) < 2:
-        raise DataError(f"the target {target.name!r} is the same in every training row; it must vary")
-    if target.classes is None:
-        return target
-    classes = tuple(target.classes[int(position)] for position in values)
-    positive = int(counts[1] <= counts[0]) if len(classes) == 2 else None
-    return ClassificationHead(name=target.name, classes=classes, positive=positive)
+def _beyond_the_tail(distances: Floats) -> Index:
+    """The rows above a gap that even a Pareto tail, fitted to the rows below it, would not leave.
+
+    In such a tail, j times the gap between the logarithms of the j-th largest value and the next is
+    exponential, with the same mean for every j (Rényi). Hill's estimator is that mean, further down.
+    """
+    order = np.argsort(-distances, kind="stable")[: np.count_nonzero(distances)]
+    gaps = -np.diff(np.log(distances[order]))
+    most = min(max(_MAX_WILD_ROWS, len(distances) // 2000), max(1, len(distances) // 50))
+    for count in range(min(most, len(gaps) - _MIN_TAIL_ROWS), 0, -1):
+        below = gaps[count : count + max(2 * _MIN_TAIL_ROWS, len(gaps) // 10)]
+        usual = (below * np.arange(1, len(below) + 1)).mean()
+        least = np.log(_GAP_FOR_ONE if count == 1 else _GAP_FOR_SEVERAL)
+        if gaps[count - 1] > max(least, _SURPRISE * usual / count):
+            return order[:count]
+    return order[:0]
 
 
-def doubtful_classes(target: Head) -> list[str]:
-    """Classes that may have been meant as missing labels."""
-    return [label for label in target.classes or () if isinstance(label, str) and label.lower() in GAP_WORDS]
+def _share_an_input(inputs: Split, rows: Index) -> bool:
+    """Whether several rows are nearly alone in some range of an input, as the winners of a prize are."""
+    if len(rows) < 2:
+        return False
+    cells = inputs.take(rows).array()
+    sample = np.vstack([cells, inputs.sample(_ROWS_FOR_RANGES, 0).array()])
+    alike = ((cells.min(axis=0) <= sample) & (sample <= cells.max(axis=0))).mean(axis=0)
+    chance = len(rows) * alike[alike > 0] ** (len(rows) - 1) * len(alike)
+    return bool((chance < 100 * SIGNIFICANT).any())

@@ -12,7 +12,7 @@ from scipy.stats.contingency import crosstab
 from dropneck.errors import DataError, OptionError
 from dropneck.io import Names, Source
 from dropneck.io.field import Field, infer_kind
-from dropneck_training.data.categories import commonest_spellings, positions_among
+from dropneck_training.data.categories import count_categories, positions_among
 from dropneck_training.theory.curve import Curve, Floats
 from dropneck_training.theory.discrete import discrete_curve
 from dropneck_training.theory.gaussian import GaussianSource, check_variable_count
@@ -125,7 +125,7 @@ def _fields(source: Source, x: Sequence[str], y: Sequence[str]) -> tuple[list[Fi
 def _categories(field: Field) -> NDArray[np.int64]:
     """A number for each cell's category, or −1 if it is missing."""
     cells = field.labels().tolist()
-    categories = commonest_spellings(cells)
+    categories = count_categories(cells)
     advice = "put them in bins, or use --gaussian for measurements"
     if len(categories) > MAX_VALUES:
         problem = f"there are {len(categories):,} different values, and the limit is {MAX_VALUES}; {advice}"

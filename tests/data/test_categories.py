@@ -1,0 +1,153 @@
+"""Which spellings are one category, which numbers are codes, and which values stay out of a model."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from dropneck.train_options import TrainOptions
+from dropneck_training.data import load_dataset
+
+ROWS = 600
+NOISE = np.random.default_rng(0).normal(size=ROWS)
+
+
+def load(y, options=None, **columns):
+    table = pd.DataFrame({**columns, "noise": np.random.default_rng(9).normal(size=len(y)), "y": y})
+    return load_dataset(table, None, TrainOptions(target="y", **options or {}))
+
+
+def drawn(values, rows=ROWS):
+    return np.array(values)[np.random.default_rng(1).integers(len(values), size=rows)]
+
+
+@pytest.mark.parametrize(
+    ("spellings", "count"),
+    [
+        (["a", "A", "b", "B", "7"], 5),
+        (["AA", "Aa", "aa"], 3),
+        (["AaBb", "AABB", "aabb"], 3),
+        (["1.1", "1.10", "1.2", "2.0"], 4),
+        (["Yes", "yes", "YES", "No", "no", "NO"], 2),
+        (["Y", "y", "N", "n"], 2),
+        (["New York", "new york", "NEW  YORK", "Oslo", "OSLO "], 2),
+        (["A"] * 9 + ["a"] + ["B"] * 9 + ["b"], 2),
+    ],
+)
+def test_spellings_differ_only_where_they_are_meant_to(spellings, count):
+    cells = drawn(spellings)
+    data = load(cells)
+    assert len(data.heads[0].classes) == len(set(data.train.strata)) == count
+    assert (data.test.strata >= 0).all()
+    assert set(load(NOISE, text=cells).train.array()[:, 0]) == set(range(count))
+
+
+def test_words_in_two_cases_differ_if_their_rows_do():
+    words = drawn(["Polish", "polish", "wax"])
+    amount = NOISE + 3 * (words == "Polish")
+    assert load(words, amount=amount).heads[0].classes == ("Polish", "polish", "wax")
+    assert sorted(load(amount, word=words).inputs.kept[0].categories) == ["Polish", "polish", "wax"]
+    assert "count as one" in load(words).notes[0]
+
+
+@pytest.mark.parametrize(("codes", "rows"), [(15, 300), (40, 400), (300, 3000), (300, 1500)])
+@pytest.mark.parametrize("first", [1, 10_000])
+def test_numbers_whose_order_means_nothing_are_categories(codes, rows, first):
+    random = np.random.default_rng(0)
+    shop = drawn(range(codes), rows)
+    y = random.normal(size=codes)[shop] + random.normal(0, 0.3, rows)
+    data = load(y, x=shop + first)
+    assert len(data.inputs.kept[0].categories) > 0.85 * codes
+    assert (data.test.array()[:, 0] >= 0).mean() > 0.85
+    assert data.inputs.kept[0].read([first + 3, first + 3.0, str(first + 3)]).std() == 0
+
+
+def test_codes_are_found_for_classes_and_by_their_name():
+    shop = drawn(range(100, 140))
+    assert (
+        load(np.random.default_rng(2).integers(3, size=140)[shop], x=shop).inputs.kept[0].kind == "category"
+    )
+    assert {each.kind for each in load(NOISE, ZipCode=shop, store_no=shop).inputs.kept[:2]} == {"category"}
+
+
+@pytest.mark.parametrize(
+    "shape", [lambda x: 0 * x, np.sqrt, lambda x: np.sin(x / 4), lambda x: x > 30, lambda x: x == 40]
+)
+@pytest.mark.parametrize("noise", [0.01, 1])
+def test_numbers_with_a_smooth_effect_or_none_stay_numbers(shape, noise):
+    x = drawn(range(18, 70))
+    assert load(shape(x) + noise * NOISE, x=x).inputs.kept[0].kind == "number"
+
+
+def test_years_and_ages_stay_numbers_whatever_their_effect():
+    x = drawn(range(30))
+    data = load(NOISE[x] + NOISE / 9, built=x + 1990, age=x + 20)
+    assert [each.kind for each in data.inputs.kept[:2]] == ["number", "number"]
+
+
+def test_a_column_that_tells_nothing_keeps_only_its_128_commonest_categories():
+    shop = drawn([f"s{n}" for n in range(150)], 4500)
+    assert len(load(drawn(["a", "b"], 9000)[4500:], shop=shop).inputs.kept[0].categories) == 128
+
+
+GIVEN = ["Maria", "John", "Aisha", "Lars", "Wei", "Zbigniew"]
+FAMILY = ["Okafor", "Berg", "O'Neil", "Silva", "Tanaka", "Novak", "Haddad", "Roy", "Klein", "Diaz"]
+PEOPLE = {
+    "e-mail": lambda n: f"p{n}@example.org",
+    "phone": lambda n: f"+44 7700 900{n:03}",
+    "phone in two styles": lambda n: f"(415) 555-0{n:03}" if n % 20 == 0 else f"4155550{n:03}",
+    "phone as a number": lambda n: 4_155_550_000 + 37 * n,
+    "street": lambda n: f"{n + 1} Maple Street",
+    "German street": lambda n: f"Lindenstraße {n + 1}",
+    "name": lambda n: f"{GIVEN[n % 6]} {FAMILY[n // 6]}",
+    "family name first": lambda n: f"{FAMILY[n // 6]}, {GIVEN[n % 6]}",
+}
+
+
+@pytest.mark.parametrize("spell", PEOPLE.values(), ids=PEOPLE)
+@pytest.mark.parametrize(("people", "dtype"), [(12, None), (60, None), (60, "category")])
+def test_values_that_identify_people_stay_out_unless_required(spell, people, dtype):
+    person = drawn(range(people))
+    cells = pd.Series(map(spell, person.tolist()), dtype=dtype)
+    data = load(NOISE[person] + NOISE / 9, x=cells)
+    assert data.inputs.kept_names == ("noise",)
+    assert data.notes == ("Left out as identifying people: 'x'.",)
+    if spell is not PEOPLE["phone in two styles"]:
+        assert load(NOISE, {"require": "x"}, x=cells).inputs.kept_names == ("x", "noise")
+
+
+def test_a_column_is_known_for_people_by_its_name():
+    person = drawn(range(60))
+    data = load(NOISE, surname=drawn(FAMILY), userName=[f"u{n}x" for n in person], patient_id=person)
+    assert data.inputs.kept_names == ("noise",)
+
+
+def test_a_stray_address_is_no_category():
+    cells = drawn(["web", "shop", "post", "fair", "radio"] * 20 + ["ada@example.org"] * 3)
+    assert len(load(NOISE, source=cells).inputs.kept[0].categories) == 5
+
+
+def test_ordinary_categories_stay():
+    columns = {
+        "a": drawn(["New York", "San Jose", "Oslo", "Charlotte", "St. Louis", "Lima", "Porto"]),
+        "b": drawn([f"{n}000-{n}999" for n in range(10, 40)]),
+        "neighbourhood": drawn([f"{side} {name}" for side in ("East", "West", "Old") for name in FAMILY]),
+        "product": drawn([f"{name} {thing}" for thing in ("Lamp", "Desk", "Sofa") for name in FAMILY]),
+        "owner": drawn(["First Owner", "Second Owner", "Test Drive Car"]),
+        "phone": drawn(["Yes", "No"]),
+        "customer_type": drawn([f"type {n}" for n in range(15)]),
+        "seen": drawn(1_700_000_000 + 3607 * np.arange(90)),
+        "budget": drawn(100_000_000 + 5_000_000 * np.arange(90)),
+    }
+    assert load(NOISE, **columns).inputs.kept_names == (*columns, "noise")
+
+
+@pytest.mark.parametrize("blank", [None, "n/a"])
+@pytest.mark.parametrize("text", ["the caller asked about invoice {}", "p{}@example.org"])
+def test_text_whose_presence_predicts_keeps_that_and_nothing_else(text, blank):
+    cells = [text.format(n) if NOISE[n] > 1 else blank for n in range(ROWS)]
+    inputs = load(NOISE + drawn([-1, 0, 1]), note=cells).inputs
+    assert text[-9:-3] not in inputs.model_dump_json()
+    rows = inputs.read({"note": [cells[NOISE.argmax()], "never seen", blank], "noise": [0, 0, 0]})
+    assert rows[0, 0] == rows[1, 0] != rows[2, 0]
+    assert inputs.notices(rows) == []
+    assert load(drawn(["a", "b"]), note=cells).inputs.kept_names == ("noise",)

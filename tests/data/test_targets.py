@@ -1,0 +1,75 @@
+"""Which whole numbers are classes, and which amounts are mistakes."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from dropneck.errors import OptionError
+from dropneck.train_options import TrainOptions
+from dropneck_training.data import load_dataset
+from dropneck_training.data.splits import Split
+from dropneck_training.data.targets import wild_rows
+
+
+def inputs(rows):
+    return np.random.default_rng(5).normal(size=(rows, 4))
+
+
+def wild(y, x=None):
+    x = inputs(len(y)) if x is None else x
+    return np.flatnonzero(wild_rows(Split(x, np.arange(len(y)), "float64", y[:, None]), 0)).tolist()
+
+
+@pytest.mark.parametrize(("top", "signal"), [(100, 0), (100, 1), (40, 1), (250, 1)])
+def test_marks_get_the_question(top, signal):
+    marks = np.arange(1000) % (top + 1)
+    with pytest.raises(OptionError, match="--task classify or --task regress"):
+        load_dataset(inputs(1000) + signal * marks[:, None] / 20, marks, TrainOptions())
+
+
+@pytest.mark.parametrize("classes", [26, 101])
+def test_numbered_classes_do_not(classes):
+    y = np.arange(1000) % classes
+    x = inputs(1000) + np.random.default_rng(0).normal(size=(classes, 4))[y]
+    assert len(load_dataset(x, y, TrainOptions()).heads[0].classes) == classes
+
+
+def test_a_wild_target_is_left_out_and_its_line_named(tmp_path):
+    table = pd.DataFrame(inputs(300), columns=list("abcy")).assign(y=lambda rows: 100 + 20 * rows.y)
+    table.loc[[11, 250], "y"] = 123_456
+    table[:200].to_csv(tmp_path / "a.csv", index=False)
+    table[200:].to_csv(tmp_path / "b.csv", index=False)
+    data = load_dataset(tmp_path / "a.csv", None, TrainOptions(target="y", test=tmp_path / "b.csv"))
+    assert max(data.train.y.max(), data.test.y.max()) < 200
+    assert (len(data.train), len(data.test)) == (199, 99)
+    assert ["line 13" in data.warnings[0], "line 52" in data.warnings[1]] == [True, True]
+
+
+@pytest.mark.parametrize(
+    "values", [[5e3], [-1e5], [1e6, 3e7, -2e5], [1e5] * 4, [-9999] * 40, [-999] * 9, [99_999] * 30 + [-9999]]
+)
+def test_a_few_wild_targets_and_any_number_of_sentinels_are_found(values):
+    y = np.r_[values, np.random.default_rng(0).normal(100, 20, 300)]
+    assert wild(y) == list(range(len(values)))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda random, n: random.lognormal(0, 2, n),
+        lambda random, n: random.pareto(1.1, n),
+        lambda random, n: random.standard_cauchy(n),
+        lambda random, n: random.lognormal(7, 1.5, n) * (random.random(n) < 0.05),
+        lambda random, n: np.where(np.arange(n) % 40 == 0, 1e5, random.normal(10, 2, n)),
+        lambda random, n: random.choice([9.0, 19, 49, 999], n),
+    ],
+)
+@pytest.mark.parametrize("rows", [100, 300, 3000])
+def test_a_heavy_tail_loses_no_row(draw, rows):
+    assert not any(wild(draw(np.random.default_rng(seed), rows)) for seed in range(30))
+
+
+def test_a_few_huge_targets_that_an_input_explains_are_real():
+    x, y = inputs(500), np.random.default_rng(0).normal(10, 2, 500)
+    y[x[:, 2].argsort()[-3:]] = 1e6
+    assert wild(y, x) == []
