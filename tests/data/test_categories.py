@@ -99,6 +99,7 @@ PEOPLE = {
     "street": lambda n: f"{n + 1} Maple Street",
     "German street": lambda n: f"Lindenstraße {n + 1}",
     "name": lambda n: f"{GIVEN[n % 6]} {FAMILY[n // 6]}",
+    "name in lower case": lambda n: f"{GIVEN[n % 6]} {FAMILY[n // 6]}".lower(),
     "family name first": lambda n: f"{FAMILY[n // 6]}, {GIVEN[n % 6]}",
 }
 
@@ -111,13 +112,18 @@ def test_values_that_identify_people_stay_out_unless_required(spell, people, dty
     data = load(NOISE[person] + NOISE / 9, x=cells)
     assert data.inputs.kept_names == ("noise",)
     assert data.notes == ("Left out as identifying people: 'x'.",)
-    if spell is not PEOPLE["phone in two styles"]:
-        assert load(NOISE, {"require": "x"}, x=cells).inputs.kept_names == ("x", "noise")
+    assert load(NOISE, {"require": "x"}, x=cells).inputs.kept_names == ("x", "noise")
 
 
 def test_a_column_is_known_for_people_by_its_name():
     person = drawn(range(60))
-    data = load(NOISE, surname=drawn(FAMILY), userName=[f"u{n}x" for n in person], patient_id=person)
+    data = load(
+        NOISE,
+        surname=drawn(FAMILY),
+        userName=[f"u{n}x" for n in person],
+        patient_id=person,
+        store_manager=drawn(FAMILY),
+    )
     assert data.inputs.kept_names == ("noise",)
 
 
@@ -132,6 +138,9 @@ def test_ordinary_categories_stay():
         "b": drawn([f"{n}000-{n}999" for n in range(10, 40)]),
         "neighbourhood": drawn([f"{side} {name}" for side in ("East", "West", "Old") for name in FAMILY]),
         "product": drawn([f"{name} {thing}" for thing in ("Lamp", "Desk", "Sofa") for name in FAMILY]),
+        "c": drawn([f"{side} {name}" for side in ("East", "West", "Santa") for name in GIVEN + FAMILY]),
+        "d": pd.Categorical(drawn([f"2024-03-{day}" for day in range(10, 30)])),
+        "item": drawn([f"{size} GB flash drive" for size in (8, 16, 32)]),
         "owner": drawn(["First Owner", "Second Owner", "Test Drive Car"]),
         "phone": drawn(["Yes", "No"]),
         "customer_type": drawn([f"type {n}" for n in range(15)]),

@@ -67,6 +67,12 @@ def test_copies_in_an_array_without_labels(dtype, tmp_path):
     assert_apart(load(tmp_path / "x.npy", task="similarity", target=None), originals)
 
 
+def test_copies_in_a_single_column_of_measurements():
+    table, originals = copied(noise(150, 1), 4)
+    assert_apart(load(table), originals)
+    assert load(noise(600, 1)).train.groups is None
+
+
 def test_copies_in_a_table_of_categories():
     table = pd.DataFrame(np.random.default_rng(0).choice(list("pqrst"), (200, 7))).add_prefix("c")
     table, originals = copied(table.assign(y=noise(200).y), 4)

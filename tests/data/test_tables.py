@@ -76,6 +76,11 @@ def test_useless_columns_are_left_out_with_a_note(table):
     )
 
 
+def test_a_long_column_of_ids_is_left_out(table):
+    table = table.sample(12_000, replace=True, random_state=0)
+    assert load(table.assign(key=[f"k{n}" for n in range(12_000)])).notes == ("Left out as ID-like: 'key'.",)
+
+
 def test_measurements_and_timestamps_are_no_ids_and_keep_their_precision(table):
     assert load(table).inputs.dtype == "float32"
     table = table.assign(income=np.arange(ROWS) * 311, stamp=1_700_000_000 + np.arange(ROWS))

@@ -46,7 +46,7 @@ def test_a_wild_target_is_left_out_and_its_line_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "values", [[5e3], [-1e5], [1e6, 3e7, -2e5], [1e5] * 4, [-9999] * 40, [-999] * 9, [99_999] * 30 + [-9999]]
+    "values", [[5e3], [-1e5], [1e6, 3e7, -2e5], [1e6] * 4, [-9999] * 40, [-999] * 9, [99_999] * 30 + [-9999]]
 )
 def test_a_few_wild_targets_and_any_number_of_sentinels_are_found(values):
     y = np.r_[values, np.random.default_rng(0).normal(100, 20, 300)]
@@ -60,7 +60,7 @@ def test_a_few_wild_targets_and_any_number_of_sentinels_are_found(values):
         lambda random, n: random.pareto(1.1, n),
         lambda random, n: random.standard_cauchy(n),
         lambda random, n: random.lognormal(7, 1.5, n) * (random.random(n) < 0.05),
-        lambda random, n: np.where(np.arange(n) % 40 == 0, 1e5, random.normal(10, 2, n)),
+        lambda random, n: np.where(np.arange(n) % 40 == 0, 1e4, random.normal(10, 2, n)),
         lambda random, n: random.choice([9.0, 19, 49, 999], n),
     ],
 )

@@ -24,16 +24,18 @@ _ANSWERS = {"y", "yes", "n", "no", "t", "true", "f", "false", "m", "ok", "na"}
 _VERSION = re.compile(r"\d+\.\d*[1-9]0*")
 _MAX_VERSIONS = 50
 
-_MIN_CODES = 10  # a network gives each of fewer numbers an effect of its own anyway
+# Fewer small numbers are likelier a scale, and a network gives each an effect of its own anyway.
+_MIN_SMALL_CODES, _MIN_CODES = 10, 5
 _MAX_LONE_SHARE = 0.2  # of rows whose number occurs once; as a category, as many new rows would be unseen
 _MIN_ROUGHNESS = 0.4  # lower takes hours and weeks for codes, and higher misses a dozen shops
 _CODE_NAME = re.compile(
     r"\b(zip|zipcode|post ?code|postal|plz|pincode|fips|sku|code|id)$"
     r"|^(shop|store|branch|site|region|district|product|item|dept|department)( (no|nr|nbr|num|number))?$"
 )
-_AMOUNT_NAME = re.compile(
+AMOUNT_NAME = re.compile(
     r"\b(age|years?|yr|months?|weeks?|days?|hours?|minutes?|count|n|qty|quantity|total|number of|rating|score"
-    r"|stars|rank|price|amount|size|area|weight|height|length|duration)\b|^num\b"
+    r"|stars|rank|price|amount|size|area|weight|height|length|duration|income|salary|population"
+    r"|revenue)\b|^num\b"
 )
 
 
@@ -117,8 +119,9 @@ def are_codes(name: str, numbers: Floats, evidence: Floats, columns: int) -> boo
     if _CODE_NAME.search(words):
         return True
     are_years = values[0] >= 1800 and values[-1] <= 2100
+    are_few = len(values) < (_MIN_SMALL_CODES if values[0] < 100 else _MIN_CODES)
     is_mostly_none = counts[0] > len(present) / 3  # as 0 or −1 is, in a count
-    if len(values) < _MIN_CODES or values[1] < 0 or are_years or is_mostly_none or _AMOUNT_NAME.search(words):
+    if are_few or values[1] < 0 or are_years or is_mostly_none or AMOUNT_NAME.search(words):
         return False
     found = effect(levels, evidence[known])
     return found.rough_p * columns < 10 * SIGNIFICANT and found.roughness > _MIN_ROUGHNESS

@@ -16,6 +16,7 @@ from dropneck_training.data.splits import Floats, Index, Mask, Split
 _BLOCK_CELLS = 250_000  # read at a time, so that a mapped file stays out of memory
 _BLOCK_COLUMNS = 16
 _ROWS_FOR_FREQUENCIES = 20_000
+_MIN_MEASURED_VALUES = 50  # fewer numbers with decimals may be a list, such as of prices
 _USUAL_ZERO = 0.6  # of a column's rows; a category with three values or more has this many
 _LOG_IMPOSSIBLE = -50.0  # a row this unlikely never repeats by chance, so its other columns need no reading
 # Equal rows are copies when they are this many times as common as independent columns would make them.
@@ -131,9 +132,19 @@ def _log_chances(splits: Sequence[Split], columns: Index, rows: Index) -> tuple[
             for values, cells in zip(known, _cells(splits, rows[some], block).T, strict=True):
                 equal = values.searchsorted(cells, "right") - values.searchsorted(cells)
                 shares = np.maximum(equal, 1) / len(sample)
+                shares[shares < _DEFAULT_ROW_SHARE] *= _grid_use(values)
                 # The zeros of one-hot columns follow from the one, so a usual zero counts as certain.
                 logs[some] += np.where((cells == 0) & (shares > _USUAL_ZERO), 0, np.log(shares))
     return logs, are_whole
+
+
+def _grid_use(values: Floats) -> float:
+    """The share of its possible values that a measurement has taken; so much rarer is a tie by chance."""
+    distinct = np.unique(values[np.isfinite(values)])
+    if len(distinct) < _MIN_MEASURED_VALUES or (distinct == distinct.round()).all():
+        return 1.0
+    gaps = np.diff(distinct)
+    return float(np.quantile(gaps, 0.05) / np.median(gaps))
 
 
 def _is_default_row(splits: Sequence[Split], columns: Index, first: Index, pattern: np.intp) -> bool:

@@ -1,25 +1,25 @@
 """Values that identify people. A model stores its categories, so such a column stays out of it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from dropneck.model.heads import Label
-from dropneck_training.data.categories import name_words
+from dropneck_training.data.categories import AMOUNT_NAME, name_words
 from dropneck_training.data.splits import Floats
 
 _FEW_ROWS = 20  # a person has fewer rows than this, as a rule, and an ordinary category more
 _MANY_PEOPLE = 10  # fewer values under a name such as `owner` are kinds of owner
-_SAMPLE = 500
+_SAMPLE, _MAX_LENGTH = 500, 200  # values of a column, and characters of each, that are looked at
 
 _STREET = (
     "street|st|road|rd|avenue|ave|lane|ln|drive|dr|boulevard|blvd|court|ct|place|pl|way|close|terrace"
     "|crescent|square|highway|hwy|parkway|circle|trail|gardens|row"
 )
-_CONTACT = re.compile(
-    r"[\w.+-]@[\w-]+\.\w"  # an e-mail address
-    r"|^(\d{1,3}\.){3}\d{1,3}$"  # an IP address
+_EMAIL = re.compile(r"[\w.+-]@[\w-]+\.\w")
+_ADDRESS = re.compile(
+    r"^(\d{1,3}\.){3}\d{1,3}$"  # an IP address
     r"|^[a-z]{2}\d\d( ?[a-z\d]{4}){3,7}( ?[a-z\d]{1,3})?$(?<=\d\d)"  # an IBAN
     rf"|\b\d+[a-z]?,? ([\w.'-]+ ){{1,4}}({_STREET})\b|\b(apt|suite|p\.? ?o\.? box)\.? \d"
     r"|(stra(ss|ß)e|str\.|weg|platz|gasse|allee|straat|laan|gatan?|vägen|veien|vej|katu) \d"
@@ -27,8 +27,11 @@ _CONTACT = re.compile(
     re.IGNORECASE,
 )
 _PHONE = re.compile(r"(\+?\(?\d[\d ()./-]{5,}\d)( ?(x|ext\.?) ?\d+)?")
-# Long US postcodes, spans of years, other ranges, and decimals.
-_NOT_PHONE = re.compile(r"\d{5}-\d{4}|(19|20)\d\d ?[-/] ?(19|20)\d\d|\d+0 ?- ?\d+[09]|\d+\.\d+")
+# Long US postcodes, ranges, dates and decimals.
+_NOT_PHONE = re.compile(
+    r"\d{5}-\d{4}|(19|20)\d\d ?[-/] ?(19|20)\d\d|\d+0 ?- ?\d+[09]|\d+\.\d+"
+    r"|\d{4}[-/.]\d\d[-/.]\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}"
+)
 
 _PERSON = (
     "customer|client|patient|user|member|employee|person|student|pupil|owner|author|doctor|physician|nurse"
@@ -38,17 +41,25 @@ _PERSON = (
 _CALLED_PERSON = re.compile(
     rf"^(\w+ )?({_PERSON}) ?(id|no|nr|number|code|key|name)?$"
     r"|^(full|first|last|given|family|sur|nick)? ?name$"
-    r"|^(login|(\w+ )?address( line)?|\w+ed (by|to))$"
+    r"|^(login|(\w+ )?address( line)?|assigned to|\w+ed by)$"
 )
 _CALLED_NUMBER = re.compile(
     r"\b(phone|telephone|telefon|tel|mobile|cell|fax|msisdn|ssn|passport|iban|contact|nhs|mrn|card|account)"
     r"( ?(no|nr|num|number))?$"
 )
-_CALLED_THING = re.compile(
+_CALLED_PLACE = re.compile(
     r"\b(city|town|village|country|county|state|region|district|borough|neighbou?rhood|suburb|area|place"
-    r"|location|station|airport|origin|destination|shop|store|branch|site|school|team|company|brand|make|model"
-    r"|product|item|article|sku|ean|upc|gtin|isbn|barcode|part|category|type|class|species|breed|variety"
-    r"|genre|colou?r|department|job|occupation|title|course|plan|zip|postcode|postal|version)\b"
+    r"|location|station|airport|origin|destination|shop|store|branch|site|school|zip|postcode|postal)\b"
+)
+_CALLED_THING = re.compile(
+    r"\b(team|company|brand|make|model|product|item|article|sku|ean|upc|gtin|isbn|barcode|part|category|type"
+    r"|class|species|breed|variety|genre|colou?r|department|job|occupation|title|course|plan|version)\b"
+)
+# Words that set the two-word names of places and goods apart from those of people.
+_ORDINARY_WORD = re.compile(
+    r"\b(new|old|san|santa|st|saint|los|las|fort|port|north|south|east|west|upper|lower|central|park|heights"
+    r"|hills|city|beach|lake|valley|village|springs|bay|red|blue|large|small|pro|plus|ltd|inc|of|and|the)\b",
+    re.IGNORECASE,
 )
 # Common given names in several languages. A fifth of a column's values starting with one is enough.
 _GIVEN_NAMES = frozenset(
@@ -71,30 +82,32 @@ _GIVEN_NAMES = frozenset(
 )
 
 
-def is_contact(label: Label) -> bool:
-    """Whether one value is an e-mail or street address, or the like, wherever it stands."""
-    return bool(_CONTACT.search(str(label)[:200]))
+def without_contacts(name: str, labels: Sequence[Label]) -> list[Label]:
+    """Even an ordinary column may hold a stray address or telephone number."""
+    words = name_words(name)
+    return [label for label in labels if not _is_contact(str(label)[:_MAX_LENGTH], words)]
 
 
 def names_people(name: str, counts: Mapping[Label, int]) -> bool:
     """Whether a column's categories, with their numbers of rows, are people or ways to reach them."""
-    words, values = name_words(name), [str(label)[:200] for label in list(counts)[:_SAMPLE]]
-    is_thing = bool(_CALLED_THING.search(words))
-    if np.mean([is_contact(value) or (_is_phone(value, words) and not is_thing) for value in values]) >= 0.3:
-        return True
-    if is_thing:
-        return False
-    have_few_rows = len(counts) > 2 and np.median(list(counts.values())) < _FEW_ROWS
+    words, values = name_words(name), [str(label)[:_MAX_LENGTH] for label in list(counts)[:_SAMPLE]]
+
+    def share(test: Callable[[str], object]) -> float:
+        return sum(bool(test(value)) for value in values) / len(values)
+
+    have_few_rows = len(counts) >= _MANY_PEOPLE / 2 and np.median(list(counts.values())) < _FEW_ROWS
     if _CALLED_PERSON.search(words) and (have_few_rows or len(counts) >= _MANY_PEOPLE):
         return True
-    parts = [re.findall(r"[^\W\d_]+", value) for value in values]
-    given = np.mean(
-        [0 < len(each) <= 4 and not _GIVEN_NAMES.isdisjoint(map(str.lower, each)) for each in parts]
+    if share(lambda value: _is_contact(value, words)) >= 0.3:
+        return True
+    if not _CALLED_PERSON.search(words) and (_is_impersonal(words) or share(_ORDINARY_WORD.search) >= 0.2):
+        return False
+    if share(_is_full_name) < 0.8:
+        return share(_has_given_name) >= 0.5
+    could_be_any_names = (
+        have_few_rows and len(counts) >= _MANY_PEOPLE and share(lambda v: v[0].isupper()) > 0.8
     )
-    full = np.mean([_is_full_name(value) for value in values])
-    if full >= 0.8:
-        return bool(given >= 0.2 or (have_few_rows and len(counts) >= _MANY_PEOPLE))
-    return bool(given >= 0.5)
+    return bool(could_be_any_names or share(_has_given_name) >= 0.2)
 
 
 def number_people(name: str, numbers: Floats) -> bool:
@@ -102,10 +115,12 @@ def number_people(name: str, numbers: Floats) -> bool:
     words, values = name_words(name), np.unique(numbers)
     if _CALLED_NUMBER.search(words) and np.median(values) >= 1e6:
         return True
-    if len(values) < _MANY_PEOPLE or len(values) > len(numbers) / 1.5 or _CALLED_THING.search(words):
+    if len(values) < _MANY_PEOPLE or len(values) > len(numbers) / 1.5:
         return False
     if _CALLED_PERSON.search(words):
         return True
+    if _is_impersonal(words) or AMOUNT_NAME.search(words):
+        return False
     digits = np.log10(np.maximum(values, 1))
     # Seconds or milliseconds since 1970, and 202403311200, all start with 10 to 20.
     are_times = (digits % 1 < np.log10(2.1)).all() and int(digits[0]) in (9, 11, 12, 13, 15, 18)
@@ -113,17 +128,26 @@ def number_people(name: str, numbers: Floats) -> bool:
     return bool(digits[0] >= 8 and np.ptp(digits) < 1 and not (are_times or are_round))
 
 
-def _is_phone(value: str, column: str) -> bool:
-    match = _PHONE.fullmatch(value)
-    if match is None or (_NOT_PHONE.fullmatch(value) and not _CALLED_NUMBER.search(column)):
+def _is_impersonal(words: str) -> bool:
+    return bool(_CALLED_PLACE.search(words) or _CALLED_THING.search(words))
+
+
+def _is_contact(value: str, words: str) -> bool:
+    """`words` name the column. A "16 GB flash drive" reads like an address, and a code like a phone."""
+    if _EMAIL.search(value) or (_ADDRESS.search(value) and not _CALLED_THING.search(words)):
+        return True
+    match, is_called_so = _PHONE.fullmatch(value), _CALLED_NUMBER.search(words)
+    if match is None or (not is_called_so and (_NOT_PHONE.fullmatch(value) or _is_impersonal(words))):
         return False
     # Seven or eight bare digits are as likely to be the code of a thing.
-    least = 9 if value.isdigit() and not _CALLED_NUMBER.search(column) else 7
-    return sum(map(str.isdigit, match[1])) >= least
+    return sum(map(str.isdigit, match[1])) >= (9 if value.isdigit() and not is_called_so else 7)
 
 
 def _is_full_name(value: str) -> bool:
-    """Two to four words of letters, the first and last with a capital."""
-    words = value.replace(",", " ").split()
-    are_letters = all(re.sub(r"[.'’-]", "", word).isalpha() for word in words)
-    return 2 <= len(words) <= 4 and are_letters and words[0][0].isupper() and words[-1][0].isupper()
+    words = re.sub(r"[.'’-]", "", value).replace(",", " ").split()
+    return 2 <= len(words) <= 4 and all(map(str.isalpha, words))
+
+
+def _has_given_name(value: str) -> bool:
+    words = re.findall(r"[^\W\d_]+", value.lower())
+    return len(words) <= 4 and not _GIVEN_NAMES.isdisjoint(words)

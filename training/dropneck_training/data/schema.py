@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from dropneck.errors import DataError
 from dropneck.io import Kind, Origin, listed, rows_for
-from dropneck.io.field import GAP_WORDS, Field, infer_kind
+from dropneck.io.field import GAP_WORDS, Field, InferredKind, infer_kind
 from dropneck.model.columns import (
     DAY,
     LARGEST,
@@ -34,14 +34,15 @@ from dropneck_training.data.categories import (
     positions_among,
     spelling_notes,
 )
-from dropneck_training.data.privacy import is_contact, names_people, number_people
+from dropneck_training.data.privacy import names_people, number_people, without_contacts
 from dropneck_training.data.splits import Floats, Index
 
 # Each category is a feature, which costs time and invites overfitting. Only a column that is seen to bear on
 # a target gets more than the first number.
 USUAL_CATEGORIES, MAX_CATEGORIES = 128, 1_000
 
-_FEW = 20
+_FEW = 20  # values in a column, or rows of a value, below which a count says little
+_MAX_COUNTED = 10_000  # more different texts than this, nearly one a row, are not worth comparing
 _ROWS_FOR_RANGES = 2_000
 _BLOCK_CELLS = 1_000_000  # of an array at a time, since it may be larger than memory
 _CALLED_ID = re.compile(r"(?i:(^|[^a-z])id$|^id[^a-z]|^index$|^unnamed:? [01]$)|[a-z]I[dD]$")
@@ -75,7 +76,7 @@ class Schema(Protocol):
 
     @property
     def stamps(self) -> Mapping[str, int]:
-        """The columns of `values` that could tell copies apart by when they were made."""
+        """The columns of `values`, by name, in which copies may differ: counters, times, batches."""
 
     def describe(self, train: Sample) -> tuple[Inputs, NDArray[Any], list[str]]:
         """The model's inputs, their values in every row, and notes."""
@@ -187,60 +188,68 @@ class TableSchema:
 
 
 class _TableColumn:
-    """One column, parsed once. `numbers` has its amounts, its seconds, or a number for each category."""
+    """One column, parsed once for the search for copies and for its description."""
+
+    numbers: Floats
+    """Amounts, seconds, or a number for each category."""
 
     def __init__(self, field: Field, kind: Kind | None, required: bool) -> None:
         self.name, self.required, self.holds_codes = field.name, required, False
         self._field, self._is_declared = field, kind is not None
+        self._fault = _NESTED if field.is_nested else None  # a reason that holds whichever rows train
         if field.is_nested:
             return
         field = replace(field)  # a copy, so that the cleaned text which it caches is freed on return
-        guess = None if kind else infer_kind(field)
-        self._kind: Kind = guess.kind if guess else kind or "category"
-        self._remark = guess and guess.remark
-        try:
-            self._cells = field.cells(self._kind)
-        except DataError as error:
-            self._kind, self._cells = "category", field.cells("category")
-            # Telephone numbers come in many styles, and a column of them is left out anyway.
-            if kind or required or not names_people(self.name, count_categories(self._cells.tolist())):
-                raise DataError(
-                    f"{error}. To train without this column, --ignore it; --kind reads it another way"
-                ) from None
-        if self._kind == "number" and not kind and holds_versions(field, self._cells):
-            self._kind, self._cells, self.holds_codes = "category", field.cells("category"), True
-        if self._kind == "category":
-            cells = self._cells.tolist()
-            self._counts = count_categories(cells)
-            positions = positions_among(cells, self._counts)
-            self.numbers: Floats = np.where(positions < 0, np.nan, positions)
-        else:
+        guess = InferredKind(kind) if kind else infer_kind(field)
+        self._remark = guess.remark
+        self._kind, self._cells = self._parsed(field, guess.kind)
+        if self._kind != "category":
             self.numbers = _READERS[self._kind].read(self._cells) if self._kind in _READERS else self._cells
+            return
+        cells = self._cells.tolist()
+        if not (required or kind) and len(field.text.unique()) > max(_MAX_COUNTED, 0.9 * len(cells)):
+            self._fault = _scattered(_thinned(self._cells).tolist())
+            return
+        self._counts = count_categories(cells)
+        positions = positions_among(cells, self._counts)
+        self.numbers = np.where(positions < 0, np.nan, positions)
+
+    def _parsed(self, field: Field, kind: Kind) -> tuple[Kind, NDArray[Any]]:
+        try:
+            cells = field.cells(kind)
+        except DataError as error:
+            # Telephone numbers come in too many styles to be read as numbers.
+            cells = field.cells("category")
+            if not self._is_declared and names_people(self.name, count_categories(cells.tolist())):
+                return "category", cells
+            raise DataError(
+                f"{error}. To train without this column, --ignore it; --kind reads it another way"
+            ) from None
+        self.holds_codes = kind == "number" and not self._is_declared and holds_versions(field, cells)
+        return ("category", field.cells("category")) if self.holds_codes else (kind, cells)
 
     def cells(self, kind: Kind) -> NDArray[Any]:
         return self._cells if kind == self._kind else replace(self._field).cells(kind)
 
     def tells_rows_apart(self) -> bool:
         """Whether the model may read it, as far as that can be told before the rows are split."""
-        if self._field.is_nested:
+        if self._fault:
             return False
         if self._kind == "category":
             return self._text_fault(self._counts, len(self.numbers)) is None
         return self._number_fault(self.numbers) in (None, _CONSTANT)
 
     def is_stamp(self) -> bool:
-        """Dates or whole numbers that never repeat, or categories that may yet be left out as IDs."""
+        """Dates or whole numbers that hardly repeat, or categories that may yet be left out as IDs."""
         if self._kind == "category":
             return self._is_sparse(self._counts)
-        is_whole = self._kind == "number" and (self.numbers == self.numbers.round()).all()
-        return (is_whole or self._kind in ("date", "time")) and len(np.unique(self.numbers)) == len(
-            self.numbers
-        )
+        is_fractional = self._kind == "number" and (self.numbers != self.numbers.round()).any()
+        return not is_fractional and len(np.unique(self.numbers)) > 0.9 * len(self.numbers)
 
     def describe(self, train: Sample, columns: int, notes: list[str]) -> Column | str:
         """The manifest's entry, or in a word or two why there is none. `columns` is the table's width."""
-        if self._field.is_nested:
-            return _NESTED
+        if self._fault:
+            return self._as_presence(train, self._fault, notes)
         if self._kind == "category":
             return self._as_categories(train, notes)
         numbers = self.numbers[train.rows]
@@ -289,40 +298,41 @@ class _TableColumn:
         if not counts:
             return _EMPTY
         present, repeated = sum(counts.values()), [count for count in counts.values() if count > 1]
-        words = np.mean([len(str(label).split()) for label in list(counts)[:1000]])
-        scattered = _TEXT if words > 3 else _ID
+        scattered = _scattered(list(counts))
         if not repeated or self.required:
             return None if repeated else scattered
         if len(counts) == 1 and present == rows:
             return _CONSTANT
         if names_people(self.name, counts):
             return _PERSONAL
-        is_scattered = len(counts) > max(_FEW, present / 2) or sum(repeated[:MAX_CATEGORIES]) < present / 3
-        is_prose = words > 4 and len(repeated) <= len(counts) * 2 / 3
-        return scattered if (is_scattered or is_prose) and not self._is_declared else None
+        is_scattered = len(counts) > max(_FEW, present / 2) or sum(repeated[:MAX_CATEGORIES]) < present / 10
+        is_remark = sum(repeated) < present / 2 < rows / 4  # seldom filled in, and then seldom alike
+        is_prose = _mean_words(list(counts)) > 4 and len(repeated) <= len(counts) * 2 / 3
+        return scattered if (is_scattered or is_remark or is_prose) and not self._is_declared else None
 
     def _is_sparse(self, counts: Mapping[Label, int]) -> bool:
-        return len(counts) > USUAL_CATEGORIES and bool(
-            _CALLED_ID.search(self.name) or max(counts.values()) < _FEW
-        )
+        is_called_id = bool(_CALLED_ID.search(self.name))
+        return len(counts) > USUAL_CATEGORIES and (is_called_id or max(counts.values()) < _FEW)
 
     def _as_categories(self, train: Sample, notes: list[str]) -> Column | str:
         every = self.cells("category")
         cells, independent = every[train.rows].tolist(), every[train.independent].tolist()
-        spare = np.flatnonzero(np.isin(train.rows, train.independent))
-        counts = count_categories(cells, lambda: (spare, train.targets))
+        counts = count_categories(
+            cells, lambda: (np.flatnonzero(np.isin(train.rows, train.independent)), train.targets)
+        )
         # A value seen once teaches nothing, and may be someone's name.
-        kept = [label for label, n in counts.items() if n > 1 and (self.required or not is_contact(label))]
+        repeated = [label for label, count in counts.items() if count > 1][:MAX_CATEGORIES]
+        kept = repeated if self.required else without_contacts(self.name, repeated)
         fault = self._text_fault(counts, len(cells)) or (None if kept else _PERSONAL)
         if not fault and len(kept) > USUAL_CATEGORIES:
             matters = effect(positions_among(independent, kept), train.targets).p < SIGNIFICANT
             is_wanted = self.required or self._is_declared
             fault = _ID if self._is_sparse(counts) and not (matters or is_wanted) else None
-            kept = kept[: MAX_CATEGORIES if matters or is_wanted else USUAL_CATEGORIES]
+            kept = kept if matters or is_wanted else kept[:USUAL_CATEGORIES]
         if fault:
             return self._as_presence(train, fault, notes)
         notes += spelling_notes(self.name, cells, kept)
-        if self._remark and not names_people(self.name, counts):
+        if self._remark:
             notes.append(f"The column {self.name!r} is read as categories, because {self._remark}.")
         texts = (str(int(each) if isinstance(each, float) and each.is_integer() else each) for each in kept)
         has_gaps = sum(counts.values()) < len(cells)
@@ -330,7 +340,7 @@ class _TableColumn:
 
     def _as_presence(self, train: Sample, fault: str, notes: list[str]) -> Column | str:
         """A column whose values are of no use may still tell something by having one."""
-        if fault in (_EMPTY, _CONSTANT):
+        if fault in (_EMPTY, _CONSTANT, _NESTED):
             return fault
         field = replace(self._field)
         is_filled = np.asarray(field.filled.is_valid(), np.intp)
@@ -344,6 +354,15 @@ class _TableColumn:
         return CategoryColumn(
             name=self.name, has_gaps=None in blanks, categories=tuple(words), has_other=True
         )
+
+
+def _mean_words(texts: Sequence[Any]) -> float:
+    return float(np.mean([len(str(text).split()) for text in texts[:_ROWS_FOR_RANGES]]))
+
+
+def _scattered(texts: Sequence[Any]) -> str:
+    """What to call a column whose texts seldom repeat."""
+    return _TEXT if _mean_words(texts) > 3 else _ID
 
 
 def _is_identifier(name: str, numbers: Floats) -> bool:

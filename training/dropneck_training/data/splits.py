@@ -16,7 +16,7 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 _MAX_TEST_ROWS = 20_000  # more would narrow a score's error little, and take rows from training
-# StratifiedGroupKFold balances unequal groups best, but takes about half a millisecond for each.
+# scikit-learn balances unequal groups best, but takes 0.15 ms for each. More groups even out by themselves.
 _MAX_BALANCED_GROUPS = 200
 
 

@@ -22,8 +22,9 @@ _MANY_VALUES = 100
 _MAX_ROUGHNESS_OF_AMOUNTS = 0.25  # higher would question classes whose similar ones are numbered together
 
 # A wild target lies this many times as far from the median as any other. Several need a wider gap, and may
-# be only a few: more of them, or nearer ones, are a rare outcome that belongs in the mean.
-_GAP_FOR_ONE, _GAP_FOR_SEVERAL, _MAX_WILD_ROWS = 10, 50, 5
+# be only a few: more of them, or nearer ones, are a rare outcome that belongs in the mean. So is one amount
+# that recurs, such as a prize, unless it is absurd.
+_GAP_FOR_ONE, _GAP_FOR_SEVERAL, _GAP_FOR_EQUALS, _MAX_WILD_ROWS = 10, 50, 5_000, 5
 _MIN_TAIL_ROWS, _ROWS_FOR_RANGES = 10, 2_000
 _SURPRISE = 12  # a Pareto tail has so wide a gap with probability e⁻¹²
 _SENTINEL = re.compile(r"-?(9{3,}(\.9+)?|32767|32768|65535|2147483647|2147483648|4294967295)")
@@ -144,7 +145,8 @@ def _beyond_the_tail(distances: Floats) -> Index:
     for count in range(min(most, len(gaps) - _MIN_TAIL_ROWS), 0, -1):
         below = gaps[count : count + max(2 * _MIN_TAIL_ROWS, len(gaps) // 10)]
         usual = (below * np.arange(1, len(below) + 1)).mean()
-        least = np.log(_GAP_FOR_ONE if count == 1 else _GAP_FOR_SEVERAL)
+        several = _GAP_FOR_SEVERAL if gaps[: count - 1].any() else _GAP_FOR_EQUALS
+        least = np.log(_GAP_FOR_ONE if count == 1 else several)
         if gaps[count - 1] > max(least, _SURPRISE * usual / count):
             return order[:count]
     return order[:0]
