@@ -83,7 +83,7 @@ class TrainOptions(ReadOptions):
         (), description="Always keep this column, as one of --keep. May be repeated."
     )
     kind: Kinds = Field(
-        (), description="COLUMN=number|category|date|time|boolean, in place of a guess. May be repeated."
+        (), description="COLUMN=KIND: number, category, date, time or boolean. May be repeated."
     )
     seed: int = Field(0, ge=0, lt=2**32, description="On a CPU, the same seed and data give the same model.")
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where to train.")

@@ -49,6 +49,10 @@ def test_words_in_two_cases_differ_if_their_rows_do():
     assert "count as one" in load(words).notes[0]
 
 
+def test_a_class_that_looks_like_a_slip_is_named():
+    assert "'won' and 'won.' count as two" in load(["won.", *drawn(["won", "lost"])]).notes[0]
+
+
 @pytest.mark.parametrize(("codes", "rows"), [(15, 300), (40, 400), (300, 3000), (300, 1500)])
 @pytest.mark.parametrize("first", [1, 10_000])
 def test_numbers_whose_order_means_nothing_are_categories(codes, rows, first):
@@ -76,6 +80,15 @@ def test_codes_are_found_for_classes_and_by_their_name():
 def test_numbers_with_a_smooth_effect_or_none_stay_numbers(shape, noise):
     x = drawn(range(18, 70))
     assert load(shape(x) + noise * NOISE, x=x).inputs.kept[0].kind == "number"
+
+
+def test_a_number_recurs_only_in_another_group():
+    person, shop = np.arange(ROWS) // 10, drawn(range(100, 130))
+    weight = (70 + 15 * NOISE[person]).round()
+    data = load(NOISE[person + 99] + NOISE / 9, {"group_by": "g"}, x=weight, g=person)
+    assert data.inputs.kept[0].kind == "number"
+    data = load(NOISE[shop] + NOISE / 9, {"group_by": "g"}, x=shop, g=person % 6)
+    assert data.inputs.kept[0].kind == "category"
 
 
 def test_years_and_ages_stay_numbers_whatever_their_effect():

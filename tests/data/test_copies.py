@@ -130,6 +130,12 @@ def test_test_rows_that_copy_training_rows_are_not_scored():
     assert "scores are too good" in load(table, test=table).warnings[0]
 
 
+def test_test_rows_of_an_array_are_compared_by_its_own_column():
+    rows = noise(300).assign(y=np.arange(300) // 30).to_numpy()
+    data = load(rows[:200], test=rows[200:], group_by="x4", task="similarity", target=None)
+    assert data.test.rows.tolist() == list(range(10, 100))
+
+
 def test_test_rows_of_a_training_group_are_not_scored():
     table = noise(300).assign(ward=np.arange(300) // 30)
     data = load(table[:200], test=table[200:], group_by="ward")

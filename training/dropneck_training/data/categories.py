@@ -80,8 +80,11 @@ def positions_among(cells: Sequence[Any], categories: Iterable[Label]) -> NDArra
 
 
 def spelling_notes(name: str, cells: Sequence[Any], categories: Sequence[Label]) -> list[str]:
-    """A note on the first two common spellings that differ in case, with what was made of them."""
+    """A note on the first two spellings that differ in a final stop or in case, and what they count as."""
     known, usual = set(map(str, categories)), dict[str, str]()
+    for text in map(str, categories):
+        if (bare := text.rstrip(".,;!")) != text and bare in known:
+            return [f"In {name!r}, {bare!r} and {text!r} count as two. If they are one, correct the cells."]
     for cell, count in Counter(cells).most_common():
         if not isinstance(cell, str) or (cell not in known and count < max(2, _STRAY_SHARE * len(cells))):
             continue

@@ -18,7 +18,7 @@ from dropneck_training.data.association import find_leaks, target_evidence
 from dropneck_training.data.categories import spelling_notes
 from dropneck_training.data.copies import find_copies, joined_groups, with_copies_together
 from dropneck_training.data.roles import Roles, group_numbers, key_field, order_ranks, read_roles
-from dropneck_training.data.schema import Sample, checked_array
+from dropneck_training.data.schema import TrainingRows, checked_array
 from dropneck_training.data.splits import Floats, Index, Mask, Split, held_out
 from dropneck_training.data.targets import describe_target, seen_in_training, wild_rows
 
@@ -62,18 +62,18 @@ def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> 
     roles, remarks = read_roles(data, y, options), _Remarks()
     test = options.test if test is None else test
     values = roles.inputs.values
-    every_class = [describe_target(target, options.task, values) for target in roles.targets]
-    usable, ranks = _in_order(roles, _usable_rows(roles, every_class, remarks))
+    # These have every class of the data; `heads` will have those of the training rows.
+    all_heads = [describe_target(target, options.task, values) for target in roles.targets]
+    usable, ranks = _in_order(roles, _usable_rows(roles, all_heads, remarks))
     found = find_copies([usable], list(roles.inputs.stamps.values()))
     copies = np.zeros(len(values), np.intp)  # by row of the data: a number that copies share
     copies[usable.rows] = np.arange(len(usable)) if found is None else found
     train, held = _split(usable, ranks, copies, options.seed if test is None else None, remarks)
 
-    heads = tuple(map(seen_in_training, every_class, train.y.T))
-    distinct = train.one_per_group(copies[train.rows])
-    independent = distinct.one_per_group(distinct.groups)
-    evidence = target_evidence(every_class, independent.y)
-    inputs, store, column_notes = roles.inputs.describe(Sample(distinct.rows, independent.rows, evidence))
+    heads = tuple(map(seen_in_training, all_heads, train.y.T))
+    distinct = train.take(np.sort(np.unique(copies[train.rows], return_index=True)[1]))
+    seen = TrainingRows(distinct.rows, distinct.groups, target_evidence(all_heads, distinct.y))
+    inputs, store, column_notes = roles.inputs.describe(seen)
     labels = _labels(roles.targets, heads, len(store))
 
     def described(split: Split) -> Split:
@@ -81,9 +81,10 @@ def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> 
         return replace(split, store=store, dtype=inputs.dtype, y=y, strata=_strata(heads, y))
 
     train = described(train)
-    held = (
-        described(held) if test is None else _test_file(test, roles, inputs, heads, train, options, remarks)
-    )
+    if test is None:
+        held = described(held)
+    else:
+        held = _test_file(test, roles, inputs, heads, train, options, remarks)
     if inputs.source == "table":
         remarks.warnings += _leak_warnings(inputs, heads, described(distinct), options.seed)
     return Dataset(
@@ -195,37 +196,46 @@ def _test_file(
     data, labels = test if isinstance(test, tuple) and len(test) == 2 else (test, None)
     features = Features.open(data, inputs, options)
     source = features.source
-    group = roles.group and source.names.match(roles.group.name)
-    chunk = source.whole([*features.names, *([group] if group else [])])
+    group = None if roles.group is None else source.names.match(roles.group.name)
+    chunk = source.whole(list(dict.fromkeys([*features.names, *filter(None, [group])])))
     rows = features.rows(chunk)
-    if isinstance(rows, np.ndarray) and inputs.source == "array":
-        store = checked_array(inputs, rows, chunk.origin)
-        group = group or (roles.group and roles.group.name in inputs.names and roles.group.name) or None
-    else:
+    array = rows if isinstance(rows, np.ndarray) and inputs.source == "array" else None
+    if array is None:
         with chunk.origin.located():
             store = inputs.read(rows)
-    y = read_targets(source, labels, heads, options) if heads else np.empty((len(store), 0))
-    check_count(y, len(store), source.title)
+    else:
+        store = checked_array(inputs, array, chunk.origin)
+    y = read_targets(source, labels, heads, options) if heads else np.empty((len(chunk), 0))
+    check_count(y, len(chunk), source.title)
     held = _labelled(store, inputs.dtype, heads, y, remarks)
     for at, head in enumerate(heads):
-        if not head.classes:
-            wild = wild_rows(held, at, beside=train.y[:, at])
-            held = held if wild.all() else _without(held, wild, head, chunk.origin, remarks)
-    if roles.group and group:
-        array = rows if isinstance(rows, np.ndarray) else None
-        groups = group_numbers(roles.group, key_field(chunk, array, group))
-        held = replace(held, groups=groups[len(roles.group) + held.rows])
-        shared = np.isin(groups[len(roles.group) + held.rows], groups[train.rows])
-        held = _unseen(held, shared, f"share their {roles.group.name!r} with a training row", remarks)
-    elif roles.group:
-        remarks.warnings.append(
-            f"The test data has no column {roles.group.name!r}, so it may share groups with training."
-        )
+        if not head.classes and not (wild := wild_rows(held, at, beside=train.y[:, at])).all():
+            held = _without(held, wild, head, chunk.origin, remarks)
+    if roles.group is not None:
+        name = roles.group.name
+        if group or (array is not None and name in inputs.names):
+            held = _new_groups(held, key_field(chunk, array, group or name), train, roles.group, remarks)
+        else:
+            remarks.warnings.append(
+                f"The test data has no column {name!r}, so it may share groups with training."
+            )
     stamps = [at for at, name in enumerate(inputs.kept_names) if name in roles.inputs.stamps]
-    if (copies := find_copies([train, held], stamps)) is None:
-        return held
-    held = replace(held, groups=joined_groups(held.groups, copies[len(train) :]))
-    return _unseen(held, np.isin(copies[len(train) :], copies[: len(train)]), "copy a training row", remarks)
+    return _new_rows(held, train, stamps, remarks)
+
+
+def _new_groups(test: Split, test_key: Field, train: Split, train_key: Field, remarks: _Remarks) -> Split:
+    trained, tested = np.split(group_numbers(train_key, test_key), [len(train_key)])
+    shared = np.isin(tested[test.rows], trained[train.rows])
+    how = f"share their {train_key.name!r} with a training row"
+    return _unseen(replace(test, groups=tested[test.rows]), shared, how, remarks)
+
+
+def _new_rows(test: Split, train: Split, stamps: Sequence[int], remarks: _Remarks) -> Split:
+    if (copies := find_copies([train, test], stamps)) is None:
+        return test
+    trained, tested = np.split(copies, [len(train)])
+    test = replace(test, groups=joined_groups(test.groups, tested))
+    return _unseen(test, np.isin(tested, trained), "copy a training row", remarks)
 
 
 def _label_notes(roles: Roles, heads: Sequence[Head], test: Split, remarks: _Remarks) -> list[str]:

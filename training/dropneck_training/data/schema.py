@@ -56,15 +56,14 @@ _READERS: dict[str, Column] = {
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class TrainingRows:
     """The training rows that a description may look at."""
 
     rows: Index
     """One of each set of copies."""
-    independent: Index
-    """One row of each group."""
+    groups: Index | None
     targets: Floats
-    """Of the `independent` rows, as `target_evidence` gives them."""
+    """As `target_evidence` gives them."""
 
 
 class Schema(Protocol):
@@ -78,7 +77,7 @@ class Schema(Protocol):
     def stamps(self) -> Mapping[str, int]:
         """The columns of `values`, by name, in which copies may differ: counters, times, batches."""
 
-    def describe(self, train: Sample) -> tuple[Inputs, NDArray[Any], list[str]]:
+    def describe(self, train: TrainingRows) -> tuple[Inputs, NDArray[Any], list[str]]:
         """The model's inputs, their values in every row, and notes."""
 
 
@@ -98,7 +97,7 @@ class ArraySchema:
     def stamps(self) -> Mapping[str, int]:
         return {}
 
-    def describe(self, train: Sample) -> tuple[Inputs, NDArray[Any], list[str]]:
+    def describe(self, train: TrainingRows) -> tuple[Inputs, NDArray[Any], list[str]]:
         sample = self.values[_thinned(np.sort(train.rows))].T
         is_narrow = np.can_cast(self.array.dtype, np.float32) or not any(map(_needs_float64, sample))
         inputs = self._blank.keeping(self._blank.kept, dtype="float32" if is_narrow else "float64")
@@ -158,7 +157,7 @@ class TableSchema:
         self.values = np.array([column.numbers for column in telling]).reshape(-1, len(fields[0])).T
         self.stamps = {column.name: at for at, column in enumerate(telling) if column.is_stamp()}
 
-    def describe(self, train: Sample) -> tuple[Inputs, NDArray[Any], list[str]]:
+    def describe(self, train: TrainingRows) -> tuple[Inputs, NDArray[Any], list[str]]:
         kept, cells, notes = [], {}, list[str]()
         left_out = defaultdict(list)
         for each in self._columns:
@@ -246,7 +245,7 @@ class _TableColumn:
         is_fractional = self._kind == "number" and (self.numbers != self.numbers.round()).any()
         return not is_fractional and len(np.unique(self.numbers)) > 0.9 * len(self.numbers)
 
-    def describe(self, train: Sample, columns: int, notes: list[str]) -> Column | str:
+    def describe(self, train: TrainingRows, columns: int, notes: list[str]) -> Column | str:
         """The manifest's entry, or in a word or two why there is none. `columns` is the table's width."""
         if self._fault:
             return self._as_presence(train, self._fault, notes)
@@ -273,11 +272,15 @@ class _TableColumn:
             return DateColumn(style=self._field.style("date"), **common)
         return NumberColumn(floor=_floor(present.min()), style=self._field.style("number"), **common)
 
-    def _are_codes(self, train: Sample, columns: int) -> bool:
-        if not are_codes(self.name, self.numbers[train.independent], train.targets, columns):
+    def _are_codes(self, train: TrainingRows, columns: int) -> bool:
+        numbers, rows = self.numbers[train.rows], np.arange(len(train.rows))
+        if train.groups is not None:  # a patient's weight on ten visits has not recurred ten times
+            levels = np.unique(numbers, return_inverse=True)[1]
+            rows = np.unique(train.groups * len(numbers) + levels, return_index=True)[1]
+        if not are_codes(self.name, numbers[rows], train.targets[rows], columns):
             return False
         # Too many to be categories: as numbers, neighbouring postcodes at least stay neighbours.
-        counts = np.unique(self.numbers[train.rows], return_counts=True)[1]
+        counts = np.unique(numbers, return_counts=True)[1]
         return bool(np.sort(counts)[-MAX_CATEGORIES:].sum() > counts.sum() / 2)
 
     def _number_fault(self, numbers: Floats) -> str | None:
@@ -314,18 +317,15 @@ class _TableColumn:
         is_called_id = bool(_CALLED_ID.search(self.name))
         return len(counts) > USUAL_CATEGORIES and (is_called_id or max(counts.values()) < _FEW)
 
-    def _as_categories(self, train: Sample, notes: list[str]) -> Column | str:
-        every = self.cells("category")
-        cells, independent = every[train.rows].tolist(), every[train.independent].tolist()
-        counts = count_categories(
-            cells, lambda: (np.flatnonzero(np.isin(train.rows, train.independent)), train.targets)
-        )
+    def _as_categories(self, train: TrainingRows, notes: list[str]) -> Column | str:
+        cells = self.cells("category")[train.rows].tolist()
+        counts = count_categories(cells, lambda: (np.arange(len(cells)), train.targets))
         # A value seen once teaches nothing, and may be someone's name.
         repeated = [label for label, count in counts.items() if count > 1][:MAX_CATEGORIES]
         kept = repeated if self.required else without_contacts(self.name, repeated)
         fault = self._text_fault(counts, len(cells)) or (None if kept else _PERSONAL)
         if not fault and len(kept) > USUAL_CATEGORIES:
-            matters = effect(positions_among(independent, kept), train.targets).p < SIGNIFICANT
+            matters = effect(positions_among(cells, kept), train.targets).p < SIGNIFICANT
             is_wanted = self.required or self._is_declared
             fault = _ID if self._is_sparse(counts) and not (matters or is_wanted) else None
             kept = kept if matters or is_wanted else kept[:USUAL_CATEGORIES]
@@ -338,13 +338,13 @@ class _TableColumn:
         has_gaps = sum(counts.values()) < len(cells)
         return CategoryColumn(name=self.name, has_gaps=has_gaps, categories=tuple(texts))
 
-    def _as_presence(self, train: Sample, fault: str, notes: list[str]) -> Column | str:
+    def _as_presence(self, train: TrainingRows, fault: str, notes: list[str]) -> Column | str:
         """A column whose values are of no use may still tell something by having one."""
         if fault in (_EMPTY, _CONSTANT, _NESTED):
             return fault
         field = replace(self._field)
         is_filled = np.asarray(field.filled.is_valid(), np.intp)
-        if not self.required and effect(is_filled[train.independent], train.targets).p > 10 * SIGNIFICANT:
+        if not self.required and effect(is_filled[train.rows], train.targets).p > 10 * SIGNIFICANT:
             return fault
         if is_filled[train.rows].all():
             return fault

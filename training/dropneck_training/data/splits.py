@@ -55,10 +55,6 @@ class Split:
             return self
         return self.take(np.sort(np.random.default_rng(seed).choice(len(self), most, replace=False)))
 
-    def one_per_group(self, groups: Index | None) -> Self:
-        """The first row of each of `groups`, so that no row counts twice as evidence."""
-        return self if groups is None else self.take(np.sort(np.unique(groups, return_index=True)[1]))
-
     def array(self, columns: Sequence[int] | None = None) -> Array:
         """The rows in memory, with all the usable columns or with some of them, in rising order."""
         is_all = columns is None or len(columns) == self.store.shape[1]
