@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from dropneck_training.selector import DropBottleneckSelector
     from dropneck_training.training import train
 
-# OpenMP reads this when torch loads. By default a waiting thread spins 30 times as long, and starves others.
-os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+# OpenMP reads this when torch loads. By default a waiting thread spins for milliseconds, starving others.
+os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 __all__ = ["DropBottleneck", "DropBottleneckSelector", "save", "train"]
 

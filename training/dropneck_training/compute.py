@@ -1,7 +1,7 @@
 """Where training runs: the device, the threads, spare cores, and repeatable random numbers.
 
-Most networks here are so small that a second thread gains little, and threads that wait for one another
-collapse on a busy machine. So torch gets one thread unless a step is heavy, and spare cores take whole tasks.
+Our perceptrons gain little from a second thread, and threads that wait for one another collapse on a busy
+machine. So they get one thread each, and spare cores take whole tasks.
 """
 
 import multiprocessing
@@ -17,18 +17,14 @@ from typing import Generic, Self, TypeVar
 
 import torch
 from threadpoolctl import threadpool_limits
-from torch import nn
 
-from dropneck.cores import usable_cores
+from dropneck.cores import MAX_THREADS, usable_cores
 from dropneck.errors import DeviceError
 from dropneck_training.progress import watching
 
 T = TypeVar("T")
 
 CPU = torch.device("cpu")
-
-_PRODUCTS_A_THREAD = 150_000_000  # in a forward pass; with fewer, a thread waits more than it works
-_PRODUCTS_A_KERNEL_WEIGHT = 50  # a convolution uses each weight at about so many positions
 
 _cores: ContextVar[int] = ContextVar("cores", default=1)
 
@@ -77,12 +73,9 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def threads_for(network: nn.Module, rows: int) -> Iterator[None]:
-    products = rows * sum(
-        each.numel() * (_PRODUCTS_A_KERNEL_WEIGHT if each.ndim > 3 else 1) for each in network.parameters()
-    )
+def all_threads(allowed: bool) -> Iterator[None]:
     before = torch.get_num_threads()
-    torch.set_num_threads(max(1, min(_cores.get(), products // _PRODUCTS_A_THREAD)))
+    torch.set_num_threads(min(_cores.get(), MAX_THREADS) if allowed else before)
     try:
         yield
     finally:

@@ -141,7 +141,8 @@ class Notation:
             styled = part.filter(_matches(part, self.styled))
             telling = styled.filter(~_matches(styled, self.ambiguous))[:_SAMPLE]
             if len(telling):
-                first, second = (np.isnan(self.parse(telling, style)).sum() for style in self.styles)
+                first = np.isnan(self.parse(telling, self.styles[0])).sum()
+                second = np.isnan(self.parse(telling, self.styles[1])).sum() if first else len(telling)
                 if first != second:
                     return self.styles[int(second < first)]
         return None

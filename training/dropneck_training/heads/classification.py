@@ -24,9 +24,9 @@ class ClassificationLoss(HeadLoss):
         return torch.tensor(y, dtype=torch.float)
 
     def losses(self, outputs: Tensor, targets: Tensor, label_smoothing: float = 0.0) -> Tensor:
-        surprise = -outputs.log_softmax(dim=-1)
-        own = surprise.gather(-1, targets.long().expand(outputs.shape[:-1]).unsqueeze(-1)).squeeze(-1)
-        return own + label_smoothing * surprise.mean(dim=-1) if label_smoothing else own
+        logs = outputs.log_softmax(dim=-1)
+        own = logs.gather(-1, targets.long().expand(outputs.shape[:-1]).unsqueeze(-1)).squeeze(-1)
+        return -(own + label_smoothing * logs.mean(dim=-1) if label_smoothing else own)
 
     def nats(self, mean_loss: Tensor) -> Tensor:
         return mean_loss

@@ -33,6 +33,7 @@ class Extractor:
     """Whether the features have unit scale, so that noise on them can serve as a regulariser."""
     learning_rate: float = 3e-3
     batch: int = 256
+    is_heavy: bool = False
     for_pilots: "Extractor | None" = None
     """A cheaper one with the same front, which ranks choices as this would."""
 
@@ -43,7 +44,13 @@ def for_labels(scaler: Scaler, rows: Array) -> Extractor:
     if inputs.keeps_all and len(shape) in (2, 3) and min(_channels_first(shape)[1:]) >= _MIN_IMAGE_SIDE:
         front = Scaler.as_a_whole(inputs, rows)
         return Extractor(
-            front, lambda: Traced(_Convolution(shape), len(inputs.kept)), _CONVOLUTION_WIDTH, False, 5e-3, 128
+            front,
+            lambda: Traced(_Convolution(shape), len(inputs.kept)),
+            _CONVOLUTION_WIDTH,
+            False,
+            5e-3,
+            128,
+            True,
         )
     if inputs.source == "array":
         return _perceptron(scaler, rows, dropout=0.15)
@@ -88,7 +95,7 @@ def custom(module: nn.Module, freeze: bool, inputs: Inputs, rows: Array) -> Extr
         return Extractor(
             nn.Sequential(raw, traced, _Standardise(features)), nn.Sequential, features.shape[1], True
         )
-    return Extractor(raw, lambda: deepcopy(traced), features.shape[1], False, 1e-3, 128)
+    return Extractor(raw, lambda: deepcopy(traced), features.shape[1], False, 1e-3, 128, True)
 
 
 def _perceptron(front: nn.Module, rows: Array, dropout: float) -> Extractor:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from dropneck.errors import DataError
-from dropneck_training.compute import rounded_products, threads_for, without_denormals
+from dropneck_training.compute import all_threads, rounded_products, without_denormals
 from dropneck_training.progress import report_progress
 
 _WARM_UP = 0.03  # of the steps; without it, the first few at a high rate can kill units
@@ -33,6 +33,8 @@ class Settings:
     mixup: float = 0.0
     """How far a row may move towards another, as does its label (Zhang et al., 2018)."""
     label_smoothing: float = 0.0
+    is_heavy: bool = False
+    """Whether its operations are long enough to share among threads, as a convolution's are."""
     checks: int = 20
     """How many times the validation loss is taken over all the steps."""
     patience: int = 5
@@ -67,7 +69,7 @@ def fit(learner: Learner, settings: Settings, stage: str) -> None:
     best, stale, every = _Best(), 0, max(1, settings.steps // settings.checks)
     learner.train()
     drowns_rounding = settings.noise > 0.1
-    with threads_for(learner, settings.batch), without_denormals(), rounded_products(drowns_rounding):
+    with all_threads(settings.is_heavy), without_denormals(), rounded_products(drowns_rounding):
         for step in range(settings.steps):
             progress = step / settings.steps
             warmth = min(1.0, (step + 1) / (_WARM_UP * settings.steps))

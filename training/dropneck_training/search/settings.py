@@ -15,8 +15,8 @@ from dropneck_training.search.training_data import TrainingData
 _FEW_ROWS, _MANY_ROWS = 8_000, 48_000
 _MAX_PRODUCTS = 1.1e12
 """Multiplications in the forward passes of one fit: about a minute of one core. Past it, steps are cut."""
-_CLASS_COST = 2  # an output also passes through a softmax
-_RESTART_COLUMNS = 8_000  # restarts × columns; past it, the gates' masks cost more than the network
+_CLASS_COST = 3  # an output also passes through a softmax
+_MAX_MASK = 1_024_000  # values in a batch's masks; more leave the cache, and cost more than the network
 
 
 def largeness(data: TrainingData) -> float:
@@ -31,7 +31,7 @@ def between(data: TrainingData, few: float, many: float) -> float:
 
 
 def restarts(data: TrainingData) -> int:
-    return max(1, min(round(between(data, 4, 1)), _RESTART_COLUMNS // data.columns))
+    return max(1, min(round(between(data, 4, 1)), _MAX_MASK // (128 * data.columns)))
 
 
 def for_gates(data: TrainingData, copies: int) -> Settings:
@@ -39,7 +39,7 @@ def for_gates(data: TrainingData, copies: int) -> Settings:
         steps=round(between(data, min(1000, 100 + data.rows + 2 * data.columns), 4400)),
         learning_rate=5e-3,
         weight_decay=between(data, 0.5, 0.05),  # strong decay makes a useless column cost something
-        batch=round(between(data, 128, 256)),
+        batch=min(round(between(data, 128, 256)), max(32, _MAX_MASK // (copies * data.columns))),
         hidden=(_units(between(data, 64, 256)),) * 2,
         bins=4 if data.columns <= 100 else 0,  # they sharpen a skewed column, and multiply the cost
         dropout=between(data, 0.1, 0),
@@ -87,6 +87,7 @@ def for_code(data: TrainingData, regularised: bool) -> Settings:
         hidden=(128,),
         noise=1.2 * regularised,  # a standard deviation of 0.7, on features of unit variance
         label_smoothing=0.1 * regularised,
+        is_heavy=data.extractor.is_heavy,
         patience=8,
     )
     return _affordable(settings, 1, 4 * data.features.shape[1], data.labels.width, share=0.75)
