@@ -1,8 +1,9 @@
 # Each target installs what it needs into .venv, at the versions in requirements/.
 PYTHON ?= python3
+NEWEST ?= python3.14
 BIN := .venv/bin
 
-.PHONY: serve test test-system lint demos locks
+.PHONY: serve test test-newest test-system test-gpu lint demos locks
 
 # Serve models/, which starts with the two demos. Options go in ARGS, as in: make serve ARGS="--port 9000"
 serve: .venv/serve.installed
@@ -11,9 +12,24 @@ serve: .venv/serve.installed
 test: .venv/dev.installed
 	$(BIN)/pytest $(ARGS)
 
+# The serving tests, against a plain install from wheels on the newest Python.
+test-newest: .venv/dev.installed
+	$(NEWEST) -m venv .venv-newest
+	.venv-newest/bin/pip install --quiet --only-binary :all: --constraint requirements/serve.txt --editable .
+	DROPNECK_TEST_PYTHON=$(CURDIR)/.venv-newest/bin/python $(BIN)/pytest tests/server $(ARGS)
+
 # Needs root, and the programs that .ci/run installs. For the GPU and training images: ARGS="-m large"
 test-system: .venv/dev.installed .venv/system.installed
 	$(BIN)/pytest tests/system -m "not large" $(ARGS)
+
+# Training, serving and equality with the CPU on an NVIDIA GPU, and the batch size from which the GPU wins.
+# It has an environment of its own, of several gigabytes, since onnxruntime-gpu overwrites onnxruntime.
+test-gpu:
+	@nvidia-smi --list-gpus || { echo "make test-gpu needs an NVIDIA GPU and its driver, and found none."; exit 1; }
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/pip install --quiet --no-deps --requirement requirements/test-gpu.txt --editable .
+	.venv-gpu/bin/pytest tests/gpu $(ARGS)
+	.venv-gpu/bin/python -m benchmarks.gpu
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

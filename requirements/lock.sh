@@ -25,6 +25,7 @@ lock serve pyproject.toml
 lock train pyproject.toml --extra train
 leave_cuda_to_torch train
 lock gpu pyproject.toml requirements/gpu.in --no-emit-package onnxruntime
+lock test-gpu pyproject.toml --extra dev requirements/gpu.in --no-emit-package onnxruntime
 lock system --group system
 
 # The serving benchmark's peers need other libraries than dropneck and each other, but the same onnxruntime.
