@@ -18,7 +18,9 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 DEMOS = Path(__file__).parents[2] / "models"
-DROPNECK = [sys.executable, "-c", "from dropneck.cli import main; main()"]
+PYTHON = os.environ.get("DROPNECK_TEST_PYTHON", sys.executable)
+"""Runs the servers. `make test-newest` names another than the one that runs the tests."""
+DROPNECK = [PYTHON, "-c", "from dropneck.cli import main; main()"]
 NPY = "application/x-npy"
 
 
@@ -93,7 +95,10 @@ def serving(*arguments, program=DROPNECK, **variables):
                 yield server
         finally:
             process.terminate()
-            process.wait(40)
+            try:
+                process.wait(40)
+            finally:
+                process.kill()
 
 
 def failure_of(*arguments, **variables):
@@ -127,3 +132,16 @@ def read_reply(stream):
     """The status and the body of the next reply in a socket's file."""
     status, headers = int(stream.readline().split()[1]), http.client.parse_headers(stream)
     return status, stream.read(int(headers["content-length"]))
+
+
+def tensor(name, data, datatype="FP32", shape=None):
+    return {"name": name, "datatype": datatype, "shape": shape or list(np.shape(data)), "data": data}
+
+
+def infer(server, model, *inputs, **fields):
+    return server.post(f"/v2/models/{model}/infer", {"inputs": inputs, **fields})
+
+
+def outputs(reply):
+    assert reply.status_code == 200, reply.text
+    return {each["name"]: np.reshape(each["data"], each["shape"]) for each in reply.json()["outputs"]}

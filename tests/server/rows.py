@@ -6,7 +6,7 @@ import numpy as np
 def cell(column, generator):
     match column.kind:
         case "number":
-            return float(generator.uniform(column.low, column.high))
+            return float(generator.uniform(max(column.low, column.floor or column.low), column.high))
         case "date":
             return str(np.datetime64(int(generator.uniform(column.low, column.high)), "s"))
         case "boolean":

@@ -88,7 +88,7 @@ def test_each_request_in_a_batch_gets_only_its_own_warnings(served):
 def test_a_lone_request_waits_for_no_timer(served):
     async def turn_the_loop():
         task = asyncio.create_task(Scheduler(8, 1).run_batched(*jobs_for(served, [1])))
-        for _ in range(3):
+        for _ in range(5):
             await asyncio.sleep(0)
         return task.done()
 

@@ -2,7 +2,6 @@ import json
 import os
 import shutil
 import socket
-import sys
 import time
 from contextlib import ExitStack, suppress
 
@@ -10,7 +9,17 @@ import httpx
 import psutil
 import pytest
 
-from tests.server.process import DEMOS, DROPNECK, eventually, failure_of, head, read_reply, serving, suspended
+from tests.server.process import (
+    DEMOS,
+    DROPNECK,
+    PYTHON,
+    eventually,
+    failure_of,
+    head,
+    read_reply,
+    serving,
+    suspended,
+)
 
 GOOD = json.dumps({"model": "digits", "inputs": [[1] * 64]}).encode()
 FAILS_WHILE_A_FILE_EXISTS = """
@@ -137,7 +146,7 @@ def test_metrics_add_up_across_workers_and_outlive_one():
 
 
 def test_inference_that_keeps_failing_fails_readiness_until_it_works_again(tmp_path):
-    broken, program = tmp_path / "broken", [sys.executable, "-c", FAILS_WHILE_A_FILE_EXISTS]
+    broken, program = tmp_path / "broken", [PYTHON, "-c", FAILS_WHILE_A_FILE_EXISTS]
     probes = ["/health/ready", "/v2/health/ready", "/v2/models/digits/ready", "/health/live"]
     with serving(DEMOS, program=program, BROKEN=str(broken)) as server:
         broken.touch()

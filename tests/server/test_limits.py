@@ -1,7 +1,6 @@
 import gzip
 import json
 import re
-import sys
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.server.process import DEMOS, eventually, head, read_reply, serving, suspended
+from tests.server.process import DEMOS, PYTHON, eventually, head, read_reply, serving, suspended
 
 MIB = 2**20
 ROW = [1] * 64
@@ -225,6 +224,7 @@ LARGEST = {
         % b",".join([b"[%b]" % b",".join([b"1." + b"3" * 49] * 64)] * 10_000)
     ),
     "tiny values": lambda: b'{"model": "digits", "inputs": [[%b0]]}' % (b"0,".ljust(8) * 3_999_000),
+    "huge values": lambda: b'{"model": "digits", "inputs": [[%bnull]]}' % (b"1e300,".ljust(8) * 3_999_000),
     "broken": lambda: b"-" * (31 * MIB),
     "empty lists": lambda: b'{"model": "wine", "inputs": [{"x": [%b[]]}]}' % (b"[],".ljust(16) * 1_999_000),
 }
@@ -259,7 +259,7 @@ main()
 
 
 def test_requests_whose_clients_have_left_do_not_run_and_hold_up_nobody(tmp_path):
-    hold, program = tmp_path / "hold", [sys.executable, "-c", THREADS_WAIT_WHILE_A_FILE_EXISTS]
+    hold, program = tmp_path / "hold", [PYTHON, "-c", THREADS_WAIT_WHILE_A_FILE_EXISTS]
     large = json.dumps({"model": "digits", "inputs": [ROW] * 1000}).encode()
     hold.touch()
     with serving(DEMOS, program=program, HOLD=str(hold)) as server:

@@ -14,6 +14,7 @@ import uvicorn
 from fastapi import FastAPI
 from starlette.testclient import TestClient
 
+from dropneck.engine.served import ServedModel
 from dropneck.errors import OptionError
 from dropneck.http.app import create_app
 from tests.server.process import DEMOS, eventually, head
@@ -42,6 +43,10 @@ def on_uvicorn(app):
         finally:
             server.should_exit = True
             thread.join()
+
+
+def connect(client):
+    return socket.create_connection(("127.0.0.1", client.base_url.port), timeout=20)
 
 
 HOSTS = {
@@ -87,15 +92,21 @@ def test_a_mounted_app_follows_its_folder_for_as_long_as_it_lives(tmp_path):
     eventually(lambda: gc.collect() >= 0 and not watcher.is_alive())
 
 
-def test_on_stock_uvicorn_a_body_that_stalls_times_out_and_a_client_that_leaves_is_noticed():
-    with on_uvicorn(create_app(DEMOS, body_timeout=0.1)) as client:
-        address = ("127.0.0.1", client.base_url.port)
-        with socket.create_connection(address, timeout=20) as connection:
-            connection.sendall(head("/encode", len(GOOD)) + GOOD[:5])
-            assert connection.recv(4096).startswith(b"HTTP/1.1 408")
-        with socket.create_connection(address) as connection:
-            connection.sendall(head("/encode", 4_000_000) + b"-" * 4_000_000)
-        eventually(lambda: 'route="/encode",status="499"' in client.get("/metrics").text)
+def test_on_stock_uvicorn_a_body_that_stalls_times_out():
+    with on_uvicorn(create_app(DEMOS, body_timeout=0.1)) as client, connect(client) as connection:
+        connection.sendall(head("/encode", len(GOOD)) + GOOD[:5])
+        assert connection.recv(4096).startswith(b"HTTP/1.1 408")
+
+
+def test_on_stock_uvicorn_a_client_that_leaves_is_noticed_while_its_request_waits(monkeypatch):
+    app, has_started, may_go_on = create_app(DEMOS), threading.Event(), threading.Event()
+    monkeypatch.setattr(ServedModel, "run", lambda *_: has_started.set() or may_go_on.wait(20))
+    with on_uvicorn(app) as client:
+        with connect(client) as connection:
+            connection.sendall(head("/predict", 100_000) + GOOD.ljust(100_000))
+            assert has_started.wait(20)
+        eventually(lambda: 'route="/predict",status="499"' in client.get("/metrics").text)
+        may_go_on.set()
 
 
 @pytest.mark.parametrize("option", [{"max_row": 5}, {"workers": 2}, {"max_rows": 0}])

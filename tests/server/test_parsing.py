@@ -56,7 +56,7 @@ def tamed(value):
         return list(map(tamed, value))
     if isinstance(value, dict):
         return {key: tamed(each) for key, each in value.items()}
-    return 1e308 if isinstance(value, float) and not math.isfinite(value) else value
+    return 1e39 if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def rows_for(inputs):
@@ -87,17 +87,20 @@ def outcome(convert):
         return error.row, error.column
 
 
-def read_rows(inputs, rows, columns=None):
-    return RowReader(inputs).read(json.dumps(rows).encode(), columns, admit=lambda count: None)
+def read_rows(inputs, rows, columns=None, chunk_bytes=1000):
+    with patch.object(json_text, "CHUNK_BYTES", chunk_bytes):
+        return RowReader(inputs).read(json.dumps(rows).encode(), columns, admit=lambda count: None)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @QUICK
-@given(data=st.data(), names_columns=st.booleans())
-def test_json_rows_give_the_array_or_the_error_that_python_rows_give(layout, data, names_columns):
+@given(data=st.data(), names_columns=st.booleans(), chunk_bytes=st.sampled_from([1, 60, 1000]))
+def test_json_rows_give_the_array_or_the_error_that_python_rows_give(
+    layout, data, names_columns, chunk_bytes
+):
     inputs = LAYOUTS[layout]
     rows, columns = data.draw(rows_for(inputs)), list(inputs.names) if names_columns else None
-    found = outcome(lambda: read_rows(inputs, rows, columns))
+    found = outcome(lambda: read_rows(inputs, rows, columns, chunk_bytes))
     assert found == outcome(lambda: inputs.read(tamed(rows), columns))
 
 
@@ -141,7 +144,7 @@ def test_a_list_is_read_as_numbers_exactly_when_it_is_a_matrix(parser, chunk_byt
         text = text[:start] + new + text[start + length :] or "0"
     text = text.strip()
     simdjson = pytest.importorskip("simdjson") if parser == "simdjson" else None
-    with patch.multiple(json_text, simdjson=simdjson, _CHUNK_BYTES=chunk_bytes):
+    with patch.multiple(json_text, simdjson=simdjson, CHUNK_BYTES=chunk_bytes):
         found = read_numbers(f"  {text}]".encode(), 2, 2 + len(text))
     assert (None if found is None else found.tolist()) == as_matrix(text)
 

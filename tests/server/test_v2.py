@@ -6,22 +6,10 @@ import struct
 import numpy as np
 import pytest
 
+from tests.server.process import infer, outputs, tensor
 from tests.server.rows import assert_close, list_rows, object_rows
 
 ROW = [1] * 64
-
-
-def tensor(name, data, datatype="FP32", shape=None):
-    return {"name": name, "datatype": datatype, "shape": shape or list(np.shape(data)), "data": data}
-
-
-def infer(server, model, *inputs, **fields):
-    return server.post(f"/v2/models/{model}/infer", {"inputs": inputs, **fields})
-
-
-def outputs(reply):
-    assert reply.status_code == 200, reply.text
-    return {each["name"]: np.reshape(each["data"], each["shape"]) for each in reply.json()["outputs"]}
 
 
 def post_binary(server, model, request, binary):

@@ -75,6 +75,7 @@ class Repository:
     ) -> None:
         self.models: dict[str, ServedModel] = {}
         self._source, self._device, self._threads, self._on_change = source, device, threads, on_change
+        self._only_name = source.path.name
         self._stamps: dict[str, Stamp] = {}
         self._retry_at: dict[str, float] = {}
         self._absences: dict[str, int] = {}
@@ -123,7 +124,7 @@ class Repository:
             )
         if name is None and not self._source.is_single:
             raise OptionError("say which model with `model` or `model_id`; GET /models lists them")
-        model = self.named(self._source.path.name if name is None else name)
+        model = self.named(self._only_name if name is None else name)
         model.runtime.check_id(model_id)
         return model
 

@@ -47,18 +47,19 @@ class Result:
     notices: list[Notice]
 
 
-_Queue = dict[asyncio.Future[Result], Job]
-_Batch = list[tuple[asyncio.Future[Result], Job]]
+Done = Callable[[Result | Exception], None]
+_Queue = dict[Job, Done]
 _Key = tuple[ServedModel, Plan, asyncio.AbstractEventLoop]
 
 
 class Scheduler:
-    """Cancelling a call withdraws its work."""
+    """Cancelling one of its coroutines withdraws the work."""
 
     def __init__(self, batch_rows: int, max_depth: int) -> None:
         self.batch_rows = batch_rows
+        self.depth = 0
+        """Jobs that are waiting or running."""
         self._max_depth = max_depth
-        self._depth = 0
         self._is_quiet = False
         """Jobs have been coming one at a time, so the next one can skip the queue."""
         self._queues: dict[_Key, _Queue] = {}
@@ -66,34 +67,38 @@ class Scheduler:
         # One thread: parsing holds the GIL anyway, and takes several times the body's memory.
         self._thread = ThreadPoolExecutor(1, "large-jobs")
 
-    async def run_batched(self, job: Job) -> Result:
-        """For a job of up to `batch_rows` rows."""
+    def submit(self, job: Job, done: Done) -> _Queue:
+        """Add a job of up to `batch_rows` rows to a batch. Returns the queue that holds it, if any does."""
         loop = asyncio.get_running_loop()
         if self._is_quiet and is_quick(job):
             self._is_quiet = False
             loop.call_soon(self._end_turn)
-            result = Result(job.model.run(job.plan, job.array), job.notices())
-            loop.call_soon(job.model.count, job.plan, job.array)
-            return result
+            _hand_out({job: done}, job, _attempt(job))
+            return {}
         self._enter()
         key = job.model, job.plan, loop
         if (queue := self._queues.get(key)) is None:
             queue = self._queues[key] = {}
             self._drains[key] = loop.create_task(self._drain(key))
-        future: asyncio.Future[Result] = loop.create_future()
-        queue[future] = job
+        queue[job] = done
+        return queue
+
+    async def run_batched(self, job: Job) -> Result:
+        future: asyncio.Future[Result | Exception] = asyncio.get_running_loop().create_future()
+        queue = self.submit(job, lambda outcome: None if future.done() else future.set_result(outcome))
         try:
-            return await future
+            outcome = await future
         finally:
-            queue.pop(future, None)
-            self._depth -= 1
-            if not self._depth:
-                metrics.queue_depth.set(0)
+            if queue.pop(job, None):
+                self.depth -= 1
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     async def run_large(self, prepare: Callable[[], tuple[Job, Callable[[Result], T]]]) -> T:
         """On the thread: `prepare` a job of any size, run it, and finish it with the function beside it."""
         self._enter()
-        metrics.queue_depth.set(self._depth)
+        metrics.queue_depth.set(self.depth)
         cancelled = threading.Event()
 
         def work() -> T:
@@ -105,13 +110,13 @@ class Scheduler:
         finally:
             cancelled.set()
             prepare = _withdrawn  # the executor keeps cancelled work queued, and with it a large body
-            self._depth -= 1
-            metrics.queue_depth.set(self._depth)
+            self.depth -= 1
+            metrics.queue_depth.set(self.depth)
 
     def _enter(self) -> None:
-        if self._depth >= self._max_depth:
+        if self.depth >= self._max_depth:
             raise OverloadError("the queue is full; try again shortly")
-        self._depth += 1
+        self.depth += 1
 
     def _end_turn(self) -> None:
         self._is_quiet = not self._queues
@@ -119,28 +124,24 @@ class Scheduler:
     async def _drain(self, key: _Key) -> None:
         queue = self._queues[key]
         try:
-            if self._depth > 1:  # requests that have been read are one turn of the loop from the queue
-                await asyncio.sleep(0)
-            while batch := self._take(queue):
-                metrics.queue_depth.set(self._depth)
-                await _run_batch(batch)
+            while queue:
+                await asyncio.sleep(0)  # for the requests that are waiting in their sockets
+                metrics.queue_depth.set(self.depth)
+                if batch := self._take(queue):
+                    await _run_batch(batch)
+                self.depth -= len(batch)
                 self._is_quiet = len(batch) == 1 and not queue
-                if queue:
-                    await asyncio.sleep(0)
         finally:
             del self._queues[key], self._drains[key]
+            metrics.queue_depth.set(self.depth)
 
-    def _take(self, queue: _Queue) -> _Batch:
-        batch: _Batch = []
-        rows = 0
-        for future, job in queue.items():
-            if not future.done():
-                if (rows := rows + len(job.array)) > self.batch_rows:
-                    break
-                batch.append((future, job))
-        for future, _ in batch:
-            del queue[future]
-        return batch
+    def _take(self, queue: _Queue) -> _Queue:
+        jobs, rows = [], 0
+        for job in queue:
+            if (rows := rows + len(job.array)) > self.batch_rows:
+                break
+            jobs.append(job)
+        return {job: queue.pop(job) for job in jobs}
 
     def _run_in_chunks(self, job: Job, cancelled: threading.Event) -> list[NDArray[Any]]:
         """onnxruntime keeps the memory of the largest batch that it has seen."""
@@ -160,37 +161,41 @@ class Scheduler:
         return outputs
 
 
-def is_quick(job: Job) -> bool:
-    """Whether it may run on the event loop, going by the model's speed at warm-up."""
-    return len(job.array) * job.model.seconds_per_row <= _MAX_SECONDS_ON_LOOP
+def is_quick(job: Job, copies: int = 1) -> bool:
+    """Whether so many such jobs may run on the event loop, going by the model's speed at warm-up."""
+    return copies * len(job.array) * job.model.seconds_per_row <= _MAX_SECONDS_ON_LOOP
 
 
 def _withdrawn() -> Any:
     raise CancelledError
 
 
-async def _run_batch(batch: _Batch) -> None:
-    future, whole = batch[0]
-    model, plan = whole.model, whole.plan
+async def _run_batch(batch: _Queue) -> None:
+    whole = next(iter(batch))
     if len(batch) > 1:
-        whole = Job(model, plan, np.concatenate([job.array for _, job in batch]))
+        whole = Job(whole.model, whole.plan, np.concatenate([job.array for job in batch]))
+    outcome = _attempt(whole) if is_quick(whole) else await asyncio.to_thread(_attempt, whole)
+    if isinstance(outcome, Result) or len(batch) == 1:
+        _hand_out(batch, whole, outcome)
+    else:  # so that only the job that causes the failure gets it
+        for job, done in batch.items():
+            await _run_batch({job: done})
+
+
+def _attempt(job: Job) -> Result | Exception:
     try:
-        if is_quick(whole):
-            outputs = model.run(plan, whole.array)
-        else:
-            outputs = await asyncio.to_thread(model.run, plan, whole.array)
-        notices = whole.notices()
+        return Result(job.model.run(job.plan, job.array), job.notices())
     except Exception as error:  # noqa: BLE001 (it is raised again in the request that caused it)
-        if len(batch) > 1:
-            for entry in batch:
-                await _run_batch([entry])
-        elif not future.done():
-            future.set_exception(error)
-        return
+        return error
+
+
+def _hand_out(batch: _Queue, whole: Job, outcome: Result | Exception) -> None:
     stop = 0
-    for future, job in batch:
-        start, stop = stop, stop + len(job.array)
-        if not future.done():
-            own = job.notices() if notices and job is not whole else notices
-            future.set_result(Result([output[start:stop] for output in outputs], own))
-    future.get_loop().call_soon(model.count, plan, whole.array)
+    for job, done in batch.items():
+        if job is whole or isinstance(outcome, Exception):
+            done(outcome)
+        else:
+            rows = slice(stop, stop := stop + len(job.array))
+            done(Result([output[rows] for output in outcome.outputs], outcome.notices and job.notices()))
+    if isinstance(outcome, Result):
+        asyncio.get_running_loop().call_soon(whole.model.count, whole.plan, whole.array)

@@ -19,6 +19,8 @@ class ServedModel:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.name = name = runtime.name
+        self.cache: dict[type, Any] = {}
+        """For what a wire format derives from the model, so that it goes when the model does."""
         self._failures = 0
         self._output_bytes: dict[Plan, int] = {}
         self._batches = metrics.batch_rows.labels(name)

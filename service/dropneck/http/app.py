@@ -38,7 +38,7 @@ def create_app(path: str | Path | None = None, **options: Any) -> ASGIApp:
     return app_for(Repository(Source.at(settings.path), settings.device, threads).open(), settings)
 
 
-def app_for(repository: Repository, options: AppOptions) -> ASGIApp:
+def app_for(repository: Repository, options: AppOptions) -> Middleware:
     api = FastAPI(
         title="dropneck",
         version=metadata.version("dropneck"),
@@ -55,7 +55,7 @@ def app_for(repository: Repository, options: AppOptions) -> ASGIApp:
     api.include_router(routes.router)
     api.include_router(routes.v2_router)
     api.openapi = cache(partial(_describe, api, options))  # type: ignore[method-assign]
-    app = Middleware(api, {path: endpoints[path].answer for path in endpoints if "{" not in path}, options)
+    app = Middleware(api, {path: endpoints[path] for path in endpoints if "{" not in path}, options)
     weakref.finalize(app, repository.close)
     return app
 

@@ -3,7 +3,7 @@
 import asyncio
 import zlib
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from starlette.types import Receive, Scope, Send
 
@@ -21,15 +21,8 @@ _INFLATE_STEP = 32 * 1024  # zlib copies all input that follows a member, so it 
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
-class Inference(NamedTuple):
-    """A request that has passed every check, so that nothing wrong with it can reach a batch."""
-
-    job: Job
-    write: Callable[[Result], Reply]
-    is_binary: bool
-    """Whether the reply is."""
-
-
+Inference = tuple[Job, Callable[[Result], Reply], bool]
+"""A request that has passed every check: its job, what writes its reply, and whether that is binary."""
 Reader = Callable[[Repository, Request, bytes], Inference]
 
 
@@ -46,6 +39,27 @@ class Endpoint:
 
     async def answer(self, request: Request) -> None:
         await request.answer(await self._infer(request, await request.read_body()))
+
+    def start(self, request: Request, body: bytes, respond: Callable[[Reply | None], None]) -> bool:
+        """`answer` as callbacks, for small and quick work only. `respond` gets `None` if the work fails."""
+        scheduler = self._scheduler
+        if scheduler.depth >= scheduler.batch_rows or b"content-encoding" in request.headers:
+            return False
+        request.admit_bytes(len(body))
+        job, write, is_binary = self._read(self._repository, request, body)
+        is_small = job.array.nbytes + _admit_reply(request, job, is_binary) <= SMALL
+        if not (is_small and len(job.array) <= scheduler.batch_rows and is_quick(job, scheduler.depth + 1)):
+            return False
+
+        def finish(outcome: Result | Exception) -> None:
+            try:
+                reply = write(outcome) if isinstance(outcome, Result) else None
+            except Exception:  # noqa: BLE001 (the rest of the batch must go on; `answer` will report it)
+                reply = None
+            respond(reply)
+
+        scheduler.submit(job, finish)
+        return True
 
     async def _infer(self, request: Request, body: bytes) -> Reply:
         scheduler = self._scheduler

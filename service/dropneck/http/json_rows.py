@@ -1,22 +1,19 @@
 """A JSON list of rows or codes, in any form but a plain matrix, to the model's input."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypedDict
 
 import msgspec
 import numpy as np
 
 from dropneck.errors import RowError
-from dropneck.http.json_text import Scalar, SkippedObject, Text, decode, nested, pack_doubles
+from dropneck.http import json_text
+from dropneck.http.json_text import Scalar, Text, pack_doubles
 from dropneck.model.codes import Code, FloatCodes
 from dropneck.model.columns import NumberColumn, type_name
 from dropneck.model.preprocessing import Array, Inputs
 
-_CELLS_AT_A_TIME = 100_000
-
-_decode_rows = msgspec.json.Decoder(list[msgspec.Raw] | Scalar | SkippedObject).decode
-_decode_code = msgspec.json.Decoder(nested(1)).decode
 _decode_vector = msgspec.json.Decoder(list[float]).decode
 
 
@@ -26,28 +23,39 @@ class RowReader:
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
         self._decode_objects = _typed_decoder(inputs)
-        cells = dict.fromkeys(inputs.kept_names, nested(0))
+        cells = dict.fromkeys(inputs.kept_names, json_text.nested(0))
         if inputs.vector:
-            cells[inputs.vector] = nested(1)
-        as_object = TypedDict("Row", cells, total=False)  # type: ignore[misc]
-        as_list = list[nested(len(inputs.shape) - 1 if inputs.shape else 0)]  # type: ignore[misc,valid-type]
-        self._decode_row = msgspec.json.Decoder(Scalar | as_object | as_list).decode
+            cells[inputs.vector] = msgspec.Raw
+        self._decode_object = msgspec.json.Decoder(TypedDict("Row", cells, total=False)).decode  # type: ignore[operator]
 
     def read(self, text: Text, columns: Sequence[str] | None, admit: Callable[[int], None]) -> Array:
         """`admit` is told the number of rows before they are converted."""
-        array = self._typed_objects(text, admit)
-        if array is not None:
+        is_short = len(text) <= json_text.CHUNK_BYTES
+        if is_short and (array := self._typed_objects(text, admit)) is not None:
             return array
-        rows, parts = _split(text, admit), []
-        step = max(1, _CELLS_AT_A_TIME // len(columns or self._inputs.names))
-        for start in range(0, len(rows), step):
-            chunk = [decode(self._decode_row, row) for row in rows[start : start + step]]
+        parts: list[Array] = []
+        for rows in _chunks(_split(text, admit)):
             try:
-                parts.append(self._inputs.read(chunk, columns))
+                array = None
+                if not is_short and len(rows[0]) <= json_text.CHUNK_BYTES:
+                    array = self._typed_objects(b"[%b]" % b",".join(rows), lambda count: None)
+                if array is None:
+                    array = self._inputs.read([self._any_row(row, columns) for row in rows], columns)
             except RowError as error:
-                row = None if error.row is None else start + error.row
+                row = None if error.row is None else sum(map(len, parts)) + error.row
                 raise RowError(error.problem, row, error.column) from None
+            parts.append(array)
         return np.concatenate(parts)
+
+    def _any_row(self, text: msgspec.Raw, columns: Sequence[str] | None) -> Any:
+        inputs = self._inputs
+        if memoryview(text)[0] == ord("{"):
+            row = json_text.decode(self._decode_object, text)
+            if inputs.vector in row:
+                row[inputs.vector] = json_text.decode_cells(row[inputs.vector], [len(inputs.names)])
+            return row
+        is_image = inputs.shape and columns is None and json_text.is_nested(text)
+        return json_text.decode_cells(text, (is_image and inputs.shape) or [len(columns or inputs.names)])
 
     def _typed_objects(self, text: Text, admit: Callable[[int], None]) -> Array | None:
         inputs = self._inputs
@@ -74,7 +82,7 @@ class RowReader:
 
 
 def read_codes(code: Code, text: Text, admit: Callable[[int], None]) -> FloatCodes:
-    codes = [decode(_decode_code, each) for each in _split(text, admit)]
+    codes = [json_text.decode_cells(each, [code.dims]) for each in _split(text, admit)]
     for row, each in enumerate(codes):
         if isinstance(each, list) and len(each) > code.dims:
             raise RowError(f"this model's codes have at most {code.dims} values, not {len(each)}", row)
@@ -82,13 +90,23 @@ def read_codes(code: Code, text: Text, admit: Callable[[int], None]) -> FloatCod
 
 
 def _split(text: Text, admit: Callable[[int], None]) -> list[msgspec.Raw]:
-    rows = decode(_decode_rows, text)
+    rows = json_text.split(text)
     if not isinstance(rows, list):
         raise RowError(f"expected a list of rows, got {type_name(rows)}; put one row in a list")
     if not rows:
         raise RowError("there are no rows; send at least one")
     admit(len(rows))
     return rows
+
+
+def _chunks(rows: list[msgspec.Raw]) -> Iterator[list[msgspec.Raw]]:
+    """Each is at most `CHUNK_BYTES` of text, or else one row."""
+    start = size = 0
+    for at, row in enumerate(rows):
+        if (size := size + len(row)) > json_text.CHUNK_BYTES and at > start:
+            yield rows[start:at]
+            start, size = at, len(row)
+    yield rows[start:]
 
 
 def _typed_decoder(inputs: Inputs) -> Callable[[Text], list[Any]] | None:

@@ -8,7 +8,7 @@ import itertools
 import math
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any, TypedDict, TypeVar
@@ -32,9 +32,11 @@ Scalar = None | bool | int | float | str
 
 MAX_VALUES = 4_000_000
 MAX_DIMENSIONS = 8
+CHUNK_BYTES = 2**19
+"""Of text in one call of a parser, which takes many times its memory and holds the GIL throughout."""
 
-_CHUNK_BYTES = 2**17  # small enough for the parser's buffers to stay in the processor's cache
 _OPENING = re.compile(rb"(?:\[\s*+){1,%d}" % MAX_DIMENSIONS)
+_NESTED = re.compile(rb"\[\s*+\[")
 _ORDINARY = rb'"[^"]*"?|[^"NI0-9-]+|-?[0-9]{1,18}(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?(?![0-9.eE])'
 _WILD = rb"NaN|-?Infinity|-?[0-9][0-9.eE+-]*+"
 # The bound on a run of ordinary tokens lets other threads in, and keeps the matcher's stack small.
@@ -54,19 +56,27 @@ def nested(depth: int) -> Any:
     return Scalar | SkippedObject | (list[nested(depth - 1)] if depth else _SkippedList)  # type: ignore[misc]
 
 
+@cache
+def _decoder(depth: int) -> Callable[[Text], Any]:
+    return msgspec.json.Decoder(nested(depth)).decode
+
+
+_split = msgspec.json.Decoder(list[msgspec.Raw] | Scalar | SkippedObject).decode
+
+
 def admit_values(text: bytes) -> None:
-    """A parser's time and memory go by values, not bytes, and it holds the GIL throughout."""
+    """A parser's time and memory go by values, not bytes."""
     if len(text) <= 2 * MAX_VALUES:
         return
     letters = np.frombuffer(text, np.uint8)
-    steps = (letters[start : start + _CHUNK_BYTES] for start in range(0, len(text), _CHUNK_BYTES))
+    steps = (letters[start : start + CHUNK_BYTES] for start in range(0, len(text), CHUNK_BYTES))
     if sum(np.count_nonzero(step == mark) for step in steps for mark in b",[{") > MAX_VALUES:
         raise TooLargeError(
             f"a JSON body holds at most about {MAX_VALUES:,} values; send fewer rows, or use .npy"
         )
 
 
-def decode(decoder: Callable[[Text], T], text: Text, nan: bytes = b"1e308") -> T:
+def decode(decoder: Callable[[Text], T], text: Text, nan: bytes = b"1e39") -> T:
     """Run a msgspec decoder. JSON that is whole but of the wrong type still raises its `ValidationError`."""
     try:
         try:
@@ -83,8 +93,28 @@ def decode(decoder: Callable[[Text], T], text: Text, nan: bytes = b"1e308") -> T
         raise BodyError("the JSON is nested too deeply") from None
 
 
-def tame_numbers(text: bytes, nan: bytes = b"1e308") -> bytes:
-    """Spell NaN as `nan`, and Infinity and numbers beyond float64 as 1e308.
+def split(text: Text) -> Any:
+    """A list as the texts of its elements. Anything else is as in `nested(0)`."""
+    return decode(_split, text)
+
+
+def decode_cells(text: Text, shape: Sequence[int]) -> Any:
+    """As `nested(len(shape))`, except that a large list of another shape keeps only its length."""
+    if len(text) <= CHUNK_BYTES or not shape:
+        return decode(_decoder(len(shape)), text)
+    parts = split(text)
+    if isinstance(parts, list):
+        for at, part in enumerate(parts):
+            parts[at] = decode_cells(part, shape[1:]) if len(parts) == shape[0] else None
+    return parts
+
+
+def is_nested(text: Text) -> bool:
+    return _NESTED.match(memoryview(text)) is not None
+
+
+def tame_numbers(text: bytes, nan: bytes = b"1e39") -> bytes:
+    """Spell NaN as `nan`, and Infinity and numbers beyond float64 as 1e39, which is beyond float32.
 
     Python's `json.dumps` writes these although JSON has none. Once tamed they are ignored in a dropped
     column, and refused with their row and column in a kept one.
@@ -95,7 +125,7 @@ def tame_numbers(text: bytes, nan: bytes = b"1e308") -> bytes:
         part = text[done : token.end()]
         if token[1]:
             with suppress(ValueError):
-                part = nan if part == b"NaN" else part if math.isfinite(float(part)) else b"1e308"
+                part = nan if part == b"NaN" else part if math.isfinite(float(part)) else b"1e39"
         tamed += part
         done = token.end()
     return bytes(tamed) + text[done:]
@@ -103,14 +133,14 @@ def tame_numbers(text: bytes, nan: bytes = b"1e308") -> bytes:
 
 def read_numbers(text: bytes, start: int, end: int) -> NDArray[np.float64] | None:
     """The list from `start` to `end` as an array, if it is rectangular and holds only numbers."""
-    if end - start <= _CHUNK_BYTES:
+    if end - start <= CHUNK_BYTES:
         return _parse_numbers(text[start:end])
     if not (opening := _OPENING.match(text, start)):
         return None
     between_rows = re.compile(rb"\]\s*+" * (opening[0].count(b"[") - 1) + b",")
     parts: list[NDArray[np.float64]] = []
     while start < end - 1:  # `start` is at the bracket or the comma before a row
-        found = between_rows.search(text, start + _CHUNK_BYTES, end)
+        found = between_rows.search(text, start + CHUNK_BYTES, end)
         stop = found.end() - 1 if found else end - 1
         part = _parse_numbers(b"".join((b"[", memoryview(text)[start + 1 : stop], b"]")))
         if part is None or (parts and part.shape[1:] != parts[0].shape[1:]):

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import re
 import secrets
+import time
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -68,23 +69,20 @@ class MemoryBudget:
 class Request:
     """What the metrics and the log say of a request fills in as it goes."""
 
-    __slots__ = (
-        *("_budget", "_held", "_send", "headers", "id", "options", "path", "receive", "scope"),
-        *("error", "model", "route", "rows", "status"),
-    )
+    receive: Receive
+    send_to_client: Send
+    """These two are absent on the middleware's shortcut."""
+    route = model = error = ""
+    rows = status = _held = 0
 
-    def __init__(
-        self, scope: Scope, receive: Receive, send: Send, options: AppOptions, budget: MemoryBudget
-    ) -> None:
-        self.scope, self.receive, self._send = scope, receive, send
-        self.options, self._budget, self._held = options, budget, 0
+    def __init__(self, scope: Scope, options: AppOptions, budget: MemoryBudget) -> None:
+        self.start = time.perf_counter()
+        self.scope, self.options, self._budget = scope, options, budget
         self.path: str = scope["path"].removeprefix(scope.get("root_path", ""))
         """Without the prefix under which the application is mounted."""
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         given = self.headers.get(b"x-request-id")
         self.id: bytes = given if given and _PLAIN_ID.fullmatch(given) else next(_new_ids)
-        self.route = self.model = self.error = ""
-        self.rows = self.status = 0
 
     def hold(self, size: int, may_refuse: bool = True) -> None:
         """Make this request's share of the budget `size` bytes. Only the event loop may call it."""
@@ -135,14 +133,19 @@ class Request:
             message["headers"] = [*message["headers"], (b"x-request-id", self.id)]
         else:
             self.hold(len(message.get("body", b"")), may_refuse=False)
-        await self._send(message)
+        await self.send_to_client(message)
+
+    def seal(self, reply: Reply) -> None:
+        self.status = reply.status
+        reply.headers += (b"content-length", b"%d" % len(reply.body)), (b"x-request-id", self.id)
 
     async def answer(self, reply: Reply) -> None:
         self.hold(len(reply.body), may_refuse=reply.status == 200)
-        self.status = reply.status
-        reply.headers += (b"content-length", b"%d" % len(reply.body)), (b"x-request-id", self.id)
-        await self._send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
-        await self._send({"type": "http.response.body", "body": reply.body})
+        self.seal(reply)
+        await self.send_to_client(
+            {"type": "http.response.start", "status": reply.status, "headers": reply.headers}
+        )
+        await self.send_to_client({"type": "http.response.body", "body": reply.body})
 
     def _take(self, message: Message, pieces: list[bytes], size: int) -> tuple[int, bool]:
         if message["type"] == "http.disconnect":

@@ -5,9 +5,9 @@ import hmac
 import logging
 import re
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 from prometheus_client import Counter, Histogram
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -15,7 +15,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from dropneck.engine.logs import event, log
 from dropneck.engine.metrics import registry
 from dropneck.http.errors import HostError, KeyNeededError, quote, status_of
-from dropneck.http.messages import REQUEST, MemoryBudget, Request, error_reply
+from dropneck.http.inference import Endpoint
+from dropneck.http.messages import REQUEST, SMALL, MemoryBudget, Reply, Request, error_reply
 from dropneck.http.options import AppOptions
 from dropneck.http.routes import OPEN_PATHS
 
@@ -36,12 +37,10 @@ _latency = Histogram(
 
 
 class Middleware:
-    """`shortcuts` are POST routes of `app`, entered directly: FastAPI's layers cost more than their work."""
+    """`endpoints` are POST routes of `app`, entered directly: FastAPI's layers cost more than their work."""
 
-    def __init__(
-        self, app: ASGIApp, shortcuts: Mapping[str, Callable[[Request], Awaitable[None]]], options: AppOptions
-    ) -> None:
-        self._app, self._shortcuts, self._options = app, shortcuts, options
+    def __init__(self, app: ASGIApp, endpoints: Mapping[str, Endpoint], options: AppOptions) -> None:
+        self._app, self._endpoints, self._options = app, endpoints, options
         self._budget = MemoryBudget(options)
         self._key = options.api_key.get_secret_value().encode() if options.api_key else None
         self._checks_host = bool(options.allowed_hosts) or not options.allow_anonymous
@@ -50,14 +49,13 @@ class Middleware:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        start = time.perf_counter()
-        request = Request(scope, receive, send, self._options, self._budget)
-        shortcut = self._shortcuts.get(request.path) if scope["method"] == "POST" else None
+        request = Request(scope, self._options, self._budget)
+        request.receive, request.send_to_client = receive, send
         try:
-            if shortcut:
+            if scope["method"] == "POST" and request.path in self._endpoints:
                 request.route = request.path
                 self._check_access(request)
-                await shortcut(request)
+                await self._endpoints[request.path].answer(request)
             else:
                 await self._route(request)
         except asyncio.CancelledError:
@@ -71,7 +69,35 @@ class Middleware:
             await _refuse(request, error)
         finally:
             request.hold(0)
-            self._record(request, time.perf_counter() - start)
+            self._record(request)
+
+    def shortcut(self, scope: Scope, body: bytes, respond: Callable[[Reply | None], None]) -> bool:
+        """Answer a small request through a callback, which costs far less than coroutines and ASGI.
+
+        It covers only success. If it returns false, or `respond` gets `None`, call the application as usual.
+        """
+        if scope["method"] != "POST" or (endpoint := self._endpoints.get(scope["path"])) is None:
+            return False
+        request = Request(scope, self._options, self._budget)
+        request.route = request.path
+        try:
+            self._check_access(request)
+            return endpoint.start(request, body, partial(self._end_shortcut, request, respond))
+        except Exception:  # noqa: BLE001 (the usual way raises it again, and answers it)
+            return False
+
+    def _end_shortcut(
+        self, request: Request, respond: Callable[[Reply | None], None], reply: Reply | None
+    ) -> None:
+        if reply is None or len(reply.body) > SMALL:
+            respond(None)
+            return
+        request.seal(reply)
+        try:
+            respond(reply)
+        except ConnectionError:
+            request.status, request.error = _CLIENT_GONE
+        self._record(request)
 
     async def _route(self, request: Request) -> None:
         if request.path in OPEN_PATHS:
@@ -102,8 +128,8 @@ class Middleware:
                     "set DROPNECK_API_KEY, or name the domain in --allowed-hosts"
                 )
 
-    def _record(self, request: Request, seconds: float) -> None:
-        route = request.route or "other"
+    def _record(self, request: Request) -> None:
+        route, seconds = request.route or "other", time.perf_counter() - request.start
         requests, latency = _series(route, request.model, request.status)
         requests.inc()
         latency.observe(seconds)

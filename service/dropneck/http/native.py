@@ -4,10 +4,10 @@ import base64
 import codecs
 import re
 import secrets
+from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import parse_qsl
-from weakref import WeakKeyDictionary
 
 import msgspec
 import orjson
@@ -26,15 +26,13 @@ from dropneck.http.messages import Reply, Request, json_reply, prefers
 from dropneck.model import Plan, Runtime
 from dropneck.model.codes import CodeFormat
 from dropneck.model.columns import OUT_OF_RANGE
-from dropneck.model.preprocessing import Array, Inputs
+from dropneck.model.preprocessing import Array
 
 _MAX_COLUMNS = 100_000
 _MAX_CACHED_BYTES = 8192
 _DATA = re.compile(rb'"(?:inputs|codes)"\s*+:\s*+(\[\s*+\[)?')
 _NULL = msgspec.Raw(b"null")
 _PLACEHOLDER = b'"%b"' % secrets.token_hex(8).encode()
-
-_readers: WeakKeyDictionary[ServedModel, RowReader] = WeakKeyDictionary()
 
 
 class _SharedOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -72,6 +70,18 @@ _BODY_FIELDS = (*BodyOptions.__struct_fields__, "inputs", "codes", "warnings")
 _decode_options = msgspec.json.Decoder(BodyOptions).decode
 
 
+class _Prepared(NamedTuple):
+    """All that follows from a model and a request's options."""
+
+    plan: Plan
+    columns: tuple[str, ...] | None
+    matrix_shapes: tuple[tuple[int, ...] | None, ...]
+    """Of a row, in a matrix that needs no second reading. Any other shape must have its row named, and a
+    category's number may have more digits than float64 keeps."""
+    write: Callable[[Result], Reply]
+    is_binary: bool
+
+
 def read(predicts: bool, repository: Repository, request: Request, body: bytes) -> Inference:
     data: NDArray[Any] | msgspec.Raw | None = None
     query = request.scope["query_string"]
@@ -81,29 +91,48 @@ def read(predicts: bool, repository: Repository, request: Request, body: bytes) 
         body = body.removeprefix(codecs.BOM_UTF8)
         json_text.admit_values(body)
         options, data = _read_matrix(body, query) or _read_object(body, query)
-    from_codes = options.input == "codes"
-    if from_codes and not predicts:
+    if options.input == "codes" and not predicts:
         raise OptionError("/encode takes rows; send codes to /predict")
-    if from_codes and options.model_id is None:
+    if options.input == "codes" and options.model_id is None:
         raise OptionError("codes need the `model_id` that /encode returned with them")
     model = repository.find(options.model, options.model_id)
-    request.model, runtime = model.name, model.runtime
-    formats = () if predicts else (options.format or "float",)
-    plan = runtime.plan(*formats, predicts=predicts, bytes=options.bytes, from_codes=from_codes)
-    columns = runtime.inputs.kept_names if options.columns == "kept" else options.columns
+    request.model = model.name
+    accept = request.headers.get(b"accept", b"")
+    plan, columns, matrix_shapes, write, is_binary = _prepared(model, predicts, options, accept)
     if data is None:
         data = npy.read_npy(body)
-    elif not isinstance(data, msgspec.Raw) and not from_codes and not _takes(runtime.inputs, data, columns):
+    elif not (isinstance(data, msgspec.Raw) or plan.from_codes or data.shape[1:] in matrix_shapes):
         data = _read_object(body, query)[1]
     try:
-        array = _to_array(request, model, data, columns, from_codes)
+        return Job(model, plan, _to_array(request, model, data, columns, plan.from_codes)), write, is_binary
     except RowError as error:
-        if error.problem != OUT_OF_RANGE or is_npy or from_codes or runtime.inputs.source != "table":
+        if (
+            error.problem != OUT_OF_RANGE
+            or is_npy
+            or plan.from_codes
+            or model.runtime.inputs.source != "table"
+        ):
             raise
         raise RowError(f"{OUT_OF_RANGE}, or null for a missing value", error.row, error.column) from None
-    is_binary = prefers(request.headers.get(b"accept", b""), npy.MEDIA_TYPE)
-    write = partial(_write_npy if is_binary else _write_json, runtime, plan)
-    return Inference(Job(model, plan, array), write, is_binary)
+
+
+def _prepared(model: ServedModel, predicts: bool, options: _Options, accept: bytes) -> _Prepared:
+    """A model keeps the last one, since the next request is likely to be of the same kind."""
+    key = predicts, options, accept
+    last: tuple[object, _Prepared] | None = model.cache.get(_Prepared)
+    if last is None or last[0] != key:
+        runtime, inputs = model.runtime, model.runtime.inputs
+        formats = () if predicts else (options.format or "float",)
+        plan = runtime.plan(
+            *formats, predicts=predicts, bytes=options.bytes, from_codes=options.input == "codes"
+        )
+        columns = inputs.kept_names if options.columns == "kept" else options.columns
+        shapes = ((len(inputs.names),), inputs.shape) if columns is None else ((len(columns),),)
+        is_binary = prefers(accept, npy.MEDIA_TYPE)
+        write = partial(_write_npy if is_binary else _write_json, runtime, plan)
+        prepared = _Prepared(plan, columns, shapes if inputs.is_numeric else (), write, is_binary)
+        last = model.cache[_Prepared] = key, prepared
+    return last[1]
 
 
 def _to_array(
@@ -119,15 +148,10 @@ def _to_array(
         return code.read(data) if from_codes else inputs.read(data, columns)
     if from_codes:
         return read_codes(code, data, request.admit_rows)
-    if model not in _readers:
-        _readers[model] = RowReader(inputs)
-    return _readers[model].read(data, columns, request.admit_rows)
-
-
-def _takes(inputs: Inputs, matrix: NDArray[Any], columns: tuple[str, ...] | None) -> bool:
-    """A category's number may have more digits than float64 keeps, and a wrong shape needs its row named."""
-    shapes = [(len(inputs.names),), inputs.shape] if columns is None else [(len(columns),)]
-    return inputs.is_numeric and matrix.shape[1:] in shapes
+    if RowReader not in model.cache:
+        model.cache[RowReader] = RowReader(inputs)
+    reader: RowReader = model.cache[RowReader]
+    return reader.read(data, columns, request.admit_rows)
 
 
 def _read_matrix(body: bytes, query: bytes) -> tuple[_Options, NDArray[Any]] | None:
@@ -166,11 +190,12 @@ def _read_object(body: bytes, query: bytes) -> tuple[_Options, msgspec.Raw]:
         raise BodyError('the body must be a JSON object, such as {"inputs": [row, …]}') from None
     members.pop("warnings", None)
     rows, codes = members.pop("inputs", None), members.pop("codes", None)
+    names = json_text.split(members["columns"]) if "columns" in members else None
+    if isinstance(names, list) and len(names) > _MAX_COLUMNS:
+        raise TooLargeError(f"`columns` holds at most {_MAX_COLUMNS:,} names")
     try:
         given = msgspec.structs.asdict(json_text.decode(_decode_options, msgspec.json.encode(members)))
     except msgspec.ValidationError as error:
-        if f"length <= {_MAX_COLUMNS}" in str(error):
-            raise TooLargeError(f"`columns` holds at most {_MAX_COLUMNS:,} names") from None
         raise _bad_option(error) from None
     data = rows or codes
     if not data or (rows and codes):

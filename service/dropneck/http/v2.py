@@ -33,6 +33,7 @@ DATATYPES: Mapping[str, np.dtype[Any]] = {
     "BYTES": np.dtype(object),
 }
 _FORMATS: Mapping[str, CodeFormat] = {"codes": "float", "packed": "packed"}
+_MAX_TEXTS = 2_000_000  # as Python objects, each takes about 100 bytes
 _JSON_LENGTH = b"inference-header-content-length"
 _TEXT_LENGTH = struct.Struct("<I")
 
@@ -130,7 +131,7 @@ def read(repository: Repository, request: Request, body: bytes) -> Inference:
         array = _rows(runtime.inputs, located, name)
     write = partial(_write, runtime, message.id or request.id.decode(), wanted)
     is_binary = all(wanted[name] for name in wanted if name != "predictions")
-    return Inference(Job(model, plan, array), write, is_binary)
+    return Job(model, plan, array), write, is_binary
 
 
 def _parse(request: Request, body: bytes) -> tuple[V2Request, _Located]:
@@ -152,10 +153,15 @@ def _parse(request: Request, body: bytes) -> tuple[V2Request, _Located]:
         start += size or 0
     if start != len(binary):
         raise BodyError(f"the inputs announce {start} bytes of binary data, and {len(binary)} follow")
-    texts = (math.prod(each.shape) for each in message.inputs if each.datatype == "BYTES")
-    if min(sum(texts), len(binary) // _TEXT_LENGTH.size) > json_text.MAX_VALUES:
-        raise TooLargeError(f"a request holds at most {json_text.MAX_VALUES:,} texts; send fewer rows")
+    if len(body) > 2 * _MAX_TEXTS and sum(_count_texts(*each) for each in located.values()) > _MAX_TEXTS:
+        raise TooLargeError(f"the tensors hold at most {_MAX_TEXTS:,} texts; send fewer rows")
     return message, located
+
+
+def _count_texts(tensor: V2Input, binary: memoryview | None) -> int:
+    if binary is None:
+        return bytes(tensor.data).count(b'"') // 2
+    return math.prod(tensor.shape) if tensor.datatype == "BYTES" else 0
 
 
 def _matrix_name(inputs: Inputs, located: _Located) -> str | None:
@@ -235,10 +241,9 @@ def _from_json(tensor: V2Input, count: int) -> NDArray[Any] | None:
     # A lone column may hold category numbers of more digits than float64 keeps.
     if count > tensor.shape[0] and (array := json_text.read_numbers(text, 0, len(text))) is not None:
         return array
-    decoder = partial(msgspec.json.decode, type=json_text.nested(len(tensor.shape)))
-    cells = [json_text.decode(decoder, text)]
-    is_nested = isinstance(cells[0], list) and cells[0] and isinstance(cells[0][0], list)
-    for size in tensor.shape if is_nested else [count]:
+    shape = tensor.shape if json_text.is_nested(text) else [count]
+    cells = [json_text.decode_cells(text, shape)]
+    for size in shape:
         if not all(isinstance(part, list) and len(part) == size for part in cells):
             return None
         cells = cells[0] if len(cells) == 1 else [cell for part in cells for cell in part]

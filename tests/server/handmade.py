@@ -1,0 +1,31 @@
+"""Real ONNX models with random weights, for shapes that would take long to train."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from dropneck.model.codes import FloatCode
+from dropneck.model.columns import NumberColumn
+from dropneck.model.heads import ClassificationHead
+from dropneck.model.preprocessing import Inputs
+from dropneck_training.export.folder import save
+from dropneck_training.export.model import export
+from dropneck_training.nn.graph import Networks
+from dropneck_training.nn.scaler import Scaler
+
+
+def array_inputs(width, **fields):
+    kept = tuple(NumberColumn(name=f"x{at}", low=0, high=1, typical=0.5) for at in range(width))
+    return Inputs(source="array", names=tuple(column.name for column in kept), kept=kept, **fields)
+
+
+def write_classifier(folder, inputs, classes=3):
+    torch.manual_seed(0)
+    low, high = np.array([(column.low, column.high) for column in inputs.kept]).T
+    rows = np.random.default_rng(0).uniform(low, high, (50, len(low))).astype(inputs.dtype)
+    encoder = Scaler.by_column(inputs, rows)
+    head = ClassificationHead(name="label", classes=tuple(range(classes)))
+    network = nn.Sequential(nn.Linear(len(low), classes), nn.Softmax(dim=1))
+    return save(
+        export(Networks(inputs, FloatCode.of(len(low)), encoder, heads={head: network}), rows), folder
+    )
