@@ -19,7 +19,7 @@ from dropneck_training.search.columns import Curve, SizeCurve
 from dropneck_training.search.ensemble import quick_outputs
 from dropneck_training.search.training_data import QUICK_ROWS, Columns, TrainingData
 
-_CURVE_EFFORT = 0.5  # a curve that only illustrates a given budget can be rougher
+_EFFORT = 0.5  # networks that only illustrate a choice can be rougher than those that make it
 _RANDOM_DRAWS = 3
 _SAMPLE_ROWS = 2000
 _MIN_SHARE = 0.6
@@ -65,7 +65,7 @@ def column_peers(data: TrainingData, test: Split, count: int, curve: Curve) -> C
     """Other ways to spend `count` columns. They need no model, so they can run while it trains."""
     some, random = data.sample(QUICK_ROWS), np.random.default_rng(data.seed)
     if not curve:
-        sizes = SizeCurve(data, _CURVE_EFFORT)
+        sizes = SizeCurve(data, _EFFORT)
         sizes.at(count)
         curve = sizes.curve
     draws = [tuple(np.sort(random.choice(data.columns, count, replace=False))) for _ in range(_RANDOM_DRAWS)]
@@ -98,7 +98,7 @@ def column_evidence(
 
 
 def _quick(data: TrainingData, test: Split, name: str, *sets: Columns) -> Choice:
-    outputs = (quick_outputs(data.only(columns), data.only(columns).raw(test)) for columns in sets)
+    outputs = (quick_outputs(data.only(columns), data.only(columns).raw(test), _EFFORT) for columns in sets)
     estimates = [main_score(data.heads[0], each, test.y[:, 0], test.groups) for each in outputs]
     return Choice(name, "quick network", Estimate(*np.mean(estimates, axis=0).tolist()))
 

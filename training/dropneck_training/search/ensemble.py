@@ -97,9 +97,9 @@ def best_of(data: TrainingData, candidates: Sequence[Columns]) -> Columns:
     return candidates[int(losses.view(-1, 3).mean(dim=1).argmin())]
 
 
-def quick_outputs(data: TrainingData, rows: Array) -> NDArray[Any]:
+def quick_outputs(data: TrainingData, rows: Array, effort: float = 1.0) -> NDArray[Any]:
     """What a quick ensemble on all of the data's columns answers for other raw rows, for the first head."""
-    sets, settings = [tuple(range(data.columns))] * 2, for_comparing(data, data.columns, 2)
+    sets, settings = [tuple(range(data.columns))] * 2, for_comparing(data, data.columns, 2, effort)
     head = (
         Ensemble(data, sets, data.held_out(2, 0.2), settings)
         .learn("Comparing with other choices")

@@ -35,8 +35,9 @@ def restarts(data: TrainingData) -> int:
 
 
 def for_gates(data: TrainingData, copies: int) -> Settings:
+    steps = min(1000, min(500, 100 + data.rows) + 2 * data.columns)  # each gate takes a while to close
     settings = Settings(
-        steps=round(between(data, min(1000, 100 + data.rows + 2 * data.columns), 4400)),
+        steps=round(between(data, steps, 4400)),
         learning_rate=5e-3,
         weight_decay=between(data, 0.5, 0.05),  # strong decay makes a useless column cost something
         batch=min(round(between(data, 128, 256)), max(32, _MAX_MASK // (copies * data.columns))),
