@@ -85,7 +85,9 @@ class TrainOptions(ReadOptions):
     kind: Kinds = Field(
         (), description="COLUMN=KIND: number, category, date, time or boolean. May be repeated."
     )
-    seed: int = Field(0, ge=0, lt=2**32, description="On a CPU, the same seed and data give the same model.")
+    seed: int = Field(
+        0, ge=0, lt=2**32, description="On one CPU machine, the same seed and data give the same model."
+    )
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where to train.")
 
     @classmethod

@@ -8,7 +8,7 @@ from dropneck.errors import OptionError
 from dropneck.train_options import TrainOptions
 from dropneck_training.data import load_dataset
 from dropneck_training.data.splits import Split
-from dropneck_training.data.targets import wild_rows
+from dropneck_training.data.targets import target_outliers
 
 
 def inputs(rows):
@@ -17,7 +17,7 @@ def inputs(rows):
 
 def wild(y, x=None):
     x = inputs(len(y)) if x is None else x
-    return np.flatnonzero(wild_rows(Split(x, np.arange(len(y)), "float64", y[:, None]), 0)).tolist()
+    return np.flatnonzero(target_outliers(Split(x, np.arange(len(y)), "float64", y[:, None]), 0)).tolist()
 
 
 @pytest.mark.parametrize(("top", "signal"), [(100, 0), (100, 1), (40, 1), (250, 1)])

@@ -27,3 +27,10 @@ def test_copies_of_a_row_never_validate_one_another(monkeypatch):
     rows = np.random.default_rng(0).normal(size=(50, 5))[np.arange(200) % 50]
     DropBottleneckSelector(keep=1).fit(rows[:, 1:], rows[:, 0])
     assert seen[0].tolist() == list(range(50)) * 4
+
+
+def test_rows_that_two_groups_share_leave_the_labels_in_step():
+    X = np.random.default_rng(0).normal(size=(120, 4))
+    X = np.vstack([X, X[::4]])
+    selector = DropBottleneckSelector(keep=1).fit(X, X[:, 2], groups=np.arange(150) % 4)
+    assert selector.get_support().tolist() == [False, False, True, False]

@@ -93,7 +93,7 @@ def without_denormals() -> Iterator[None]:
 
 
 @contextmanager
-def rounded_products(allowed: bool) -> Iterator[None]:
+def bfloat16_matmul(allowed: bool) -> Iterator[None]:
     """Let a processor multiply matrices in bfloat16, or by quicker kernels, if it has them."""
     matmul = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before = matmul.fp32_precision
@@ -104,7 +104,7 @@ def rounded_products(allowed: bool) -> Iterator[None]:
         matmul.fp32_precision = before
 
 
-class Task(Generic[T]):
+class ForkedJob(Generic[T]):
     """Work that starts at once in a forked process, or else runs when its result is asked for.
 
     It has a seed and one thread of its own, so the result is the same either way. It must be plain data.
@@ -160,7 +160,9 @@ def in_parallel(work: Sequence[Callable[[], T]], device: torch.device) -> list[T
     for start in range(0, len(work), _cores.get()):
         with ExitStack() as running:
             group = range(start, min(len(work), start + _cores.get()))
-            tasks = [running.enter_context(Task(work[at], seeds[at], device, at > start)) for at in group]
+            tasks = [
+                running.enter_context(ForkedJob(work[at], seeds[at], device, at > start)) for at in group
+            ]
             results += [task.result() for task in tasks]
     return results
 

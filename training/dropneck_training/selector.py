@@ -82,7 +82,8 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         split = with_copies_together(split, find_copies([split]))
         device = training_device(options.device)
         with computing(seed, device):
-            columns = choose_columns(TrainingData.of_numbers(rows, split, (head,), seed, device), options)[0]
+            data = TrainingData.of_numbers(split.array(), split, (head,), seed, device)
+            columns = choose_columns(data, options)[0]
         self.support_ = np.isin(np.arange(rows.shape[1]), columns)
         return self
 

@@ -20,7 +20,7 @@ from dropneck.model.manifest import Training
 from dropneck.train_options import PATH_OPTIONS, TrainOptions
 from dropneck_training.baselines.codes import code_peers
 from dropneck_training.baselines.columns import column_evidence, column_peers
-from dropneck_training.compute import Task, computing, training_device
+from dropneck_training.compute import ForkedJob, computing, training_device
 from dropneck_training.data import Dataset, Split, load_dataset
 from dropneck_training.export.folder import add_report, check_destination, save
 from dropneck_training.export.model import BATCH_SIZES, annotated, export
@@ -191,5 +191,5 @@ class _Reporter(ExitStack):
         add_report(out, model_report(model.manifest, evidence))
         return Model.load(out)
 
-    def _start(self, work: Callable[[], Any]) -> Task[Any]:
-        return self.enter_context(Task(work, self._options.seed, self._data.device))
+    def _start(self, work: Callable[[], Any]) -> ForkedJob[Any]:
+        return self.enter_context(ForkedJob(work, self._options.seed, self._data.device))

@@ -6,18 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.model import Runtime
-from dropneck.model.columns import level_count
+from dropneck.model.columns import SOFT_LIMIT, centre_and_spread, level_count
 from dropneck.model.preprocessing import Array, Inputs
 
 Index = NDArray[np.intp]
 
 NEIGHBOURS = 10
 MAX_QUERIES, MAX_SEARCHED = 3000, 20_000
-SOFT_LIMIT = 5.0
-"""A table's scaled number stays inside ±5, however far out it lies, and keeps its order."""
 
 _PAIRS_A_CHUNK = 1 << 21
-_ROWS_FOR_STATISTICS = 8192
 
 
 class Recall:
@@ -69,20 +66,6 @@ def nearest(queries: NDArray[Any], collection: NDArray[Any], count: int, hamming
 def overlap(found: Index, truth: Index) -> float:
     """The share of the true neighbours that were found: recall@k, for two (queries, k) arrays."""
     return float((found[:, :, None] == truth[:, None, :]).any(axis=1).mean())
-
-
-def centre_and_spread(cells: Array) -> tuple[float, float]:
-    """The median, and for normal data the standard deviation. Outliers set it only if nothing else varies."""
-    values = cells[~np.isnan(cells)].astype(np.float64)
-    if not len(values):
-        return 0.0, 1.0
-    sample = np.sort(values[:: 1 + len(values) // _ROWS_FOR_STATISTICS])
-    low, centre, high = np.interp([0.01, 0.5, 0.99], np.linspace(0, 1, len(sample)), sample)
-    deviations = np.abs(sample.clip(low, high) - centre)
-    if not deviations.any():
-        return centre, float(values.std()) or 1.0
-    # The cap is for a stand-in value such as 1e30 that is too common to be trimmed.
-    return centre, min(1.25 * deviations.mean(), 100 * np.median(deviations[deviations > 0]))
 
 
 def _unit(rows: Array) -> Array:

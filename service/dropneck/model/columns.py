@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -25,6 +25,9 @@ UNSEEN = -1.0
 """The number of any category that the model does not know."""
 OUT_OF_RANGE = "expected a finite number within ±3.4e38"
 DAY = 86_400.0
+SOFT_LIMIT = 5.0
+"""A scaled number stays inside ±5, however far out it lies, and keeps its order."""
+ROWS_FOR_STATISTICS = 8192
 
 _DECIMAL = re.compile(r"[+-]?([0-9]{1,24}(\.[0-9]{0,24})?|\.[0-9]{1,24})")
 _CLOCK = re.compile(r"([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]{1,9})?))? ?(?:([ap])\.?m\.?)?", re.I)
@@ -70,6 +73,29 @@ def seconds_since_midnight(text: str) -> float:
         hours = hours % 12 + 12 * (half == "p") if 1 <= hours <= 12 else 99
     seconds = 3600 * hours + 60 * int(match[2]) + float(match[3] or 0)
     return seconds % DAY if seconds <= DAY else math.nan  # 24:00 is midnight
+
+
+def centre_and_spread(cells: NDArray[Any]) -> tuple[float, float]:
+    """The median, and for normal data the standard deviation. Outliers set it only if nothing else varies."""
+    values = cells[~np.isnan(cells)].astype(np.float64)
+    if not len(values):
+        return 0.0, 1.0
+    sample = np.sort(values[:: 1 + len(values) // ROWS_FOR_STATISTICS])
+    low, centre, high = np.interp([0.01, 0.5, 0.99], np.linspace(0, 1, len(sample)), sample)
+    deviations = np.abs(sample.clip(low, high) - centre)
+    if not deviations.any():
+        return centre, float(values.std()) or 1.0
+    # The cap is for a stand-in value such as 1e30 that is too common to be trimmed.
+    return centre, min(1.25 * deviations.mean(), 100 * np.median(deviations[deviations > 0]))
+
+
+def positions_among(cells: Sequence[Any], categories: Iterable[Any]) -> NDArray[np.int64]:
+    """Each cell's position in `categories`, or −1."""
+    index = spelling_index(list(categories))
+    found = {cell: index.get(str(cell), index.get(category_key(cell), -1)) for cell in set(cells)} | {
+        None: -1
+    }
+    return np.fromiter(map(found.__getitem__, cells), np.int64, len(cells))
 
 
 class _Column(Record):

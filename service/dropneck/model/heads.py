@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from dropneck.model.columns import category_key, spelling_index
+from dropneck.model.columns import positions_among
 from dropneck.model.record import Record
 
 Label = bool | int | float | str
@@ -45,13 +45,7 @@ class ClassificationHead(Record):
 
     def positions(self, labels: Sequence[Label | None]) -> NDArray[np.float64]:
         """Each label's position in `classes`, with −1 for another class and NaN for `None`."""
-        index = spelling_index(self.classes)
-
-        def position(label: Label | None) -> float:
-            return np.nan if label is None else index.get(str(label), index.get(category_key(label), -1))
-
-        found = {label: position(label) for label in set(labels)}
-        return np.fromiter(map(found.__getitem__, labels), np.float64, len(labels))
+        return np.where([label is None for label in labels], np.nan, positions_among(labels, self.classes))
 
     @cached_property
     def _labels(self) -> NDArray[Any]:

@@ -66,7 +66,7 @@ class Inputs(Record):
     vector: str | None = None
     """The column that held each row as one vector, for an array that came from a table."""
     dtype: Literal["float32", "float64"] = "float32"
-    """float64 where float32 would merge a kept column's values, as it does timestamps."""
+    """float64 where float32 would merge a training column's values, as it does timestamps."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -308,7 +308,7 @@ class _Limits:
         self.usual_low = np.where(self.categorical | (self.floor > 0), self.floor, self.far_low)
         """From here to `far_high`, a value needs no notice."""
         self.safe_low, self.safe_high = float(self.usual_low.max()), float(self.far_high.min())
-        """Between these, no value of any column does."""
+        """A value between these two needs no notice, whichever column it is in."""
 
 
 def _is_within(array: NDArray[Any], low: float, high: float) -> bool:

@@ -22,7 +22,7 @@ _MAX_EVIDENCE_COLUMNS, _MAX_EVIDENCE_CLASSES = 256, 16
 _MAX_PAIRED_COLUMNS, _SCREENING_ROWS, _SKETCH = 20, 300, 24
 
 _MIN_LEAK_ROWS = 30
-# The share of the target that a leak leaves unexplained. Two honest columns often explain 99% of an amount.
+# The share of the target that a leak leaves unexplained. Two honest columns often explain 99% of a number.
 _UNEXPLAINED, _UNEXPLAINED_BY_PAIR = 0.01, 0.001
 
 
@@ -68,7 +68,7 @@ def refines(coarse: Index, fine: Index, values: Floats) -> bool:
 
 
 def target_evidence(heads: Sequence[Head], y: Floats) -> Floats:
-    """Targets as columns to test against: an amount's rank, or indicators of the commonest classes."""
+    """Targets as columns to test against: a number's rank, or indicators of the commonest classes."""
     columns = [np.empty((len(y), 0))]
     for head, labels in zip(heads, y.T, strict=True):
         if head.classes:

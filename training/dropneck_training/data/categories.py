@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dropneck.io.field import Field, is_text
-from dropneck.model.columns import category_key, spelling_index
+from dropneck.model.columns import category_key, positions_among
 from dropneck.model.heads import Label
 from dropneck_training.data.association import SIGNIFICANT, effect, refines
 from dropneck_training.data.splits import Floats, Index
@@ -32,7 +31,7 @@ _CODE_NAME = re.compile(
     r"\b(zip|zipcode|post ?code|postal|plz|pincode|fips|sku|code|id)$"
     r"|^(shop|store|branch|site|region|district|product|item|dept|department)( (no|nr|nbr|num|number))?$"
 )
-AMOUNT_NAME = re.compile(
+QUANTITY_NAME = re.compile(
     r"\b(age|years?|yr|months?|weeks?|days?|hours?|minutes?|count|n|qty|quantity|total|number of|rating|score"
     r"|stars|rank|price|amount|size|area|weight|height|length|duration|income|salary|population"
     r"|revenue)\b|^num\b"
@@ -67,16 +66,6 @@ def count_categories(cells: Sequence[Any], evidence: Evidence | None = None) -> 
         counts |= {usual: spellings.total() - sum(apart.values()), **apart}
     order = sorted(counts, key=lambda label: (-counts[label], category_key(label), str(label)))
     return {label: counts[label] for label in order}
-
-
-def positions_among(cells: Sequence[Any], categories: Iterable[Label]) -> NDArray[np.int64]:
-    """Each cell's position in `categories` by the rule that a model reads with, or −1."""
-    index = spelling_index(list(categories))
-    by_cell = {
-        cell: -1 if cell is None else index.get(str(cell), index.get(category_key(cell), -1))
-        for cell in set(cells)
-    }
-    return np.fromiter(map(by_cell.__getitem__, cells), np.int64, len(cells))
 
 
 def spelling_notes(name: str, cells: Sequence[Any], categories: Sequence[Label]) -> list[str]:
@@ -124,7 +113,7 @@ def are_codes(name: str, numbers: Floats, evidence: Floats, columns: int) -> boo
     are_years = values[0] >= 1800 and values[-1] <= 2100
     are_few = len(values) < (_MIN_SMALL_CODES if values[0] < 100 else _MIN_CODES)
     is_mostly_none = counts[0] > len(present) / 3  # as 0 or −1 is, in a count
-    if are_few or values[1] < 0 or are_years or is_mostly_none or AMOUNT_NAME.search(words):
+    if are_few or values[1] < 0 or are_years or is_mostly_none or QUANTITY_NAME.search(words):
         return False
     found = effect(levels, evidence[known])
     return found.rough_p * columns < 10 * SIGNIFICANT and found.roughness > _MIN_ROUGHNESS

@@ -80,7 +80,7 @@ def _copies(splits: Sequence[Split], columns: Index) -> Index | None:
     if are_whole and rows >= _MANY_REPEATS * len(first) and log_chance.mean() > -_MAX_CATEGORY_NATS:
         return None
     chance = np.exp(log_chance)
-    # Where the patterns at hand fill half of the likely ones, a new row will be one of them.
+    # A pattern this likely is one of few that the columns allow, so a new row could equal it by chance.
     is_rare = len(first) * chance < 0.5
     for pattern in np.flatnonzero(counts > max(_MANY_REPEATS, _DEFAULT_ROW_SHARE * rows)):
         is_rare[pattern] &= not _is_default_row(splits, columns, first, pattern)
@@ -139,7 +139,10 @@ def _log_chances(splits: Sequence[Split], columns: Index, rows: Index) -> tuple[
 
 
 def _grid_use(values: Floats) -> float:
-    """The share of its possible values that a measurement has taken; so much rarer is a tie by chance."""
+    """The share of the values within its precision that a measurement has taken.
+
+    A tie by chance is less likely, by this factor, than the values' own frequencies suggest.
+    """
     distinct = np.unique(values[np.isfinite(values)])
     if len(distinct) < _MIN_MEASURED_VALUES or (distinct == distinct.round()).all():
         return 1.0

@@ -18,9 +18,9 @@ from dropneck_training.data.association import find_leaks, target_evidence
 from dropneck_training.data.categories import spelling_notes
 from dropneck_training.data.copies import find_copies, joined_groups, with_copies_together
 from dropneck_training.data.roles import Roles, group_numbers, key_field, order_ranks, read_roles
-from dropneck_training.data.schema import TrainingRows, checked_array
+from dropneck_training.data.schema import VisibleRows, checked_array
 from dropneck_training.data.splits import Floats, Index, Mask, Split, held_out
-from dropneck_training.data.targets import describe_target, seen_in_training, wild_rows
+from dropneck_training.data.targets import describe_target, seen_in_training, target_outliers
 
 MIN_ROWS = 10
 
@@ -72,7 +72,7 @@ def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> 
 
     heads = tuple(map(seen_in_training, all_heads, train.y.T))
     distinct = train.take(np.sort(np.unique(copies[train.rows], return_index=True)[1]))
-    seen = TrainingRows(distinct.rows, distinct.groups, target_evidence(all_heads, distinct.y))
+    seen = VisibleRows(distinct.rows, distinct.groups, target_evidence(all_heads, distinct.y))
     inputs, store, column_notes = roles.inputs.describe(seen)
     labels = _labels(roles.targets, heads, len(store))
 
@@ -123,19 +123,19 @@ def _usable_rows(roles: Roles, heads: Sequence[Head], remarks: _Remarks) -> Spli
         raise DataError(f"training and scoring take at least {MIN_ROWS} {rows}, and there are {len(split)}")
     for at, (target, head) in enumerate(zip(roles.targets, heads, strict=True)):
         if not head.classes:
-            split = _without(split, wild_rows(split, at), head, target.origin, remarks)
+            split = _without(split, target_outliers(split, at), head, target.origin, remarks)
     return replace(split, groups=None if roles.group is None else group_numbers(roles.group)[split.rows])
 
 
-def _without(split: Split, wild: Mask, head: Head, origin: Origin, remarks: _Remarks) -> Split:
-    if wild.any():
-        rows = split.rows[wild].tolist()
+def _without(split: Split, outliers: Mask, head: Head, origin: Origin, remarks: _Remarks) -> Split:
+    if outliers.any():
+        rows = split.rows[outliers].tolist()
         places = ", ".join(map(origin.place, rows[:_MAX_PLACES])) + (", …" if len(rows) > _MAX_PLACES else "")
         remarks.warnings.append(
             f"Left out for a value of {head.name!r} so far from all others that it looks like a mistake, or "
             f"like a code for a missing value: {_rows(len(rows))} ({places})."
         )
-    return split.take(~wild)
+    return split.take(~outliers)
 
 
 def _in_order(roles: Roles, split: Split) -> tuple[Split, Index | None]:
@@ -209,8 +209,8 @@ def _test_file(
     check_count(y, len(chunk), source.title)
     held = _labelled(store, inputs.dtype, heads, y, remarks)
     for at, head in enumerate(heads):
-        if not head.classes and not (wild := wild_rows(held, at, beside=train.y[:, at])).all():
-            held = _without(held, wild, head, chunk.origin, remarks)
+        if not head.classes and not (outliers := target_outliers(held, at, beside=train.y[:, at])).all():
+            held = _without(held, outliers, head, chunk.origin, remarks)
     if roles.group is not None:
         name = roles.group.name
         if group or (array is not None and name in inputs.names):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from dropneck.model.heads import Label
-from dropneck_training.data.categories import AMOUNT_NAME, name_words
+from dropneck_training.data.categories import QUANTITY_NAME, name_words
 from dropneck_training.data.splits import Floats
 
 _FEW_ROWS = 20  # a person has fewer rows than this, as a rule, and an ordinary category more
@@ -119,7 +119,7 @@ def number_people(name: str, numbers: Floats) -> bool:
         return False
     if _CALLED_PERSON.search(words):
         return True
-    if _is_impersonal(words) or AMOUNT_NAME.search(words):
+    if _is_impersonal(words) or QUANTITY_NAME.search(words):
         return False
     digits = np.log10(np.maximum(values, 1))
     # Seconds or milliseconds since 1970, and 202403311200, all start with 10 to 20.

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from dropneck.errors import DataError, OptionError
 from dropneck.io import Chunk, Names, Source, check_count, listed, open_source, read_labels
 from dropneck.io.field import Field, infer_kind
+from dropneck.model.columns import positions_among
 from dropneck.train_options import TrainOptions
-from dropneck_training.data.categories import count_categories, positions_among
+from dropneck_training.data.categories import count_categories
 from dropneck_training.data.schema import ArraySchema, Schema, TableSchema
 from dropneck_training.data.splits import Index
 

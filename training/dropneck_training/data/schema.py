@@ -1,4 +1,4 @@
-"""A model's inputs, from the training rows alone: each column's kind and range, or why it is left out."""
+"""A model's inputs, column by column. A kind is told from every row, and all else from the training rows."""
 
 import math
 import re
@@ -23,6 +23,7 @@ from dropneck.model.columns import (
     DateColumn,
     NumberColumn,
     TimeColumn,
+    positions_among,
 )
 from dropneck.model.heads import Label
 from dropneck.model.preprocessing import Array, Inputs
@@ -31,7 +32,6 @@ from dropneck_training.data.categories import (
     are_codes,
     count_categories,
     holds_versions,
-    positions_among,
     spelling_notes,
 )
 from dropneck_training.data.privacy import names_people, number_people, without_contacts
@@ -56,7 +56,7 @@ _READERS: dict[str, Column] = {
 
 
 @dataclass(frozen=True, eq=False)
-class TrainingRows:
+class VisibleRows:
     """The training rows that a description may look at."""
 
     rows: Index
@@ -77,7 +77,7 @@ class Schema(Protocol):
     def stamps(self) -> Mapping[str, int]:
         """The columns of `values`, by name, in which copies may differ: counters, times, batches."""
 
-    def describe(self, train: TrainingRows) -> tuple[Inputs, NDArray[Any], list[str]]:
+    def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[str]]:
         """The model's inputs, their values in every row, and notes."""
 
 
@@ -97,7 +97,7 @@ class ArraySchema:
     def stamps(self) -> Mapping[str, int]:
         return {}
 
-    def describe(self, train: TrainingRows) -> tuple[Inputs, NDArray[Any], list[str]]:
+    def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[str]]:
         sample = self.values[_thinned(np.sort(train.rows))].T
         is_narrow = np.can_cast(self.array.dtype, np.float32) or not any(map(_needs_float64, sample))
         inputs = self._blank.keeping(self._blank.kept, dtype="float32" if is_narrow else "float64")
@@ -157,7 +157,7 @@ class TableSchema:
         self.values = np.array([column.numbers for column in telling]).reshape(-1, len(fields[0])).T
         self.stamps = {column.name: at for at, column in enumerate(telling) if column.is_stamp()}
 
-    def describe(self, train: TrainingRows) -> tuple[Inputs, NDArray[Any], list[str]]:
+    def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[str]]:
         kept, cells, notes = [], {}, list[str]()
         left_out = defaultdict(list)
         for each in self._columns:
@@ -172,7 +172,7 @@ class TableSchema:
         notes += [f"Left out as {reason}: {listed(names)}." for reason, names in left_out.items()]
         if codes := [each.name for each in self._columns if each.holds_codes and each.name in cells]:
             notes.append(
-                f"Read as categories, not amounts: {listed(codes)}. --kind COLUMN=number undoes that."
+                f"Read as categories, not numbers: {listed(codes)}. --kind COLUMN=number undoes that."
             )
         if not kept:
             raise DataError(" ".join(["no column is left to learn from.", *notes]))
@@ -190,7 +190,7 @@ class _TableColumn:
     """One column, parsed once for the search for copies and for its description."""
 
     numbers: Floats
-    """Amounts, seconds, or a number for each category."""
+    """Numbers, seconds, or a number for each category."""
 
     def __init__(self, field: Field, kind: Kind | None, required: bool) -> None:
         self.name, self.required, self.holds_codes = field.name, required, False
@@ -245,7 +245,7 @@ class _TableColumn:
         is_fractional = self._kind == "number" and (self.numbers != self.numbers.round()).any()
         return not is_fractional and len(np.unique(self.numbers)) > 0.9 * len(self.numbers)
 
-    def describe(self, train: TrainingRows, columns: int, notes: list[str]) -> Column | str:
+    def describe(self, train: VisibleRows, columns: int, notes: list[str]) -> Column | str:
         """The manifest's entry, or in a word or two why there is none. `columns` is the table's width."""
         if self._fault:
             return self._as_presence(train, self._fault, notes)
@@ -272,7 +272,7 @@ class _TableColumn:
             return DateColumn(style=self._field.style("date"), **common)
         return NumberColumn(floor=_floor(present.min()), style=self._field.style("number"), **common)
 
-    def _are_codes(self, train: TrainingRows, columns: int) -> bool:
+    def _are_codes(self, train: VisibleRows, columns: int) -> bool:
         numbers, rows = self.numbers[train.rows], np.arange(len(train.rows))
         if train.groups is not None:  # a patient's weight on ten visits has not recurred ten times
             levels = np.unique(numbers, return_inverse=True)[1]
@@ -317,7 +317,7 @@ class _TableColumn:
         is_called_id = bool(_CALLED_ID.search(self.name))
         return len(counts) > USUAL_CATEGORIES and (is_called_id or max(counts.values()) < _FEW)
 
-    def _as_categories(self, train: TrainingRows, notes: list[str]) -> Column | str:
+    def _as_categories(self, train: VisibleRows, notes: list[str]) -> Column | str:
         cells = self.cells("category")[train.rows].tolist()
         counts = count_categories(cells, lambda: (np.arange(len(cells)), train.targets))
         # A value seen once teaches nothing, and may be someone's name.
@@ -338,7 +338,7 @@ class _TableColumn:
         has_gaps = sum(counts.values()) < len(cells)
         return CategoryColumn(name=self.name, has_gaps=has_gaps, categories=tuple(texts))
 
-    def _as_presence(self, train: TrainingRows, fault: str, notes: list[str]) -> Column | str:
+    def _as_presence(self, train: VisibleRows, fault: str, notes: list[str]) -> Column | str:
         """A column whose values are of no use may still tell something by having one."""
         if fault in (_EMPTY, _CONSTANT, _NESTED):
             return fault

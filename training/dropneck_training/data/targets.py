@@ -1,4 +1,4 @@
-"""A target column: the task that it sets, its classes, and amounts that cannot be real."""
+"""A target column: the task that it sets, its classes, and numbers that cannot be real."""
 
 import re
 from typing import Any
@@ -19,10 +19,10 @@ MAX_CLASSES = 10_000
 FEW_CLASSES = 20
 
 _MANY_VALUES = 100
-_MAX_ROUGHNESS_OF_AMOUNTS = 0.25  # higher would question classes whose similar ones are numbered together
+_MAX_ORDERED_ROUGHNESS = 0.25  # higher would question classes whose similar ones are numbered together
 
-# A wild target lies this many times as far from the median as any other. Several need a wider gap, and may
-# be only a few: more of them, or nearer ones, are a rare outcome that belongs in the mean. So is one amount
+# An outlier lies this many times as far from the median as any other. Several need a wider gap, and may
+# be only a few: more of them, or nearer ones, are a rare outcome that belongs in the mean. So is one value
 # that recurs, such as a prize, unless it is absurd.
 _GAP_FOR_ONE, _GAP_FOR_SEVERAL, _GAP_FOR_EQUALS, _MAX_WILD_ROWS = 10, 50, 5_000, 5
 _MIN_TAIL_ROWS, _ROWS_FOR_RANGES = 10, 2_000
@@ -39,7 +39,7 @@ def describe_target(field: Field, task: Task | None, store: NDArray[Any]) -> Hea
     if len(counts) > min(MAX_CLASSES, max(FEW_CLASSES, rows / 2)):
         raise DataError(
             f"the target {field.name!r} has {len(counts):,} classes in {rows:,} rows, and the limit is "
-            f"one for every two rows, up to {MAX_CLASSES:,}; if they are amounts, add --task regress"
+            f"one for every two rows, up to {MAX_CLASSES:,}; if they are quantities, add --task regress"
         )
     if any(isinstance(label, float) and abs(label) > LARGEST for label in counts):
         raise field.origin.error(OUT_OF_RANGE, column=field.name)
@@ -68,21 +68,21 @@ def are_class_numbers(numbers: Floats, store: NDArray[Any]) -> bool:
     rows, inputs = input_evidence(store, np.flatnonzero(~np.isnan(numbers)))
     found = effect(values.searchsorted(numbers[rows]), inputs)
     if found.p < SIGNIFICANT:
-        return found.roughness > _MAX_ROUGHNESS_OF_AMOUNTS
+        return found.roughness > _MAX_ORDERED_ROUGHNESS
     return bool(values[-1] != 100)  # marks and percentages end there
 
 
-def wild_rows(split: Split, y_column: int, beside: Floats | None = None) -> Mask:
-    """Codes for a missing amount, such as −9999, and a few amounts far beyond any tail of the rest.
+def target_outliers(split: Split, y_column: int, beside: Floats | None = None) -> Mask:
+    """Codes for a missing value, such as −9999, and a few numbers far beyond any tail of the rest.
 
-    Amounts that the inputs account for are real, however large. `beside` has more amounts to judge by.
+    Numbers that the inputs account for are real, however large. `beside` has more numbers to judge by.
     """
     y = np.r_[split.y[:, y_column], () if beside is None else beside]
-    wild = _sentinels(y)
-    rows = np.flatnonzero(~wild)
+    outliers = _sentinels(y)
+    rows = np.flatnonzero(~outliers)
     far = rows[_beyond_the_tail(np.abs(y[rows] - np.median(y[rows])))]
-    wild[far] = not _share_an_input(split, far[far < len(split)])
-    return wild[: len(split)]
+    outliers[far] = not _share_an_input(split, far[far < len(split)])
+    return outliers[: len(split)]
 
 
 def _infer_task(field: Field, store: NDArray[Any]) -> Task:
@@ -106,7 +106,7 @@ def _infer_task(field: Field, store: NDArray[Any]) -> Task:
         return "regress"
     raise OptionError(
         f"the target {field.name!r} holds {len(values)} whole numbers from {values[0]:.0f} to "
-        f"{values[-1]:.0f}, which could be classes or amounts; add --task classify or --task regress"
+        f"{values[-1]:.0f}, which could be classes or quantities; add --task classify or --task regress"
     )
 
 

@@ -108,6 +108,8 @@ class HeadLoss(ABC):
         """The factor on `outputs` that suits these held-out rows best."""
         return 1.0
 
-    def extended(self, head: nn.Module, scaler: Scaler, encoder: FeatureEncoder, scaled: Tensor) -> nn.Module:
+    def extrapolating(
+        self, head: nn.Module, scaler: Scaler, encoder: FeatureEncoder, scaled: Tensor
+    ) -> nn.Module:
         """A finished head on scaled columns, with whatever it needs outside their training ranges."""
         return head

@@ -72,9 +72,11 @@ class RegressionLoss(HeadLoss):
             self._centre, self._spread, self._floor, (self._ceiling, self._offset) if self._is_log else None
         )
 
-    def extended(self, head: nn.Module, scaler: Scaler, encoder: FeatureEncoder, scaled: Tensor) -> nn.Module:
+    def extrapolating(
+        self, head: nn.Module, scaler: Scaler, encoder: FeatureEncoder, scaled: Tensor
+    ) -> nn.Module:
         ranges = {at: ends for at, ends in encoder.ranges.items() if scaler.inputs.kept[at].kind != "time"}
-        return _Trends(head, scaler, ranges, scaled, self._is_log, self._floor) if ranges else head
+        return _Extrapolation(head, scaler, ranges, scaled, self._is_log, self._floor) if ranges else head
 
 
 def _fits_logs(y: NDArray[np.float64], scaler: Scaler, rows: Array) -> bool:
@@ -131,7 +133,7 @@ class _Link(nn.Module):
         return graph.op("Max", y, np.array(self.floor))
 
 
-class _Trends(nn.Module):
+class _Extrapolation(nn.Module):
     """Continues each column's trend in a straight line past its training range, where `head` is flat.
 
     The slope is that of the mean prediction over the outer half of the range. Where the outer quarter is

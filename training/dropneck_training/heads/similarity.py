@@ -42,7 +42,7 @@ class Similarity(Objective):
         return min(3000, 100 + rows // 5)
 
     def network(self, bottleneck: Bottleneck) -> nn.Module:
-        return _Sharpness(bottleneck.prefixes, bottleneck.outputs)
+        return _InverseTemperature(bottleneck.prefixes, bottleneck.outputs)
 
     @torch.no_grad()
     def initialise(
@@ -103,7 +103,7 @@ class Similarity(Objective):
         return Batch(rows, features, loss)
 
 
-class _Sharpness(OwnLearningRate):
+class _InverseTemperature(OwnLearningRate):
     """(rows, code) to (widths, rows, code), each width at a learned scale, its later values zeroed."""
 
     learning_rate = 0.02

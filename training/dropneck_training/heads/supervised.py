@@ -31,7 +31,7 @@ LOSSES: dict[str, Callable[[Any, NDArray[Any], Scaler, Array], HeadLoss]] = {
 
 _EPOCHS = 35  # under noise the score still rises here, but by less than its standard error
 _MAX_STEPS = 6000
-_HIDDEN = 128
+CODE_HEAD_UNITS = 128
 
 
 class Supervised(Objective):
@@ -157,7 +157,7 @@ class _CodeHeads(nn.Module):
 
     def __init__(self, bottleneck: Bottleneck, outputs: int) -> None:
         super().__init__()
-        self.hidden = SkipLayer(bottleneck.outputs, _HIDDEN)
+        self.hidden = SkipLayer(bottleneck.outputs, CODE_HEAD_UNITS)
         self.last = nn.Linear(self.hidden.width, outputs)
         masks = torch.arange(bottleneck.outputs) < torch.tensor(bottleneck.prefixes)[:, None, None]
         self.register_buffer("masks", masks.float())

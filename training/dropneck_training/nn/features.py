@@ -10,13 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from dropneck.evaluation.recall import SOFT_LIMIT
-from dropneck.model.columns import DAY, level_count
+from dropneck.model.columns import DAY, ROWS_FOR_STATISTICS, SOFT_LIMIT, level_count
 from dropneck_training.nn.graph import Graph
 from dropneck_training.nn.scaler import Scaler, Scaling
 
 _CYCLES = ((DAY, 2), (7 * DAY, 3), (365.2425 * DAY, 2))  # seconds, and how many harmonics
-_ROWS_FOR_QUANTILES = 8192
 
 
 class _Feature(NamedTuple):
@@ -104,7 +102,7 @@ class FeatureEncoder(nn.Module):
             present = cells[cells != scaling.missing] if column.has_gaps else cells
             if bins is not None and len(present):
                 self.ranges[at] = _rounded_range(present)
-                sample = present[:: 1 + len(present) // _ROWS_FOR_QUANTILES]
+                sample = present[:: 1 + len(present) // ROWS_FOR_STATISTICS]
                 linear += _bins(at, sample, bins)
                 periodic += _cycles(at, sample, scaling, column.kind)
             linear.append(_Feature(at, 0, 1, *self.ranges.get(at, (-SOFT_LIMIT, SOFT_LIMIT))))

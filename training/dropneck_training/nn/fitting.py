@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from dropneck.errors import DataError
-from dropneck_training.compute import all_threads, rounded_products, without_denormals
+from dropneck_training.compute import all_threads, bfloat16_matmul, without_denormals
 from dropneck_training.progress import report_progress
 
 _WARM_UP = 0.03  # of the steps; without it, the first few at a high rate can kill units
@@ -69,7 +69,7 @@ def fit(learner: Learner, settings: Settings, stage: str) -> None:
     best, stale, every = _Best(), 0, max(1, settings.steps // settings.checks)
     learner.train()
     drowns_rounding = settings.noise > 0.1
-    with all_threads(settings.is_heavy), without_denormals(), rounded_products(drowns_rounding):
+    with all_threads(settings.is_heavy), without_denormals(), bfloat16_matmul(drowns_rounding):
         for step in range(settings.steps):
             progress = step / settings.steps
             warmth = min(1.0, (step + 1) / (_WARM_UP * settings.steps))

@@ -24,19 +24,17 @@ class BatchedMLP(nn.Module):
     def __init__(self, members: int, sizes: list[int], dropout: float = 0.0) -> None:
         super().__init__()
         self.dropout = dropout
-        self.layers = [
-            (
-                nn.Parameter(torch.empty(members, fan_out, fan_in).uniform_(-1, 1) / math.sqrt(fan_in)),
-                nn.Parameter(torch.zeros(members, fan_out, 1)),
-            )
+        self.weights = nn.ParameterList(
+            torch.empty(members, fan_out, fan_in).uniform_(-1, 1) / math.sqrt(fan_in)
             for fan_in, fan_out in pairwise(sizes)
-        ]
-        self.weights = nn.ParameterList(each for layer in self.layers for each in layer)
+        )
+        self.biases = nn.ParameterList(torch.zeros(members, size, 1) for size in sizes[1:])
+        self.members = members
 
     def forward(self, x: Tensor) -> Tensor:
         """(rows, inputs) for all members, or (members, rows, inputs), to (members, rows, outputs)."""
-        x = x.mT.expand(len(self.layers[0][0]), -1, -1)  # rows last, which lets a gate mask whole runs
-        for depth, (weight, bias) in enumerate(self.layers):
+        x = x.mT.expand(self.members, -1, -1)  # rows last, which lets a gate mask whole runs
+        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             if depth:
                 x = functional.silu(x)
             if depth and self.training and self.dropout:
@@ -45,7 +43,7 @@ class BatchedMLP(nn.Module):
         return x.mT
 
     def emit(self, graph: Graph, x: str) -> str:
-        for depth, (weight, bias) in enumerate(self.layers):
+        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             x = graph.op("Add", graph.op("MatMul", graph.silu(x) if depth else x, weight.mT), bias.mT)
         return x
 

@@ -7,14 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dropneck.evaluation.recall import SOFT_LIMIT, centre_and_spread
-from dropneck.model.columns import UNSEEN, Column, level_count
+from dropneck.model.columns import (
+    ROWS_FOR_STATISTICS,
+    SOFT_LIMIT,
+    UNSEEN,
+    Column,
+    centre_and_spread,
+    level_count,
+)
 from dropneck.model.preprocessing import Array, Inputs
 from dropneck_training.nn.graph import Graph
 
 _MISSING_NUMBER, _MISSING_DATE = -6.0, -2e4  # each outside what a present value can become
 _HARD_LIMIT = 1e4
-_ROWS_FOR_STATISTICS = 8192
 
 
 class Scaling(NamedTuple):
@@ -53,7 +58,7 @@ class Scaler(nn.Module):
     @classmethod
     def as_a_whole(cls, inputs: Inputs, rows: Array) -> Self:
         """One scale for all columns, which keeps the geometry of vectors and images."""
-        sample = rows[:: 1 + len(rows) // _ROWS_FOR_STATISTICS].astype(np.float64)
+        sample = rows[:: 1 + len(rows) // ROWS_FOR_STATISTICS].astype(np.float64)
         spread = float(np.sqrt(sample.var(axis=0).mean())) or 1.0
         return cls(inputs, [Scaling(centre, spread) for centre in sample.mean(axis=0).tolist()])
 

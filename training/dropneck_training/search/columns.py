@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dropneck.errors import OptionError
 from dropneck.evaluation.metrics import Estimate
+from dropneck.model.columns import SOFT_LIMIT
 from dropneck.train_options import TrainOptions
 from dropneck_training.bottlenecks.drop import BUDGET_TEMPERATURE, DropBottleneck, falling_budget
 from dropneck_training.compute import in_parallel
@@ -106,7 +107,9 @@ class _Gates(Learner):
         batch = next(self._batches)
         loss = batch.loss(self.network(self._masked(batch.features))).sum()
         if self.beta:
-            loss = loss + self.beta * self.gate.rate(self.data.scaled[batch.rows][:, self.free]).sum()
+            # Clipped, or a missing date's far value would squeeze all real dates into one bin.
+            scaled = self.data.scaled[batch.rows][:, self.free].clamp(min=-SOFT_LIMIT - 1)
+            loss = loss + self.beta * self.gate.rate(scaled).sum()
         return loss
 
     def learn(self, stage: str = "Choosing columns") -> Self:
@@ -118,7 +121,7 @@ class _Gates(Learner):
         return [tuple(sorted([*self.data.required, *self.free[mask].tolist()])) for mask in masks]
 
     def orders(self) -> list[list[int]]:
-        """All columns, the last to go as the budget fell first."""
+        """All columns, best first: the longer one survived the falling budget, the better."""
         return [
             [*self.data.required, *self.free[order].tolist()] for order in self.gate.order.squeeze(1).cpu()
         ]

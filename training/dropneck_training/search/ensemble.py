@@ -13,9 +13,8 @@ from dropneck_training.nn.features import FeatureEncoder
 from dropneck_training.nn.fitting import Learner, Settings, fit
 from dropneck_training.nn.layers import BatchedMLP, Mean, in_chunks
 from dropneck_training.search.settings import between, for_comparing, for_heads
-from dropneck_training.search.training_data import Columns, TrainingData
+from dropneck_training.search.training_data import MAX_VALIDATION_ROWS, Columns, TrainingData
 
-_MAX_VALIDATION_ROWS = 3000
 _MAX_OUTPUTS = 5000  # members × outputs; with thousands of classes, one long training beats five short ones
 
 
@@ -36,7 +35,7 @@ class Ensemble(Learner):
         self.network = BatchedMLP(len(sets), sizes, settings.dropout).to(data.device)
         self._batches = data.labels.batches(self.features, ~held_out, settings)
         rows = [mask.nonzero()[:, 0] for mask in held_out]
-        rows = [each[:: 1 + (len(each) - 1) // _MAX_VALIDATION_ROWS] for each in rows]
+        rows = [each[:: 1 + (len(each) - 1) // MAX_VALIDATION_ROWS] for each in rows]
         padded = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
         self._validation, self._is_row = padded.clamp(min=0), padded >= 0
 
@@ -79,10 +78,10 @@ class Ensemble(Learner):
 def fit_heads(data: TrainingData) -> list[nn.Module]:
     """The heads of a model whose code is its scaled columns."""
     members = max(1, min(round(between(data, 5, 6)), _MAX_OUTPUTS // data.labels.width))
-    held_out = data.held_out(members, min(0.2, _MAX_VALIDATION_ROWS / data.rows))
+    held_out = data.held_out(members, min(0.2, MAX_VALIDATION_ROWS / data.rows))
     ensemble = Ensemble(data, [tuple(range(data.columns))] * members, held_out, for_heads(data, members))
     heads = zip(data.losses, ensemble.learn("Fitting the heads").served(), strict=True)
-    return [loss.extended(head, data.scaler, ensemble.encoder, data.scaled) for loss, head in heads]
+    return [loss.extrapolating(head, data.scaler, ensemble.encoder, data.scaled) for loss, head in heads]
 
 
 def best_of(data: TrainingData, candidates: Sequence[Columns]) -> Columns:

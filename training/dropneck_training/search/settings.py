@@ -9,6 +9,7 @@ import math
 from dataclasses import replace
 from itertools import pairwise
 
+from dropneck_training.heads.supervised import CODE_HEAD_UNITS
 from dropneck_training.nn.fitting import Settings
 from dropneck_training.search.training_data import TrainingData
 
@@ -85,13 +86,14 @@ def for_code(data: TrainingData, regularised: bool) -> Settings:
         learning_rate=data.extractor.learning_rate,
         weight_decay=0.05,
         batch=batch,
-        hidden=(128,),
         noise=1.2 * regularised,  # a standard deviation of 0.7, on features of unit variance
         label_smoothing=0.1 * regularised,
         is_heavy=data.extractor.is_heavy,
         patience=8,
     )
-    return _affordable(settings, 1, 4 * data.features.shape[1], data.labels.width, share=0.75)
+    features = data.features.shape[1]
+    layers = features * (data.extractor.width - features) + CODE_HEAD_UNITS * _CLASS_COST * data.labels.width
+    return _cut_to(settings, batch * max(1, layers), share=0.75)  # the rest is for its last run, on all rows
 
 
 def _units(count: float) -> int:
@@ -100,5 +102,8 @@ def _units(count: float) -> int:
 
 def _affordable(settings: Settings, members: int, inputs: int, outputs: int, share: float = 1.0) -> Settings:
     sizes = [inputs, *settings.hidden, _CLASS_COST * outputs]
-    products = members * settings.batch * sum(a * b for a, b in pairwise(sizes))
+    return _cut_to(settings, members * settings.batch * sum(a * b for a, b in pairwise(sizes)), share)
+
+
+def _cut_to(settings: Settings, products: int, share: float) -> Settings:
     return replace(settings, steps=min(settings.steps, max(60, int(share * _MAX_PRODUCTS / products))))

@@ -13,6 +13,7 @@ from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
 from dropneck.model.columns import NumberColumn, level_count
 from dropneck.model.heads import Head
 from dropneck.model.preprocessing import Array, Inputs
+from dropneck_training.compute import all_threads
 from dropneck_training.data import Dataset, Split, folds
 from dropneck_training.heads.base import HeadLoss, Objective
 from dropneck_training.heads.similarity import Similarity
@@ -27,10 +28,11 @@ Columns = tuple[int, ...]
 
 QUICK_ROWS = 9000
 """How many rows a quick comparison trains on."""
+MAX_VALIDATION_ROWS = 3000
+"""More would cost training rows and time, and hardly move the step at which a fit stops."""
 
 _MAX_CELLS = 64_000_000  # 256 MB of features
 _MAX_ROWS_WITHOUT_LABELS = 30_000  # finding every row's neighbours is quadratic
-_MAX_VALIDATION_ROWS = 3000
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +122,8 @@ class TrainingData:
         return (self.split if split is None else split).array(self.stored)
 
     def through(self, network: nn.Module, split: Split | None = None) -> Tensor:
-        return in_chunks(network, torch.from_numpy(self.raw(split))).to(self.device)
+        with all_threads(self.freeze):  # a frozen extractor may be large
+            return in_chunks(network, torch.from_numpy(self.raw(split))).to(self.device)
 
     def recall(self, test: Split) -> Recall:
         """Test rows query training rows."""
@@ -171,7 +174,7 @@ class TrainingData:
     @cached_property
     def validates(self) -> Tensor:
         """A mask of the rows on which a code is validated: a fifth of few rows, and less of many."""
-        return self.held_out(1, min(max(0.1, 200 / self.rows), 0.2, _MAX_VALIDATION_ROWS / self.rows))[0]
+        return self.held_out(1, min(max(0.1, 200 / self.rows), 0.2, MAX_VALIDATION_ROWS / self.rows))[0]
 
 
 def rows_that_fit(inputs: Inputs) -> int:
