@@ -128,7 +128,7 @@ def test_a_broken_model_stops_the_start_only_if_it_is_all_there_is(tmp_path):
 
 
 def loaded_from(folder):
-    models = repository.Repository(repository.Source.at(folder), "cpu", threads=1)
+    models = repository.Repository(repository.ModelPath.at(folder), "cpu", threads=1)
     assert models.refresh() == []
     return models
 

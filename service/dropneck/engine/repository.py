@@ -42,7 +42,7 @@ def demo_folder() -> Path:
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelPath:
     """One model's folder, or a folder of models."""
 
     path: Path
@@ -68,14 +68,14 @@ class Repository:
 
     def __init__(
         self,
-        source: Source,
+        where: ModelPath,
         device: str,
         threads: int,
         on_change: Callable[[str, Files | None], None] = lambda name, files: None,
     ) -> None:
         self.models: dict[str, ServedModel] = {}
-        self._source, self._device, self._threads, self._on_change = source, device, threads, on_change
-        self._only_name = source.path.name
+        self._where, self._device, self._threads, self._on_change = where, device, threads, on_change
+        self._only_name = where.path.name
         self._stamps: dict[str, Stamp] = {}
         self._retry_at: dict[str, float] = {}
         self._absences: dict[str, int] = {}
@@ -94,7 +94,7 @@ class Repository:
                 raise (
                     errors[0]
                     if errors
-                    else ModelError(f"{self._source.path} holds no model; `dropneck train` makes one")
+                    else ModelError(f"{self._where.path} holds no model; `dropneck train` makes one")
                 )
         else:
             self._try_refresh()
@@ -122,7 +122,7 @@ class Repository:
             raise WrongModelError(
                 f"no model with the model_id {model_id[:80]!r} is served; it may have been replaced"
             )
-        if name is None and not self._source.is_single:
+        if name is None and not self._where.is_single:
             raise OptionError("say which model with `model` or `model_id`; GET /models lists them")
         model = self.named(self._only_name if name is None else name)
         model.runtime.check_id(model_id)
@@ -130,7 +130,7 @@ class Repository:
 
     def refresh(self) -> list[DropneckError]:
         """Load what has changed and drop what is gone. A failed load leaves the model before it in place."""
-        found = self._source.scan()
+        found = self._where.scan()
         errors = [self._load(*found[name]) for name in found if self._is_due(name, found[name][1])]
         self._absences = {name: self._absences.get(name, 0) + 1 for name in self._stamps.keys() - found}
         for name, scans in self._absences.items():

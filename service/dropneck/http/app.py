@@ -12,7 +12,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from dropneck.cores import usable_cores
-from dropneck.engine.repository import Repository, Source
+from dropneck.engine.repository import ModelPath, Repository
 from dropneck.engine.scheduler import Scheduler
 from dropneck.http import native, routes, v2
 from dropneck.http.errors import MethodError, UnknownRouteError
@@ -35,7 +35,7 @@ def create_app(path: str | Path | None = None, **options: Any) -> ASGIApp:
     """
     settings = AppOptions.parse(options if path is None else {"path": path, **options})
     threads = settings.threads_within(usable_cores())
-    return app_for(Repository(Source.at(settings.path), settings.device, threads).open(), settings)
+    return app_for(Repository(ModelPath.at(settings.path), settings.device, threads).open(), settings)
 
 
 def app_for(repository: Repository, options: AppOptions) -> Middleware:

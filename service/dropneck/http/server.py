@@ -32,7 +32,7 @@ from prometheus_client.multiprocess import mark_process_dead
 from dropneck.cores import usable_cores
 from dropneck.engine.logs import event, logging_to_stderr
 from dropneck.engine.metrics import SHARED_FOLDER
-from dropneck.engine.repository import Files, Repository, Source
+from dropneck.engine.repository import Files, ModelPath, Repository
 from dropneck.errors import DropneckError, ModelError, OptionError
 from dropneck.http.app import app_for
 from dropneck.http.connection import Connection, Connections
@@ -45,17 +45,15 @@ _SPARE_FILES = 128  # for models, metrics and pages
 _MEMORY_FOLDER = "/dev/shm"  # writable even in a container whose root is not
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
-_Work = Callable[[Pipe, dict[str, Files] | None], None]
-
 
 def serve(options: ServeOptions) -> None:
     workers, threads = options.share_out(usable_cores())
     with _as_server_process(), _bind(options.host, options.port) as listener:
-        source = Source.at(options.path)
+        where = ModelPath.at(options.path)
         if workers == 1:
-            _run(Repository(source, options.device, threads).open(), options, listener)
+            _run(Repository(where, options.device, threads).open(), options, listener)
         else:
-            _Supervisor(partial(_work, source, options, threads, listener)).run(workers, listener)
+            _Supervisor(partial(_work, where, options, threads, listener)).run(workers, listener)
 
 
 @contextmanager
@@ -159,7 +157,7 @@ class _Server(uvicorn.Server):
 class _Supervisor:
     """It keeps the files of the models in service, so that a new worker serves what the others do."""
 
-    def __init__(self, work: _Work) -> None:
+    def __init__(self, work: Callable[[Pipe], None]) -> None:
         self._work = work
         self._workers: dict[Pipe, BaseProcess] = {}
         self._models: dict[str, Files] = {}
@@ -183,10 +181,12 @@ class _Supervisor:
         context = multiprocessing.get_context(
             "spawn"
         )  # neither CUDA nor onnxruntime's threads survive a fork
-        ours, theirs = context.Pipe(duplex=False)
+        ours, theirs = context.Pipe()
         with theirs:
-            worker = context.Process(target=self._work, args=(theirs, inherited))
+            worker = context.Process(target=self._work, args=(theirs,))
             worker.start()
+        with suppress(OSError):  # it has died already, which the pipe will show
+            ours.send(inherited)
         self._workers[ours] = worker
         return worker
 
@@ -217,12 +217,7 @@ class _Supervisor:
 
 
 def _work(
-    source: Source,
-    options: ServeOptions,
-    threads: int,
-    listener: socket.socket,
-    supervisor: Pipe,
-    inherited: dict[str, Files] | None,
+    where: ModelPath, options: ServeOptions, threads: int, listener: socket.socket, supervisor: Pipe
 ) -> None:
     def report(name: str, files: Files | None) -> None:
         with suppress(OSError):  # the supervisor is stopping
@@ -231,12 +226,10 @@ def _work(
     threading.Thread(target=_stop_when_orphaned, daemon=True).start()
     with _as_server_process():
         try:
-            repository = Repository(source, options.device, threads, report).open(inherited)
-        except (DropneckError, OSError) as error:
+            repository = Repository(where, options.device, threads, report).open(supervisor.recv())
+        except (DropneckError, EOFError, OSError) as error:
             event("cannot start", logging.ERROR, cause=str(error))
             sys.exit(_CANNOT_START)
-        if inherited:
-            inherited.clear()  # the process keeps its arguments, and would so keep replaced models
         _run(repository, options, listener)
 
 
