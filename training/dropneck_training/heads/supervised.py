@@ -61,12 +61,10 @@ class Supervised(Objective):
         each = [loss.nats(means[:, at]) for at, loss in enumerate(self.losses)]
         return each[0] if len(each) == 1 else torch.stack(each).mean(dim=0)
 
-    def vote_loss(self, shares: Tensor, neighbours: Tensor) -> Tensor:
-        """Each trial's loss when every row is predicted by its (rows, neighbours, trials) `shares`."""
+    def vote_loss(self, shares: Tensor, neighbours: Tensor, rows: slice) -> Tensor:
+        """Each trial's summed loss when `rows` are predicted by their (rows, neighbours, trials) `shares`."""
         parts = zip(self.losses, self.targets, strict=True)
-        return torch.stack([loss.vote_losses(shares, y[neighbours], y).mean(dim=0) for loss, y in parts]).sum(
-            dim=0
-        )
+        return torch.cat([loss.vote_losses(shares, y[neighbours], y[rows]) for loss, y in parts]).sum(dim=0)
 
     def links(self) -> list[nn.Module]:
         """For each head, from the network's outputs to what a user is told."""

@@ -41,7 +41,8 @@ class Swapper:
         self.squares = self.values.square()
         groups = np.arange(data.rows) if data.split.groups is None else data.split.groups
         # A row must not be predicted by itself, nor by its own group.
-        self.barred = torch.from_numpy((groups[:, None] == groups) * np.float32(_FAR)).to(data.device)
+        self.barred = torch.from_numpy(groups[:, None] == groups).float().to(data.device)
+        self.blocks = [slice(start, start + _ROWS_A_BLOCK) for start in range(0, data.rows, _ROWS_A_BLOCK)]
 
     @without_denormals()
     def refine(self, start: Columns) -> Columns:
@@ -70,18 +71,16 @@ class Swapper:
             torch.cat([-2 * points, lengths, ones], dim=1),
             torch.cat([points, ones, lengths], dim=1),
         )
-        distances, rows = [], []
-        for block, barred in zip(
-            torch.split(left, _ROWS_A_BLOCK), torch.split(self.barred, _ROWS_A_BLOCK), strict=True
-        ):
-            apart = torch.addmm(barred, block, right.T)
-            rows.append(_smallest(apart, min(_NEIGHBOURS, len(points) - 1)))
-            distances.append(apart.gather(1, rows[-1]))
-        return torch.cat(distances), torch.cat(rows)
+        distances, near = [], []
+        for rows in self.blocks:
+            apart = (left[rows] @ right.T).add_(self.barred[rows], alpha=_FAR)
+            near.append(_smallest(apart, min(_NEIGHBOURS, len(points) - 1)))
+            distances.append(apart.gather(1, near[-1]))
+        return torch.cat(distances), torch.cat(near)
 
-    def _losses(self, near: Tensor, scaled_distances: Tensor) -> Tensor:
-        """The mean loss of each trial, from (rows, neighbours, trials) distances to the rows `near`."""
-        return self.data.labels.vote_loss((-scaled_distances).softmax(dim=1), near)
+    def _losses(self, near: Tensor, scaled_distances: Tensor, rows: slice = slice(None)) -> Tensor:
+        """Each trial's summed loss, from (rows, neighbours, trials) distances to the rows `near`."""
+        return self.data.labels.vote_loss((-scaled_distances).softmax(dim=1), near[rows], rows)
 
     def _sharpness(self, columns: Columns) -> float:
         distances, near = self._neighbours(list(columns))
@@ -94,13 +93,18 @@ class Swapper:
         slopes[[*others, incumbent]] = torch.inf
         count = min(_SHORTLIST, self.data.columns - len(others) - 1)
         trials = [incumbent, *slopes.topk(count, largest=False).indices.tolist()]
-        values = self.values[:, trials]
-        added = functional.embedding(near, values).sub_(values[:, None]).square_()
+        values, unordered = self.values[:, trials], self.unordered[trials]
         # Categories are whole numbers, and any two that differ are as far apart as one-hot rows are.
-        weights = torch.where(self.unordered[trials], 2.0, 1.0)
-        added.clamp_(max=torch.where(self.unordered[trials], 1.0, torch.inf)).mul_(weights)
-        scaled = added.add_(distances[..., None]).mul_(sharpness)
-        return trials[int(self._losses(near, scaled).argmin())]
+        caps, weights = torch.where(unordered, 1.0, torch.inf), torch.where(unordered, 2.0, 1.0)
+        losses = values.new_zeros(len(trials))
+        for rows in self.blocks:
+            added = (
+                functional.embedding(near[rows], values).sub_(values[rows, None]).square_().clamp_(max=caps)
+            )
+            losses += self._losses(
+                near, added.mul_(weights).add_(distances[rows, :, None]).mul_(sharpness), rows
+            )
+        return trials[int(losses.argmin())]
 
     def _slopes(self, near: Tensor, scaled_distances: Tensor) -> Tensor:
         """For every column at once, the loss's slope in that column's weight: Σ g(a,b) · (xₐ − x_b)²."""
