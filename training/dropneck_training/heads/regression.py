@@ -40,7 +40,8 @@ class RegressionLoss(HeadLoss):
         self._is_log = y.min() >= 0 and y.max() > y.min() and _fits_logs(y + self._offset, scaler, rows)
         linked = np.log(y + self._offset) if self._is_log else y
         self._centre, self._spread = float(linked.mean()), float(linked.std()) or 1.0
-        self._ceiling = _rounded(linked.max() - self._centre) + self._centre + math.log(10)
+        # Just above the largest target, since the exponential would magnify a network's error on an odd row.
+        self._ceiling = math.ceil(10 * linked.max() + 1) / 10
 
     def targets(self, y: NDArray[Any]) -> Tensor:
         linked = np.log((y + self._offset).clip(1e-300)) if self._is_log else y

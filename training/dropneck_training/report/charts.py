@@ -46,7 +46,9 @@ def chart(draw: Callable[[Axes], None], size: tuple[float, float] = WIDE) -> str
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=size, layout="constrained")
-        draw(figure.add_subplot())
+        draw(axes := figure.add_subplot())
+        if axes.get_legend_handles_labels()[0]:  # outside, where its markers cannot pass for points
+            figure.legend(loc="outside lower center", ncols=2)
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
@@ -64,7 +66,6 @@ def plot(axes: Axes, series: Sequence[Line], x_name: str, y_name: str) -> None:
             axes.annotate(label, place, xytext=(5, -11), textcoords="offset points", color=colour, size=8)
     axes.set(xlabel=x_name, ylabel=y_name)
     axes.grid(axis="y", color="#eef1f0")
-    axes.legend()
 
 
 def lines(series: Sequence[Line], x_name: str, y_name: str, size: tuple[float, float] = WIDE) -> str:

@@ -132,4 +132,3 @@ def _plane(axes: Axes, runs: Sequence[Run], entropy: float) -> None:
     top, corner = top if math.isinf(entropy) else entropy, min(entropy, right)
     axes.plot([0, corner, right], [0, corner, corner], ":", color="#5a6865", label="no code can pass this")
     axes.set(xlim=(0, right), ylim=(0, 1.08 * top))
-    axes.legend(loc="lower right")
