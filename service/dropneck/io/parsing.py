@@ -261,6 +261,7 @@ class Styles:
 
 
 def _is_witness(notation: Notation, text: pa.Array, style: str) -> bool:
-    """Whether a column holds dates or fractions. An ID such as 12.345.678 only looks like a number."""
-    values = notation.parse(text.drop_null()[: _SAMPLE**2], style)
-    return bool(np.isfinite(values).all() and (notation is DATES or (values % 1).any()))
+    """Whether a column holds dates or decimals. An ID such as 12.345.678 only looks like a number."""
+    text = text.drop_null()[: _SAMPLE**2]
+    has_decimals = _matches(text, "[.．]" if style == POINT else "[,，]").any()
+    return bool(np.isfinite(notation.parse(text, style)).all() and (notation is DATES or has_decimals))
