@@ -51,6 +51,8 @@ def test_unused_columns_change_nothing(read, text):
     ("text", "message"),
     [
         ("firm,a,b\nx,1,7\ny,2,3\nTotal,3,10\n", "line 4: this is a row of totals"),
+        ("firm,a,b\nx,1,7\ny,2,3\nSumme,3,10\n", "line 4: this is a row of totals"),
+        ("firm,a,b\nx,1,7\ny,3,3\nAverage,2,5\n", "line 4: this is a row of totals"),
         ("a,b,c\n,,kg\n1,2,3\n4,5,6\n", "line 2: this looks like a row of units"),
         ("a,b,a\n1,2,3\n", "two columns named 'a'"),
     ],
@@ -94,6 +96,11 @@ def test_a_frame_follows_the_same_rules():
     frame = pd.DataFrame([["1,125", 1.125, "0.5", {}]], columns=["a", "B", "c", "c"])
     inputs = table_inputs("comma")
     assert inputs.read(frame_cells(frame, inputs)).tolist() == [[1.125, 1.125]]
+
+
+def test_a_decimal_mark_after_whole_numbers_shows_that_the_style_has_changed(read):
+    assert read("a\tb\n3.125\t7.0\n", table_inputs("comma")) == [[3.125, 7]]
+    assert read("a;b\n3,125;7,00\n", table_inputs("point")) == [[3.125, 7]]
 
 
 def test_the_vector_from_training_is_found_among_others(read):

@@ -31,7 +31,7 @@ HEAD_ROWS = 60
 _NUMBER = re.compile(r"[+\-−]?(\d[\d.,' ]*|[.,]\d+)([eE][+-]?\d+)?")
 _MOMENT = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?:\d\d)[\d\s:.+TZapmAPM-]*")
 _DASHES = frozenset(["-", "--", "–", "—"])
-_TOTALS = re.compile(r"(grand )?(totals?|sum):?", re.I)
+_TOTALS = re.compile(r"(grand )?(total[se]?|totaal|sum|summe|somme|suma|gesamt|average|mean):?", re.I)
 
 
 @dataclass(frozen=True)
@@ -201,8 +201,9 @@ def _is_data(cells: Cells, body: Sequence[Cells]) -> bool:
     words = [at for at in range(len(cells)) if at not in typed and cells[at]]
     recurring = sum(any(row[at] == cells[at] for row in body) for at in words)
     values = [at for at in typed if _shape(cells[at])]
-    if not values:
-        return recurring > len(words) / 2
+    if not values:  # a name may be one of its column's values too, as `smoker` is
+        repeating = sum(len({row[at] for row in body}) <= len(body) / 2 for at in words)
+        return recurring > max(repeating * 2 / 3, min(1, len(words) / 2))
     if recurring or any(typed[at] == "moment" for at in values):
         return True
     first, *rest = np.array([[_magnitude(row[at]) for at in values] for row in [cells, *body[:20]]])
