@@ -55,6 +55,12 @@ def test_every_way_to_give_an_array_gives_the_same_dataset(tmp_path):
         assert (data.test.array() == expected.test.array()).all()
 
 
+def test_a_point_does_not_displace_the_other_columns():
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "at": map(str, X[:, 2:4].tolist()), "y": Y})
+    assert load_dataset(table, None, TrainOptions(target="y")).inputs.kept_names == ("a", "b")
+    assert load_dataset(table, None, TrainOptions(target="y", ignore=["a"])).inputs.vector == "at"
+
+
 def test_columns_of_an_array_can_be_ignored_required_and_grouped_by():
     rows = np.column_stack([X, np.arange(60) // 6])
     data = load_dataset(rows, Y, TrainOptions(ignore=["x1"], require=["x2"], group_by="x6"))

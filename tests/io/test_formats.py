@@ -307,13 +307,29 @@ def test_a_formula_without_a_value_is_named_if_its_column_is_read(tmp_path, stor
 
 
 @pytest.mark.parametrize(
-    "spell", [str, lambda row: str(row).replace(" ", ""), lambda row: str(np.array(row))]
+    "spell",
+    [
+        str,
+        lambda row: str(row).replace(" ", ""),
+        lambda row: str(np.array(row)),
+        lambda row: str(list(np.array(row))),
+        lambda row: "{" + ",".join(map(str, row)) + "}",
+    ],
 )
 def test_vectors_written_as_text_are_an_array(tmp_path, spell):
     rows = (np.random.default_rng(0).integers(-999, 999, (5, 30)) / 100).tolist()
     pd.DataFrame({"vector": map(spell, rows), "y": range(5)}).to_csv(tmp_path / "t.csv", index=False)
     field = read_whole(tmp_path / "t.csv").field("vector")
     assert (field.vector_length, field.matrix().tolist()) == (30, rows)
+
+
+def test_a_header_of_words_is_told_from_a_row_of_words(tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text("cash,member,label\n" + "cash,member,won\ncard,guest,lost\n" * 10)
+    assert open_source(path).names == ("cash", "member", "label")
+    path.write_text("".join(f"k{n},item {n},{'ab'[n % 2]},{'uvw'[n % 3]}\n" for n in range(20)))
+    with pytest.raises(DataError, match="--no-header"):
+        open_source(path)
 
 
 def test_a_vector_that_was_cut_short_in_print_is_named():

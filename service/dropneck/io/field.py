@@ -29,7 +29,8 @@ _BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, 
 _SAMPLE = 500
 _FEW_LEVELS = 20
 _MEASURE = re.compile(r"-?[$€£¥₹]? ?-?\d[\d.,]* ?(?P<unit>[^\d\s.,:_-]{0,8})")
-_VECTOR = re.compile(r"\[\s*+([-+.\deE]++[,\s]++)+[-+.\deE]++\s*+\]")
+_VECTOR = re.compile(r"[\[{]\s*+([-+.\deE]++[,\s]++)+[-+.\deE]++\s*+[\]}]")
+_NUMPY_TYPE = r"np\.\w+\(|\)"  # around each number of a printed list, as in [np.float32(0.1), …]
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,10 +128,13 @@ class Field:
         return self.values.dictionary_decode() if pa.types.is_dictionary(self.values.type) else self.values
 
     def _lists(self) -> pa.Array:
-        """Text is split as JSON, pgvector and numpy join it."""
+        """Text is split as JSON, PostgreSQL and numpy join it."""
         if not is_text(self.values.type):
             return self.values
-        inner = pc.ascii_trim(pc.replace_substring(self.filled, ",", " "), "[] \t\r\n")
+        text = self.filled
+        if pc.ends_with(text, ")]").true_count:
+            text = pc.replace_substring_regex(text, _NUMPY_TYPE, "")
+        inner = pc.ascii_trim(pc.replace_substring(text, ",", " "), "[]{} \t\r\n")
         return pc.ascii_split_whitespace(inner)
 
     def _parsed(self, notation: Notation) -> NDArray[np.float64]:
@@ -175,7 +179,8 @@ class Field:
 
 
 def _are_vectors(cells: list[str | None]) -> bool:
-    return sum(bool(cell and _VECTOR.fullmatch(cell.strip())) for cell in cells) >= len(cells) / 2
+    bare = (re.sub(_NUMPY_TYPE, "", cell).strip() for cell in cells if cell)
+    return sum(bool(_VECTOR.fullmatch(cell)) for cell in bare) >= len(cells) / 2
 
 
 def _lengths(lists: pa.Array) -> NDArray[Any]:

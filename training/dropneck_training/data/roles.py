@@ -16,6 +16,8 @@ from dropneck_training.data.categories import count_categories
 from dropneck_training.data.schema import ArraySchema, Schema, TableSchema
 from dropneck_training.data.splits import Index
 
+_MAX_POINT_LENGTH = 3
+
 
 @dataclass(frozen=True, eq=False)
 class Roles:
@@ -133,7 +135,9 @@ def _targets(
 def _array(chunk: Chunk, taken: set[str | None]) -> tuple[NDArray[Any] | None, str | None, list[str]]:
     """The inputs if they are an array or a column of vectors, that column's name, and notes."""
     free = {name: field for name, field in chunk.fields.items() if name not in taken}
-    vectors = [name for name, field in free.items() if field.vector_length]
+    # A point, such as [latitude, longitude], is no reason to give up as many other columns.
+    least = min(_MAX_POINT_LENGTH, len(free) - 1)
+    vectors = [name for name, field in free.items() if field.vector_length > least]
     if not vectors:
         return chunk.array, None, []
     if len(vectors) > 1:
