@@ -109,6 +109,9 @@ PEOPLE = {
     "phone": lambda n: f"+44 7700 900{n:03}",
     "phone in two styles": lambda n: f"(415) 555-0{n:03}" if n % 20 == 0 else f"4155550{n:03}",
     "phone as a number": lambda n: 4_155_550_000 + 37 * n,
+    "IPv6": lambda n: f"2001:db8::{n + 4000:x}",
+    "handle": lambda n: f"@night_owl{n}",
+    "honorific": lambda n: f"Dr {FAMILY[n % 10]}{'son' * (n // 10)}",
     "street": lambda n: f"{n + 1} Maple Street",
     "German street": lambda n: f"Lindenstraße {n + 1}",
     "name": lambda n: f"{GIVEN[n % 6]} {FAMILY[n // 6]}",
@@ -136,6 +139,9 @@ def test_a_column_is_known_for_people_by_its_name():
         userName=[f"u{n}x" for n in person],
         patient_id=person,
         store_manager=drawn(FAMILY),
+        site_lead=[PEOPLE["name"](n) for n in person],
+        name=[f"{FAMILY[n % 10]} {FAMILY[n // 10]}" for n in person % 12],
+        created_by=person,
     )
     assert data.inputs.kept_names == ("noise",)
 
@@ -161,6 +167,30 @@ def test_ordinary_categories_stay():
         "budget": drawn(100_000_000 + 5_000_000 * np.arange(90)),
     }
     assert load(NOISE, **columns).inputs.kept_names == (*columns, "noise")
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("x", ["min", "max"]),
+        ("x", ["Jan 2023", "Jan 2024", "Feb 2024"]),
+        ("x", ["Mr", "Mrs", "Ms"]),
+        ("x", ["10001-20000", "20001-30000"]),
+        ("x", ["25.000 - 50.000", "50.000 - 75.000"]),
+        ("x", ["120.0.6099.109", "119.0.6045.199"]),
+        ("x", [f"{kind} {thing}" for kind in FAMILY for thing in ("Equipment", "Services", "Food", "Oil")]),
+        (
+            "diagnosis",
+            [f"{name} {thing}" for name in FAMILY for thing in ("Fever", "Disease", "Ulcer", "Flu")],
+        ),
+        ("name", [f"widget{n}" for n in range(15)]),
+        ("user_agent", [f"Chrome {n}" for n in range(100, 115)]),
+        ("caused_by", [f"cause {n}" for n in range(15)]),
+        *((name, range(40)) for name in ("months_customer", "staff", "last_contact", "lines_of_code")),
+    ],
+)
+def test_a_column_that_only_resembles_people_or_codes_stays_as_it_is(name, values):
+    assert load(NOISE, **{name: drawn(values)}).notes == ()
 
 
 @pytest.mark.parametrize("blank", [None, "n/a"])

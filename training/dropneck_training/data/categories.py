@@ -28,13 +28,13 @@ _MIN_SMALL_CODES, _MIN_CODES = 10, 5
 _MAX_LONE_SHARE = 0.2  # of rows whose number occurs once; as a category, as many new rows would be unseen
 _MIN_ROUGHNESS = 0.4  # lower takes hours and weeks for codes, and higher misses a dozen shops
 _CODE_NAME = re.compile(
-    r"\b(zip|zipcode|post ?code|postal|plz|pincode|fips|sku|code|id)$"
+    r"\b(zip|zipcode|post ?code|postal|plz|pincode|fips|sku|(?<!of )code|id)$"
     r"|^(shop|store|branch|site|region|district|product|item|dept|department)( (no|nr|nbr|num|number))?$"
 )
 QUANTITY_NAME = re.compile(
     r"\b(age|years?|yr|months?|weeks?|days?|hours?|minutes?|count|n|qty|quantity|total|number of|rating|score"
     r"|stars|rank|price|amount|size|area|weight|height|length|duration|income|salary|population"
-    r"|revenue)\b|^num\b"
+    r"|revenue|cap|assets|balance|budget|cost|profit)\b|^num\b"
 )
 
 

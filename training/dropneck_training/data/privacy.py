@@ -19,7 +19,8 @@ _STREET = (
 )
 _EMAIL = re.compile(r"[\w.+-]@[\w-]+\.\w")
 _ADDRESS = re.compile(
-    r"^(\d{1,3}\.){3}\d{1,3}$"  # an IP address
+    r"^(\d{1,3}\.){3}\d{1,3}$|^(?=.*::|(.*:){5})[\da-f:]{7,39}$"  # an IP or MAC address
+    r"|^@[a-z][\w.]{2,}$"  # a handle
     r"|^[a-z]{2}\d\d( ?[a-z\d]{4}){3,7}( ?[a-z\d]{1,3})?$(?<=\d\d)"  # an IBAN
     rf"|\b\d+[a-z]?,? ([\w.'-]+ ){{1,4}}({_STREET})\b|\b(apt|suite|p\.? ?o\.? box)\.? \d"
     r"|(stra(ss|ß)e|str\.|weg|platz|gasse|allee|straat|laan|gatan?|vägen|veien|vej|katu) \d"
@@ -27,9 +28,10 @@ _ADDRESS = re.compile(
     re.IGNORECASE,
 )
 _PHONE = re.compile(r"(\+?\(?\d[\d ()./-]{5,}\d)( ?(x|ext\.?) ?\d+)?")
-# Long US postcodes, ranges, dates and decimals.
+# Long US postcodes, ranges, decimals, versions and dates.
 _NOT_PHONE = re.compile(
-    r"\d{5}-\d{4}|(19|20)\d\d ?[-/] ?(19|20)\d\d|\d+0 ?- ?\d+[09]|\d+\.\d+"
+    r"\d{5}-\d{4}|(19|20)\d\d ?[-/] ?(19|20)\d\d|\d+0 ?- ?\d+[09]|[\d.]*0[01] ?- ?[\d.]+00"
+    r"|\d+\.\d+|\d+\.\d\.[\d.]+"
     r"|\d{4}[-/.]\d\d[-/.]\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}"
 )
 
@@ -37,11 +39,12 @@ _PERSON = (
     "customer|client|patient|user|member|employee|person|student|pupil|owner|author|doctor|physician|nurse"
     "|teacher|driver|agent|manager|contact|applicant|passenger|player|buyer|seller|guest|donor"
     "|participant|respondent|sender|recipient|rep|salesperson|tenant|borrower|holder|cust|staff|assignee"
+    "|supervisor|technician|clerk|cashier|reviewer"
 )
 _CALLED_PERSON = re.compile(
-    rf"^(\w+ )?({_PERSON}) ?(id|no|nr|number|code|key|name)?$"
-    r"|^(full|first|last|given|family|sur|nick)? ?name$"
-    r"|^(login|(\w+ )?address( line)?|assigned to|\w+ed by)$"
+    rf"^(?!user agent$|last contact$)(\w+ )?({_PERSON}) ?(id|no|nr|number|code|key|name)?$"
+    r"|^(full|first|last|given|family|sur|nick) ?name$|^(login|(\w+ )?address( line)?|assigned to)$"
+    r"|^(creat|updat|modifi|edit|enter|approv|review|handl|submitt|report|referr|sign|treat|own)ed by$"
 )
 _CALLED_NUMBER = re.compile(
     r"\b(phone|telephone|telefon|tel|mobile|cell|fax|msisdn|ssn|passport|iban|contact|nhs|mrn|card|account)"
@@ -53,12 +56,14 @@ _CALLED_PLACE = re.compile(
 )
 _CALLED_THING = re.compile(
     r"\b(team|company|brand|make|model|product|item|article|sku|ean|upc|gtin|isbn|barcode|part|category|type"
-    r"|class|species|breed|variety|genre|colou?r|department|job|occupation|title|course|plan|version)\b"
+    r"|class|species|breed|variety|genre|colou?r|department|job|occupation|title|course|plan|version"
+    r"|firmware|diagnosis|condition|channel|campaign|industry|sector|reason|status|topic)\b"
 )
 # Words that set the two-word names of places and goods apart from those of people.
 _ORDINARY_WORD = re.compile(
     r"\b(new|old|san|santa|st|saint|los|las|fort|port|north|south|east|west|upper|lower|central|park|heights"
-    r"|hills|city|beach|lake|valley|village|springs|bay|red|blue|large|small|pro|plus|ltd|inc|of|and|the)\b",
+    r"|hills|city|beach|lake|valley|village|springs|bay|red|blue|large|small|pro|plus|ltd|inc|of|and|the)\b"
+    r"|\w{3}([st]ion|ment|ure|ive|ology|itis|osis|ity|ness|ship|ic?al|ices)\b",
     re.IGNORECASE,
 )
 # Common given names in several languages. A fifth of a column's values starting with one is enough.
@@ -76,10 +81,10 @@ _GIVEN_NAMES = frozenset(
     mohamed mohammed muhammad nancy natalia nicholas nicole nina noah nora olga oliver olivia omar oscar
     pablo patricia patrick paul paula pedro peter pierre priya rachel rahul raj rebecca richard robert
     ronald rosa ruth ryan sam samuel sandra sara sarah scott sergei sharon simon sofia sophia sophie stefan
-    stephanie stephen steve steven susan thomas tim timothy tom victor wei william yuki yusuf zoe mr mrs ms
-    miss dr
+    stephanie stephen steve steven susan thomas tim timothy tom victor wei william yuki yusuf zoe
     """.split()  # noqa: SIM905
 )
+_HONORIFIC = re.compile(r"(mrs?|ms|miss|dr)\.? [^\W\d]{2}", re.IGNORECASE)
 
 
 def without_contacts(name: str, labels: Sequence[Label]) -> list[Label]:
@@ -96,18 +101,19 @@ def names_people(name: str, counts: Mapping[Label, int]) -> bool:
         return sum(bool(test(value)) for value in values) / len(values)
 
     have_few_rows = len(counts) >= _MANY_PEOPLE / 2 and np.median(list(counts.values())) < _FEW_ROWS
-    if _CALLED_PERSON.search(words) and (have_few_rows or len(counts) >= _MANY_PEOPLE):
+    are_many, are_full_names = len(counts) >= _MANY_PEOPLE, share(_is_full_name) >= 0.8
+    # A plain `name` may be a product's or a country's.
+    is_called_so = _CALLED_PERSON.search(words) or (words == "name" and (have_few_rows or are_full_names))
+    if (is_called_so and (have_few_rows or are_many)) or share(lambda v: _is_contact(v, words)) >= 0.3:
         return True
-    if share(lambda value: _is_contact(value, words)) >= 0.3:
-        return True
-    if not _CALLED_PERSON.search(words) and (_is_impersonal(words) or share(_ORDINARY_WORD.search) >= 0.2):
+    # The last word says what a column holds: a `site lead` is no place.
+    subject = re.sub(r" (name|of .*)$", "", words).rpartition(" ")[2]
+    if not is_called_so and (_is_impersonal(subject) or share(_ORDINARY_WORD.search) >= 0.2):
         return False
-    if share(_is_full_name) < 0.8:
-        return share(_has_given_name) >= 0.5
-    could_be_any_names = (
-        have_few_rows and len(counts) >= _MANY_PEOPLE and share(lambda v: v[0].isupper()) > 0.8
-    )
-    return bool(could_be_any_names or share(_has_given_name) >= 0.2)
+    if not are_full_names:  # one given name alone is likelier a word, as Jan and max are
+        return share(_given_name) >= 0.5 and len(set(filter(None, map(_given_name, values)))) > 1
+    could_be_any_names = have_few_rows and are_many and share(lambda v: v[0].isupper()) > 0.8
+    return bool((could_be_any_names and not _is_impersonal(words)) or share(_given_name) >= 0.2)
 
 
 def number_people(name: str, numbers: Floats) -> bool:
@@ -117,9 +123,11 @@ def number_people(name: str, numbers: Floats) -> bool:
         return True
     if len(values) < _MANY_PEOPLE or len(values) > len(numbers) / 1.5:
         return False
+    if QUANTITY_NAME.search(words) or words.endswith("staff"):
+        return False
     if _CALLED_PERSON.search(words):
         return True
-    if _is_impersonal(words) or QUANTITY_NAME.search(words):
+    if _is_impersonal(words):
         return False
     digits = np.log10(np.maximum(values, 1))
     # Seconds or milliseconds since 1970, and 202403311200, all start with 10 to 20.
@@ -148,6 +156,9 @@ def _is_full_name(value: str) -> bool:
     return 2 <= len(words) <= 4 and all(map(str.isalpha, words))
 
 
-def _has_given_name(value: str) -> bool:
+def _given_name(value: str) -> str | None:
+    """A common given name in a short text, or else all of one such as `Dr Okafor`."""
     words = re.findall(r"[^\W\d_]+", value.lower())
-    return len(words) <= 4 and not _GIVEN_NAMES.isdisjoint(words)
+    if len(words) > 4:
+        return None
+    return min(_GIVEN_NAMES.intersection(words), default=value if _HONORIFIC.match(value) else None)
