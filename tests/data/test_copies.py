@@ -50,12 +50,28 @@ def test_copies_stay_on_one_side_of_every_split(times, columns):
         ([f"batch{n % 300}" for n in range(900)], {}),
         ([f"p{n % 50}@example.org" for n in range(900)], {}),
         (pd.date_range("2024-01-01", periods=900, freq="min"), {}),
+        (1.7e9 + 1.37 * np.arange(900), {}),
+        (["2024-01-31", "2024-02-29", "2024-03-31"] * 300, {}),
+        (np.repeat(["old.csv", "new.csv"], 450), {}),
         (np.linspace(0, 1, 900), {"ignore": "extra"}),
     ],
 )
 def test_copies_may_differ_in_a_column_that_is_left_out_or_that_dates_them(cells, options):
     table, originals = copied(noise(300).assign(n1=lambda rows: rows.n1.where(rows.n0 > -1)), 3)
     assert_apart(load(table.assign(extra=cells), **options), originals)
+
+
+def test_a_column_in_which_copies_differ_keeps_all_its_values():
+    data = load(pd.concat([noise(200).assign(dose=dose) for dose in ("low", "high")]))
+    assert_apart(data, np.arange(400) % 200)
+    assert sorted(data.inputs.kept[-1].categories) == ["high", "low"]
+
+
+def test_one_date_may_tell_rows_apart_while_another_dates_their_copies():
+    joined = pd.date_range("2020-01-01", periods=3000).to_series().sample(300, random_state=0)
+    table = (noise(300, 5).iloc[:, :5] * 2).round().assign(joined=joined.to_numpy(), y=noise(300).y)
+    table, originals = copied(table.drop(columns=["n3", "n4"]), 3)
+    assert_apart(load(table.assign(loaded=pd.date_range("2030", periods=900, freq="min"))), originals)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float64, np.uint8])
@@ -87,6 +103,18 @@ def test_rows_of_a_few_small_categories_are_not_copies(columns, levels, rows, en
     codes = np.random.default_rng(0).integers(levels, size=(rows, columns))
     table = encode(pd.DataFrame(codes).map("c{}".format).add_prefix("c"))
     assert load(table.assign(y=codes[:, 0] % 2)).train.groups is None
+
+
+def test_answers_to_related_questions_are_not_copies():
+    random = np.random.default_rng(0)
+    answers = (random.normal(3, 1.2, (600, 1)) + random.normal(0, 0.4, (600, 8))).round().clip(1, 5)
+    assert load(pd.DataFrame(answers, columns=list("pqrstuvy"))).train.groups is None
+
+
+def test_the_days_of_a_shop_are_not_copies():
+    table, _ = copied(noise(20), 50)
+    y = table.y.where(np.arange(1000) % 20 > 0, "c")
+    assert load(table.assign(y=y, day=pd.date_range("2020", periods=1000))).train.groups is None
 
 
 def test_new_outcomes_of_the_same_settings_are_not_copies():

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from dropneck_training.data.splits import Floats, Index, Mask, Split
+from dropneck_training.data.splits import Floats, Index, Split
 
 _BLOCK_CELLS = 250_000  # read at a time, so that a mapped file stays out of memory
 _BLOCK_COLUMNS = 16
@@ -27,6 +27,7 @@ _EXCESS = 2
 _MAX_CATEGORY_NATS, _MANY_REPEATS = 20, 10
 _DEFAULT_ROW_SHARE = 0.05  # of the rows, from which one that repeats may do so by nature
 _MIN_NEAR_COPIES = 0.02  # of the rows; fewer that differ in a stamp alone are coincidences
+_MAX_STAMPS_TRIED_ALONE = 3  # one stamp may be what tells the rows apart; each try is a pass over the data
 
 
 def find_copies(splits: Sequence[Split], stamps: Sequence[int] = ()) -> Index | None:
@@ -36,10 +37,11 @@ def find_copies(splits: Sequence[Split], stamps: Sequence[int] = ()) -> Index | 
     """
     width = splits[0].store.shape[1]
     found = _copies(splits, np.arange(width)) if width else None
-    if 0 < len(stamps) < width:
-        near = _copies(splits, np.delete(np.arange(width), stamps))
+    alone = [[each] for each in stamps] if 1 < len(stamps) <= _MAX_STAMPS_TRIED_ALONE else []
+    for some in [stamps, *alone]:
+        near = _copies(splits, np.delete(np.arange(width), some)) if 0 < len(some) < width else None
         if near is not None and (near != np.arange(len(near))).mean() >= _MIN_NEAR_COPIES:
-            return joined_groups(found, near)
+            found = joined_groups(found, near)
     return found
 
 
@@ -77,7 +79,8 @@ def _copies(splits: Sequence[Split], columns: Index) -> Index | None:
     if len(first) == rows:
         return None
     log_chance, are_whole = _log_chances(splits, columns, first)
-    if are_whole and rows >= _MANY_REPEATS * len(first) and log_chance.mean() > -_MAX_CATEGORY_NATS:
+    are_categories = are_whole and log_chance.mean() > -_MAX_CATEGORY_NATS
+    if are_categories and rows >= _MANY_REPEATS * len(first):
         return None
     chance = np.exp(log_chance)
     # A pattern this likely is one of few that the columns allow, so a new row could equal it by chance.
@@ -86,9 +89,12 @@ def _copies(splits: Sequence[Split], columns: Index) -> Index | None:
         is_rare[pattern] &= not _is_default_row(splits, columns, first, pattern)
     pairs, expected = (counts * (counts - 1))[is_rare].sum(), (counts * rows * chance)[is_rare].sum()
     copied = (is_rare & (counts > 1))[patterns]
-    if pairs <= _EXCESS * expected + 4 * np.sqrt(expected) or _are_trials(splits, first[patterns], copied):
+    if pairs <= _EXCESS * expected + 4 * np.sqrt(expected):
         return None
-    return np.where(copied, first[patterns], np.arange(rows))
+    originals = np.where(copied, first[patterns], np.arange(rows))
+    repeats = np.flatnonzero(originals != np.arange(rows))
+    could_be_trials = are_categories or len(repeats) > rows / 2
+    return None if could_be_trials and _labels_differ(splits, repeats, originals[repeats]) else originals
 
 
 def _hashes(split: Split, columns: Index) -> np.ndarray[tuple[int], np.dtype[np.uint64]]:
@@ -158,10 +164,11 @@ def _is_default_row(splits: Sequence[Split], columns: Index, first: Index, patte
     return bool((shared > max(1, _DEFAULT_ROW_SHARE * len(others))).mean() >= 0.5)
 
 
-def _are_trials(splits: Sequence[Split], originals: Index, copied: Mask) -> bool:
-    """Whether most rows repeat, but not their labels: each is then a new observation of a known setting."""
+def _labels_differ(splits: Sequence[Split], repeats: Index, originals: Index) -> bool:
+    """Whether rows repeat, but not their labels: each is then a new observation of a known setting."""
     y = np.concatenate([split.y for split in splits])
-    repeats = np.flatnonzero(copied & (originals != np.arange(len(y))))
-    differ = (y[repeats] != y[originals[repeats]]).any(axis=1).mean()
+    differ = (y[repeats] != y[originals]).any(axis=1).mean()
     differ_by_chance = (y != np.random.default_rng(0).permutation(y)).any(axis=1).mean()
-    return bool(len(repeats) > len(y) / 2 and differ > differ_by_chance / 4)
+    # A copy may have been labelled anew, but not ten times over: that is one shop on many days.
+    are_many = len(repeats) >= _MANY_REPEATS * len(np.unique(originals))
+    return bool(differ > differ_by_chance / (20 if are_many else 4))

@@ -71,7 +71,9 @@ def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> 
     train, held = _split(usable, ranks, copies, options.seed if test is None else None, remarks)
 
     heads = tuple(map(seen_in_training, all_heads, train.y.T))
-    distinct = train.take(np.sort(np.unique(copies[train.rows], return_index=True)[1]))
+    # Any one of each set of copies: the first ones could all be of one batch or date.
+    drawn = np.random.default_rng(0).permutation(len(train))
+    distinct = train.take(np.sort(drawn[np.unique(copies[train.rows[drawn]], return_index=True)[1]]))
     seen = VisibleRows(distinct.rows, distinct.groups, target_evidence(all_heads, distinct.y))
     inputs, store, column_notes = roles.inputs.describe(seen)
     labels = _labels(roles.targets, heads, len(store))

@@ -239,9 +239,12 @@ class _TableColumn:
         return self._number_fault(self.numbers) in (None, _CONSTANT)
 
     def is_stamp(self) -> bool:
-        """Dates or whole numbers that hardly repeat, or categories that may yet be left out as IDs."""
+        """A date, a counter, a batch's name on one stretch of rows, or what may yet be left out as an ID."""
+        steps = np.diff(self.numbers)
         if self._kind == "category":
-            return self._is_sparse(self._counts)
+            return self._is_sparse(self._counts) or 0 < int(np.count_nonzero(steps)) < len(self._counts)
+        if self._kind == "date" or bool(steps.any() and (steps >= 0).all()):
+            return True
         is_fractional = self._kind == "number" and (self.numbers != self.numbers.round()).any()
         return not is_fractional and len(np.unique(self.numbers)) > 0.9 * len(self.numbers)
 
