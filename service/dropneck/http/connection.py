@@ -187,10 +187,11 @@ class Connection(asyncio.Protocol):
             await self._change()
         if self._is_closing:
             return {"type": "http.disconnect"}
-        body, self._has_given_body = request.take_body(), request.is_complete
+        body = request.take_body()
+        self._has_given_body = request.is_complete and not request.body_bytes
         if len(body) > SMALL:
             self._account()
-        return {"type": "http.request", "body": body, "more_body": not request.is_complete}
+        return {"type": "http.request", "body": body, "more_body": not self._has_given_body}
 
     async def _send(self, message: Message) -> None:
         request = self._request

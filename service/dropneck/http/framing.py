@@ -8,6 +8,7 @@ import httptools
 from starlette.types import Scope
 
 from dropneck.http.errors import BodyError
+from dropneck.http.messages import CANCELS, SMALL
 
 _MAX_HEAD_BYTES = 64 * 1024
 _MAX_TRAILER_BYTES = 2**19  # more than the chunk sizes in any one read, which count with the trailers
@@ -39,8 +40,10 @@ class RequestParser:
         return self.head_bytes + _BYTES_A_HEADER * len(self._headers) + self.body_bytes + self._trailer_bytes
 
     def take_body(self) -> bytes:
-        """The `body_bytes` that have come since the last call."""
-        body, self._pieces, self.body_bytes = b"".join(self._pieces), [], 0
+        """Some of the `body_bytes`: all if they are few, and otherwise a piece that need not be copied."""
+        count = 1 if self._pieces and len(self._pieces[0]) > SMALL else len(self._pieces)
+        body, self._pieces = b"".join(self._pieces[:count]), self._pieces[count:]
+        self.body_bytes -= len(body)
         return body
 
     def drop_buffers(self) -> None:
@@ -61,14 +64,12 @@ class RequestParser:
 
     def feed(self, data: bytes) -> int:
         """Parse up to the end of the current request, and return how many bytes that was."""
-        start, view = 0, memoryview(data)
+        start = 0
         try:
             while start < len(data) and not self.is_complete:
                 end = min(start + self._expected, len(data)) if self._expected else _blank_line(data, start)
-                if self.scope is None:
-                    self._feed_head(data[start:end])
-                else:
-                    self._feed_body(view[start:end])
+                feed = self._feed_sized if self._expected else self._feed_chunked
+                (self._feed_head if self.scope is None else feed)(data[start:end])
                 start = end
         except httptools.HttpParserError:
             raise BodyError("this is not an HTTP/1.1 request") from None
@@ -92,11 +93,17 @@ class RequestParser:
             template, lengths = _LENGTH.subn(rb"\1%d\r", piece.replace(b"%", b"%%"))
             self._last_head = (template, self.scope) if lengths == 1 else None
 
-    def _feed_body(self, piece: memoryview) -> None:
+    def _feed_sized(self, piece: bytes) -> None:
+        """httptools would only copy it. Having missed the body, that parser is of no further use."""
+        self.on_body(piece)
+        self._expected -= len(piece)
+        if not self._expected:
+            self._parser, self.is_complete = httptools.HttpRequestParser(self), True
+
+    def _feed_chunked(self, piece: bytes) -> None:
         before = self.body_bytes
         self._parser.feed_data(piece)
         content = self.body_bytes - before
-        self._expected = max(0, self._expected - content)
         self._trailer_bytes = (0 if content else self._trailer_bytes) + len(piece) - content
         if self._trailer_bytes > _MAX_TRAILER_BYTES:
             raise BodyError("the trailers are too large")
@@ -137,6 +144,7 @@ class RequestParser:
             "path": path,
             "query_string": query,
             "headers": self._headers,
+            CANCELS: True,
         }
 
     def on_body(self, body: bytes) -> None:

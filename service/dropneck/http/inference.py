@@ -11,7 +11,7 @@ from dropneck.engine.repository import Repository
 from dropneck.engine.scheduler import Job, Result, Scheduler, is_quick
 from dropneck.http import npy
 from dropneck.http.errors import BodyError, EncodingError, TooLargeError
-from dropneck.http.messages import REQUEST, SMALL, Reply, Request
+from dropneck.http.messages import CANCELS, REQUEST, SMALL, Reply, Request
 
 T = TypeVar("T")
 
@@ -87,6 +87,8 @@ class Endpoint:
 
 async def _unless_gone(request: Request, work: Awaitable[T]) -> T:
     """Withdraw slow work if its client leaves. Once the body is read, `receive` returns only then."""
+    if CANCELS in request.scope:
+        return await work
     working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)

@@ -1,7 +1,7 @@
 """A JSON list of rows or codes, in any form but a plain matrix, to the model's input."""
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
 import msgspec
@@ -13,6 +13,8 @@ from dropneck.http.json_text import Scalar, Text, pack_doubles
 from dropneck.model.codes import Code, FloatCodes
 from dropneck.model.columns import NumberColumn, type_name
 from dropneck.model.preprocessing import Array, Inputs
+
+_CELLS_AT_A_TIME = 100_000
 
 _decode_vector = msgspec.json.Decoder(list[float]).decode
 
@@ -30,21 +32,17 @@ class RowReader:
 
     def read(self, text: Text, columns: Sequence[str] | None, admit: Callable[[int], None]) -> Array:
         """`admit` is told the number of rows before they are converted."""
-        is_short = len(text) <= json_text.CHUNK_BYTES
-        if is_short and (array := self._typed_objects(text, admit)) is not None:
+        if (array := self._typed_objects(text, admit)) is not None:
             return array
-        parts: list[Array] = []
-        for rows in _chunks(_split(text, admit)):
+        rows, parts = _split(text, admit), []
+        step = max(1, _CELLS_AT_A_TIME // len(columns or self._inputs.names))
+        for start in range(0, len(rows), step):
+            chunk = [self._any_row(row, columns) for row in rows[start : start + step]]
             try:
-                array = None
-                if not is_short and len(rows[0]) <= json_text.CHUNK_BYTES:
-                    array = self._typed_objects(b"[%b]" % b",".join(rows), lambda count: None)
-                if array is None:
-                    array = self._inputs.read([self._any_row(row, columns) for row in rows], columns)
+                parts.append(self._inputs.read(chunk, columns))
             except RowError as error:
-                row = None if error.row is None else sum(map(len, parts)) + error.row
+                row = None if error.row is None else start + error.row
                 raise RowError(error.problem, row, error.column) from None
-            parts.append(array)
         return np.concatenate(parts)
 
     def _any_row(self, text: msgspec.Raw, columns: Sequence[str] | None) -> Any:
@@ -60,7 +58,11 @@ class RowReader:
     def _typed_objects(self, text: Text, admit: Callable[[int], None]) -> Array | None:
         inputs = self._inputs
         try:
-            objects = self._decode_objects(text) if self._decode_objects else []
+            objects: list[Any] = []
+            for chunk in json_text.chunks(memoryview(text), rb"\}\s*+"):
+                if self._decode_objects is None or len(chunk) > 2 * json_text.CHUNK_BYTES:
+                    return None
+                objects += self._decode_objects(chunk)
             if not objects:
                 return None
             admit(len(objects))
@@ -97,16 +99,6 @@ def _split(text: Text, admit: Callable[[int], None]) -> list[msgspec.Raw]:
         raise RowError("there are no rows; send at least one")
     admit(len(rows))
     return rows
-
-
-def _chunks(rows: list[msgspec.Raw]) -> Iterator[list[msgspec.Raw]]:
-    """Each is at most `CHUNK_BYTES` of text, or else one row."""
-    start = size = 0
-    for at, row in enumerate(rows):
-        if (size := size + len(row)) > json_text.CHUNK_BYTES and at > start:
-            yield rows[start:at]
-            start, size = at, len(row)
-    yield rows[start:]
 
 
 def _typed_decoder(inputs: Inputs) -> Callable[[Text], list[Any]] | None:

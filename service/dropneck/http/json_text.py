@@ -8,7 +8,7 @@ import itertools
 import math
 import re
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any, TypedDict, TypeVar
@@ -137,17 +137,25 @@ def read_numbers(text: bytes, start: int, end: int) -> NDArray[np.float64] | Non
         return _parse_numbers(text[start:end])
     if not (opening := _OPENING.match(text, start)):
         return None
-    between_rows = re.compile(rb"\]\s*+" * (opening[0].count(b"[") - 1) + b",")
     parts: list[NDArray[np.float64]] = []
-    while start < end - 1:  # `start` is at the bracket or the comma before a row
-        found = between_rows.search(text, start + CHUNK_BYTES, end)
-        stop = found.end() - 1 if found else end - 1
-        part = _parse_numbers(b"".join((b"[", memoryview(text)[start + 1 : stop], b"]")))
+    for chunk in chunks(memoryview(text)[start:end], rb"\]\s*+" * (opening[0].count(b"[") - 1)):
+        part = _parse_numbers(chunk)
         if part is None or (parts and part.shape[1:] != parts[0].shape[1:]):
             return None
         parts.append(part)
-        start = stop
-    return np.concatenate(parts) if text[end - 1 : end] == b"]" else None
+    return np.concatenate(parts)
+
+
+def chunks(text: memoryview, element_end: bytes) -> Iterator[bytes]:
+    """A list as lists of about `CHUNK_BYTES`, cut at commas after the pattern `element_end`.
+
+    It does not parse. A cut inside an element gives a chunk that is no JSON, so the caller finds out.
+    """
+    between, opening, start = re.compile(element_end + b","), b"", 0
+    while found := between.search(text, start + CHUNK_BYTES):
+        yield b"".join((opening, text[start : found.end() - 1], b"]"))
+        opening, start = b"[", found.end()
+    yield b"".join((opening, text[start:]))
 
 
 def _parse_numbers(text: bytes) -> NDArray[np.float64] | None:

@@ -19,6 +19,8 @@ from dropneck.http.options import AppOptions
 JSON = b"application/json"
 REQUEST = "dropneck.request"
 """The key of the `Request` in an ASGI scope."""
+CANCELS = "dropneck.cancels"
+"""In a scope: the server itself cancels a request whose client leaves."""
 SMALL = 64 * 1024
 """A body up to this size is parsed on the event loop, and is never refused for the memory of others."""
 
