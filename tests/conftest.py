@@ -72,10 +72,16 @@ def spend(trained):
 
 @pytest.fixture(scope="session")
 def neighbours(trained):
-    """Similarity on an array of 24 columns, nested at 4 and 8 bytes."""
+    """Codebooks for an array of 24 columns, scored at 4 and 8 bytes."""
     from tests.samples import clusters
 
     return trained("neighbours", clusters()[0], task="similarity", bytes=(4, 8))
+
+
+@pytest.fixture(scope="session")
+def headless():
+    """A scalar code for similarity, which has no head."""
+    return Path(__file__).parent / "model/format_1/similarity"
 
 
 @pytest.fixture(scope="session")

@@ -38,7 +38,16 @@ class Model(Runtime):
         bytes: int | None = None,
     ) -> NDArray[Any]:
         """Float codes as (rows, dims) `float32`, or packed ones as (rows, bytes) `uint8`."""
-        return _tagged(self.run(self.plan(format, bytes=bytes), self._read(rows, columns))[0], self.model_id)
+        return _tagged(
+            self.run_all(self.plan(format, bytes=bytes), self._read(rows, columns))[0], self.model_id
+        )
+
+    def queries(
+        self, rows: "Rows | DataFrame", *, columns: Sequence[str] | None = None, bytes: int | None = None
+    ) -> NDArray[np.float32]:
+        """Rows as vectors to search float codes with. They are not quantised, and so find more neighbours."""
+        dims = self.code.width("float", bytes)
+        return np.ascontiguousarray(self.query_vectors(self._read(rows, columns))[:, :dims])
 
     def predict(
         self, rows: "Rows | DataFrame", *, columns: Sequence[str] | None = None, bytes: int | None = None
@@ -69,7 +78,7 @@ class Model(Runtime):
         return self._predict(plan, self.code.read(cast(Codes, codes)))
 
     def _predict(self, plan: Plan, array: Array) -> Predictions:
-        return self.heads[0].predictions(self.run(plan, array)[0])
+        return self.heads[0].predictions(self.run_all(plan, array)[0])
 
     def _read(self, rows: "Rows | DataFrame", columns: Sequence[str] | None) -> Array:
         if not isinstance(rows, np.ndarray | Sequence | Mapping) and hasattr(rows, "columns"):

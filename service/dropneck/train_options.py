@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer, Valida
 
 from dropneck.errors import OptionError
 from dropneck.io import Kind, ReadOptions
+from dropneck.model.codes import Distance
 from dropneck.model.manifest import Mode, Task
 
 MAX_BYTES = 1024
@@ -72,8 +73,11 @@ class TrainOptions(ReadOptions):
         None, description="Where the budget does not say: tables select and arrays compress."
     )
     task: Task | None = Field(None, description="Inferred from the target; similarity needs none.")
-    bottleneck: Literal["drop", "gaussian", "categorical"] = Field(
-        "drop", description="The kind of bottleneck; only drop can select."
+    bottleneck: Literal["drop", "codebook", "gaussian", "categorical"] = Field(
+        "drop", description="Only drop can select. Similarity takes codebook instead, except with --beta."
+    )
+    distance: Distance | None = Field(
+        None, description="What a codebook code keeps: by default cosine for an array, and l2 for a table."
     )
     test: Path | None = Field(None, description="Score on this file, and train on every row of the data.")
     group_by: str | None = Field(None, description="Rows that share this column stay on one side of a split.")
@@ -98,6 +102,24 @@ class TrainOptions(ReadOptions):
         except ValidationError as error:
             raise option_error(error) from None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _default_bottleneck(cls, given: Any) -> Any:
+        """β prices the features that gates keep, and so means nothing to codebooks."""
+        if isinstance(given, Mapping) and given.get("task") == "similarity" and given.get("beta") is None:
+            return {"bottleneck": "codebook", **given}
+        return given
+
+    @model_validator(mode="after")
+    def _check_codebook(self) -> Self:
+        if self.bottleneck != "codebook" and self.distance:
+            raise ValueError("--distance is for --task similarity with the codebook bottleneck")
+        if self.bottleneck == "codebook" and self.task != "similarity":
+            raise ValueError("--bottleneck codebook rebuilds rows for search, so it needs --task similarity")
+        if self.bottleneck == "codebook" and self.beta is not None:
+            raise ValueError("--bottleneck codebook takes --bytes or --tolerance, not --beta")
+        return self
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.beta is not None and (self.keep or self.bytes):
@@ -118,8 +140,8 @@ class TrainOptions(ReadOptions):
         reasons = {
             "--bytes": self.bytes,
             "--mode compress": self.mode == "compress",
-            "--task similarity": self.task == "similarity",
             f"--bottleneck {self.bottleneck}": self.bottleneck != "drop",
+            "--task similarity": self.task == "similarity",
         }
         return [name for name, given in reasons.items() if given]
 

@@ -138,9 +138,24 @@ def test_a_wrong_command_is_refused_and_writes_nothing(cli, demos, pictures, arg
     assert sorted(path.name for path in Path().iterdir()) == ["rows.csv", "rows.npy"]
 
 
-def test_a_similarity_model_has_nothing_to_predict(cli, neighbours):
+def test_a_codebook_model_predicts_the_rebuilt_rows_from_rows_or_codes(cli, neighbours):
+    X = np.random.default_rng(0).normal(size=(9, 24))
+    np.save("rows.npy", X)
+    model = Model.load(neighbours)
+    cli("predict", neighbours, "rows.npy", "--out", "found.npy")
+    np.testing.assert_array_equal(np.load("found.npy"), model.encode(X))
+    for codes in ("codes.npy", "codes.csv", "codes.parquet"):
+        cli("encode", neighbours, "rows.npy", "--bytes", 3, "--out", codes)
+        cli("predict", neighbours, "--codes", codes, "--out", "found.parquet", "--force")
+        found = np.stack(pd.read_parquet("found.parquet").prediction)
+        np.testing.assert_array_equal(found, model.encode(X, bytes=3))
+    cli("predict", neighbours, "rows.npy", "--out", "found.csv")
+    np.testing.assert_allclose(pd.read_csv("found.csv").prediction_23, model.encode(X)[:, 23], atol=1e-7)
+
+
+def test_a_scalar_similarity_model_has_nothing_to_predict(cli, headless):
     np.save("rows.npy", clusters()[0])
-    assert "nothing to predict" in cli("predict", neighbours, "rows.npy", "--out", "found.csv", code=2)
+    assert "nothing to predict" in cli("predict", headless, "rows.npy", "--out", "found.csv", code=2)
 
 
 def test_arrays_need_no_table_library(tmp_path, demos, pictures):

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -20,7 +21,7 @@ def test_rows_and_labels_stay_in_step_across_chunks(churn, tmp_path):
     model, table = Model.load(churn), customers(9_000)
     table.loc[[1, 4_200, 8_999], "churn"] = [None, "Maybe", " YES"]
     table.to_csv(tmp_path / "t.csv", index=False)
-    scores, rows, _ = evaluate(model, tmp_path / "t.csv")
+    scores, rows, *_ = evaluate(model, tmp_path / "t.csv")
     table = table.drop(index=1).replace(" YES", "Yes")
     assert rows == 8_999
     assert scores["accuracy"] == np.mean(model.predict(table).predictions == table.churn)
@@ -67,6 +68,18 @@ def test_recall_is_measured_in_the_space_that_a_similarity_code_is_trained_in(da
     trained = rows.features.numpy()
     truth = Recall(rows.inputs, rows.raw()[:40], rows.raw()).truth
     assert np.mean(nearest(trained[:40], trained, 10) == truth) > 0.99
+
+
+def test_recall_is_set_beside_trainings_only_among_as_many_rows(neighbours, cli):
+    np.save("v.npy", clusters(2500, seed=1)[0])
+    then = Model.load(neighbours).manifest.training.searched
+    found = json.loads(cli("evaluate", neighbours, "v.npy", "--json"))
+    assert found["searched"] == 2000
+    assert found["scores"]["recall_at_10"] < found["scores"][f"recall_at_10_among_{then}_rows"]
+    (compared,) = [
+        line for line in cli("evaluate", neighbours, "v.npy").splitlines() if "at training" in line
+    ]
+    assert f"among_{then}_rows" in compared
 
 
 def test_a_column_in_other_units_stops_it_unless_that_is_allowed(churn, cli):

@@ -99,6 +99,6 @@ def test_extreme_rows_and_codes_give_finite_answers(demos, churn, neighbours, ex
         assert np.isfinite(model.decode([[extreme] * model.manifest.code.dims]).probabilities).all()
 
 
-def test_a_similarity_model_says_why_it_cannot_predict(neighbours):
+def test_a_scalar_similarity_model_says_why_it_cannot_predict(headless):
     with pytest.raises(OptionError, match="nothing to predict"):
-        Model.load(neighbours).predict(clusters()[0])
+        Model.load(headless).predict(clusters()[0])

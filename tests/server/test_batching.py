@@ -181,3 +181,13 @@ def test_a_real_server_batches_what_arrives_together_and_mixes_nothing_up(server
     assert replies.pop(20)["error"]["code"] == "bad_rows"
     assert_close([reply["codes"][0] for reply in replies], model.encode(rows))
     assert server.metric("dropneck_batch_rows_count", model="wine") - runs < 20
+
+
+def test_packed_and_float_codes_of_any_width_may_wait_together(models):
+    model = models["neighbours"]
+    served, plan = ServedModel(model), model.plan(predicts=True, from_codes=True)
+    packed = model.encode(object_rows(model, 2), format="packed")
+    codes = [packed, packed[:, :3], model.decode(packed).predictions, packed[::-1]]
+    results = run_together([Job(served, plan, model.code.read(each)) for each in codes])
+    for result, each in zip(results, codes, strict=True):
+        np.testing.assert_array_equal(result.outputs[0], model.decode(each).predictions)

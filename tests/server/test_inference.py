@@ -6,8 +6,8 @@ import pytest
 from tests.server.process import NPY, from_npy, refusal
 from tests.server.rows import assert_close, column_of, list_rows, object_rows
 
-EVERY = ["wine", "digits", "churn", "spend", "neighbours", "pixels"]
-PREDICTING = [name for name in EVERY if name != "neighbours"]
+EVERY = ["wine", "digits", "churn", "spend", "neighbours", "similarity", "pixels"]
+PREDICTING = [name for name in EVERY if name != "similarity"]
 
 
 @pytest.mark.parametrize("name", EVERY)
@@ -34,7 +34,7 @@ def test_every_form_of_row_gives_the_models_own_codes(server, models, name, coun
 def test_predicting_from_a_code_equals_predicting_from_the_row(server, models, name):
     request = {"model": name, "inputs": object_rows(models[name], 20)}
     from_rows = server.post("/predict", request).json()
-    for format in ["float", "packed"] if models[name].manifest.code.quantiser else ["float"]:
+    for format in ["float", "packed"] if models[name].manifest.code.widths else ["float"]:
         encoded = server.post("/encode", {**request, "format": format}).json()
         assert server.post("/predict", encoded).json() == from_rows
 
@@ -82,8 +82,23 @@ def test_a_nested_model_serves_each_of_its_widths(server, models):
     )
 
 
-def test_a_similarity_model_says_why_it_has_nothing_to_predict(server, models):
-    reply = server.post("/predict", models["neighbours"].info.example)
+def test_a_codebook_model_predicts_the_rebuilt_rows_from_any_prefix(server, models):
+    model = models["neighbours"]
+    request = {"model": "neighbours", "inputs": object_rows(model, 3)}
+    expected = model.encode(request["inputs"], bytes=3)
+    reply = server.post("/predict", {**request, "bytes": 3}).json()
+    assert set(reply) == {"model", "model_id", "predictions"}
+    assert_close(reply["predictions"], expected)
+    packed, floats = (
+        server.post("/encode", {**request, "format": each}).json() for each in ("packed", "float")
+    )
+    assert_close(from_npy(server.post("/predict", {**packed, "bytes": 3}, headers={"accept": NPY})), expected)
+    cut = server.post("/predict", {**floats, "bytes": 3})
+    assert (cut.status_code, "cannot be cut" in cut.text) == (422, True)
+
+
+def test_a_scalar_similarity_model_says_why_it_has_nothing_to_predict(server, models):
+    reply = server.post("/predict", models["similarity"].info.example)
     assert (reply.status_code, "trained for similarity" in reply.text) == (422, True)
 
 

@@ -97,6 +97,13 @@ def test_a_reply_that_would_be_too_large_is_refused_before_the_model_runs():
         assert server.post_npy("/predict", rows, model="digits").status_code == 200
 
 
+def test_a_few_bytes_cannot_ask_for_rebuilt_rows_beyond_the_limit(neighbours):
+    with serving(neighbours, "--max-reply-mib", 0.1) as server:
+        query = {"input": "codes", "model_id": server.get("/models/neighbours").json()["model_id"]}
+        assert server.post_npy("/predict", np.ones((2000, 1), np.uint8), **query).status_code == 413
+        assert server.post_npy("/predict", np.ones((200, 1), np.uint8), **query).status_code == 200
+
+
 def test_another_encoding_is_refused(strict):
     assert strict.post("/encode", GOOD, headers={"content-encoding": "br"}).status_code == 415
 

@@ -176,3 +176,15 @@ def test_binary_data_must_match_its_description(server, datatype, size, binary, 
 def test_404s_have_the_protocols_error_shape_too(server, path):
     reply = server.get(path)
     assert (reply.status_code, type(reply.json()["error"])) == (404, str)
+
+
+def test_a_codebook_model_rebuilds_rows_from_packed_codes(server, models):
+    model = models["neighbours"]
+    packed = model.encode(object_rows(model, 4), format="packed", bytes=5)
+    reply = infer(
+        server,
+        "neighbours",
+        tensor("packed", packed.tolist(), "UINT8"),
+        parameters={"model_id": model.model_id},
+    )
+    assert_close(outputs(reply)["predictions"], model.decode(packed).predictions)

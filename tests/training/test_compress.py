@@ -31,8 +31,12 @@ def test_a_mixed_table_compresses_for_regression(spend):
     assert np.corrcoef(answer.predictions, rows.spend)[0, 1] > 0.9
 
 
-def test_a_shorter_code_is_a_prefix_and_keeps_fewer_neighbours(neighbours):
-    model, X = Model.load(neighbours), clusters(50, seed=2)[0]
+def test_a_shorter_scalar_code_is_a_prefix_and_keeps_fewer_neighbours():
+    model, X = (
+        train(clusters()[0], task="similarity", bottleneck="drop", bytes=(4, 8)),
+        clusters(50, seed=2)[0],
+    )
+    assert (model.code.kind, model.code.widths, model.heads) == ("scalar", (4, 8), ())
     np.testing.assert_array_equal(
         model.encode(X, format="packed", bytes=4), model.encode(X, format="packed")[:, :4]
     )
@@ -46,8 +50,8 @@ def test_a_similarity_code_ignores_a_vectors_length(neighbours):
         np.testing.assert_array_equal(model.encode(1024 * X), model.encode(X))
 
 
-def test_faiss_reads_the_packed_codes_as_they_are(neighbours):
-    model, X = Model.load(neighbours), clusters(50, seed=2)[0]
+def test_faiss_reads_the_packed_codes_as_they_are(headless):
+    model, X = Model.load(headless), np.random.default_rng(0).normal(size=(50, 6))
     code = model.manifest.code
     quantiser = faiss.ProductQuantizer(code.dims, code.dims, code.bits)
     levels = code.quantiser.low + code.quantiser.step * np.arange(2**code.bits, dtype=np.float32)

@@ -48,8 +48,7 @@ def test_the_encoder_file_is_all_that_a_device_needs(neighbours):
         Model.load(neighbours),
         clusters(9)[0],
     )
-    codes, packed, _ = session.run(None, {"inputs": X})
-    np.testing.assert_array_equal(codes, model.encode(X))
+    packed, _ = session.run(None, {"inputs": X})
     np.testing.assert_array_equal(packed, model.encode(X, format="packed"))
     metadata = session.get_modelmeta().custom_metadata_map
     assert (metadata["model_id"], json.loads(metadata["columns"])) == (model.model_id, model.kept_columns)

@@ -16,10 +16,12 @@ from dropneck.errors import OptionError, TrainingWarning
 from dropneck.evaluation.metrics import Estimate, Values, chance_score, main_score
 from dropneck.evaluation.scores import head_scores, narrower_scores, recall_scores
 from dropneck.model.codes import FloatCode
+from dropneck.model.heads import AnyHead
 from dropneck.model.manifest import Training
 from dropneck.train_options import PATH_OPTIONS, TrainOptions
 from dropneck_training.baselines.codes import code_peers
 from dropneck_training.baselines.columns import column_evidence, column_peers
+from dropneck_training.baselines.search import search_peers
 from dropneck_training.compute import ForkedJob, computing, training_device
 from dropneck_training.data import Dataset, Split, load_dataset
 from dropneck_training.export.folder import add_report, check_destination, save
@@ -64,9 +66,11 @@ def train(
     kind, or an `(X, y)` pair. `extractor` is a module to compress with in place of the default; `freeze`
     leaves its weights as they are. With `out`, the model folder is written there, and then its report.
     """
-    settings = TrainOptions.of(
-        options if extractor is None else {**options, "mode": options.get("mode") or "compress"}
-    )
+    if extractor is not None:
+        options = {"bottleneck": "drop", **options, "mode": options.get("mode") or "compress"}
+    settings = TrainOptions.of(options)
+    if extractor is not None and settings.bottleneck == "codebook":
+        raise OptionError("codebooks rebuild the row itself, so they take no `extractor`; leave either out")
     if (freeze and extractor is None) or (extractor is not None and settings.mode != "compress"):
         raise OptionError("`freeze` needs an `extractor`, and an extractor needs compress mode")
     if out is not None:
@@ -99,23 +103,31 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
     if options.compresses(dataset.inputs.source):
         compressor, more = fit_code(kept, options)
         notes, bounds = notes + more, compressor.bounds(_compared_rows(dataset, options.seed))
-        networks = compressor.networks()
+        networks, kept = compressor.networks(), compressor.data
     else:
-        heads = dict(zip(kept.heads, fit_heads(kept), strict=True))
+        heads = dict[AnyHead, nn.Module](zip(kept.heads, fit_heads(kept), strict=True))
         networks = Networks(kept.inputs, FloatCode.of(kept.columns), kept.scaler, heads=heads)
     report_progress("Exporting and scoring", 0)
     model = export(networks, kept.sample(max(BATCH_SIZES)).raw(), options.bottleneck)
     scores, estimates = _scores(model, kept, dataset.test)
+    searched = None
+    if model.code.widths:
+        recall = kept.recall(dataset.test, options.distance)
+        scores |= recall_scores(model, recall, _named_widths(options) or [model.code.bytes])
+        searched = len(recall.collection)
+        if not (kept.heads or kept.searches_test_rows(dataset.test)):
+            notes.append("With so few test rows, recall was measured among training rows, which flatters it.")
     doubts = _lack_of_signal(dataset, estimates)
-    if data.rows < len(dataset.train):
+    if kept.rows < len(dataset.train):
         notes.append(
-            f"To bound time and memory, it learned from a random {data.rows:,} of the training rows."
+            f"To bound time and memory, it learned from a random {kept.rows:,} of the training rows."
         )
     training = Training(
         dropneck=version("dropneck"),
         # A model folder travels, so it holds no path of the machine that trained it.
         options=options.model_dump(mode="json", exclude=PATH_OPTIONS, exclude_none=True),
         split=dataset.split,
+        searched=searched,
         notes=(*dataset.warnings, *doubts, *dataset.notes, *notes),
         bounds=bounds,
     )
@@ -125,17 +137,18 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
 
 
 def _scores(model: Model, data: TrainingData, test: Split) -> tuple[dict[str, float], list[Estimate]]:
-    scores, estimates = {}, []
-    if model.heads:
-        codes, *outputs = _answers(model, data, test)
-        scores = head_scores(model.heads, outputs, test.y)
-        scores |= narrower_scores(model, codes, test.y, next(iter(scores)))
-        estimates = [
-            main_score(*each, test.groups) for each in zip(model.heads, outputs, test.y.T, strict=True)
-        ]
-    if model.code.widths:
-        scores |= recall_scores(model, data.recall(test))
-    return scores, estimates
+    if not data.heads:
+        return {}, []
+    codes, *outputs = _answers(model, data, test)
+    scores = head_scores(data.heads, outputs, test.y)
+    scores |= narrower_scores(model, codes, test.y, next(iter(scores)))
+    return scores, [
+        main_score(*each, test.groups) for each in zip(data.heads, outputs, test.y.T, strict=True)
+    ]
+
+
+def _named_widths(options: TrainOptions) -> tuple[int, ...]:
+    return tuple(sorted(set(options.bytes or ())))
 
 
 def _answers(model: Model, data: TrainingData, test: Split) -> list[Values]:
@@ -169,7 +182,7 @@ class _Reporter(ExitStack):
         if options.keep and options.keep <= data.columns:
             self._column_peers = self._start(partial(column_peers, data, test, options.keep, {}))
         elif options.bytes:
-            self._code_peers = self._start(partial(code_peers, data, test, tuple(sorted(set(options.bytes)))))
+            self._code_peers = self._start_code_peers(data, _named_widths(options))
 
     def __call__(self, trained: Trained, out: Path) -> Model:
         report_progress("Writing the report", 0)
@@ -183,13 +196,17 @@ class _Reporter(ExitStack):
             )
             columns = column_evidence(model, data, test, trained.columns, peers.result)
         if model.code.widths:
-            codes = (
-                self._code_peers or self._start(partial(code_peers, kept, test, model.code.widths))
-            ).result()
-        outputs = _answers(model, kept, test)[1:] if model.heads else []
+            widths = _named_widths(self._options) or (model.code.bytes,)
+            codes = (self._code_peers or self._start_code_peers(kept, widths)).result()
+        outputs = _answers(model, kept, test)[1:] if data.heads else []
         evidence = Evidence(data.inputs, len(self._dataset.test), outputs, test.y, columns, codes)
         add_report(out, model_report(model.manifest, evidence))
         return Model.load(out)
+
+    def _start_code_peers(self, data: TrainingData, widths: tuple[int, ...]) -> ForkedJob[Any]:
+        if data.heads:
+            return self._start(partial(code_peers, data, self._test, widths))
+        return self._start(partial(search_peers, data, self._dataset.test, widths, self._options.distance))
 
     def _start(self, work: Callable[[], Any]) -> ForkedJob[Any]:
         return self.enter_context(ForkedJob(work, self._options.seed, self._data.device))

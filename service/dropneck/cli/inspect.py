@@ -10,6 +10,7 @@ from dropneck.cli.options import AllowDrift, given, options_from
 from dropneck.cli.terminal import err, printable, show_facts
 from dropneck.io import ReadOptions
 from dropneck.model import Runtime
+from dropneck.model.codes import choice
 from dropneck.model.info import ModelInfo, score_text
 
 ModelFolder = Annotated[Path, typer.Argument(help="A model folder.")]
@@ -40,27 +41,30 @@ def evaluate(
 ) -> None:
     """Score a model on other rows."""
     loaded = Runtime.load(model)
+    from dropneck.evaluation.scores import among
     from dropneck.evaluation.scores import evaluate as run
 
-    scores, rows, warnings = run(loaded, data, labels, ReadOptions(**given(options)), allow_drift)
+    scores, rows, warnings, searched = run(loaded, data, labels, ReadOptions(**given(options)), allow_drift)
     for warning in warnings:
         err.print(printable(f"warning: {warning}"), soft_wrap=True)
     if json:
-        print(
-            dumps(
-                {"model": loaded.name, "model_id": loaded.model_id, "rows": rows, "scores": scores}, indent=2
-            )
-        )
+        sizes = {"rows": rows, "searched": searched} if searched else {"rows": rows}
+        print(dumps({"model": loaded.name, "model_id": loaded.model_id, **sizes, "scores": scores}, indent=2))
         return
     before = {name: f"  (at training: {score_text(value)})" for name, value in loaded.manifest.scores.items()}
+    if searched and searched != (then := loaded.manifest.training.searched):
+        # Recall falls as a collection grows, so it is set only beside that of one as large.
+        before = {among(name, then): text for name, text in before.items() if then}
     lines = [(name, score_text(value) + before.get(name, "")) for name, value in scores.items()]
+    lines += [("Searched", f"{searched:,} rows, by the others")] if searched else []
     show_facts([("Model", f"{loaded.name} ({loaded.model_id})"), ("Rows", f"{rows:,}"), *lines])
 
 
 def model_facts(model: Runtime) -> list[tuple[str, str]]:
     info, training = model.info, model.manifest.training
     job = info.task if info.target is None else f"{info.task} {info.target}"
-    sizes = ", ".join(map(str, info.code.widths or [info.code.bytes]))
+    job += f" by {info.code.distance}" if info.code.distance else ""
+    sizes = choice(info.code.widths or [info.code.bytes], ", ")
     facts = [
         ("Model", f"{info.name} ({info.model_id})"),
         ("Task", f"{job} ({len(info.classes)} classes)" if info.classes else job),
@@ -68,6 +72,8 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
         ("Size", f"{info.input_bytes:,} → {sizes} bytes a row"),
         ("Score", ", ".join(f"{name} {score_text(value)}" for name, value in info.scores.items())),
     ]
+    if training.searched:
+        facts.append(("Recall", f"measured among {training.searched:,} rows; it is lower among more"))
     if info.mode == "compress" and info.target and "recall_at_10" in info.scores:
         lost = 1 - info.scores["recall_at_10"]
         facts.append(
@@ -94,4 +100,4 @@ def _kept(info: ModelInfo, is_selected: bool) -> str:
     if info.mode == "select":
         return columns
     source = columns if is_selected else f"{len(kept)} columns"
-    return f"{code.dims} × {code.bits} bits of learned features, from {source}"
+    return f"{code.layout}, learned from {source}"

@@ -89,7 +89,7 @@ def sweep(
     keep: Annotated[str | None, _listing("Numbers of columns.")] = None,
     bytes: Annotated[str | None, _listing("Sizes, each with a model of its own.")] = None,
     beta: Annotated[str | None, _listing("Values of beta.")] = None,
-    bottleneck: Annotated[str | None, _listing("Any of drop, gaussian and categorical.")] = None,
+    bottleneck: Annotated[str | None, _listing("Any of drop, codebook, gaussian and categorical.")] = None,
     resamples: Annotated[int, typer.Option(min=0, max=100, help="Times to choose the columns again.")] = 3,
     config: Config = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the sweep in --out.")] = False,
@@ -107,7 +107,7 @@ def sweep(
     facts = []
     for run in runs:
         code, main = run.model.manifest.code, next(iter(run.model.manifest.scores))
-        line = f"{main} {score_text(run.score)} from {code.dims} × {code.bits} bits ({code.bytes} B)"
+        line = f"{main} {score_text(run.score)} from {code.layout} ({code.bytes} B)"
         facts.append(
             (run.name, line + (f"; {run.stability:.0%} chosen again on resamples" if run.choices else ""))
         )
@@ -121,14 +121,14 @@ def _each_setting(options: dict[str, Any]) -> list[TrainOptions]:
         raise OptionError(
             "give one kind of budget to sweep, such as --keep 5,10,20 or --bytes 4,8 or --beta 0.01,0.1"
         )
-    kinds = _listed(options.get("bottleneck", "drop"))
-    if kinds != ["drop"] and budgets != ["keep"]:  # so that a table's drop model is compared like for like
-        options = {"mode": "compress", **options}
+    kinds = (
+        [{"bottleneck": kind} for kind in _listed(options["bottleneck"])] if "bottleneck" in options else [{}]
+    )
+    if any(kind.get("bottleneck", "drop") != "drop" for kind in kinds) and budgets != ["keep"]:
+        options = {"mode": "compress", **options}  # so that a table's drop model is compared like for like
     pairs = product(kinds, _listed(options[budgets[0]]))
     return list(
-        dict.fromkeys(
-            TrainOptions.of({**options, "bottleneck": kind, budgets[0]: value}) for kind, value in pairs
-        )
+        dict.fromkeys(TrainOptions.of({**options, **kind, budgets[0]: value}) for kind, value in pairs)
     )
 
 

@@ -49,7 +49,8 @@ class Result:
 
 Done = Callable[[Result | Exception], None]
 _Queue = dict[Job, Done]
-_Key = tuple[ServedModel, Plan, asyncio.AbstractEventLoop]
+_Key = tuple[ServedModel, Plan, np.dtype[Any], int, asyncio.AbstractEventLoop]
+"""What jobs in one batch share. Codes that stay packed differ from each other in type and width."""
 
 
 class Scheduler:
@@ -76,7 +77,7 @@ class Scheduler:
             _hand_out({job: done}, job, _attempt(job))
             return {}
         self._enter()
-        key = job.model, job.plan, loop
+        key = job.model, job.plan, job.array.dtype, job.array.shape[1], loop
         if (queue := self._queues.get(key)) is None:
             queue = self._queues[key] = {}
             self._drains[key] = loop.create_task(self._drain(key))

@@ -1,77 +1,127 @@
 """How many of a row's nearest neighbours its code still finds."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.model import Runtime
+from dropneck.model.codes import Distance, Metric
 from dropneck.model.columns import SOFT_LIMIT, centre_and_spread, level_count
 from dropneck.model.preprocessing import Array, Inputs
 
 Index = NDArray[np.intp]
 
-NEIGHBOURS = 10
+NEIGHBOURS, CANDIDATES = 10, 50
 MAX_QUERIES, MAX_SEARCHED = 3000, 20_000
 
 _PAIRS_A_CHUNK = 1 << 21
 
 
+class Found(NamedTuple):
+    """Shares of the true ten nearest."""
+
+    recall: float
+    rescored: float
+    """Among the first fifty: the recall once those are ranked again by the full rows."""
+
+
 class Recall:
     """Rows that query a collection, and the ten nearest to each under the full rows.
 
-    An array's rows are compared by cosine. A table's columns have no common unit, so each is scaled.
+    An array's rows are compared by `distance`, or else by cosine. A table's columns have no common unit, so
+    each is scaled.
     """
 
-    def __init__(self, inputs: Inputs, queries: Array, collection: Array) -> None:
-        self.queries, self.collection = queries, collection
-        rows = np.concatenate([queries, collection])
-        points = _table_points(inputs, rows, collection) if inputs.source == "table" else _unit(rows)
-        points = (points - points[len(queries) :].mean(axis=0)).astype(np.float32)
-        self.points = points[: len(queries)], points[len(queries) :]
-        self.truth = nearest(*self.points, min(NEIGHBOURS, len(collection)))
+    def __init__(
+        self,
+        inputs: Inputs,
+        queries: Array,
+        collection: Array,
+        distance: Distance | None = None,
+    ) -> None:
+        self.inputs, self.queries, self.collection = inputs, queries, collection
+        self.distance: Distance = "l2" if inputs.source == "table" else distance or "cosine"
+        self.points = self.vectors(queries), self.vectors(collection)
+        self.truth = nearest_at_any_scale(*self.points, NEIGHBOURS, self.distance)
 
-    def of_codes(self, queries: NDArray[Any], collection: NDArray[Any], hamming: bool = False) -> float:
-        return overlap(nearest(queries, collection, self.truth.shape[1], hamming), self.truth)
+    @classmethod
+    def within(cls, inputs: Inputs, rows: Array, distance: Distance | None = None) -> Self:
+        """A fifth of `rows`, which are in random order, queries the rest."""
+        queries = min(MAX_QUERIES, len(rows) // 5)
+        return cls(inputs, rows[:queries], rows[queries:], distance)
 
-    def of_model(self, model: Runtime) -> list[float]:
-        """At each of its widths."""
-        queries, collection = (
-            model.run_all(model.plan("float"), rows)[0] for rows in (self.queries, self.collection)
+    def vectors(self, rows: Array) -> Array:
+        """Any raw rows, in the space where they are compared."""
+        if self.inputs.source == "table":
+            return _table_points(self.inputs, rows, self.collection)
+        return (unit(rows) if self.distance == "cosine" else rows).astype(np.float32, copy=False)
+
+    def of_codes(self, queries: NDArray[Any], collection: NDArray[Any], metric: Metric = "l2") -> Found:
+        found = nearest_at_any_scale(queries, collection, CANDIDATES, metric)
+        return Found(overlap(found[:, :NEIGHBOURS], self.truth), overlap(found, self.truth))
+
+    def of_model(self, model: Runtime, widths: Sequence[int]) -> list[Found]:
+        """At each width. A similarity model's queries are not quantised, since a search has no need to."""
+        code, is_labelled = model.code, bool(model.manifest.targets)
+        stored = model.run_all(model.plan(code.decoded_from), self.collection)[0]
+        queries = (
+            model.run_all(model.plan("float"), self.queries)[0]
+            if is_labelled
+            else model.query_vectors(self.queries)
         )
-        return [
-            self.of_codes(queries[:, :dims], collection[:, :dims], model.code.metric == "hamming")
-            for dims in map(model.code.dims_at, model.code.widths)
-        ]
+
+        def at(width: int) -> Found:
+            codes, dims = stored, code.dims_at(width)
+            if code.decoded_from == "packed":
+                (codes,) = model.run_all(model.plan(predicts=True, bytes=width, from_codes=True), stored)
+            return self.of_codes(queries[:, :dims], codes[:, :dims], code.metric or "l2")
+
+        return list(map(at, widths))
 
 
-def nearest(queries: NDArray[Any], collection: NDArray[Any], count: int, hamming: bool = False) -> Index:
-    """(queries, count) positions in `collection`, the nearest first: by L2, or by how many values differ."""
+def nearest(queries: NDArray[Any], collection: NDArray[Any], count: int, metric: Metric = "l2") -> Index:
+    """(queries, count) positions in `collection`, the nearest first.
+
+    For cosine, the vectors have unit length. Hamming distance counts the values that differ.
+    """
     lengths, by_value, found = np.square(collection).sum(axis=1), np.ascontiguousarray(collection.T), []
     for part in np.array_split(
         queries, min(len(queries), 1 + len(queries) * len(collection) // _PAIRS_A_CHUNK)
     ):
-        if hamming:
+        if metric == "hamming":
             apart = np.zeros((len(part), len(collection)), np.float32)
             for own, others in zip(part.T, by_value, strict=True):
                 apart += own[:, None] != others
         else:
             apart = (-2 * part) @ by_value
-            apart += lengths
+            apart += 0 if metric == "dot" else lengths
         near = np.argpartition(apart, count - 1, axis=1)[:, :count]
         found.append(np.take_along_axis(near, np.take_along_axis(apart, near, 1).argsort(axis=1), 1))
     return np.concatenate(found)
 
 
+def nearest_at_any_scale(
+    queries: NDArray[Any], collection: NDArray[Any], count: int, metric: Metric
+) -> Index:
+    """Vectors of any size and offset are first brought to where float32 can square them."""
+    if metric != "hamming":
+        scale = np.float32(max(np.abs(queries).max(), np.abs(collection).max(), 1e-30))
+        centre = np.float32(0) if metric == "dot" else (collection / scale).mean(axis=0)
+        queries, collection = queries / scale - centre, collection / scale - centre
+    return nearest(queries, collection, min(count, len(collection)), metric)
+
+
 def overlap(found: Index, truth: Index) -> float:
-    """The share of the true neighbours that were found: recall@k, for two (queries, k) arrays."""
+    """The share of the true neighbours that were found: recall@k, if both arrays are (queries, k)."""
     return float((found[:, :, None] == truth[:, None, :]).any(axis=1).mean())
 
 
-def _unit(rows: Array) -> Array:
+def unit(rows: Array) -> Array:
     rows = rows / np.abs(rows).max(axis=1, keepdims=True).clip(1e-30)  # first, so that no square overflows
-    unit: Array = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1)
-    return unit
+    scaled: Array = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1)
+    return scaled
 
 
 def _table_points(inputs: Inputs, rows: Array, fitted_on: Array) -> Array:

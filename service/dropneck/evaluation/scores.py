@@ -18,7 +18,7 @@ from dropneck.model.preprocessing import Array
 if TYPE_CHECKING:
     from dropneck.io.field import Field
 
-RECALL = "recall_at_10"
+RECALL, RESCORED = "recall_at_10", "recall_at_10_in_50"
 
 _MIN_ROWS_FOR_RECALL = 25
 
@@ -36,22 +36,31 @@ def at_width(score: str, width: int) -> str:
     return f"{score}_from_{width}_bytes"
 
 
+def among(score: str, rows: int) -> str:
+    return f"{score}_among_{rows}_rows"
+
+
 def narrower_scores(model: Runtime, codes: Array, y: Values, main: str) -> dict[str, float]:
     """The first head's main score at each of a nested model's shorter widths."""
     plans = {
         width: model.plan(predicts=True, bytes=width, from_codes=True) for width in model.code.widths[:-1]
     }
     return {
-        at_width(main, width): main_score(model.heads[0], model.run_all(plan, codes)[0], y[:, 0]).score
+        at_width(main, width): main_score(
+            model.manifest.targets[0], model.run_all(plan, codes)[0], y[:, 0]
+        ).score
         for width, plan in plans.items()
     }
 
 
-def recall_scores(model: Runtime, recall: Recall) -> dict[str, float]:
-    *narrower, widest = recall.of_model(model)
-    return {RECALL: widest} | {
-        at_width(RECALL, width): each for width, each in zip(model.code.widths, narrower, strict=False)
-    }
+def recall_scores(model: Runtime, recall: Recall, widths: Sequence[int]) -> dict[str, float]:
+    """The last width's go without a suffix. Only a code that is meant for search is also rescored."""
+    *narrower, widest = recall.of_model(model, widths)
+    scores = {}
+    for at, name in enumerate([RECALL] if model.manifest.targets else [RECALL, RESCORED]):
+        scores[name] = widest[at]
+        scores |= {at_width(name, width): each[at] for width, each in zip(widths, narrower, strict=False)}
+    return scores
 
 
 class Evaluation(NamedTuple):
@@ -59,6 +68,8 @@ class Evaluation(NamedTuple):
     rows: int
     """How many the scores are from. Rows without a label are left out."""
     warnings: list[str]
+    searched: int | None = None
+    """How many of the rows recall is measured among."""
 
 
 def evaluate(
@@ -80,9 +91,11 @@ def evaluate(
         if not allow_drift:
             findings.check_drift(model.inputs, source.title, finished=True)
 
-    if not model.heads:
-        return Evaluation(*_recall_within(model, arrays()), findings.warnings)
-    y = read_targets(source, labels, model.heads, options)
+    if not model.manifest.targets:
+        rows = _sample(model, arrays())
+        recall = Recall.within(model.inputs, rows, model.code.distance)
+        return Evaluation(_like_for_like(model, recall), len(rows), findings.warnings, len(recall.collection))
+    y = read_targets(source, labels, model.manifest.targets, options)
     outputs = model.run_all(model.plan(predicts=True), arrays())
     check_count(y, len(outputs[0]), source.title)
     known = ~np.isnan(y).any(axis=1)
@@ -139,12 +152,21 @@ def _with_positives(model: Runtime) -> list[Head]:
         head.model_copy(update={"positive": int(outputs.argmin())})
         if isinstance(head, ClassificationHead) and head.width == 2 and head.positive is None
         else head
-        for head, outputs in zip(model.heads, typical, strict=True)
+        for head, outputs in zip(model.manifest.targets, typical, strict=True)
     ]
 
 
-def _recall_within(model: Runtime, chunks: Iterable[Array]) -> tuple[dict[str, float], int]:
-    """A fifth of a random sample of the rows queries the rest."""
+def _like_for_like(model: Runtime, recall: Recall) -> dict[str, float]:
+    """At the widest width; and again among as many rows as training searched, if that is fewer."""
+    scores, then = recall_scores(model, recall, [model.code.bytes]), model.manifest.training.searched
+    if then and then < len(recall.collection):
+        fewer = Recall(model.inputs, recall.queries, recall.collection[:then], model.code.distance)
+        scores[among(RECALL, then)] = fewer.of_model(model, [model.code.bytes])[0].recall
+    return scores
+
+
+def _sample(model: Runtime, chunks: Iterable[Array]) -> Array:
+    """As many rows as recall needs, at random and in random order."""
     random, most = np.random.default_rng(0), MAX_SEARCHED + MAX_QUERIES
     rows, lots = np.empty((0, len(model.inputs.kept)), model.inputs.dtype), np.empty(0)
     for chunk in chunks:
@@ -155,5 +177,4 @@ def _recall_within(model: Runtime, chunks: Iterable[Array]) -> tuple[dict[str, f
         rows, lots = np.concatenate([rows, chunk[wanted]])[order], lots[order]
     if len(rows) < _MIN_ROWS_FOR_RECALL:
         raise DataError(f"recall@10 takes at least {_MIN_ROWS_FOR_RECALL} rows, and there are {len(rows)}")
-    queries = min(MAX_QUERIES, len(rows) // 5)
-    return {RECALL: Recall(model.inputs, rows[:queries], rows[queries:]).of_model(model)[-1]}, len(rows)
+    return rows

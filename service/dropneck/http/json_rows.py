@@ -10,7 +10,7 @@ import numpy as np
 from dropneck.errors import RowError
 from dropneck.http import json_text
 from dropneck.http.json_text import Scalar, Text, pack_doubles
-from dropneck.model.codes import Code, FloatCodes
+from dropneck.model.codes import Code
 from dropneck.model.columns import NumberColumn, type_name
 from dropneck.model.preprocessing import Array, Inputs
 
@@ -83,7 +83,7 @@ class RowReader:
         return inputs.read(array, inputs.kept_names)
 
 
-def read_codes(code: Code, text: Text, admit: Callable[[int], None]) -> FloatCodes:
+def read_codes(code: Code, text: Text, admit: Callable[[int], None]) -> Array:
     codes = [json_text.decode_cells(each, [code.dims]) for each in _split(text, admit)]
     for row, each in enumerate(codes):
         if isinstance(each, list) and len(each) > code.dims:

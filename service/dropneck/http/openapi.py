@@ -74,8 +74,10 @@ class EncodeReply(_NativeReply):
 
 
 class PredictReply(_NativeReply):
-    predictions: list[Label]
-    classes: list[Label] = Field([], description="Absent for regression.")
+    predictions: list[Label] | list[list[float]] = Field(
+        description="For a codebook model, the rebuilt rows."
+    )
+    classes: list[Label] = Field([], description="Only for a classifier.")
     probabilities: list[list[float]] = Field([], description="In the order of `classes`.")
 
 

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ FloatCodes = NDArray[np.float32]
 PackedCodes = NDArray[np.uint8]
 Codes = NDArray[Any] | Sequence[Any]
 CodeFormat = Literal["float", "packed"]
+Distance = Literal["cosine", "dot", "l2"]
+Metric = Literal[Distance, "hamming"]
 
 _NOT_PACKED = "a select model's code is not quantised, so it has no packed form and no choice of bytes"
 
@@ -31,15 +33,27 @@ class Quantiser(Record):
 
 
 class _Code(Record):
-    """A kind that has a packed form lists its `widths`, and defines `dims_at` and `unpack`."""
+    """A kind that has a packed form lists its `widths`, and either defines `unpack` or is decoded from it."""
+
+    decoded_from: ClassVar[CodeFormat] = "float"
+    """What the decoder takes. If that is the packed code, the float code is the decoder's output."""
 
     kind: str
-    dims: int = Field(gt=0, description="Values in the widest code.")
-    bits: int = Field(gt=0, description="Bits a value: 1 to 8 when quantised, and otherwise 32.")
+    dims: int = Field(gt=0, description="Values in the widest float code.")
+    bits: int = Field(gt=0, description="Bits a value (1 to 8, or 32 for a float), or 8 for a codebook.")
     bytes: int = Field(gt=0, description="Bytes a row in the widest code.")
     widths: tuple[int, ...] = Field((), description="The sizes in bytes at which packed codes are served.")
     quantiser: Quantiser | None = None
-    metric: Literal["l2", "hamming"] | None = Field(None, description="How to compare two codes.")
+    metric: Metric | None = Field(None, description="How to compare two float codes.")
+
+    @property
+    def distance(self) -> Distance | None:
+        """The distance between rows that it keeps, if that was a choice."""
+        return None
+
+    @property
+    def layout(self) -> str:
+        return f"{self.dims} × {self.bits} bits"
 
     def dims_at(self, bytes: int) -> int:
         """Values in the float code of this width."""
@@ -59,11 +73,13 @@ class _Code(Record):
         if not self.widths:
             raise OptionError(_NOT_PACKED)
         if size not in self.widths:
-            raise OptionError(f"this model's codes have {_choice(self.widths)} bytes, not {size}")
+            raise OptionError(f"this model's codes have {choice(self.widths)} bytes, not {size}")
         return size if format == "packed" else self.dims_at(size)
 
-    def read(self, codes: Codes) -> FloatCodes:
-        """The heads' input: (rows, dims), with zeros after the end of a shorter code.
+    def read(self, codes: Codes) -> NDArray[Any]:
+        """What `Runtime.run` takes: (rows, dims), with zeros after the end of a shorter code.
+
+        Codes that are decoded from their packed form stay packed.
 
         Packed codes are a `uint8` array or a sequence of `bytes` or base64; anything else holds float codes.
         """
@@ -73,8 +89,8 @@ class _Code(Record):
         if array.dtype != np.uint8:
             return self.pad(self._checked(array))
         if self.widths and array.shape[1] not in self.widths:
-            raise RowError(f"expected codes of {_choice(self.widths)} bytes, got {array.shape[1]}", 0)
-        return self.pad(self.unpack(array))
+            raise RowError(f"expected codes of {choice(self.widths)} bytes, got {array.shape[1]}", 0)
+        return np.ascontiguousarray(array) if self.decoded_from == "packed" else self.pad(self.unpack(array))
 
     def pad(self, codes: FloatCodes) -> FloatCodes:
         if codes.shape[1] == self.dims:
@@ -86,9 +102,9 @@ class _Code(Record):
     def _checked(self, array: NDArray[Any]) -> FloatCodes:
         if array.dtype.kind not in "fi":
             raise RowError(f"float codes are numbers and packed codes are uint8, not {array.dtype}")
-        sizes = [self.dims_at(width) for width in self.widths] or [self.dims]
+        sizes = sorted({self.dims_at(width) for width in self.widths}) or [self.dims]
         if array.shape[1] not in sizes:
-            raise RowError(f"expected codes of {_choice(sizes)} values, got {array.shape[1]}", 0)
+            raise RowError(f"expected codes of {choice(sizes)} values, got {array.shape[1]}", 0)
         usable = (np.abs(array) <= np.float64(LARGEST)).all(axis=1)
         if not usable.all():
             raise RowError(OUT_OF_RANGE, int(usable.argmin()))
@@ -126,11 +142,48 @@ class ScalarCode(_Code):
         return self.quantiser.values(levels)
 
 
-Code = Annotated[FloatCode | ScalarCode, Field(discriminator="kind")]
+class CodebookCode(_Code):
+    """Byte i names one of the 256 vectors of codebook i. At any width, the float code is the rebuilt row."""
+
+    decoded_from: ClassVar[CodeFormat] = "packed"
+
+    kind: Literal["codebook"] = "codebook"
+    quantiser: None = None
+    metric: Distance
+
+    @classmethod
+    def of(cls, dims: int, bytes: int, distance: Distance) -> Self:
+        return cls(dims=dims, bits=8, bytes=bytes, widths=tuple(range(1, bytes + 1)), metric=distance)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (
+            self.bits != 8
+            or self.widths != tuple(range(1, len(self.widths) + 1))
+            or len(self.widths) != self.bytes
+        ):
+            raise ValueError("a codebook code has 8 bits a codebook, and every width up to `bytes`")
+        return self
+
+    @property
+    def distance(self) -> Distance:
+        return self.metric
+
+    @property
+    def layout(self) -> str:
+        return f"{self.bytes} × 256 codebook entries"
+
+    def dims_at(self, bytes: int) -> int:
+        return self.dims
 
 
-def _choice(sizes: Sequence[int]) -> str:
-    return " or ".join(map(str, sizes))
+Code = Annotated[FloatCode | ScalarCode | CodebookCode, Field(discriminator="kind")]
+
+
+def choice(sizes: Sequence[int], joint: str = " or ") -> str:
+    """Rising sizes for a message."""
+    is_run = len(sizes) > 2 and sizes[-1] - sizes[0] == len(sizes) - 1
+    return f"{sizes[0]} to {sizes[-1]}" if is_run else joint.join(map(str, sizes))
 
 
 def _stack(codes: Sequence[Any]) -> NDArray[Any]:

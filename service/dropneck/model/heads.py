@@ -18,7 +18,7 @@ Label = bool | int | float | str
 @dataclass(frozen=True, slots=True, eq=False)
 class Predictions:
     predictions: NDArray[Any]
-    """(rows,): labels in their own type and spelling, or numbers."""
+    """(rows,): labels in their own type and spelling, or numbers. Or (rows, dims) rebuilt rows."""
     classes: tuple[Label, ...] | None = None
     probabilities: NDArray[np.float32] | None = None
     """(rows, classes)."""
@@ -70,4 +70,25 @@ class RegressionHead(Record):
         return Predictions(outputs[:, 0])
 
 
-Head = Annotated[ClassificationHead | RegressionHead, Field(discriminator="kind")]
+class ReconstructionHead(Record):
+    """Its output is (rows, dims): the rebuilt rows, in the space where they are compared."""
+
+    dtype: ClassVar[str] = "float32"
+    classes: ClassVar[None] = None
+
+    kind: Literal["reconstruct"] = "reconstruct"
+    name: str = "row"
+    output: str = "vectors"
+    dims: int = Field(gt=0)
+
+    @property
+    def width(self) -> int:
+        return self.dims
+
+    def predictions(self, outputs: NDArray[Any]) -> Predictions:
+        return Predictions(outputs)
+
+
+Head = ClassificationHead | RegressionHead
+"""One that is learned from a target's labels."""
+AnyHead = Annotated[Head | ReconstructionHead, Field(discriminator="kind")]

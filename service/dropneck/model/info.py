@@ -30,7 +30,7 @@ class ModelInfo(Record):
 
     @classmethod
     def of(cls, name: str, manifest: Manifest, device: str) -> Self:
-        inputs, target = manifest.inputs, next(iter(manifest.heads), None)
+        inputs, target = manifest.inputs, next(iter(manifest.targets), None)
         return cls(
             name=name,
             model_id=manifest.model_id,

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, JsonValue, ValidationError, model_valida
 
 from dropneck.errors import ModelError
 from dropneck.model.codes import Code
-from dropneck.model.heads import Head
+from dropneck.model.heads import AnyHead, Head
 from dropneck.model.preprocessing import Inputs
 from dropneck.model.record import Record
 
@@ -44,6 +44,7 @@ class SelfTest(Record):
     values: list[list[float]]
     """The encoder's output before quantisation."""
     codes: list[list[float]]
+    """The decoder's input."""
     heads: list[HeadTest]
 
 
@@ -55,6 +56,8 @@ class Training(Record):
     dropneck: str = ""
     options: dict[str, JsonValue] = Field(default_factory=dict)
     split: str = ""
+    searched: int | None = None
+    """How many rows its recall was measured among. Recall falls as they grow."""
     notes: tuple[str, ...] = ()
     bounds: dict[str, float] = Field(default_factory=dict)
 
@@ -65,7 +68,7 @@ class Manifest(Record):
     inputs: Inputs
     encoder: Encoder
     code: Code
-    heads: tuple[Head, ...]
+    heads: tuple[AnyHead, ...]
     networks: str
     """SHA-256 of the ONNX graphs before `model_id` was written into their metadata."""
     files: dict[str, str]
@@ -79,6 +82,8 @@ class Manifest(Record):
     def _check(self) -> Self:
         if not len(self.heads) == len({head.name for head in self.heads}) == len(self.self_test.heads):
             raise ValueError("each head needs a name of its own, and a self-test")
+        if self.code.decoded_from == "packed" and [head.kind for head in self.heads] != ["reconstruct"]:
+            raise ValueError("this kind of code has one head, which rebuilds the row")
         return self
 
     @property
@@ -87,7 +92,12 @@ class Manifest(Record):
 
     @property
     def task(self) -> Task:
-        return self.heads[0].kind if self.heads else "similarity"
+        return self.targets[0].kind if self.targets else "similarity"
+
+    @property
+    def targets(self) -> tuple[Head, ...]:
+        """The heads that predict a label."""
+        return tuple(head for head in self.heads if isinstance(head, Head))
 
 
 def identify(stored: Mapping[str, Any]) -> str:

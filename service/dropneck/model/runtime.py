@@ -15,10 +15,11 @@ from dropneck.model.preprocessing import Array
 from dropneck.model.session import Session, devices_to_try
 
 _ENCODER_OUTPUTS = {"float": "codes", "packed": "packed"}
+_BATCH_ROWS = 1024
 
 
 class Plan(NamedTuple):
-    """What to compute, from `Runtime.plan`. Rows with equal plans can share a batch."""
+    """What to compute, from `Runtime.plan`. Like arrays with equal plans can share a batch."""
 
     formats: tuple[CodeFormat, ...]
     predicts: bool
@@ -30,7 +31,23 @@ def agree(found: NDArray[Any], expected: NDArray[Any], spread: float = 1.0) -> b
     """Whether two runs of one network differ by no more than float32 rounding explains."""
     if found.shape != expected.shape:
         return False
-    return np.allclose(found, expected, rtol=1e-4, atol=1e-4 * max(spread, float(expected.std())))
+    return np.allclose(
+        found, expected, rtol=1e-4, atol=1e-4 * max(spread, float(expected.std(dtype=np.float64)))
+    )
+
+
+def as_near(found: NDArray[Any], expected: NDArray[Any], rows: NDArray[Any]) -> bool:
+    """Whether rebuilt rows are about as near to `rows` as those expected.
+
+    After a near-tie, a search may end in a wholly different code that is just as good.
+    """
+    if not found.shape == expected.shape == rows.shape:
+        return False
+    error, usual, spread = (
+        np.linalg.norm(np.subtract(each, rows, dtype=np.float64))
+        for each in (found, expected, rows.mean(axis=0))
+    )
+    return bool(error <= 1.1 * usual + 0.01 * spread)
 
 
 class Runtime:
@@ -90,7 +107,7 @@ class Runtime:
             self.code.width(format, bytes)
         if predicts and not self.heads:
             raise OptionError(
-                f"the model {self.name!r} was trained for similarity, without labels, so it has nothing to "
+                f"the model {self.name!r} was trained for similarity as a scalar code, so it has nothing to "
                 "predict; encode the rows and compare their codes"
             )
         if from_codes and formats:
@@ -99,6 +116,8 @@ class Runtime:
 
     def run(self, plan: Plan, array: Array) -> list[NDArray[Any]]:
         """The codes in each of the plan's formats, and then each head's outputs if it predicts."""
+        if self.code.decoded_from == "packed":
+            return self._run_through_packed(plan, array)
         formats: Sequence[CodeFormat] = (*plan.formats, "float") if plan.predicts else plan.formats
         found = (
             [array]
@@ -114,7 +133,9 @@ class Runtime:
             found[-1:] = self._decoder.run(self._head_outputs, self.code.pad(found[-1]))
         return found
 
-    def run_all(self, plan: Plan, rows: Array | Iterable[Array], batch: int = 1024) -> list[NDArray[Any]]:
+    def run_all(
+        self, plan: Plan, rows: Array | Iterable[Array], batch: int = _BATCH_ROWS
+    ) -> list[NDArray[Any]]:
         """`run` for any number of rows, in pieces: onnxruntime keeps the memory of its largest batch."""
         results, done = [], 0
         for chunk in [rows] if isinstance(rows, np.ndarray) else rows:
@@ -128,7 +149,33 @@ class Runtime:
 
     def unquantised(self, array: Array) -> NDArray[np.float32]:
         """The encoder's values before rounding. Unlike codes, these can be compared across machines."""
-        return self._encoder.run(["unquantised" if self.code.widths else "codes"], array)[0]
+        output, starts = "unquantised" if self.code.widths else "codes", range(0, len(array), _BATCH_ROWS)
+        return np.concatenate([self._encoder.run([output], array[at : at + _BATCH_ROWS])[0] for at in starts])
+
+    def query_vectors(self, array: Array) -> NDArray[np.float32]:
+        """What a search compares with the widest float codes: unrounded, where the metric allows."""
+        code = self.code
+        if code.metric == "hamming":
+            return self.run_all(self.plan("float"), array)[0]
+        values = self.unquantised(array)
+        return (
+            values.clip(*code.quantiser.values(np.array([0, 2**code.bits - 1]))) if code.quantiser else values
+        )
+
+    def _run_through_packed(self, plan: Plan, array: NDArray[Any]) -> list[NDArray[Any]]:
+        """`run` where the float code and the one head's output are both the row that the decoder rebuilds."""
+        formats = (*plan.formats, "float") if plan.predicts else plan.formats
+        if plan.from_codes and array.dtype != np.uint8:
+            if plan.bytes not in (None, self.code.bytes):
+                raise RowError(
+                    "a float code is the rebuilt row, and cannot be cut; send it without `bytes`", 0
+                )
+            return [array.copy()]
+        packed = array if plan.from_codes else self._encoder.run(["packed"], array)[0]
+        found = {"packed": np.ascontiguousarray(packed[:, : plan.bytes])}
+        if "float" in formats and self._decoder:
+            (found["float"],) = self._decoder.run(self._head_outputs, found["packed"])
+        return [found[each] for each in formats]
 
     def _file(self, name: str) -> bytes:
         if name not in self.files:
@@ -150,7 +197,7 @@ class Runtime:
         return session
 
     def _self_test(self) -> None:
-        test = self.manifest.self_test
+        test, is_searched = self.manifest.self_test, self.code.decoded_from == "packed"
         try:
             rows, codes = np.array(test.inputs, self.inputs.dtype), np.array(test.codes, np.float32)
             values, expected = np.array(test.values), [np.array(head.outputs) for head in test.heads]
@@ -158,6 +205,11 @@ class Runtime:
             raise ModelError(f"the self-test vectors in {MANIFEST} are ragged") from None
         if not agree(self.unquantised(rows), values):
             raise ModelError(f"{ENCODER} fails its self-test on {self.device}")
+        codes = codes.astype(np.uint8) if is_searched else codes
         found = self._decoder.run(self._head_outputs, codes) if self._decoder else []
         if not all(map(agree, found, expected, (head.spread for head in test.heads))):
             raise ModelError(f"{DECODER} fails its self-test on {self.device}")
+        if is_searched and not as_near(self.run(self.plan("float"), rows)[0], expected[0], values):
+            raise ModelError(
+                f"{ENCODER} fails its self-test on {self.device}: its codes are not near their rows"
+            )

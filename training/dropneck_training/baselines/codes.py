@@ -1,4 +1,4 @@
-"""The classic codes that a report sets beside a compress model."""
+"""The classic codes that a report sets beside a compress model with labels."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -20,8 +20,8 @@ _REACH = {1: 0.8, 2: 1.5, 4: 2.5, 8: 3.9}
 class CodeScores(NamedTuple):
     bytes: int
     recall: float
-    score: float | None
-    """The first head's main score."""
+    score: float
+    """The first head's main score; without labels, the recall after rescoring."""
 
 
 class CodePeers(NamedTuple):
@@ -65,21 +65,18 @@ def code_peers(data: TrainingData, test: Split, widths: tuple[int, ...]) -> Code
     sizes = sorted({*widths, max(1, widths[0] // 2), max(widths[-1], min(2 * widths[-1], _MAX_PEER_BYTES))})
     recall = data.recall(test)
     for_search, some = PrincipalCodes(recall.points[1], sizes[-1]), data.sample(QUICK_ROWS)
-    if data.heads:
-        features = [data.through(data.extractor.front, rows).cpu().numpy() for rows in (some.split, test)]
-        for_labels = PrincipalCodes(features[0], sizes[-1])
+    features = [data.through(data.extractor.front, rows).cpu().numpy() for rows in (some.split, test)]
+    for_labels = PrincipalCodes(features[0], sizes[-1])
 
     def point(encode: Callable[[PrincipalCodes, NDArray[Any], int], NDArray[Any]], size: int) -> CodeScores:
         found = recall.of_codes(
             encode(for_search, recall.points[0], size), encode(for_search, recall.points[1], size)
         )
-        if not data.heads:
-            return CodeScores(size, found, None)
         train, queries = (encode(for_labels, rows, size) for rows in features)
         outputs = quick_outputs(
             TrainingData.of_numbers(train, some.split, data.heads, data.seed, data.device), queries
         )
-        return CodeScores(size, found, main_score(data.heads[0], outputs, test.y[:, 0]).score)
+        return CodeScores(size, found.recall, main_score(data.heads[0], outputs, test.y[:, 0]).score)
 
     codes = {"PCA, 4 bits a value": PrincipalCodes.scalar, "sign bits after PCA": PrincipalCodes.signs}
     return CodePeers(

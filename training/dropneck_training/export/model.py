@@ -28,7 +28,7 @@ from dropneck.model.manifest import (
     identify,
 )
 from dropneck.model.preprocessing import Array
-from dropneck.model.runtime import agree
+from dropneck.model.runtime import agree, as_near
 from dropneck_training.nn.graph import Graph, Networks, port, stamped
 
 BATCH_SIZES = (1, 2, 7, 1000)
@@ -82,20 +82,27 @@ def encoder_graph(networks: Networks, values_width: int) -> onnx.ModelProto:
     inputs, code, graph = networks.inputs, networks.code, Graph()
     source = port("inputs", inputs.dtype, len(inputs.kept))
     values = graph.module(networks.encoder, source.name)
-    if networks.quantiser is None or code.quantiser is None:
+    if networks.quantiser is None:
         return graph.finish("encoder", source, [(values, port("codes", np.float32, code.dims))])
-    levels = graph.module(networks.quantiser, values)
-    codes = graph.op("Add", graph.op("Mul", levels, code.quantiser.step), code.quantiser.low)
-    outputs = [
-        (codes, port("codes", np.float32, code.dims)),
-        (_pack(graph, levels, code), port("packed", np.uint8, code.bytes)),
+    packed = levels = graph.module(networks.quantiser, values)
+    outputs = []
+    if code.quantiser:
+        codes = graph.op("Add", graph.op("Mul", levels, code.quantiser.step), code.quantiser.low)
+        outputs.append((codes, port("codes", np.float32, code.dims)))
+        packed = _pack(graph, levels, code)
+    outputs += [
+        (packed, port("packed", np.uint8, code.bytes)),
         (values, port("unquantised", np.float32, values_width)),
     ]
     return graph.finish("encoder", source, outputs)
 
 
 def _decoder_graph(networks: Networks) -> onnx.ModelProto:
-    graph, source = Graph(), port("codes", np.float32, networks.code.dims)
+    ports = {
+        "float": port("codes", np.float32, networks.code.dims),
+        "packed": port("packed", np.uint8, "bytes"),
+    }
+    graph, source = Graph(), ports[networks.code.decoded_from]
     outputs = [
         (graph.module(module, source.name), port(head.output, head.dtype, head.width))
         for head, module in networks.heads.items()
@@ -135,7 +142,7 @@ def _self_test(networks: Networks, real_rows: Array) -> SelfTest:
         heads=[
             HeadTest(
                 outputs=_run(head, codes).tolist(),
-                spread=max(1, float(f"{_run(head, real_codes).std():.2g}")),
+                spread=max(1, float(f"{_run(head, real_codes).std(dtype=np.float64):.2g}")),
             )
             for head in networks.heads.values()
         ],
@@ -147,9 +154,12 @@ def _check(model: Model, networks: Networks, rows: Array) -> None:
     for size in BATCH_SIZES:
         batch = rows[np.arange(size) % len(rows)]
         values = model.unquantised(batch)
-        codes, *outputs = model.run(model.plan("float", predicts=bool(model.heads)), batch)
+        codes, *outputs = model.run(model.plan(model.code.decoded_from, predicts=bool(model.heads)), batch)
         stages = {"encoder": agree(values, _run(networks.encoder, batch))}
-        if networks.quantiser is not None:
+        if model.code.decoded_from == "packed":
+            (rebuild,) = networks.heads.values()
+            stages["search"] = as_near(outputs[0], _run(rebuild, _codes(networks, values)), values)
+        elif networks.quantiser is not None:
             unpacked = model.code.unpack(model.run(model.plan("packed"), batch)[0])
             stages["quantiser"] = agree(codes, _codes(networks, values)) and np.array_equal(codes, unpacked)
         for (head, module), found, test in zip(
@@ -178,9 +188,9 @@ def _synthetic(column: Column, random: np.random.Generator) -> NDArray[np.float6
 
 
 def _codes(networks: Networks, values: NDArray[Any]) -> NDArray[Any]:
-    if networks.quantiser is None or networks.code.quantiser is None:
-        return values
-    return networks.code.quantiser.values(_run(networks.quantiser, values))
+    """What the decoder takes."""
+    levels = values if networks.quantiser is None else _run(networks.quantiser, values)
+    return networks.code.quantiser.values(levels) if networks.code.quantiser else levels
 
 
 def _run(module: nn.Module, batch: NDArray[Any]) -> NDArray[Any]:

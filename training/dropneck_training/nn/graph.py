@@ -17,7 +17,7 @@ from torch import nn
 
 from dropneck.errors import ExportError
 from dropneck.model.codes import Code
-from dropneck.model.heads import Head
+from dropneck.model.heads import AnyHead
 from dropneck.model.preprocessing import Inputs
 
 OPSET = 18
@@ -36,9 +36,9 @@ class Networks:
     encoder: nn.Module
     """(rows, kept columns) of raw values to the values before quantisation."""
     quantiser: nn.Module | None = None
-    """Those values to (rows, dims) levels, for a packed code."""
-    heads: Mapping[Head, nn.Module] = field(default_factory=dict)
-    """Each from (rows, dims) float codes to its output."""
+    """Those values to a scalar code's (rows, dims) levels, or to a codebook code's bytes."""
+    heads: Mapping[AnyHead, nn.Module] = field(default_factory=dict)
+    """Each from codes, in the format that `code.decoded_from` names, to its output."""
 
 
 @runtime_checkable
@@ -58,7 +58,13 @@ class Graph:
         self._nodes.append(helper.make_node(kind, list(map(self._name, operands)), [name], **attributes))
         return name
 
-    def cast(self, x: str, dtype: DTypeLike) -> str:
+    def top(self, x: str, count: int) -> tuple[str, str]:
+        """Each row's largest values and their positions, the largest first."""
+        values = self.op("TopK", x, [count])
+        self._nodes[-1].output.append(positions := f"{values}_positions")
+        return values, positions
+
+    def cast(self, x: Operand, dtype: DTypeLike) -> str:
         return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def clip(self, x: str, low: Operand, high: Operand) -> str:
@@ -123,8 +129,8 @@ class Graph:
         return str(self._constants[-1].name)
 
 
-def port(name: str, dtype: DTypeLike, width: int) -> onnx.ValueInfoProto:
-    """An input or output of any number of rows."""
+def port(name: str, dtype: DTypeLike, width: int | str) -> onnx.ValueInfoProto:
+    """An input or output of any number of rows. A width that is a name may be any number too."""
     element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     return helper.make_tensor_value_info(name, element, ["rows", width])
 

@@ -90,6 +90,18 @@ class Slice(nn.Module):
         return graph.op("Slice", x, [self.start], [self.stop], [-1])
 
 
+class Cast(nn.Module):
+    def __init__(self, dtype: str) -> None:
+        super().__init__()
+        self.dtype = dtype
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.to(dtype=getattr(torch, self.dtype))
+
+    def emit(self, graph: Graph, x: str) -> str:
+        return graph.cast(x, self.dtype)
+
+
 class UnitLength(nn.Module):
     """Rows scaled to length 1; a row of zeros stays as it is."""
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dropneck.evaluation.metrics import Values
-from dropneck.evaluation.scores import RECALL, at_width
+from dropneck.evaluation.scores import RECALL, RESCORED, at_width
 from dropneck.model.heads import Head
 from dropneck.model.manifest import Manifest
 from dropneck.model.preprocessing import Inputs
@@ -44,9 +44,9 @@ def model_report(manifest: Manifest, evidence: Evidence) -> str:
             _choices(evidence.columns.peers, score_name(main)),
         ]
     if evidence.codes:
-        figures.append((f"{code.dims} × {code.bits} bits", "learned features"))
+        figures.append((code.layout, "the learned code"))
         sections.append(_codes(manifest, evidence.codes))
-    for head, outputs, y in zip(manifest.heads, evidence.outputs, evidence.y.T, strict=True):
+    for head, outputs, y in zip(manifest.targets, evidence.outputs, evidence.y.T, strict=True):
         sections.append(_confusion(head, outputs, y) if head.classes else _residuals(outputs[:, 0], y))
     scores = Table(("Score", "Value"), [(score_name(name), each) for name, each in manifest.scores.items()])
     sections.append(
@@ -69,8 +69,8 @@ def model_report(manifest: Manifest, evidence: Evidence) -> str:
 
 def purpose(manifest: Manifest) -> str:
     return (
-        f"to predict {', '.join(head.name for head in manifest.heads)}"
-        if manifest.heads
+        f"to predict {', '.join(head.name for head in manifest.targets)}"
+        if manifest.targets
         else "to find neighbours"
     )
 
@@ -137,7 +137,9 @@ def _choices(peers: ColumnPeers, main: str) -> Section:
 
 
 def _codes(manifest: Manifest, peers: CodePeers) -> Section:
-    scores, widths, main = manifest.scores, manifest.code.widths, next(iter(manifest.scores))
+    scores, code = manifest.scores, manifest.code
+    main = next(iter(scores)) if manifest.targets else RESCORED
+    widths = [width for width in code.widths if width == code.bytes or at_width(RECALL, width) in scores]
     ours = [
         CodeScores(width, *(scores.get(at_width(name, width), scores[name]) for name in (RECALL, main)))
         for width in widths
@@ -145,14 +147,20 @@ def _codes(manifest: Manifest, peers: CodePeers) -> Section:
     curves, measures = {"this model": ours, **peers.curves}, {"recall": score_name(RECALL)}
     text = (
         f"Recall@10 is the share of a test row's ten nearest neighbours, among {peers.searched:,} "
-        "training rows, that the codes still find."
+        "other rows, that the codes still find."
     )
-    if manifest.heads:
+    if manifest.targets:
         measures = {"score": score_name(main), **measures}
         text += (
             " PCA and sign bits get a small network to predict with. This code is trained for its label, "
             f"and loses {1 - scores[RECALL]:.0%} of those neighbours: for general search, train with "
             "--task similarity. If all you will ever need is the prediction, store that instead."
+        )
+    else:
+        measures["score"] = score_name(main)
+        text += (
+            " Recall@10 in 50 is what remains found if the first fifty are ranked again by the full rows. No "
+            "query is quantised. This OPQ is a quick one, and Faiss's does somewhat better."
         )
     pictures = [
         charts.lines(
@@ -162,7 +170,7 @@ def _codes(manifest: Manifest, peers: CodePeers) -> Section:
             ],
             "bytes a row",
             label,
-            charts.HALF if manifest.heads else charts.WIDE,
+            charts.HALF,
         )
         for field, label in measures.items()
     ]

@@ -9,6 +9,7 @@ from dropneck_training.bottlenecks import BOTTLENECKS, Budget
 from dropneck_training.bottlenecks.scalar import ScalarBottleneck
 from dropneck_training.compute import in_parallel
 from dropneck_training.heads.base import Validation
+from dropneck_training.search.codebooks import Codebooks, fit_codebooks
 from dropneck_training.search.compressor import Compressor
 from dropneck_training.search.sizes import doubling, smallest_enough
 from dropneck_training.search.training_data import TrainingData
@@ -20,6 +21,7 @@ _MARGIN = 0.02
 _NOISE_MARGIN = 0.2
 """A pilot ends before overfitting sets in, so it flatters training without noise."""
 _UNCOMPRESSED = Budget(8, (128,))
+_MAX_ROWS_WITHOUT_LABELS = 30_000  # finding every row's neighbours is quadratic
 
 
 class _Choice(NamedTuple):
@@ -30,8 +32,13 @@ class _Choice(NamedTuple):
         return _Choice(replace(self.budget, bits=bits), self.regularised)
 
 
-def fit_code(data: TrainingData, options: TrainOptions) -> tuple[Compressor, list[str]]:
+def fit_code(data: TrainingData, options: TrainOptions) -> tuple[Compressor | Codebooks, list[str]]:
     """The trained code, and a note if its size was searched for."""
+    return (_fit_network if options.bottleneck in BOTTLENECKS else fit_codebooks)(data, options)
+
+
+def _fit_network(data: TrainingData, options: TrainOptions) -> tuple[Compressor, list[str]]:
+    data = data if data.heads else data.sample(_MAX_ROWS_WITHOUT_LABELS)
     pilots, notes = _Pilots(data, options.bottleneck), list[str]()
     if options.beta is not None:  # the objective is then β's alone, with no noise added
         is_precise = any(head.kind == "regress" for head in data.heads)

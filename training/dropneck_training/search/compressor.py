@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dropneck.model.heads import AnyHead
 from dropneck_training.bottlenecks import Bottleneck
 from dropneck_training.compute import seeded
 from dropneck_training.data import Split
@@ -104,7 +105,7 @@ class Compressor(Learner):
         )
         start = nn.Sequential(nn.Hardtanh(-_CODE_LIMIT, _CODE_LIMIT), served.dequantiser)
         modules = [nn.Sequential(start, head).cpu() for head in self.objective.served(self.network)]
-        heads = dict(zip(self.data.heads, modules, strict=True))
+        heads = dict[AnyHead, nn.Module](zip(self.data.heads, modules, strict=True))
         return Networks(self.data.inputs, served.code, encoder.cpu(), served.quantiser, heads)
 
     @torch.no_grad()

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
+from dropneck.model.codes import Distance
 from dropneck.model.columns import NumberColumn, level_count
 from dropneck.model.heads import Head
 from dropneck.model.preprocessing import Array, Inputs
@@ -32,7 +33,7 @@ MAX_VALIDATION_ROWS = 3000
 """More would cost training rows and time, and hardly move the step at which a fit stops."""
 
 _MAX_CELLS = 64_000_000  # 256 MB of features
-_MAX_ROWS_WITHOUT_LABELS = 30_000  # finding every row's neighbours is quadratic
+_MIN_TEST_ROWS_SEARCHED = 100  # among fewer, the ten nearest are too large a share to tell codes apart
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +82,7 @@ class TrainingData:
     def _of(
         cls, inputs: Inputs, heads: tuple[Head, ...], split: Split, seed: int, device: torch.device
     ) -> Self:
-        most = rows_that_fit(inputs)
-        split = split.sample(most if heads else min(most, _MAX_ROWS_WITHOUT_LABELS), seed)
+        split = split.sample(rows_that_fit(inputs), seed)
         raw = split.array()
         scaler = Scaler.by_column(inputs, raw)
         losses = tuple(
@@ -125,12 +125,18 @@ class TrainingData:
         with all_threads(self.freeze):  # a frozen extractor may be large
             return in_chunks(network, torch.from_numpy(self.raw(split))).to(self.device)
 
-    def recall(self, test: Split) -> Recall:
-        """Test rows query training rows."""
+    def searches_test_rows(self, test: Split) -> bool:
+        """A search code does better on the rows that it was fitted to, so it is not scored among those."""
+        return not self.heads and len(test) >= _MIN_TEST_ROWS_SEARCHED
+
+    def recall(self, test: Split, distance: Distance | None = None) -> Recall:
+        """Test rows query other test rows, or else training rows."""
         most = max(1000, min(MAX_SEARCHED, _MAX_CELLS // 4 // self.columns))
-        return Recall(
-            self.inputs, self.raw(test.sample(min(most, MAX_QUERIES), self.seed)), self.sample(most).raw()
-        )
+        if self.searches_test_rows(test):
+            rows = self.raw(test.sample(most, self.seed))
+            return Recall.within(self.inputs, np.random.default_rng(self.seed).permutation(rows), distance)
+        queries = self.raw(test.sample(min(most, MAX_QUERIES), self.seed))
+        return Recall(self.inputs, queries, self.sample(most).raw(), distance)
 
     def held_out(self, members: int, share: float = 1.0) -> Tensor:
         """(members, rows): the fold that each member does not train on, at most `share` of the rows."""

@@ -13,3 +13,6 @@ export function call(path, body) {
   headers["Content-Type"] = "application/json";
   return fetch(urlOf(path), { method: "POST", headers, body });
 }
+
+// A similarity model has no label, but codebooks can rebuild the row.
+export const predicts = ({ task, code }) => task !== "similarity" || code.kind === "codebook";

@@ -1,6 +1,6 @@
 // Swagger UI. The public schema holds no model's data, so working examples are added here, from /models.
 
-import { call, storedKey, storeKey, urlOf } from "./api.js";
+import { call, predicts, storedKey, storeKey, urlOf } from "./api.js";
 
 async function schemaWithExamples() {
   const [schema, listing] = await Promise.all([call("openapi.json"), call("models")]);
@@ -8,7 +8,7 @@ async function schemaWithExamples() {
   spec.servers = [{ url: urlOf("").slice(0, -1) }];
   const { models = [] } = await listing.json();
   for (const path of ["/encode", "/predict"]) {
-    const usable = models.filter(({ task }) => path === "/encode" || task !== "similarity");
+    const usable = models.filter((model) => path === "/encode" || predicts(model));
     if (!usable.length) continue;
     const examples = Object.fromEntries(usable.map(({ name, example }) => [name, { value: example }]));
     spec.paths[path].post.requestBody.content["application/json"].examples = examples;

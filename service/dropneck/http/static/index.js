@@ -1,6 +1,6 @@
 // The front page. Names come from users' data, so they only ever reach the page as text.
 
-import { call, storedKey, storeKey, urlOf } from "./api.js";
+import { call, predicts, storedKey, storeKey, urlOf } from "./api.js";
 
 const COLUMNS_SHOWN = 40;
 const unlock = document.getElementById("unlock");
@@ -27,15 +27,19 @@ function curl(route, body) {
 
 function facts(model) {
   const { code, classes } = model;
-  const selects = model.mode === "select";
+  const [count, unit] = {
+    float: [model.kept_columns.length, `of ${number(model.input_columns.length)} columns`],
+    scalar: [code.dims, `learned ${code.bits}-bit features`],
+    codebook: [code.bytes, "learned codebooks"],
+  }[code.kind];
   const [scoreName, score] = Object.entries(model.scores)[0];
   const job = [model.task, model.target, classes && `(${classes.length} classes)`].filter(Boolean).join(" ");
   return {
     h2: model.name,
     ".mode": model.mode,
     ".job": `${job} · ${model.model_id} · ${model.device}`,
-    ".keeps": number(selects ? model.kept_columns.length : code.dims),
-    ".keeps-of": selects ? `of ${number(model.input_columns.length)} columns` : `learned ${code.bits}-bit features`,
+    ".keeps": number(count),
+    ".keeps-of": unit,
     ".size": `${number(model.input_bytes)} → ${number(code.bytes)}`,
     ".ratio": code.bytes < model.input_bytes ? `${number(model.input_bytes / code.bytes, 1)}× smaller` : "",
     ".score": number(score, 3),
@@ -63,7 +67,7 @@ function setUpTrial(form, model) {
   const find = (selector) => form.querySelector(selector);
   const request = find("textarea");
   let route = model.task === "similarity" ? "encode" : "predict";
-  if (route === "encode") find("[value=predict]").remove();
+  if (!predicts(model)) find("[value=predict]").remove();
   if (model.mode === "select") find(".packed").remove();
 
   const packed = () => route === "encode" && find(".packed input")?.checked;

@@ -1,0 +1,133 @@
+"""A codebook code for the training rows: the space that it lives in, and how many codebooks it takes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor, nn
+
+from dropneck.errors import OptionError
+from dropneck.evaluation.recall import NEIGHBOURS, Index, nearest_at_any_scale, overlap
+from dropneck.model.codes import CodebookCode, Distance
+from dropneck.model.heads import ReconstructionHead
+from dropneck.train_options import TrainOptions
+from dropneck_training.bottlenecks.codebook import (
+    ENTRIES,
+    BeamSearch,
+    Grid,
+    Lookup,
+    codebooks,
+    nearest_entries,
+    usual_rows,
+)
+from dropneck_training.data import Split
+from dropneck_training.nn import extractors
+from dropneck_training.nn.graph import Networks
+from dropneck_training.nn.layers import Cast, UnitLength, in_chunks
+from dropneck_training.progress import report_progress
+from dropneck_training.search.training_data import TrainingData
+
+_MAX_VALUES = 2**26  # in all the codebooks: 128 MB in each ONNX file, and several times that once loaded
+_MAX_PRODUCTS = 5e11  # in one pass of the rows through all the codebooks; a fit then takes about two minutes
+_ENOUGH_ROWS = 20_000  # fewer cost more recall than the time is worth, whatever the budget
+_MAX_BYTES_SEARCHED = 128  # with no budget; encoding slows with each byte, which a scalar code's does not
+
+
+@dataclass(frozen=True)
+class Codebooks:
+    data: TrainingData
+    distance: Distance
+    front: nn.Module
+    grid: Grid
+    books: Tensor
+    """(bytes, 256, dims)."""
+
+    def networks(self) -> Networks:
+        size, _, dims = self.books.shape
+        code = CodebookCode.of(dims, size, self.distance)
+        decoder = nn.Sequential(Lookup(self.books, self.grid), _as_compared(self.distance))
+        quantiser = nn.Sequential(self.grid, BeamSearch(self.books))
+        return Networks(
+            self.data.inputs, code, self.front, quantiser, {ReconstructionHead(dims=dims): decoder}
+        )
+
+    def bounds(self, test: Split) -> dict[str, float]:
+        """None: its rate is its size, and there is no label to be relevant to."""
+        return {}
+
+
+def fit_codebooks(data: TrainingData, options: TrainOptions) -> tuple[Codebooks, list[str]]:
+    """The trained code, and a note if its size was searched for."""
+    distance, front = _space(data, options.distance)
+    dims = data.through(front, data.split.take(slice(1))).shape[1]
+    limit = max(1, _MAX_VALUES // (ENTRIES * dims))
+    size = max(options.bytes) if options.bytes else min(limit, dims, _MAX_BYTES_SEARCHED)
+    if size > limit:
+        raise OptionError(
+            f"codebooks for {dims:,} values a row take too much memory beyond {limit:,} bytes; "
+            f"for {size:,}, use --bottleneck drop"
+        )
+    data = data.sample(max(_ENOUGH_ROWS, int(_MAX_PRODUCTS / (size * ENTRIES * dims))))
+    vectors, notes = data.through(front).cpu(), list[str]()
+    if not options.bytes:
+        size, notes = _fewest_bytes(data, vectors, distance, size, options.tolerance)
+    grid, coming = _fit(vectors, data.device)
+    books = torch.empty(size, ENTRIES, dims)
+    for at in range(size):
+        report_progress("Fitting the codebooks", at / size)
+        books[at] = next(coming)
+    return Codebooks(data, distance, front, grid, books), notes
+
+
+def _space(data: TrainingData, asked: Distance | None) -> tuple[Distance, nn.Module]:
+    """How rows are compared, and the map from raw rows to the vectors that are."""
+    if data.inputs.source == "array":
+        return asked or "cosine", _as_compared(asked or "cosine")
+    if asked not in (None, "l2"):
+        raise OptionError(
+            f"--distance {asked} is for vectors, and a table's rows are compared by l2 between scaled "
+            "columns; give the vectors as an array, or as one column of lists"
+        )
+    return "l2", extractors.search_space(data.scaler, data.raw())
+
+
+def _as_compared(distance: Distance) -> nn.Module:
+    """Lengths are summed in float64, so that the order of the sum leaves no trace in float32."""
+    unit = [Cast("float64"), UnitLength("float64")] if distance == "cosine" else []
+    return nn.Sequential(*unit, Cast("float32"))
+
+
+def _fit(vectors: Tensor, device: torch.device) -> tuple[Grid, Iterator[Tensor]]:
+    rows = usual_rows(vectors)
+    grid = Grid.around(rows)
+    return grid, codebooks(in_chunks(grid, rows).to(device))
+
+
+def _fewest_bytes(
+    data: TrainingData, vectors: Tensor, distance: Distance, most: int, tolerance: float
+) -> tuple[int, list[str]]:
+    """Add codebooks until recall among validation rows is within `tolerance` of 1.
+
+    Those rows take the nearest entry of each codebook as it comes, so the beam will do a little better.
+    """
+    validates = data.validates.cpu()
+    grid, books = _fit(vectors[~validates], data.device)
+    rows = vectors[validates][torch.randperm(int(validates.sum()))]
+    queries, collection = rows[: max(1, len(rows) // 5)], rows[len(rows) // 5 :]
+
+    def found_among(candidates: Tensor) -> Index:
+        return nearest_at_any_scale(queries.numpy(), candidates.numpy(), NEIGHBOURS, distance)
+
+    truth, residuals, size, score = found_among(collection), grid(collection), 0, 0.0
+    for size, book in enumerate(islice(books, most), 1):
+        report_progress("Finding the fewest bytes", size / most)
+        residuals -= book[nearest_entries(residuals, book)]
+        rebuilt = _as_compared(distance)(collection - residuals * grid.step)
+        if (score := overlap(found_among(rebuilt), truth)) >= 1 - tolerance:
+            break
+    found = (
+        f"Chose {size} as the fewest bytes" if score >= 1 - tolerance else f"No size up to {size} bytes came"
+    )
+    recall = f"a recall of {score:.3f} among {len(collection):,} validation rows"
+    return size, [f"{found} within {tolerance:g} of the full rows: {recall}."]
