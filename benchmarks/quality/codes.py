@@ -1,4 +1,4 @@
-"""How much do a few bytes keep? dropneck beside PCA, LDA, sign bits, PQ, OPQ and a plain narrow layer."""
+"""What do a few bytes keep of a label? dropneck beside PCA, LDA, sign bits, PQ, OPQ and a narrow layer."""
 
 import time
 from argparse import Namespace
@@ -13,21 +13,19 @@ from sklearn.preprocessing import normalize
 from benchmarks.quality import peer_codes
 from benchmarks.quality.frame import ACCENT, Figures, Ledger, arguments, save_chart, show_table
 from benchmarks.quality.peer_codes import Array, Coder
-from benchmarks.quality.sets import Split, banking77, fashion_mnist
+from benchmarks.quality.sets import Split, banking77, fashion_mnist, withheld_intents
 from dropneck import Model
 from dropneck.evaluation.recall import nearest, overlap
 from dropneck_training import train
 
 WIDTHS = (4, 8, 16, 32)
-WITHHELD_INTENTS = 20
 FASHION_QUERIES = 2000
-WITH_LABELS, WITHOUT_LABELS = "dropneck, labels", "dropneck, similarity"
+WITH_LABELS = "dropneck, labels"
 COLUMNS = {
     "nearest": "1-NN",
     "recall": "Recall@10",
     "nearest_l2": "1-NN, L2",
     "recall_l2": "Recall@10, L2",
-    "float_query": "Recall@10, float queries",
     "unseen": "Recall@10, unseen collection",
 }
 
@@ -51,46 +49,33 @@ class Trial:
         (X, y, X_test, y_test), start = self.split, time.process_time()
         coder = method(size)
         figures = {"seconds": time.process_time() - start}
-        queries, collection = coder.encode(X_test), coder.encode(X)
+        queries, collection = coder(X_test), coder(X)
         for suffix, cosine in (("", True), ("_l2", False)):
             found = neighbours(queries, collection, cosine)
             figures[f"nearest{suffix}"] = float(np.mean(y[found[:, 0]] == y_test))
             figures[f"recall{suffix}"] = overlap(found, self.truth)
-        if coder.float_query:
-            searches = (neighbours(coder.float_query(X_test), collection, cosine) for cosine in (True, False))
-            figures["float_query"] = max(overlap(found, self.truth) for found in searches)
         return figures | {"unseen": overlap(neighbours(queries[::2], queries[1::2]), self.unseen_truth)}
 
 
 def methods(X: Array, y: Array) -> dict[str, Method]:
     @cache
-    def model(labelled: bool, widths: tuple[int, ...]) -> Model:
+    def model(widths: tuple[int, ...]) -> Model:
         """Ten rows stand in for a test set, so that every method trains on all of `X`."""
-        if labelled:
-            return train(X, y, task="classify", bytes=widths, test=(X[:10], y[:10]))
-        return train(X, task="similarity", bytes=widths, test=X[:10])
+        return train(X, y, task="classify", bytes=widths, test=(X[:10], y[:10]))
 
-    def ours(labelled: bool, nested: bool, size: int) -> Coder:
-        trained = model(labelled, WIDTHS if nested else (size,))
-        dims, reach = trained.manifest.code.dims_at(size), -trained.manifest.code.quantiser.low
-        return Coder(
-            partial(trained.encode, bytes=size),
-            lambda rows: trained.unquantised(rows)[:, :dims].clip(-reach, reach),
-        )
+    def ours(nested: bool, size: int) -> Coder:
+        return partial(model(WIDTHS if nested else (size,)).encode, bytes=size)
 
     return {
-        "full vectors": lambda size: Coder(lambda rows: rows),
+        "full vectors": lambda size: np.asarray,
         "PCA": partial(peer_codes.pca, X, y),
         "LDA, labels": partial(peer_codes.lda, X, y),
         "sign bits": partial(peer_codes.sign_bits, X, y),
         "PQ": partial(peer_codes.pq, X, y),
         "OPQ": partial(peer_codes.opq, X, y),
         "narrow layer, labels": partial(peer_codes.narrow_layer, X, y),
-        "narrow layer, similarity": partial(peer_codes.narrow_layer, X, None),
-        WITH_LABELS: partial(ours, True, False),
-        WITHOUT_LABELS: partial(ours, False, False),
-        f"{WITH_LABELS}, nested": partial(ours, True, True),
-        f"{WITHOUT_LABELS}, nested": partial(ours, False, True),
+        WITH_LABELS: partial(ours, False),
+        f"{WITH_LABELS}, nested": partial(ours, True),
     }
 
 
@@ -125,46 +110,18 @@ def compare(
 
 
 def draw(found: dict[tuple[str, int], Figures], path: Path) -> None:
-    figure = Figure(figsize=(9.6, 3.5), layout="constrained")
-    panels = (
-        (
-            "nearest",
-            "With labels: 1-NN accuracy",
-            [WITH_LABELS, "narrow layer, labels", "LDA, labels", "OPQ", "PCA"],
-        ),
-        (
-            "recall",
-            "Without labels: recall@10",
-            [WITHOUT_LABELS, "narrow layer, similarity", "PQ", "OPQ", "PCA"],
-        ),
-    )
-    for axes, (key, title, names) in zip(figure.subplots(1, 2), panels, strict=True):
-        for name, colour in zip(names, (ACCENT, "#8cc9c0", "#a15c9e", "#d98324", "#8a9794"), strict=True):
-            axes.plot(
-                WIDTHS,
-                [found[name, size][key] for size in WIDTHS],
-                "o-",
-                ms=4,
-                color=colour,
-                label=name.partition(",")[0],
-                zorder=5 if colour == ACCENT else 2,
-            )
-        if key == "recall":
-            axes.plot(
-                WIDTHS,
-                [found["OPQ", size]["float_query"] for size in WIDTHS],
-                "--",
-                color="#d98324",
-                label="OPQ, float queries",
-            )
-        else:
-            full = next(each[key] for (name, _), each in found.items() if name == "full vectors")
-            axes.axhline(full, color="#17211f", linestyle=":", linewidth=1, label="all 1,536 bytes")
-        axes.set_xscale("log", base=2)
-        axes.set_xticks(WIDTHS, WIDTHS)
-        axes.set_xlabel("bytes a row (banking77)")
-        axes.set_title(title, fontsize=11, loc="left")
-        axes.legend(frameon=False, fontsize=8.5)
+    figure = Figure(figsize=(6.4, 3.5), layout="constrained")
+    axes, names = figure.subplots(), [WITH_LABELS, "narrow layer, labels", "LDA, labels", "OPQ", "PCA"]
+    for name, colour in zip(names, (ACCENT, "#8cc9c0", "#a15c9e", "#d98324", "#8a9794"), strict=True):
+        scores, layer = [found[name, size]["nearest"] for size in WIDTHS], 5 if colour == ACCENT else 2
+        axes.plot(WIDTHS, scores, "o-", ms=4, color=colour, label=name.partition(",")[0], zorder=layer)
+    full = next(each["nearest"] for (name, _), each in found.items() if name == "full vectors")
+    axes.axhline(full, color="#17211f", linestyle=":", linewidth=1, label="all 1,536 bytes")
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(WIDTHS, WIDTHS)
+    axes.set_xlabel("bytes a row (banking77)")
+    axes.set_title("With labels: 1-NN accuracy", fontsize=11, loc="left")
+    axes.legend(frameon=False, fontsize=8.5)
     save_chart(figure, path)
 
 
@@ -173,12 +130,9 @@ def whole_banking(where: Namespace, ledger: Ledger) -> None:
     draw(compare("banking77", split, Trial(split), WIDTHS, ledger), where.out / "codes.png")
 
 
-def withheld_intents(where: Namespace, ledger: Ledger) -> None:
-    X, y, X_test, y_test = banking77(where.data)
-    withheld = np.random.default_rng(0).permutation(np.unique(y))[:WITHHELD_INTENTS]
-    new, new_test = np.isin(y, withheld), np.isin(y_test, withheld)
-    trial = Trial(Split(X[new], y[new], X_test[new_test], y_test[new_test]))
-    compare("withheld intents", Split(X[~new], y[~new], X_test, y_test), trial, [8], ledger)
+def withheld(where: Namespace, ledger: Ledger) -> None:
+    known, new = withheld_intents(banking77(where.data))
+    compare("withheld intents", known, Trial(new), [8], ledger)
 
 
 def fashion(where: Namespace, ledger: Ledger) -> None:
@@ -188,7 +142,7 @@ def fashion(where: Namespace, ledger: Ledger) -> None:
     compare("fashion-mnist", split, Trial(split), [8], ledger)
 
 
-PARTS = {"banking77": whole_banking, "withheld": withheld_intents, "fashion-mnist": fashion}
+PARTS = {"banking77": whole_banking, "withheld": withheld, "fashion-mnist": fashion}
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from matplotlib.figure import Figure
@@ -24,8 +25,11 @@ def parser_for(description: str, parts: Sequence[str]) -> argparse.ArgumentParse
     return parser
 
 
-def arguments(description: str, parts: Sequence[str]) -> argparse.Namespace:
+def arguments(description: str, parts: Sequence[str], **own: dict[str, Any]) -> argparse.Namespace:
+    """`own` are a benchmark's further options, each with the keywords of `add_argument`."""
     parser = parser_for(description, parts)
+    for name, keywords in own.items():
+        parser.add_argument(f"--{name}", **keywords)
     parser.add_argument("--out", type=Path, default=Path("build/benchmarks"), help="for results and charts")
     parser.add_argument("--resume", action="store_true", help="keep the runs that --out already records")
     parsed = parser.parse_args()

@@ -1,7 +1,7 @@
 """The peers among quantisers. Each is fitted on rows and labels, and maps rows to their decoded codes."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import faiss
 import numpy as np
@@ -19,23 +19,18 @@ from dropneck_training.search.compressor import Compressor
 from dropneck_training.search.training_data import TrainingData
 
 Array = NDArray[Any]
+Coder = Callable[[Array], Array]
 FAISS_ROWS = 20_000
-
-
-class Coder(NamedTuple):
-    encode: Callable[[Array], Array]
-    float_query: Callable[[Array], Array] | None = None
-    """For a method whose queries can stay unquantised."""
 
 
 def pca(X: Array, y: Array, size: int) -> Coder:
     codes = PrincipalCodes(X, size)
-    return Coder(lambda rows: codes.scalar(rows, size))
+    return lambda rows: codes.scalar(rows, size)
 
 
 def sign_bits(X: Array, y: Array, size: int) -> Coder:
     codes = PrincipalCodes(X, size)
-    return Coder(lambda rows: codes.signs(rows, size))
+    return lambda rows: codes.signs(rows, size)
 
 
 def lda(X: Array, y: Array, size: int) -> Coder:
@@ -44,13 +39,13 @@ def lda(X: Array, y: Array, size: int) -> Coder:
     model = LinearDiscriminantAnalysis(solver="eigen", shrinkage=0.05).fit(X, y)
     axes, centre = model.scalings_[:, : size * 8 // bits], X.mean(axis=0)
     spread = ((X - centre) @ axes).std(axis=0)
-    return Coder(lambda rows: quantised((rows - centre) @ axes, spread, bits))
+    return lambda rows: quantised((rows - centre) @ axes, spread, bits)
 
 
 def _faiss(recipe: str, X: Array) -> Coder:
     index = faiss.index_factory(X.shape[1], recipe)
     index.train(X[:: 1 + len(X) // FAISS_ROWS])
-    return Coder(lambda rows: index.sa_decode(index.sa_encode(rows)), lambda rows: rows)
+    return lambda rows: index.sa_decode(index.sa_encode(rows))
 
 
 def pq(X: Array, y: Array, size: int) -> Coder:
@@ -61,11 +56,10 @@ def opq(X: Array, y: Array, size: int) -> Coder:
     return _faiss(f"OPQ{size},PQ{size}np", X)
 
 
-def narrow_layer(X: Array, y: Array | None, size: int) -> Coder:
+def narrow_layer(X: Array, y: Array, size: int) -> Coder:
     """dropneck's own network, loss and schedule at 4 bits a value, with no gates and no pilot runs."""
-    options = TrainOptions(task="similarity" if y is None else "classify")
-    dataset = load_dataset(X, y, options, X[:10] if y is None else (X[:10], y[:10]))
+    dataset = load_dataset(X, y, TrainOptions(task="classify"), (X[:10], y[:10]))
     with computing(0, CPU):
         data = TrainingData.of(dataset, 0, CPU)
-        layer = Compressor(data, ScalarBottleneck(Budget(4, (size,))), regularised=y is not None).learn("")
-        return Coder(export(layer.networks(), X[:10]).encode)
+        layer = Compressor(data, ScalarBottleneck(Budget(4, (size,))), regularised=True).learn("")
+        return export(layer.networks(), X[:10]).encode

@@ -32,3 +32,14 @@ def fashion_mnist(folder: Path) -> Split:
 def banking77(folder: Path) -> Split:
     train, test = (np.load(folder / f"banking77-{name}.npz") for name in ("train", "test"))
     return Split(train["X"].astype(np.float32), train["y"], test["X"].astype(np.float32), test["y"])
+
+
+def withheld_intents(split: Split, count: int = 20) -> tuple[Split, Split]:
+    """The rows of all classes but a random `count`, and the rows of those."""
+    X, y, X_test, y_test = split
+    withheld = np.random.default_rng(0).permutation(np.unique(y))[:count]
+    new, new_test = np.isin(y, withheld), np.isin(y_test, withheld)
+    return (
+        Split(X[~new], y[~new], X_test[~new_test], y_test[~new_test]),
+        Split(X[new], y[new], X_test[new_test], y_test[new_test]),
+    )
