@@ -293,3 +293,10 @@ def test_two_columns_that_give_a_class_away_are_called_out(rule):
     table["side"] = random.choice(["left", "right"], 900)
     (warning,) = load(table.assign(label=table.eval(rule))).warnings
     assert "'paid' and" in warning
+
+
+def test_many_unusual_names_in_lower_case_stay_out_of_the_model():
+    random = np.random.default_rng(0)
+    names = [f"oluwa{first}n oka{last}r" for first in "abcdefghij" for last in "klmnopqrst"]
+    rows = pd.DataFrame({"who": names * 6, "x": random.normal(size=600), "y": random.random(600) < 0.5})
+    assert load_dataset(rows, None, TrainOptions(target="y")).inputs.kept_names == ("x",)

@@ -11,6 +11,7 @@ from dropneck.model.columns import (
     NumberColumn,
     TimeColumn,
     category_key,
+    seconds_since_midnight,
 )
 from dropneck.model.preprocessing import Drift, Inputs
 
@@ -149,6 +150,10 @@ def test_a_time_of_day_is_seconds_since_midnight(moment, spelling):
     assert (
         column.read([moment.strftime(spelling)])[0] == 3600 * moment.hour + 60 * moment.minute + moment.second
     )
+
+
+def test_a_time_may_be_written_as_in_french():
+    assert seconds_since_midnight("8h35") == seconds_since_midnight("08:35")
 
 
 def test_categories_that_differ_only_in_case_stay_apart_where_the_model_has_both():

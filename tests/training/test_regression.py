@@ -34,7 +34,7 @@ def test_a_curve_that_has_levelled_off_stays_level():
 def test_a_target_over_many_magnitudes_is_right_at_its_small_end():
     x = np.random.default_rng(0).normal(size=500)
     found = curve(x, np.exp(5 + 2 * x + np.random.default_rng(1).normal(0, 0.1, 500)))(-2, -1, 0, 1)
-    np.testing.assert_allclose(found, np.exp([1, 3, 5, 7]), rtol=0.25)
+    np.testing.assert_allclose(found, np.exp([1, 3, 5, 7]), rtol=0.12)
 
 
 def test_a_positive_target_never_gets_a_negative_prediction():

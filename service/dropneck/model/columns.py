@@ -30,7 +30,9 @@ SOFT_LIMIT = 5.0
 ROWS_FOR_STATISTICS = 8192
 
 _DECIMAL = re.compile(r"[+-]?([0-9]{1,24}(\.[0-9]{0,24})?|\.[0-9]{1,24})")
-_CLOCK = re.compile(r"([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]{1,9})?))? ?(?:([ap])\.?m\.?)?", re.I)
+_CLOCK = re.compile(
+    r"([0-9]{1,2})[:h]([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]{1,9})?))? ?(?:([ap])\.?m\.?)?", re.I
+)
 _NUMPY_SCALARS = (np.number, np.bool_, np.str_)
 _PLAIN_NUMBERS = {float, int, type(None)}
 _MAX_KEY_LENGTH = 10_000  # normalising megabytes of text would hold the GIL for seconds
@@ -64,7 +66,7 @@ def spelling_index(spellings: Sequence[Any]) -> dict[str, int]:
 
 
 def seconds_since_midnight(text: str) -> float:
-    """Of `08:35`, `8:35:10.5` or `8:35 pm`; NaN for any other text."""
+    """Of `08:35`, `8h35`, `8:35:10.5` or `8:35 pm`; NaN for any other text."""
     match = _CLOCK.fullmatch(text.strip())
     if match is None:
         return math.nan

@@ -112,7 +112,8 @@ def names_people(name: str, counts: Mapping[Label, int]) -> bool:
         return False
     if not are_full_names:  # one given name alone is likelier a word, as Jan and max are
         return share(_given_name) >= 0.5 and len(set(filter(None, map(_given_name, values)))) > 1
-    could_be_any_names = have_few_rows and are_many and share(lambda v: v[0].isupper()) > 0.8
+    are_capitalised = share(lambda value: value[0].isupper()) > 0.8
+    could_be_any_names = have_few_rows and are_many and (are_capitalised or len(counts) >= 5 * _MANY_PEOPLE)
     return bool((could_be_any_names and not _is_impersonal(words)) or share(_given_name) >= 0.2)
 
 

@@ -28,6 +28,8 @@ class Settings:
     bins: int = 0
     """Quantile bins for each number."""
     dropout: float = 0.0
+    dropout_until: float = 1.0
+    """The share of the steps that have dropout."""
     noise: float = 0.0
     """The reach of uniform noise on the features."""
     mixup: float = 0.0

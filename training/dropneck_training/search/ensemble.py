@@ -15,6 +15,7 @@ from dropneck_training.nn.layers import BatchedMLP, Mean, in_chunks
 from dropneck_training.search.settings import between, for_comparing, for_heads
 from dropneck_training.search.training_data import MAX_VALIDATION_ROWS, Columns, TrainingData
 
+_MAX_VALIDATION_OUTPUTS = 3_000_000  # rows × outputs; more would take longer than the training
 _MAX_OUTPUTS = 5000  # members × outputs; with thousands of classes, one long training beats five short ones
 
 
@@ -35,7 +36,8 @@ class Ensemble(Learner):
         self.network = BatchedMLP(len(sets), sizes, settings.dropout).to(data.device)
         self._batches = data.labels.batches(self.features, ~held_out, settings)
         rows = [mask.nonzero()[:, 0] for mask in held_out]
-        rows = [each[:: 1 + (len(each) - 1) // MAX_VALIDATION_ROWS] for each in rows]
+        most = min(MAX_VALIDATION_ROWS, _MAX_VALIDATION_OUTPUTS // data.labels.width)
+        rows = [each[:: 1 + (len(each) - 1) // most] for each in rows]
         padded = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
         self._validation, self._is_row = padded.clamp(min=0), padded >= 0
 
@@ -44,6 +46,7 @@ class Ensemble(Learner):
         return outputs
 
     def loss(self, progress: float) -> Tensor:
+        self.network.dropout = self.settings.dropout if progress < self.settings.dropout_until else 0.0
         batch = next(self._batches)
         return batch.loss(self(batch.features)).sum()
 

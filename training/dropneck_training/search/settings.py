@@ -55,7 +55,7 @@ def for_comparing(data: TrainingData, columns: int, members: int, effort: float 
     settings = Settings(
         steps, 2e-2, 0.3, 128, (64, 64), min(8, 200 // columns), 0.1, checks=round(8 * effort), patience=3
     )
-    return _affordable(settings, members, columns, data.labels.width, share=0.1)
+    return _affordable(settings, members, columns, data.labels.width, share=0.05 * effort)
 
 
 def for_heads(data: TrainingData, members: int) -> Settings:
@@ -69,6 +69,7 @@ def for_heads(data: TrainingData, members: int) -> Settings:
         hidden=(_units(between(data, 64, 192)),) * round(between(data, 2, 3)),
         bins=min(32, 320 // data.columns, data.rows // 60),  # a bin of fewer rows would learn their noise
         dropout=between(data, 0.25, 0.1),
+        dropout_until=1.0 if mixes else 0.7,  # it pulls a precise number's extremes towards the mean
         noise=between(data, 0, 0.17) * mixes,
         mixup=between(data, 0, 0.5) * mixes,
         checks=round(between(data, 6, 4)),
