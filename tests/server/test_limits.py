@@ -265,7 +265,7 @@ main()
 """
 
 
-def test_requests_whose_clients_have_left_do_not_run_and_hold_up_nobody(tmp_path):
+def test_requests_whose_clients_have_left_do_not_run_stay_in_memory_or_hold_up_others(tmp_path):
     hold, program = tmp_path / "hold", [PYTHON, "-c", THREADS_WAIT_WHILE_A_FILE_EXISTS]
     large = json.dumps({"model": "digits", "inputs": [ROW] * 1000}).encode()
     hold.touch()
@@ -277,6 +277,13 @@ def test_requests_whose_clients_have_left_do_not_run_and_hold_up_nobody(tmp_path
             compressed = server.post("/encode", gzip.compress(GOOD), headers={"content-encoding": "gzip"})
             assert compressed.status_code == 200
         eventually(lambda: server.metric("dropneck_requests_total", status="499") == 10)
+        before = psutil.Process(server.process.pid).memory_info().rss
+        for _ in range(12):
+            with server.connect() as connection:
+                connection.sendall(head("/encode", 20 * MIB) + large.ljust(20 * MIB))
+                eventually(lambda: server.metric("dropneck_queue_depth") == 1)
+            eventually(lambda: server.metric("dropneck_queue_depth") == 0)
+        assert psutil.Process(server.process.pid).memory_info().rss - before < 100 * MIB
         hold.unlink()
         assert server.post("/encode", large).status_code == 200
         assert server.metric("dropneck_requests_total", route="/encode", status="200") == 2

@@ -5,6 +5,7 @@ import json
 import re
 import resource
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -54,10 +55,10 @@ def costliest_requests():
             {"content-encoding": "gzip"},
             status,
         )
-    yield "/v2/models/wide/infer", repeated(v2, emoji + b",1.5", 1_999_500), {}, 422
+    yield "/v2/models/wide/infer", repeated(v2, emoji + b",1.5" * 3, 999_750), {}, 422
     tensor = b'{"name":"a","shape":[1],"datatype":"BOOL"}'
     yield "/v2/models/digits/infer", repeated(b'{"inputs": [%b]}', tensor, 740_000), {}, 422
-    yield "/v2/models/wide/infer", *texts(1_998_000), 422
+    yield "/v2/models/wide/infer", *texts(999_000), 422
     yield "/v2/models/wide/infer", *texts(3_999_000), 413
     yield (
         "/encode?model=wide",
@@ -94,6 +95,10 @@ def test_the_worst_requests_fit_beside_full_budgets_and_15_000_stalled_clients(t
         for at in range(15_000):
             stall(stalls[at % 2] if at < 3000 else stalls[at % len(stalls)])
         assert server.metric("dropneck_connections_shed_total") > 10_000
+        path, body, _, _ = next(each for each in costliest_requests() if "wide/infer" in each[0])
+        with ThreadPoolExecutor(8) as pool:
+            replies = pool.map(lambda _: server.post(path, body, timeout=300), range(8))
+            assert {reply.status_code for reply in replies} == {422}
         for _ in range(4):
             stall(head("/encode", 32 * MIB) + b" " * (31 * MIB))
         unread = to_npy(np.ones((830, 8)))
@@ -113,4 +118,4 @@ def test_the_worst_requests_fit_beside_full_budgets_and_15_000_stalled_clients(t
     (container,) = yaml.safe_load(DEPLOYMENT.read_text())["spec"]["template"]["spec"]["containers"]
     assert container["resources"]["limits"]["memory"] == "1Gi"
     print(f"{peak / MIB:.0f} MiB")
-    assert peak < 900 * MIB  # which leaves room for a full queue, and the rest of the budget
+    assert peak < (1024 - 96) * MIB  # which leaves room for a full queue of small requests

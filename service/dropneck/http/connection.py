@@ -126,6 +126,7 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._forget()
         self._task.get_loop().call_soon(self._task.cancel)  # late, so that a request just read is counted
+        del self._task  # its traceback holds us and the body, in a cycle that would be freed much later
 
     def data_received(self, data: bytes) -> None:
         if self._is_closing:

@@ -33,7 +33,7 @@ DATATYPES: Mapping[str, np.dtype[Any]] = {
     "BYTES": np.dtype(object),
 }
 _FORMATS: Mapping[str, CodeFormat] = {"codes": "float", "packed": "packed"}
-_MAX_TEXTS = 2_000_000  # as Python objects, each takes about 100 bytes
+_MAX_TEXTS = 1_000_000  # as Python objects, each takes about 100 bytes
 _JSON_LENGTH = b"inference-header-content-length"
 _TEXT_LENGTH = struct.Struct("<I")
 
