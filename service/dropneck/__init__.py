@@ -7,6 +7,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 from dropneck.api import Model
 from dropneck.errors import DropneckError
+from dropneck.index import Index
 from dropneck.model import Predictions
 
-__all__ = ["DropneckError", "Model", "Predictions"]
+__all__ = ["DropneckError", "Index", "Model", "Predictions"]

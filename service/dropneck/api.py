@@ -73,9 +73,13 @@ class Model(Runtime):
         if isinstance(codes, Mapping):
             self.check_id(codes.get("model_id"))
             codes = codes.get("codes", ())
+        self.check_origin(codes)
+        return self._predict(plan, self.code.read(cast(Codes, codes)))
+
+    def check_origin(self, codes: object) -> None:
+        """Refuse what another model's `encode` returned, whole or as a list of its rows."""
         for each in codes if isinstance(codes, list | tuple) else [codes]:
             self.check_id(getattr(each, "model_id", None))
-        return self._predict(plan, self.code.read(cast(Codes, codes)))
 
     def _predict(self, plan: Plan, array: Array) -> Predictions:
         return self.heads[0].predictions(self.run_all(plan, array)[0])

@@ -83,9 +83,7 @@ class _Code(Record):
 
         Packed codes are a `uint8` array or a sequence of `bytes` or base64; anything else holds float codes.
         """
-        array = np.asarray(codes) if isinstance(codes, np.ndarray) else _stack(codes)
-        if array.ndim != 2 or not len(array):
-            raise RowError(f"expected one code a row and at least one row, got the shape {array.shape}")
+        array = stacked(codes)
         if array.dtype != np.uint8:
             return self.pad(self._checked(array))
         if self.widths and array.shape[1] not in self.widths:
@@ -184,6 +182,14 @@ def choice(sizes: Sequence[int], joint: str = " or ") -> str:
     """Rising sizes for a message."""
     is_run = len(sizes) > 2 and sizes[-1] - sizes[0] == len(sizes) - 1
     return f"{sizes[0]} to {sizes[-1]}" if is_run else joint.join(map(str, sizes))
+
+
+def stacked(codes: Codes) -> NDArray[Any]:
+    """One code a row: `uint8` if they are packed."""
+    array = np.asarray(codes) if isinstance(codes, np.ndarray) else _stack(codes)
+    if array.ndim != 2 or not len(array):
+        raise RowError(f"expected one code a row and at least one row, got the shape {array.shape}")
+    return array
 
 
 def _stack(codes: Sequence[Any]) -> NDArray[Any]:

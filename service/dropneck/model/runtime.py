@@ -14,6 +14,9 @@ from dropneck.model.manifest import DECODER, ENCODER, FILES, MANIFEST, digest, p
 from dropneck.model.preprocessing import Array
 from dropneck.model.session import Session, devices_to_try
 
+SUMS = "sums"
+"""A codebook decoder's second output."""
+
 _ENCODER_OUTPUTS = {"float": "codes", "packed": "packed"}
 _BATCH_ROWS = 1024
 
@@ -161,6 +164,22 @@ class Runtime:
         return (
             values.clip(*code.quantiser.values(np.array([0, 2**code.bits - 1]))) if code.quantiser else values
         )
+
+    def codebooks(self, bytes: int) -> NDArray[np.float32]:
+        """(bytes, 256, dims) entries whose sums are the rebuilt rows, before any is scaled to unit length.
+
+        They are read off the decoder, by changing one byte at a time, so the first also holds the centre.
+        """
+        if self.code.decoded_from != "packed" or not self._decoder:
+            raise OptionError(f"the model {self.name!r} has no codebooks")
+        codes = np.zeros((256, self.code.width("packed", bytes)), np.uint8)
+        books, before = [], np.zeros(self.code.dims, np.float32)
+        for at in range(bytes):
+            codes[:, at] = np.arange(256)
+            (sums,) = self._decoder.run([SUMS], np.ascontiguousarray(codes[:, : at + 1]))
+            books.append(sums - before)
+            codes[:, at], before = 0, sums[0]
+        return np.stack(books)
 
     def _run_through_packed(self, plan: Plan, array: NDArray[Any]) -> list[NDArray[Any]]:
         """`run` where the float code and the one head's output are both the row that the decoder rebuilds."""

@@ -107,6 +107,8 @@ def _decoder_graph(networks: Networks) -> onnx.ModelProto:
         (graph.module(module, source.name), port(head.output, head.dtype, head.width))
         for head, module in networks.heads.items()
     ]
+    for name, module in networks.taps.items():
+        outputs.append((graph.module(module, source.name), port(name, np.float32, networks.code.dims)))
     return graph.finish("decoder", source, outputs)
 
 

@@ -39,6 +39,8 @@ class Networks:
     """Those values to a scalar code's (rows, dims) levels, or to a codebook code's bytes."""
     heads: Mapping[AnyHead, nn.Module] = field(default_factory=dict)
     """Each from codes, in the format that `code.decoded_from` names, to its output."""
+    taps: Mapping[str, nn.Module] = field(default_factory=dict)
+    """Further outputs of the decoder by name, each as wide as the float code."""
 
 
 @runtime_checkable

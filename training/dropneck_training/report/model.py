@@ -160,7 +160,7 @@ def _codes(manifest: Manifest, peers: CodePeers) -> Section:
         measures["score"] = score_name(main)
         text += (
             " Recall@10 in 50 is what remains found if the first fifty are ranked again by the full rows. No "
-            "query is quantised. This OPQ is a quick one, and Faiss's does somewhat better."
+            "query is quantised. This OPQ is a quick one, and Faiss's may do better."
         )
     pictures = [
         charts.lines(

@@ -11,6 +11,7 @@ from dropneck.errors import OptionError
 from dropneck.evaluation.recall import NEIGHBOURS, Index, nearest_at_any_scale, overlap
 from dropneck.model.codes import CodebookCode, Distance
 from dropneck.model.heads import ReconstructionHead
+from dropneck.model.runtime import SUMS
 from dropneck.train_options import TrainOptions
 from dropneck_training.bottlenecks.codebook import (
     ENTRIES,
@@ -46,11 +47,9 @@ class Codebooks:
     def networks(self) -> Networks:
         size, _, dims = self.books.shape
         code = CodebookCode.of(dims, size, self.distance)
-        decoder = nn.Sequential(Lookup(self.books, self.grid), _as_compared(self.distance))
-        quantiser = nn.Sequential(self.grid, BeamSearch(self.books))
-        return Networks(
-            self.data.inputs, code, self.front, quantiser, {ReconstructionHead(dims=dims): decoder}
-        )
+        quantiser, lookup = nn.Sequential(self.grid, BeamSearch(self.books)), Lookup(self.books, self.grid)
+        head = ReconstructionHead(dims=dims), nn.Sequential(lookup, _as_compared(self.distance))
+        return Networks(self.data.inputs, code, self.front, quantiser, dict([head]), {SUMS: lookup})
 
     def bounds(self, test: Split) -> dict[str, float]:
         """None: its rate is its size, and there is no label to be relevant to."""
