@@ -145,6 +145,11 @@ class TrainOptions(ReadOptions):
         }
         return [name for name, given in reasons.items() if given]
 
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The sizes that `bytes` names, rising and each once."""
+        return tuple(sorted(set(self.bytes or ())))
+
     def selects(self, source: Literal["table", "array"]) -> bool:
         """Where no option says, a table's columns are selected and an array is compressed."""
         by_default = source == "table" and not self._reasons_to_compress()

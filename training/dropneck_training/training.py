@@ -113,7 +113,7 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
     searched = None
     if model.code.widths:
         recall = kept.recall(dataset.test, options.distance)
-        scores |= recall_scores(model, recall, _named_widths(options) or [model.code.bytes])
+        scores |= recall_scores(model, recall, options.widths or [model.code.bytes])
         searched = len(recall.collection)
         if not (kept.heads or kept.searches_test_rows(dataset.test)):
             notes.append("With so few test rows, recall was measured among training rows, which flatters it.")
@@ -147,10 +147,6 @@ def _scores(model: Model, data: TrainingData, test: Split) -> tuple[dict[str, fl
     ]
 
 
-def _named_widths(options: TrainOptions) -> tuple[int, ...]:
-    return tuple(sorted(set(options.bytes or ())))
-
-
 def _answers(model: Model, data: TrainingData, test: Split) -> list[Values]:
     """Float codes, and each head's outputs. The rows are read in pieces, since they may not fit in memory."""
     pieces = (data.raw(test.take(slice(at, at + 1024))) for at in range(0, len(test), 1024))
@@ -182,7 +178,7 @@ class _Reporter(ExitStack):
         if options.keep and options.keep <= data.columns:
             self._column_peers = self._start(partial(column_peers, data, test, options.keep, {}))
         elif options.bytes:
-            self._code_peers = self._start_code_peers(data, _named_widths(options))
+            self._code_peers = self._start_code_peers(data, options.widths)
 
     def __call__(self, trained: Trained, out: Path) -> Model:
         report_progress("Writing the report", 0)
@@ -196,7 +192,7 @@ class _Reporter(ExitStack):
             )
             columns = column_evidence(model, data, test, trained.columns, peers.result)
         if model.code.widths:
-            widths = _named_widths(self._options) or (model.code.bytes,)
+            widths = self._options.widths or (model.code.bytes,)
             codes = (self._code_peers or self._start_code_peers(kept, widths)).result()
         outputs = _answers(model, kept, test)[1:] if data.heads else []
         evidence = Evidence(data.inputs, len(self._dataset.test), outputs, test.y, columns, codes)

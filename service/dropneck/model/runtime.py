@@ -136,15 +136,13 @@ class Runtime:
             found[-1:] = self._decoder.run(self._head_outputs, self.code.pad(found[-1]))
         return found
 
-    def run_all(
-        self, plan: Plan, rows: Array | Iterable[Array], batch: int = _BATCH_ROWS
-    ) -> list[NDArray[Any]]:
+    def run_all(self, plan: Plan, rows: Array | Iterable[Array]) -> list[NDArray[Any]]:
         """`run` for any number of rows, in pieces: onnxruntime keeps the memory of its largest batch."""
         results, done = [], 0
         for chunk in [rows] if isinstance(rows, np.ndarray) else rows:
-            for start in range(0, len(chunk), batch):
+            for start in range(0, len(chunk), _BATCH_ROWS):
                 try:
-                    results.append(self.run(plan, chunk[start : start + batch]))
+                    results.append(self.run(plan, chunk[start : start + _BATCH_ROWS]))
                 except RowError as error:
                     raise RowError(error.problem, done + start + (error.row or 0), error.column) from None
             done += len(chunk)

@@ -44,7 +44,7 @@ def _fit_network(data: TrainingData, options: TrainOptions) -> tuple[Compressor,
         is_precise = any(head.kind == "regress" for head in data.heads)
         choice = _Choice(Budget(8 if is_precise else _USUAL_BITS, beta=options.beta), False)
     elif options.bytes:
-        choice = pilots.best_bits(pilots.best_regulariser(tuple(sorted(set(options.bytes)))))
+        choice = pilots.best_bits(pilots.best_regulariser(options.widths))
     else:
         choice, notes = pilots.fewest_bytes(options.tolerance)
     compressor = Compressor(data, BOTTLENECKS[options.bottleneck](choice.budget), choice.regularised)
