@@ -15,8 +15,6 @@ from dropneck import Model
 from dropneck.errors import OptionError, TrainingWarning
 from dropneck.evaluation.metrics import Estimate, Values, chance_score, main_score
 from dropneck.evaluation.scores import head_scores, narrower_scores, recall_scores
-from dropneck.model.codes import FloatCode
-from dropneck.model.heads import AnyHead
 from dropneck.model.manifest import Training
 from dropneck.train_options import PATH_OPTIONS, TrainOptions
 from dropneck_training.baselines.codes import code_peers
@@ -26,7 +24,6 @@ from dropneck_training.compute import ForkedJob, computing, training_device
 from dropneck_training.data import Dataset, Split, load_dataset
 from dropneck_training.export.folder import add_report, check_destination, save
 from dropneck_training.export.model import BATCH_SIZES, annotated, export
-from dropneck_training.nn.graph import Networks
 from dropneck_training.progress import report_progress
 from dropneck_training.search.codes import fit_code
 from dropneck_training.search.columns import Curve, choose_columns
@@ -105,8 +102,8 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
         notes, bounds = notes + more, compressor.bounds(_compared_rows(dataset, options.seed))
         networks, kept = compressor.networks(), compressor.data
     else:
-        heads = dict[AnyHead, nn.Module](zip(kept.heads, fit_heads(kept), strict=True))
-        networks = Networks(kept.inputs, FloatCode.of(kept.columns), kept.scaler, heads=heads)
+        networks = fit_heads(kept)
+    networks = kept.calibrated(networks)
     report_progress("Exporting and scoring", 0)
     model = export(networks, kept.sample(max(BATCH_SIZES)).raw(), options.bottleneck)
     scores, estimates = _scores(model, kept, dataset.test)

@@ -6,7 +6,7 @@ Any other module goes through torch's exporter.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import onnx
@@ -27,6 +27,17 @@ Operand = str | float | torch.Tensor | NDArray[Any] | list[int]
 """A value's name, or a constant. A Python float is stored as float32, and a list as int64."""
 
 
+class HeldOut(NamedTuple):
+    """What a head answers for training rows, when it is fitted without them."""
+
+    rows: NDArray[np.intp]
+    """Their positions among the training rows."""
+    codes: NDArray[np.float32]
+    """Their float codes, as the served head takes them."""
+    answers: NDArray[Any]
+    """(rows, width): probabilities, or the target in its own unit."""
+
+
 @dataclass(frozen=True)
 class Networks:
     """A trained model's four stages as they are served: deterministic, with nothing that was dropped."""
@@ -41,6 +52,8 @@ class Networks:
     """Each from codes, in the format that `code.decoded_from` names, to its output."""
     taps: Mapping[str, nn.Module] = field(default_factory=dict)
     """Further outputs of the decoder by name, each as wide as the float code."""
+    held_out: Mapping[str, HeldOut] = field(default_factory=dict)
+    """For each head that has a target, by its name. It is never exported."""
 
 
 @runtime_checkable

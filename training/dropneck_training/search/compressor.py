@@ -1,6 +1,7 @@
 """An extractor, a bottleneck and an objective's network, trained together."""
 
 import math
+from copy import deepcopy
 from dataclasses import replace
 from typing import Self
 
@@ -14,7 +15,7 @@ from dropneck_training.compute import seeded
 from dropneck_training.data import Split
 from dropneck_training.heads.base import Validation
 from dropneck_training.nn.fitting import Learner, fit
-from dropneck_training.nn.graph import Networks
+from dropneck_training.nn.graph import HeldOut, Networks
 from dropneck_training.nn.layers import in_chunks, pruned
 from dropneck_training.search.settings import for_code
 from dropneck_training.search.training_data import TrainingData
@@ -34,6 +35,7 @@ class Compressor(Learner):
         self._validation = self.objective.validation_batch(data.features, self._rows)
         self._batches = self.objective.batches(data.features, ~data.validates[None], self.settings)
         self._validates = True
+        self._answers = list[Tensor]()
         self.body = extractor.body()
         self._attach(nn.Linear(extractor.width, bottleneck.inputs), bottleneck)
         ends = (*bottleneck.budget.dims, bottleneck.inputs)
@@ -59,21 +61,24 @@ class Compressor(Learner):
         return loss + self.bottleneck.beta * self.bottleneck.rate(values) if self.bottleneck.beta else loss
 
     def learn(self, stage: str) -> Self:
-        """A full training. Under noise, which holds overfitting back, it ends on the validation rows too."""
+        """A full training. Under noise, which holds overfitting back, it ends on the validation rows too.
+
+        That last run changes how sure the heads are, so it is first rehearsed without those rows.
+        """
         self._fit_and_prune(stage, 1.0)
-        with torch.no_grad():
-            self.objective.calibrate(self.network, self._served_codes(self._rows), self._rows)
-        if (settings := self.settings).noise:
-            every_row = torch.ones_like(self.data.validates)[None]
-            self._batches, self._validates = (
-                self.objective.batches(self.data.features, every_row, settings),
-                False,
-            )
-            fit(
-                self,
-                replace(settings, steps=settings.steps // 3, learning_rate=settings.learning_rate / 2),
-                stage,
-            )
+        if not self.settings.noise:
+            self._answer_validation_rows()
+            return self
+        self._validates, start = False, deepcopy(self.state_dict())
+        last = replace(
+            self.settings, steps=self.settings.steps // 3, learning_rate=self.settings.learning_rate / 2
+        )
+        fit(self, last, stage)
+        self._answer_validation_rows()
+        self.load_state_dict(start | dict(self.network.named_buffers("network")))  # with its calibration
+        every_row = torch.ones_like(self.data.validates)[None]
+        self._batches = self.objective.batches(self.data.features, every_row, last)
+        fit(self, last, stage)
         return self
 
     @classmethod
@@ -99,14 +104,21 @@ class Compressor(Learner):
         self._attach(pruned(self.projection, kept), successor)
 
     def networks(self) -> Networks:
-        served = self.bottleneck.deterministic()
+        served, rows = self.bottleneck.deterministic(), self._rows.cpu().numpy()
+        codes = self._float_codes(self._rows).cpu().numpy()
+        held_out = {
+            head.name: HeldOut(rows, codes, answers.cpu().numpy())
+            for head, answers in zip(self.data.heads, self._answers, strict=True)
+        }
         encoder = nn.Sequential(
             self.data.extractor.front, self.body, pruned(self.projection, torch.arange(served.inputs))
         )
         start = nn.Sequential(nn.Hardtanh(-_CODE_LIMIT, _CODE_LIMIT), served.dequantiser)
         modules = [nn.Sequential(start, head).cpu() for head in self.objective.served(self.network)]
         heads = dict[AnyHead, nn.Module](zip(self.data.heads, modules, strict=True))
-        return Networks(self.data.inputs, served.code, encoder.cpu(), served.quantiser, heads)
+        return Networks(
+            self.data.inputs, served.code, encoder.cpu(), served.quantiser, heads, held_out=held_out
+        )
 
     @torch.no_grad()
     def bounds(self, test: Split) -> dict[str, float]:
@@ -131,10 +143,19 @@ class Compressor(Learner):
             self.prune()
             self.fit_bottleneck(stage, effort)
 
-    def _served_codes(self, rows: Tensor) -> Tensor:
+    @torch.no_grad()
+    def _answer_validation_rows(self) -> None:
+        codes = self._served_codes(self._rows)
+        self.objective.calibrate(self.network, codes, self._rows)
+        self._answers = [head(codes) for head in self.objective.served(self.network)]
+
+    def _float_codes(self, rows: Tensor) -> Tensor:
         served = self.bottleneck.deterministic()
-        levels = served.quantiser(in_chunks(self, self.data.features[rows])[:, : served.inputs])
-        codes: Tensor = served.dequantiser(served.code.quantiser.low + served.code.quantiser.step * levels)
+        levels: Tensor = served.quantiser(in_chunks(self, self.data.features[rows])[:, : served.inputs])
+        return served.code.quantiser.low + served.code.quantiser.step * levels
+
+    def _served_codes(self, rows: Tensor) -> Tensor:
+        codes: Tensor = self.bottleneck.deterministic().dequantiser(self._float_codes(rows))
         return codes
 
     def _attach(self, projection: nn.Linear, bottleneck: Bottleneck) -> None:

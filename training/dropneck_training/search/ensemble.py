@@ -8,9 +8,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from dropneck.evaluation.metrics import Estimate
+from dropneck.model.codes import FloatCode
+from dropneck.model.heads import AnyHead
 from dropneck.model.preprocessing import Array
 from dropneck_training.nn.features import FeatureEncoder
 from dropneck_training.nn.fitting import Learner, Settings, fit
+from dropneck_training.nn.graph import Networks
 from dropneck_training.nn.layers import BatchedMLP, Mean, in_chunks
 from dropneck_training.search.settings import between, for_comparing, for_heads
 from dropneck_training.search.training_data import MAX_VALIDATION_ROWS, Columns, TrainingData
@@ -60,13 +63,17 @@ class Ensemble(Learner):
         fit(self, self.settings, stage)
         return self
 
-    @torch.no_grad()
     def cross_validated(self) -> Estimate:
         """The main score, each row being answered by the member that left it out."""
+        return self.data.labels.score(*self.out_of_fold())
+
+    @torch.no_grad()
+    def out_of_fold(self) -> tuple[Tensor, Tensor]:
+        """Each member's outputs for the rows that it left out, and those rows."""
         outputs = torch.cat(
             [self(self.features[rows]) for rows in torch.split(self._validation, 256, dim=1)], dim=1
         )
-        return self.data.labels.score(outputs[self._is_row], self._validation[self._is_row])
+        return outputs[self._is_row], self._validation[self._is_row]
 
     @property
     def encoder(self) -> FeatureEncoder:
@@ -78,13 +85,18 @@ class Ensemble(Learner):
         return [nn.Sequential(shared, link, Mean()) for link in self.data.labels.links()]
 
 
-def fit_heads(data: TrainingData) -> list[nn.Module]:
-    """The heads of a model whose code is its scaled columns."""
+def fit_heads(data: TrainingData) -> Networks:
+    """A model whose code is its scaled columns."""
     members = max(1, min(round(between(data, 5, 6)), _MAX_OUTPUTS // data.labels.width))
-    held_out = data.held_out(members, min(0.2, MAX_VALIDATION_ROWS / data.rows))
-    ensemble = Ensemble(data, [tuple(range(data.columns))] * members, held_out, for_heads(data, members))
-    heads = zip(data.losses, ensemble.learn("Fitting the heads").served(), strict=True)
-    return [loss.extrapolating(head, data.scaler, ensemble.encoder, data.scaled) for loss, head in heads]
+    folds = data.held_out(members, min(0.2, MAX_VALIDATION_ROWS / data.rows))
+    ensemble = Ensemble(data, [tuple(range(data.columns))] * members, folds, for_heads(data, members))
+    outputs, rows = ensemble.learn("Fitting the heads").out_of_fold()
+    held_out = data.answers(rows, data.scaled[rows], outputs)
+    heads: dict[AnyHead, nn.Module] = {
+        head: loss.extrapolating(module, data.scaler, ensemble.encoder, data.scaled)
+        for head, loss, module in zip(data.heads, data.losses, ensemble.served(), strict=True)
+    }
+    return Networks(data.inputs, FloatCode.of(data.columns), data.scaler, heads=heads, held_out=held_out)
 
 
 def best_of(data: TrainingData, candidates: Sequence[Columns]) -> Columns:

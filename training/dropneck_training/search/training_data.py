@@ -17,10 +17,12 @@ from dropneck.model.preprocessing import Array, Inputs
 from dropneck_training.compute import all_threads
 from dropneck_training.data import Dataset, Split, folds
 from dropneck_training.heads.base import HeadLoss, Objective
+from dropneck_training.heads.calibration import Calibration
 from dropneck_training.heads.similarity import Similarity
 from dropneck_training.heads.supervised import LOSSES, Supervised
 from dropneck_training.nn import extractors
 from dropneck_training.nn.features import FeatureEncoder
+from dropneck_training.nn.graph import HeldOut, Networks
 from dropneck_training.nn.layers import in_chunks
 from dropneck_training.nn.scaler import Scaler
 
@@ -142,6 +144,25 @@ class TrainingData:
         """(members, rows): the fold that each member does not train on, at most `share` of the rows."""
         fold = torch.tensor(folds(self.split, max(members, round(1 / share)), self.seed), device=self.device)
         return fold == torch.arange(members, device=self.device)[:, None] % (fold.max() + 1)
+
+    def answers(self, rows: Tensor, codes: Tensor, outputs: Tensor) -> dict[str, HeldOut]:
+        """For each head, from a network's `outputs` for `rows` that it did not train on."""
+        return {
+            head.name: HeldOut(rows.cpu().numpy(), codes.cpu().numpy(), link(outputs).cpu().numpy())
+            for head, link in zip(self.heads, self.labels.links(), strict=True)
+        }
+
+    def calibrated(self, networks: Networks) -> Networks:
+        """With each classifier, and its held-out answers, calibrated on those."""
+        heads, held_out = dict(networks.heads), dict(networks.held_out)
+        for head, y in zip(self.heads, self.split.y.T, strict=True):
+            if head.classes:
+                held = held_out[head.name]
+                base_rate = np.bincount(y.astype(int), minlength=head.width) / len(y)
+                calibration = Calibration(held.answers, y[held.rows], base_rate)
+                heads[head] = nn.Sequential(heads[head], calibration)
+                held_out[head.name] = held._replace(answers=calibration(torch.tensor(held.answers)).numpy())
+        return replace(networks, heads=heads, held_out=held_out)
 
     def encoded(self, columns: Sequence[int], bins: int) -> tuple[FeatureEncoder, Tensor]:
         """Features of some scaled columns, for a network that reads them directly."""
