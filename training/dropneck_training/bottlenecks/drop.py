@@ -27,6 +27,8 @@ class DropBottleneck(OwnLearningRate):
     learning_rate = 0.1
     budget: Tensor
     """What `set_budget` last set, or 0."""
+    prices: Tensor
+    """What each feature takes of the budget: 1, unless you set them."""
     lowest_budget_met: Tensor
 
     def __init__(self, features: int, temperature: float = 0.1, copies: int | None = None) -> None:
@@ -38,6 +40,7 @@ class DropBottleneck(OwnLearningRate):
         shape = (features,) if copies is None else (copies, 1, features)
         self.logits = nn.Parameter(torch.empty(shape).uniform_(-2, 1))
         self.register_buffer("budget", torch.zeros(()))
+        self.register_buffer("prices", torch.ones(features), persistent=False)
         self.register_buffer("lowest_budget_met", torch.full(shape, math.inf))
 
     @property
@@ -52,8 +55,10 @@ class DropBottleneck(OwnLearningRate):
     @property
     def kept(self) -> Tensor:
         """A boolean mask: the budget's worth of lowest p, or else p < 0.5 and at least one."""
-        rank = self.logits.argsort(dim=-1, stable=True).argsort(dim=-1)
-        return (rank == 0) | (rank < self.budget.round() if self.budget else self.logits < 0)
+        by_p = self.logits.argsort(dim=-1, stable=True)
+        rank = by_p.argsort(dim=-1)
+        spent = self.prices[by_p].cumsum(dim=-1).gather(-1, rank)
+        return (rank == 0) | (spent <= self.budget.round() if self.budget else self.logits < 0)
 
     @property
     def order(self) -> Tensor:
@@ -73,9 +78,11 @@ class DropBottleneck(OwnLearningRate):
 
     def relaxed_mask(self, rows: tuple[int, ...]) -> Tensor:
         """b times a Concrete sample of each gate, for each of `rows`. Copies share the noise."""
-        logits = self._on_budget()
-        logistic = noise(_logistic, self.temperature, (*rows, self.features), logits.device)
-        return torch.sigmoid(logistic - logits / self.temperature) * _scale(logits)
+        return self._relaxed(self._on_budget(), rows)
+
+    def relaxed_masks(self, rows: tuple[int, ...], layers: list[int]) -> list[Tensor]:
+        """For layers of these sizes that share one budget. Each has a b of its own."""
+        return [self._relaxed(logits, rows) for logits in torch.split(self._on_budget(), layers, dim=-1)]
 
     def rate(self, x: Tensor) -> Tensor:
         """The compression term Σ H(Xᵢ)(1 − pᵢ) in nats, a bound on I(Z;X). Only p gets a gradient."""
@@ -83,26 +90,32 @@ class DropBottleneck(OwnLearningRate):
 
     @torch.no_grad()
     def set_budget(self, count: float) -> None:
-        """Shift all logits alike until Σ(1 − pᵢ) = `count`. Call it before each step, in place of a β."""
-        if not 0 < count <= self.features:
-            raise ValueError(f"the budget must be above 0 and at most {self.features}, not {count}")
+        """Shift all logits alike until Σ priceᵢ(1 − pᵢ) = `count`: before each step, in place of a β."""
+        most = float(self.prices.sum())
+        if not 0 < count <= most:
+            raise ValueError(f"the budget must be above 0 and at most {most:.10g}, not {count}")
         self.budget.fill_(count)
-        goal = min(count, self.features - 1e-2)
+        goal = min(count, most - 1e-2)
         for _ in range(_NEWTON_STEPS):
             keep = torch.sigmoid(-self.logits)
-            excess = keep.sum(dim=-1, keepdim=True) - goal
+            spent = self.prices * keep
+            excess = spent.sum(dim=-1, keepdim=True) - goal
             if excess.abs().max() < 1e-3 * goal:
                 break
-            slope = (keep * (1 - keep)).sum(dim=-1, keepdim=True).clamp(min=1e-6)
+            slope = (spent * (1 - keep)).sum(dim=-1, keepdim=True).clamp(min=1e-6)
             self.logits.add_((excess / slope).clamp(-1, 1))
         self.lowest_budget_met.clamp_(max=torch.where(self.logits < 0, count, math.inf))
+
+    def _relaxed(self, logits: Tensor, rows: tuple[int, ...]) -> Tensor:
+        logistic = noise(_logistic, self.temperature, (*rows, logits.shape[-1]), logits.device)
+        return torch.sigmoid(logistic - logits / self.temperature) * _scale(logits)
 
     def _on_budget(self) -> Tensor:
         """The logits, with the part of their gradient removed that the next shift would undo."""
         if not self.budget:
             return self.logits
         p = self.drop_probabilities.detach()
-        slope = p * (1 - p) + 1e-12
+        slope = self.prices * p * (1 - p) + 1e-12
         drift = (slope * (self.logits - self.logits.detach())).sum(dim=-1, keepdim=True)
         return self.logits - drift / slope.sum(dim=-1, keepdim=True)
 
