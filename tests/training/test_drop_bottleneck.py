@@ -116,14 +116,13 @@ def test_it_finds_the_useful_features_inside_a_users_network():
 
 
 def test_a_priced_budget_buys_the_cheaper_of_two_equal_features():
-    torch.manual_seed(0)
     x = torch.randn(256, 4)[:, [0, 0, 1, 1, 2, 3]]
     y, gate, head = x[:, 0] + x[:, 2], DropBottleneck(6, 0.3), torch.nn.Linear(6, 1)
     gate.prices = torch.tensor([1.0, 5, 5, 1, 1, 1])
     optimiser = torch.optim.Adam([*gate.parameters(), *head.parameters()], lr=0.05)
     for step in range(150):
         gate.set_budget(max(2, 7 - step / 20))
-        assert (gate.prices * (1 - gate.drop_probabilities)).sum().item() == pytest.approx(gate.budget, 0.01)
+        assert torch.isclose(gate.prices @ (1 - gate.drop_probabilities), gate.budget, rtol=0.01)
         optimiser.zero_grad()
         (head(gate(x))[:, 0] - y).square().mean().backward()
         optimiser.step()
