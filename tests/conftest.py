@@ -71,6 +71,16 @@ def spend(trained):
 
 
 @pytest.fixture(scope="session")
+def both(trained):
+    """One set of columns for `churn` and `spend`, each of which lacks a third of its labels."""
+    from tests.samples import customers
+
+    table = customers(600)
+    table.loc[table.index % 3 == 0, "churn"], table.loc[table.index % 3 == 1, "spend"] = None, None
+    return trained("both", table, target=["churn", "spend"], keep=4)
+
+
+@pytest.fixture(scope="session")
 def neighbours(trained):
     """Codebooks for an array of 24 columns, scored at 4 and 8 bytes."""
     from tests.samples import clusters

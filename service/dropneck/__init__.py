@@ -5,9 +5,8 @@ import os
 # onnxruntime reports usage unless this is set before it is first imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-from dropneck.api import Model
+from dropneck.api import Model, Predictions
 from dropneck.errors import DropneckError
 from dropneck.index import Index
-from dropneck.model import Predictions
 
 __all__ = ["DropneckError", "Index", "Model", "Predictions"]

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -9,13 +10,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataWarning
-from dropneck.model import Plan, Predictions, Runtime
+from dropneck.model import Plan, Runtime
 from dropneck.model.codes import CodeFormat, Codes
 from dropneck.model.heads import Label
 from dropneck.model.preprocessing import Array, Rows
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Predictions:
+    predictions: NDArray[Any]
+    """(rows,): labels in their own type and spelling, or numbers, or records with a field for each of
+    several targets. Or (rows, dims) rebuilt rows."""
+    classes: tuple[Label, ...] | None = None
+    probabilities: NDArray[np.float32] | None = None
+    """(rows, classes)."""
+    lower: NDArray[np.float64] | None = None
+    upper: NDArray[np.float64] | None = None
+    """(rows,): the ends of the `interval` that was asked for."""
+    targets: Mapping[str, "Predictions"] = field(default_factory=dict)
+    """With several targets, each one's own, by name."""
 
 
 class Model(Runtime):
@@ -27,7 +43,7 @@ class Model(Runtime):
 
     @property
     def classes(self) -> tuple[Label, ...] | None:
-        return self.heads[0].classes if self.heads else None
+        return self.heads[0].classes if len(self.heads) == 1 else None
 
     def encode(
         self,
@@ -50,13 +66,24 @@ class Model(Runtime):
         return np.ascontiguousarray(self.query_vectors(self._read(rows, columns))[:, :dims])
 
     def predict(
-        self, rows: "Rows | DataFrame", *, columns: Sequence[str] | None = None, bytes: int | None = None
+        self,
+        rows: "Rows | DataFrame",
+        *,
+        columns: Sequence[str] | None = None,
+        bytes: int | None = None,
+        interval: float | None = None,
     ) -> Predictions:
-        """The same as `decode(encode(rows))`."""
-        return self._predict(self.plan(predicts=True, bytes=bytes), self._read(rows, columns))
+        """The same as `decode(encode(rows))`. With `interval=0.9`, an amount gets `lower` and `upper`."""
+        return self._predict(
+            self.plan(predicts=True, bytes=bytes, interval=interval), self._read(rows, columns)
+        )
 
     def decode(
-        self, codes: "Codes | Mapping[str, Any] | DataFrame | str | Path", *, model_id: str | None = None
+        self,
+        codes: "Codes | Mapping[str, Any] | DataFrame | str | Path",
+        *,
+        model_id: str | None = None,
+        interval: float | None = None,
     ) -> Predictions:
         """Predictions from float or packed codes, of any width that this model serves.
 
@@ -64,7 +91,7 @@ class Model(Runtime):
         reply of `/encode`, in a file that `dropneck encode` wrote or a DataFrame of it, and by `model_id`.
         """
         self.check_id(model_id)
-        plan = self.plan(predicts=True, from_codes=True)
+        plan = self.plan(predicts=True, from_codes=True, interval=interval)
         if isinstance(codes, str | Path) or hasattr(codes, "columns"):
             from dropneck.bulk.jobs import StoredCodes
 
@@ -82,7 +109,14 @@ class Model(Runtime):
             self.check_id(getattr(each, "model_id", None))
 
     def _predict(self, plan: Plan, array: Array) -> Predictions:
-        return self.heads[0].predictions(self.run_all(plan, array)[0])
+        answers = zip(self.heads, self.answers(plan, self.run_all(plan, array)), strict=True)
+        targets = {head.name: Predictions(classes=head.classes, **answer) for head, answer in answers}  # type: ignore[arg-type]
+        if len(targets) == 1:
+            return targets.popitem()[1]
+        types = [(name, each.predictions.dtype) for name, each in targets.items()]
+        return Predictions(
+            np.rec.fromarrays([each.predictions for each in targets.values()], types), targets=targets
+        )
 
     def _read(self, rows: "Rows | DataFrame", columns: Sequence[str] | None) -> Array:
         if not isinstance(rows, np.ndarray | Sequence | Mapping) and hasattr(rows, "columns"):

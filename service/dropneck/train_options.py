@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer, Valida
 from dropneck.errors import OptionError
 from dropneck.io import Kind, ReadOptions
 from dropneck.model.codes import Distance
+from dropneck.model.heads import AmountMetric, ClassMetric, Label
 from dropneck.model.manifest import Mode, Task
 
 MAX_BYTES = 1024
@@ -19,7 +20,11 @@ PATH_OPTIONS = {"labels", "test"}
 
 
 def _as_names(value: Any) -> Any:
-    return (value,) if isinstance(value, str) else value
+    return () if value is None else (value,) if isinstance(value, str) else value
+
+
+def _as_labels(value: Any) -> Any:
+    return _as_names(value) if value is None or isinstance(value, list | tuple) else (value,)
 
 
 def _as_numbers(value: Any) -> Any:
@@ -49,13 +54,16 @@ Kinds = Annotated[
     PlainSerializer(dict, return_type=dict[str, str]),
 ]
 ColumnNames = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+Labels = Annotated[tuple[Label, ...], BeforeValidator(_as_labels)]
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_BYTES)], ...] | None, BeforeValidator(_as_numbers)]
 
 
 class TrainOptions(ReadOptions):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    target: str | None = Field(None, description="The column to predict; `y` in an .npz file.")
+    target: ColumnNames = Field(
+        (), description="The column to predict; `y` in an .npz file. May be repeated."
+    )
     labels: Path | None = Field(None, description="A file with one label a row, for an .npy array.")
     keep: int | None = Field(
         None, ge=1, description="Select exactly this many input columns; with --bytes, compress those."
@@ -79,6 +87,11 @@ class TrainOptions(ReadOptions):
     distance: Distance | None = Field(
         None, description="What a codebook code keeps: by default cosine for an array, and l2 for a table."
     )
+    metric: Literal[ClassMetric, AmountMetric] | None = Field(
+        None, description="The score that sizing aims at, and that comes first."
+    )
+    positive: Labels = Field((), description="Of two classes, the one to find: LABEL or TARGET=LABEL.")
+    weight: str | None = Field(None, description="The column that says how much each row counts.")
     test: Path | None = Field(None, description="Score on this file, and train on every row of the data.")
     group_by: str | None = Field(None, description="Rows that share this column stay on one side of a split.")
     order_by: str | None = Field(None, description="Hold out the last rows by this column, such as a date.")
@@ -134,6 +147,8 @@ class TrainOptions(ReadOptions):
             raise ValueError(f"{selects[0]} selects columns, and {compresses[-1]} compresses; choose one")
         if self.keep and len(set(self.require)) > self.keep:
             raise ValueError(f"--require names {len(set(self.require))} columns, and --keep is {self.keep}")
+        if self.task == "similarity" and self.weight:
+            raise ValueError("--weight is for a target, and --task similarity has none")
         return self
 
     def _reasons_to_compress(self) -> list[str]:

@@ -254,7 +254,7 @@ def test_kind_overrules_a_guess(table, kind):
         ("city=text", "expected COLUMN=number"),
         (["city=date", "city=time"], "both date and time"),
         ("citty=date", "did you mean 'city'"),
-        ("label=number", "use --task"),
+        ("label=date", "a target is a number or a category"),
         ("city=number", "row 0, column 'city'"),
     ],
 )

@@ -1,36 +1,90 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from dropneck.evaluation.metrics import all_scores, main_score
+from dropneck.evaluation.metrics import all_scores, chance_score, main_score, measure
 from dropneck.model.heads import ClassificationHead, RegressionHead
 
 
-def classes(count, positive=None):
-    return ClassificationHead(name="y", classes=tuple(range(count)), positive=positive)
+def classes(count, **fields):
+    return ClassificationHead(name="y", classes=tuple(range(count)), **fields)
 
 
-@settings(max_examples=30)
-@given(st.integers(0, 2**32), st.integers(2, 4))
-def test_class_scores_equal_scikit_learns(seed, count):
+def sample(seed, count):
+    """With ties, unequal weights and a missing label. A `count` of 1 stands for an amount."""
     random = np.random.default_rng(seed)
-    y = np.concatenate([np.arange(count), random.integers(count, size=30)])
-    votes = random.integers(1, 4, size=(len(y), count))  # so that there are ties
-    outputs = votes / votes.sum(axis=1, keepdims=True)
-    scores = all_scores(classes(count), outputs, y)
-    assert next(iter(scores)) == ("roc_auc" if count == 2 else "accuracy")
-    assert scores["balanced_accuracy"] == pytest.approx(
-        metrics.balanced_accuracy_score(y, outputs.argmax(axis=1))
-    )
-    assert scores["log_loss"] == pytest.approx(metrics.log_loss(y, outputs))
-    expected = metrics.roc_auc_score(y, outputs[:, 1] if count == 2 else outputs, multi_class="ovr")
-    assert scores["roc_auc"] == pytest.approx(expected)
+    y = np.concatenate([np.arange(count).repeat(2), random.integers(count, size=30), [np.nan]])
+    votes, weights = random.integers(1, 4, size=(len(y), count)), random.uniform(0.5, 3, len(y))
+    if count == 1:
+        return RegressionHead(name="y"), votes, y + votes[:, 0] + random.normal(size=len(y)), weights
+    head = classes(2, positive=0, threshold=0.4) if count == 2 else classes(count)
+    return head, votes / votes.sum(axis=1, keepdims=True), y, weights
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 2**32), st.integers(1, 4))
+def test_scores_equal_scikit_learns(seed, count):
+    head, *arrays = sample(seed, count)
+    outputs, y, weights = (each[:-1] for each in arrays)
+    if count == 1:
+        expected = {
+            "r2": (metrics.r2_score, y, outputs),
+            "rmse": (metrics.root_mean_squared_error, y, outputs),
+            "mae": (metrics.mean_absolute_error, y, outputs),
+            "d2_mae": (metrics.d2_absolute_error_score, y, outputs),
+        }
+    else:
+        guesses = np.where(outputs[:, 0] >= 0.4, 0, 1) if count == 2 else outputs.argmax(axis=1)
+        ranked = (y == 0, outputs[:, 0]) if count == 2 else (np.eye(count)[y.astype(int)], outputs)
+        which = {"pos_label": 0} if count == 2 else {"average": "macro"}
+        expected = {
+            "accuracy": (metrics.accuracy_score, y, guesses),
+            "balanced_accuracy": (metrics.balanced_accuracy_score, y, guesses),
+            "log_loss": (metrics.log_loss, y, outputs),
+            "d2_log_loss": (metrics.d2_log_loss_score, y, outputs),
+            "roc_auc": (metrics.roc_auc_score, *ranked),
+            "pr_auc": (metrics.average_precision_score, *ranked),
+            "recall": (partial(metrics.recall_score, **which), y, guesses),
+            "f1": (partial(metrics.f1_score, **which), y, guesses),
+        } | ({"precision": (partial(metrics.precision_score, **which), y, guesses)} if count == 2 else {})
+    for name, (metric, *arguments) in expected.items():
+        assert measure(name, head, *arrays).score == pytest.approx(metric(*arguments, sample_weight=weights))
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 2**32), st.integers(1, 3))
+def test_a_rows_influence_is_the_scores_slope_in_its_weight(seed, count):
+    head, outputs, y, weights = sample(seed, count)
+    step = 1e-7 * np.random.default_rng(seed).normal(size=len(y))
+    for name in [*all_scores(head, outputs, y), "d2_mae" if count == 1 else "d2_log_loss"]:
+        before, after = (measure(name, head, outputs, y, each) for each in (weights, weights * (1 + step)))
+        assert after.score - before.score == pytest.approx(before.influence @ step, rel=1e-3, abs=1e-12), name
+
+
+@pytest.mark.parametrize(
+    ("head", "first", "chance"),
+    [
+        (classes(2), "roc_auc", 0.5),
+        (classes(2, metric="pr_auc"), "pr_auc", 0.25),
+        (classes(2, metric="f1"), "f1", 0.4),
+        (classes(2, metric="log_loss"), "d2_log_loss", 0),
+        (classes(3), "accuracy", 0.75),
+        (RegressionHead(name="y", metric="mae"), "d2_mae", 0),
+    ],
+)
+def test_the_main_score_comes_first_and_has_its_own_chance_level(head, first, chance):
+    y = np.array([0, 0, 0, 1, np.nan])
+    assert next(iter(all_scores(head, np.full((5, head.width), 0.5), y))) == first
+    assert chance_score(head, y) == pytest.approx(chance)
 
 
 def test_a_class_that_the_model_does_not_know_counts_as_wrong():
-    assert all_scores(classes(3), np.eye(3), np.array([0, 1, -1]))["accuracy"] == pytest.approx(2 / 3)
+    scores = all_scores(classes(3), np.eye(3), np.array([0, 1, -1]))
+    assert scores["accuracy"].score == scores["balanced_accuracy"].score == pytest.approx(2 / 3)
 
 
 def draw(kind, random, rows=300):

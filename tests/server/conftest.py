@@ -5,10 +5,10 @@ from tests.server.process import serving
 
 
 @pytest.fixture(scope="session")
-def zoo(tmp_path_factory, demos, churn, spend, neighbours, headless, pixels):
+def zoo(tmp_path_factory, demos, churn, spend, both, neighbours, headless, pixels):
     """One folder with a model of every kind."""
     folder = tmp_path_factory.mktemp("zoo")
-    for model in (demos / "wine", demos / "digits", churn, spend, neighbours, headless, pixels):
+    for model in (demos / "wine", demos / "digits", churn, spend, both, neighbours, headless, pixels):
         (folder / model.name).symlink_to(model)
     return folder
 

@@ -3,10 +3,10 @@ import base64
 import numpy as np
 import pytest
 
-from tests.server.process import NPY, from_npy, refusal
+from tests.server.process import NPY, from_npy, infer, outputs, refusal, tensor
 from tests.server.rows import assert_close, column_of, list_rows, object_rows
 
-EVERY = ["wine", "digits", "churn", "spend", "neighbours", "similarity", "pixels"]
+EVERY = ["wine", "digits", "churn", "spend", "both", "neighbours", "similarity", "pixels"]
 PREDICTING = [name for name in EVERY if name != "similarity"]
 
 
@@ -58,6 +58,26 @@ def test_regression_has_no_classes_or_probabilities(server, models):
     assert_close(reply["predictions"], models["spend"].predict(rows).predictions)
     as_npy = server.post("/predict", {"model": "spend", "inputs": rows}, headers={"accept": NPY})
     assert_close(from_npy(as_npy), reply["predictions"])
+
+
+def test_several_targets_are_answered_by_name_in_every_wire_format(server, models):
+    rows = object_rows(models["both"], 3)
+    churn, spend = models["both"].predict(rows).targets.values()
+    reply = server.post("/predict", {"model": "both", "inputs": rows}).json()
+    assert set(reply) == {"model", "model_id", "targets"}
+    assert_close(reply["targets"]["churn"].pop("probabilities"), churn.probabilities)
+    assert_close(reply["targets"]["spend"].pop("predictions"), spend.predictions)
+    labels = {"predictions": churn.predictions.tolist(), "classes": ["No", "Yes"]}
+    assert reply["targets"] == {"churn": labels, "spend": {}}
+    as_npy = server.post("/predict", {"model": "both", "inputs": rows}, headers={"accept": NPY})
+    assert_close(from_npy(as_npy), np.column_stack([churn.probabilities, spend.predictions]))
+    codes = tensor("codes", models["both"].encode(rows).tolist())
+    found = outputs(infer(server, f"both/versions/{reply['model_id']}", codes))
+    assert list(found) == ["churn.predictions", "churn.probabilities", "spend.predictions"]
+    assert_close(found["spend.predictions"], spend.predictions)
+    assert [each["name"] for each in server.get("/v2/models/both").json()["outputs"]] == ["codes", *found]
+    targets = server.get("/models/both").json()["targets"]
+    assert [(each["name"], each["task"]) for each in targets] == [("churn", "classify"), ("spend", "regress")]
 
 
 def test_a_nested_model_serves_each_of_its_widths(server, models):

@@ -1,25 +1,21 @@
 """What selecting and compressing share."""
 
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dropneck.model.heads import ClassificationHead, RegressionHead
 from dropneck.train_options import TrainOptions
 from dropneck_training import train
-from dropneck_training.compute import CPU, computing
+from dropneck_training.compute import CPU
 from dropneck_training.data import load_dataset
 from dropneck_training.nn.fitting import Settings
 from dropneck_training.progress import watching
 from dropneck_training.search import settings
 from dropneck_training.search.sizes import doubling, smallest_enough
 from dropneck_training.search.training_data import TrainingData
-from dropneck_training.training import fit_model
 
 X = np.random.default_rng(0).normal(size=(400, 10)).astype(np.float32)
 
@@ -36,25 +32,6 @@ def test_columns_are_selected_and_then_packed_in_one_model():
     packed = model.encode(X[:, [2, 7]], columns=["x2", "x7"], format="packed")
     assert packed.shape == (400, 1)
     assert model.info.scores["accuracy"] > 0.9
-
-
-@pytest.mark.parametrize("budget", [{"keep": 2}, {"keep": 2, "bytes": 2}])
-def test_one_code_serves_a_head_for_each_target(budget):
-    dataset = load_dataset(X, X[:, 1] > 0, TrainOptions())
-    heads = (
-        ClassificationHead(name="sign", classes=("down", "up"), positive=1),
-        RegressionHead(name="size", output="prediction_1"),
-    )
-    training, test = (
-        replace(each, y=np.column_stack([each.y, X[each.rows, 6]])) for each in (dataset.train, dataset.test)
-    )
-    dataset = replace(dataset, heads=heads, train=training, test=test)
-    with computing(0, CPU):
-        model = fit_model(dataset, TrainingData.of(dataset, 0, CPU), TrainOptions(**budget)).model
-    assert model.kept_columns == ["x1", "x6"]
-    assert min(model.info.scores["sign.roc_auc"], model.info.scores["size.r2"]) > 0.9
-    signs, sizes = model.run(model.plan(predicts=True), model.inputs.read(X[:5]))
-    assert (signs.shape, sizes.shape) == ((5, 2), (5, 1))
 
 
 def test_mixup_never_trains_a_member_on_a_row_that_it_holds_out():

@@ -137,10 +137,12 @@ def _scores(model: Model, data: TrainingData, test: Split) -> tuple[dict[str, fl
     if not data.heads:
         return {}, []
     codes, *outputs = _answers(model, data, test)
-    scores = head_scores(data.heads, outputs, test.y)
-    scores |= narrower_scores(model, codes, test.y, next(iter(scores)))
+    found = head_scores(data.heads, outputs, test.y, test.groups, test.weights)
+    scores = {name: each.score for name, each in found.items()}
+    scores |= narrower_scores(model, codes, test.y, next(iter(scores)), test.weights)
     return scores, [
-        main_score(*each, test.groups) for each in zip(data.heads, outputs, test.y.T, strict=True)
+        main_score(*each, test.groups, test.weights)
+        for each in zip(data.heads, outputs, test.y.T, strict=True)
     ]
 
 
@@ -151,7 +153,7 @@ def _answers(model: Model, data: TrainingData, test: Split) -> list[Values]:
 
 
 def _lack_of_signal(dataset: Dataset, estimates: list[Estimate]) -> list[str]:
-    chances = map(chance_score, dataset.heads, dataset.test.y.T)
+    chances = map(partial(chance_score, weights=dataset.test.weights), dataset.heads, dataset.test.y.T)
     return [
         f"No signal was found for {head.name!r}: on {len(dataset.test):,} test rows the score of {score:.3f} "
         f"cannot be told from guessing ({chance:.3f}), so do not rely on what was kept."

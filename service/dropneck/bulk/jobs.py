@@ -16,6 +16,7 @@ from dropneck.errors import DataError, WrongModelError
 from dropneck.io import Chunk, Features, ReadOptions, open_source
 from dropneck.model import Plan, Runtime
 from dropneck.model.codes import CodeFormat
+from dropneck.model.heads import Answer, as_matrix
 
 CODE, MODEL_ID = "code", "model_id"
 
@@ -37,7 +38,11 @@ class BulkJob(ABC):
 
     @abstractmethod
     def columns(self, model: Runtime, outputs: list[NDArray[Any]]) -> dict[str, NDArray[Any]]:
-        """The plan's outputs by name. An `.npy` file gets the first output as it is."""
+        """The plan's outputs by name."""
+
+    def matrix(self, model: Runtime, outputs: list[NDArray[Any]]) -> NDArray[Any]:
+        """What an `.npy` file gets."""
+        return outputs[0]
 
     @abstractmethod
     def about(self, model: Runtime) -> dict[str, Any]:
@@ -62,20 +67,38 @@ class Encode(BulkJob):
 
 @dataclass(frozen=True, kw_only=True)
 class Predict(BulkJob):
+    interval: float | None = None
+
     def plan(self, model: Runtime) -> Plan:
-        return model.plan(predicts=True)
+        return model.plan(predicts=True, interval=self.interval)
 
     def columns(self, model: Runtime, outputs: list[NDArray[Any]]) -> dict[str, NDArray[Any]]:
-        head, columns = model.heads[0], {}
-        for at, label in enumerate(head.classes or ()):
-            spelled = str(label).lower() if isinstance(label, bool) else label
-            columns[f"probability_{spelled}"] = outputs[0][:, at]
-        return {"prediction": head.predictions(outputs[0]).predictions, **columns}
+        return _named_columns(model, model.answers(self.plan(model), outputs))
+
+    def matrix(self, model: Runtime, outputs: list[NDArray[Any]]) -> NDArray[Any]:
+        return as_matrix(model.answers(self.plan(model), outputs))
 
     def about(self, model: Runtime) -> dict[str, Any]:
-        if (classes := model.heads[0].classes) is None:
-            return {MODEL_ID: model.model_id, "holds": "predictions"}
-        return {MODEL_ID: model.model_id, "holds": "probabilities", "classes": classes}
+        about: dict[str, Any] = {MODEL_ID: model.model_id, "holds": "predictions"}
+        if len(model.heads) > 1 or self.interval is not None:
+            labels = {
+                model.field_name(at, "prediction") for at, head in enumerate(model.heads) if head.classes
+            }
+            names = _named_columns(model, model.blank_answers(self.plan(model).options))
+            about["columns"] = [name for name in names if name not in labels]
+        elif classes := model.heads[0].classes:
+            about |= {"holds": "probabilities", "classes": classes}
+        return about
+
+
+def _named_columns(model: Runtime, answers: list[Answer]) -> dict[str, NDArray[Any]]:
+    columns: dict[str, NDArray[Any]] = {}
+    for at, (head, answer) in enumerate(zip(model.heads, answers, strict=True)):
+        own = {"prediction": answer.pop("predictions")}
+        for label, values in zip(head.classes or (), answer.pop("probabilities", np.empty(0)).T, strict=True):
+            own[f"probability_{str(label).lower() if isinstance(label, bool) else label}"] = values
+        columns |= {model.field_name(at, name): values for name, values in (own | answer).items()}
+    return columns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +107,7 @@ class PredictCodes(Predict):
         return StoredCodes(model, data, self.read)
 
     def plan(self, model: Runtime) -> Plan:
-        return model.plan(predicts=True, from_codes=True)
+        return model.plan(predicts=True, from_codes=True, interval=self.interval)
 
 
 class StoredCodes:

@@ -40,7 +40,7 @@ class Stream:
         self._ids = [self._reader.source.find(name) for name in job.ids]
 
     def arrays(self) -> Iterator[Columns]:
-        return ({"": outputs[0]} for _, outputs in self._recorded())
+        return ({"": self._job.matrix(self._model, outputs)} for _, outputs in self._recorded())
 
     def tables(self) -> Iterator[Columns]:
         for chunk, outputs in self._recorded():

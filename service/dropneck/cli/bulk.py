@@ -63,6 +63,10 @@ def predict(
     codes: Annotated[
         Path | None, typer.Option(help="What `dropneck encode` wrote, in place of DATA.")
     ] = None,
+    interval: Annotated[
+        float | None,
+        typer.Option(help="Add lower and upper, which hold this share of true amounts, such as 0.9."),
+    ] = None,
     allow_drift: AllowDrift = False,
     **options: Any,
 ) -> None:
@@ -71,7 +75,13 @@ def predict(
     if source is None or (data and codes):
         raise OptionError("give either DATA or --codes FILE")
     shared, job = BulkOptions(**given(options)), Predict if codes is None else PredictCodes
-    _run(job(ids=shared.id, read=shared, allow_drift=allow_drift), model, source, out, shared)
+    _run(
+        job(ids=shared.id, read=shared, allow_drift=allow_drift, interval=interval),
+        model,
+        source,
+        out,
+        shared,
+    )
 
 
 def _run(job: BulkJob, folder: Path, data: Path, out: Path, options: BulkOptions) -> None:

@@ -11,7 +11,7 @@ from dropneck.cli.terminal import err, printable, show_facts
 from dropneck.io import ReadOptions
 from dropneck.model import Runtime
 from dropneck.model.codes import choice
-from dropneck.model.info import ModelInfo, score_text
+from dropneck.model.info import ModelInfo, TargetInfo, score_text
 
 ModelFolder = Annotated[Path, typer.Argument(help="A model folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -62,15 +62,15 @@ def evaluate(
 
 def model_facts(model: Runtime) -> list[tuple[str, str]]:
     info, training = model.info, model.manifest.training
-    job = info.task if info.target is None else f"{info.task} {info.target}"
+    job = ", ".join(map(_job, info.targets)) or info.task
     job += f" by {info.code.distance}" if info.code.distance else ""
     sizes = choice(info.code.widths or [info.code.bytes], ", ")
     facts = [
         ("Model", f"{info.name} ({info.model_id})"),
-        ("Task", f"{job} ({len(info.classes)} classes)" if info.classes else job),
+        ("Task", job),
         ("Kept", _kept(info, "keep" in training.options)),
         ("Size", f"{info.input_bytes:,} → {sizes} bytes a row"),
-        ("Score", ", ".join(f"{name} {score_text(value)}" for name, value in info.scores.items())),
+        *_score_lines(info),
     ]
     if training.searched:
         facts.append(("Recall", f"measured among {training.searched:,} rows; it is lower among more"))
@@ -91,6 +91,19 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
     if split := training.split:
         facts.append(("Split", split))
     return facts + [("Note", note) for note in info.notes]
+
+
+def _job(target: TargetInfo) -> str:
+    return f"{target.task} {target.name}" + (f" ({len(target.classes)} classes)" if target.classes else "")
+
+
+def _score_lines(info: ModelInfo) -> list[tuple[str, str]]:
+    """A line for each target, if there are several."""
+    lines: dict[str, list[str]] = {}
+    for key, value in info.scores.items():
+        target, _, name = key.rpartition(".")
+        lines.setdefault(target, []).append(f"{name} {score_text(value)}")
+    return [("Score", f"{target}: " * bool(target) + ", ".join(each)) for target, each in lines.items()]
 
 
 def _kept(info: ModelInfo, is_selected: bool) -> str:

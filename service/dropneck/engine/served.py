@@ -12,6 +12,7 @@ from dropneck.model.preprocessing import Array
 
 _MAX_FAILURES = 2  # in a row, before the model counts as unhealthy
 _WARM_UP_ROWS = 16
+_MAX_PLANS = 64
 _DRIFT_SAMPLE_CELLS = 16_384
 
 
@@ -30,13 +31,16 @@ class ServedModel:
 
     def output_bytes(self, plan: Plan) -> int:
         """Of one row's codes and predictions, in binary."""
-        if plan not in self._output_bytes:
+        if (size := self._output_bytes.get(plan)) is None:
+            if len(self._output_bytes) > _MAX_PLANS:  # each level of interval makes another
+                self._output_bytes = {}
             code, heads = self.runtime.code, self.runtime.heads if plan.predicts else ()
             sizes = [code.width(each, plan.bytes) * (4 if each == "float" else 1) for each in plan.formats]
             for head in heads:
                 sizes += [4 * head.width, max((len(str(each)) for each in head.classes or ()), default=4)]
-            self._output_bytes[plan] = sum(sizes)
-        return self._output_bytes[plan]
+                sizes += [16] * (head.kind == "regress" and plan.options.interval is not None)
+            size = self._output_bytes[plan] = sum(sizes)
+        return size
 
     def run(self, plan: Plan, array: Array) -> list[NDArray[Any]]:
         try:

@@ -1,22 +1,24 @@
-"""Scores from a head's outputs.
+"""Scores from a head's outputs, each with its standard error.
 
 `y` holds numbers, or class positions. A position of −1 is a class that the model does not know, and is wrong.
+Rows whose label is NaN, or whose weight is 0, play no part.
 """
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
-from sklearn import metrics
 
 from dropneck.model.heads import ClassificationHead, Head, RegressionHead
 
 Values = NDArray[Any]
 
 _MAX_RANKED_CLASSES = 200
+_AS_SHARE = {"rmse": "r2", "mae": "d2_mae", "log_loss": "d2_log_loss"}
+"""Sizing needs a score without a unit, so an error counts by the share of it that the model removes."""
+_ERRORS = _AS_SHARE.keys()
 
 
 class Estimate(NamedTuple):
@@ -25,94 +27,207 @@ class Estimate(NamedTuple):
     """One standard error."""
 
 
-def main_score(head: Head, outputs: Values, y: Values, groups: Values | None = None) -> Estimate:
-    """R² for a number, ROC AUC for two classes (which imbalance does not flatter), and else accuracy.
+class Influenced(NamedTuple):
+    score: float
+    influence: Values
+    """For each row, the score's slope in the logarithm of its weight. Their norm is the standard error."""
 
-    The error comes from each row's influence on the score, summed within `groups`, whose rows are not
-    independent. For ROC AUC that is DeLong's method.
+    def error(self, groups: Values | None = None) -> float:
+        """The rows of one group are not independent, so their influences add up first."""
+        if groups is None:
+            return float(np.linalg.norm(self.influence))
+        return float(np.linalg.norm(np.bincount(np.unique(groups, return_inverse=True)[1], self.influence)))
+
+
+def main_metric(head: Head, y: Values) -> str:
+    """The one asked for; or R², ROC AUC for two classes (which imbalance does not flatter), or accuracy.
+
+    It is at most 1, and higher is better.
     """
-    if isinstance(head, RegressionHead):
-        score, influence = _r2(outputs[:, 0], y)
-    elif _is_binary(head, y):
-        score, influence = _roc_auc(outputs[:, 1], y == 1)
-    else:
-        right = outputs.argmax(axis=1) == y
-        score, influence = right.mean(), right - right.mean()
-    if groups is not None:
-        influence = np.bincount(np.unique(groups, return_inverse=True)[1], influence)
-    least = 1 / (len(influence) + 2)  # no mistake on a few rows is no proof of none
-    return Estimate(float(score), max(float(np.linalg.norm(influence)) / len(y), least))
+    usual = "r2" if head.classes is None else "roc_auc" if head.width == 2 else "accuracy"
+    name = _AS_SHARE.get(head.metric or "", head.metric or usual)
+    return name if name not in ("roc_auc", "pr_auc") or _can_rank(y) else "accuracy"
 
 
-def mean_score(heads: Sequence[Head], outputs: Sequence[Values], y: Values) -> Estimate:
-    """Of several heads, with `y` as (rows, heads)."""
-    return Estimate(*np.mean(list(map(main_score, heads, outputs, y.T)), axis=0).tolist())
+def main_score(
+    head: Head, outputs: Values, y: Values, groups: Values | None = None, weights: Values | None = None
+) -> Estimate:
+    return estimate(main_metric(head, y), head, outputs, y, groups, weights)
 
 
-def chance_score(head: Head, y: Values) -> float:
+def mean_score(
+    heads: Sequence[Head],
+    outputs: Sequence[Values],
+    y: Values,
+    groups: Values | None = None,
+    weights: Values | None = None,
+) -> Estimate:
+    """Of several heads' main scores, with `y` as (rows, heads). Their errors are taken to move together."""
+    scored = (each for each in zip(heads, outputs, y.T, strict=True) if not np.isnan(each[2]).all())
+    return Estimate(*np.mean([main_score(*each, groups, weights) for each in scored], axis=0).tolist())
+
+
+def chance_score(head: Head, y: Values, weights: Values | None = None) -> float:
     """The main score of the best answer that ignores the row."""
-    if isinstance(head, RegressionHead):
+    if (name := main_metric(head, y)) in _AS_SHARE.values():
         return 0.0
-    return 0.5 if _is_binary(head, y) else float(np.bincount(y.astype(int) + 1).max() / len(y))
+    known = y >= 0
+    commonest = np.bincount(y[known].astype(int), None if weights is None else weights[known], 1).argmax()
+    answers = np.arange(head.width) == np.array([[0], [1]] if head.width == 2 else [[commonest]])
+    return max(
+        measure(name, head, np.broadcast_to(each, (len(y), head.width)).astype(np.float32), y, weights).score
+        for each in answers
+    )
 
 
-def all_scores(head: Head, outputs: Values, y: Values) -> dict[str, float]:
+def all_scores(
+    head: Head, outputs: Values, y: Values, groups: Values | None = None, weights: Values | None = None
+) -> dict[str, Estimate]:
     """The main score first."""
-    main = main_score(head, outputs, y).score
-    if isinstance(head, RegressionHead):
-        rmse, mae = metrics.root_mean_squared_error(y, outputs), metrics.mean_absolute_error(y, outputs)
-        return {"r2": main, "rmse": float(rmse), "mae": float(mae)}
-    y, guesses = y.astype(int), outputs.argmax(axis=1)
-    with warnings.catch_warnings(action="ignore"):  # about classes that are few, or rare
-        scores = {
-            "accuracy": metrics.accuracy_score(y, guesses),
-            "balanced_accuracy": metrics.recall_score(y, guesses, labels=np.unique(y), average="macro"),
-            **_ranking_scores(head, outputs, y),
-            # scikit-learn's has no place for an unknown class.
-            "log_loss": -np.log(np.where(y >= 0, outputs[np.arange(len(y)), y], 0).clip(1e-12)).mean(),
-        }
-    first = {"roc_auc": main} if _is_binary(head, y) else {}
-    return {name: float(value) for name, value in (first | scores | first).items()}
+    names = ["r2", "rmse", "mae"]
+    if head.classes:
+        names = ["accuracy", "balanced_accuracy", *["roc_auc", "pr_auc"] * _can_rank(y), "log_loss"]
+        names += ["base_rate", "precision", "recall", "f1"] * (head.width == 2)
+    return {
+        name: estimate(name, head, outputs, y, groups, weights)
+        for name in dict.fromkeys([main_metric(head, y), *names])
+    }
 
 
-def _is_binary(head: ClassificationHead, y: Values) -> bool:
-    return head.width == 2 and bool((y == 0).any() and (y == 1).any())
+def estimate(
+    name: str, head: Head, outputs: Values, y: Values, groups: Values | None, weights: Values | None
+) -> Estimate:
+    found, known = measure(name, head, outputs, y, weights), ~np.isnan(y)
+    units = np.count_nonzero(known) if groups is None else len(np.unique(groups[known]))
+    least = 0.0 if name in _ERRORS else 1 / (units + 2)  # no mistake on a few rows is no proof of none
+    return Estimate(found.score, max(found.error(groups), least))
 
 
-def _r2(predictions: Values, y: Values) -> tuple[float, Values]:
-    errors, spread = np.square(y - predictions), np.square(y - y.mean())
-    if not spread.any():
-        return 0.0, np.zeros(len(y))
-    unexplained = errors.mean() / spread.mean()
-    return 1 - unexplained, (errors - unexplained * spread) / spread.mean()
+def measure(name: str, head: Head, outputs: Values, y: Values, weights: Values | None = None) -> Influenced:
+    weights = np.ones(len(y)) if weights is None else weights
+    counts, influence = ~np.isnan(y) & (weights > 0), np.zeros(len(y))
+    labels = y[counts] if head.classes is None else y[counts].astype(int)
+    score, influence[counts] = _METRICS[name](head, outputs[counts], labels, weights[counts])
+    return Influenced(float(score), influence)
 
 
-def _roc_auc(values: Values, positive: Values) -> tuple[float, Values]:
-    """A row's placement is the share of the other class that it is ranked rightly against."""
-    ranks, influence = rankdata(values), np.empty(len(values))
-    above = (ranks[positive] - rankdata(values[positive])) / np.count_nonzero(~positive)
-    below = 1 - (ranks[~positive] - rankdata(values[~positive])) / np.count_nonzero(positive)
-    score = float(above.mean())
-    influence[positive] = (above - score) / positive.mean()
-    influence[~positive] = (below - score) / (1 - positive.mean())
+def _can_rank(y: Values) -> bool:
+    return len(np.unique(y[y >= 0])) > 1
+
+
+def _mean(values: Values, weights: Values) -> Influenced:
+    mean = np.average(values, weights=weights)
+    return Influenced(mean, weights * (values - mean) / weights.sum())
+
+
+def _explained(errors: Values, without_model: Values, weights: Values) -> Influenced:
+    if not (total := weights @ without_model):
+        return Influenced(0.0, 0 * weights)
+    left = weights @ errors / total
+    return Influenced(1 - left, weights * (left * without_model - errors) / total)
+
+
+def _r2(head: RegressionHead, outputs: Values, y: Values, weights: Values) -> Influenced:
+    centred = y - y[0]  # so that equal values have no spread at all
+    return _explained((y - outputs[:, 0]) ** 2, (centred - _mean(centred, weights).score) ** 2, weights)
+
+
+def _rmse(head: RegressionHead, outputs: Values, y: Values, weights: Values) -> Influenced:
+    square, influence = _mean((y - outputs[:, 0]) ** 2, weights)
+    return Influenced(square**0.5, influence / (2 * square**0.5 or 1))
+
+
+def _d2_mae(head: RegressionHead, outputs: Values, y: Values, weights: Values) -> Influenced:
+    median = np.quantile(y, 0.5, weights=weights, method="inverted_cdf")
+    return _explained(abs(y - outputs[:, 0]), abs(y - median), weights)
+
+
+def _log_losses(outputs: Values, y: Values) -> Values:
+    return np.asarray(-np.log(np.where(y >= 0, outputs[np.arange(len(y)), y], 0).clip(1e-12)), np.float64)
+
+
+def _d2_log_loss(head: ClassificationHead, outputs: Values, y: Values, weights: Values) -> Influenced:
+    totals = np.bincount(y + 1, weights)
+    return _explained(_log_losses(outputs, y), -np.log(totals[y + 1] / totals.sum()), weights)
+
+
+def _positive(head: ClassificationHead) -> int:
+    return 1 if head.positive is None else head.positive
+
+
+def _hit_rate(
+    of_actual: float,
+    head: ClassificationHead,
+    outputs: Values,
+    y: Values,
+    weights: Values,
+    every: bool = False,
+) -> Influenced:
+    """A class's hits over a blend of its actual and its predicted rows: recall at 1, precision at 0, F1 at ½.
+
+    Of two classes it is the positive one's; of more, or with `every`, the mean over those that occur.
+    """
+    actual, guessed, right = y + 1, head.choices(outputs) + 1, head.choices(outputs) == y
+    total = partial(np.bincount, minlength=head.width + 1)
+    sizes = of_actual * total(actual, weights) + (1 - of_actual) * total(guessed, weights)
+    counted = sizes > 0
+    if head.width == 2 and not every:
+        counted &= np.arange(3) == _positive(head) + 1
+    inverse = np.divide(1, sizes, out=np.zeros(len(sizes)), where=counted)
+    rates, count = total(actual, weights * right) * inverse, max(1, counted.sum())
+    slopes = (right - of_actual * rates[actual]) * inverse[actual]
+    slopes -= (1 - of_actual) * (rates * inverse)[guessed]
+    return Influenced(rates.sum() / count, weights * slopes / count)
+
+
+def _roc_auc(levels: Values, positive: Values, weights: Values) -> Influenced:
+    """DeLong's method: a row's placement is the share of the other class that it is rightly ranked by."""
+    hits, others = (np.bincount(levels, weights * each) for each in (positive, ~positive))
+    below, above = (others.cumsum() - others / 2) / others.sum(), 1 - (hits.cumsum() - hits / 2) / hits.sum()
+    score = hits @ below / hits.sum()
+    slopes = np.where(positive, (below[levels] - score) / hits.sum(), (above[levels] - score) / others.sum())
+    influence = weights * slopes
     for rows in (positive, ~positive):
         if np.count_nonzero(rows) == 1:  # one row shows no spread, so it gets the most that a share can have
-            influence[rows] = len(values) * np.sqrt(score * (1 - score))
-    return score, influence
+            influence[rows] = np.sqrt(max(0, score * (1 - score)))
+    return Influenced(score, influence)
 
 
-def _ranking_scores(head: ClassificationHead, outputs: Values, y: Values) -> dict[str, float]:
+def _average_precision(levels: Values, positive: Values, weights: Values) -> Influenced:
+    """A row also changes the precision at every threshold below it."""
+    hits, flagged = np.bincount(levels, weights * positive), np.bincount(levels, weights)[::-1].cumsum()[::-1]
+    precision = hits[::-1].cumsum()[::-1] / flagged
+    score = hits @ precision / hits.sum()
+    as_hit, as_flagged = precision - score + (hits / flagged).cumsum(), (hits * precision / flagged).cumsum()
+    return Influenced(score, weights * (positive * as_hit[levels] - as_flagged[levels]) / hits.sum())
+
+
+def _ranking(
+    metric: Callable[..., Influenced], head: ClassificationHead, outputs: Values, y: Values, weights: Values
+) -> Influenced:
     """Each class against the rest, averaged over at most 200 of them; of two classes, the positive alone."""
     present = np.unique(y[y >= 0])
-    if len(present) < 2:
-        return {}
     chosen = (
-        present[:: 1 + (len(present) - 1) // _MAX_RANKED_CLASSES]
-        if head.positive is None
-        else [head.positive]
+        [_positive(head)] if head.width == 2 else present[:: 1 + (len(present) - 1) // _MAX_RANKED_CLASSES]
     )
-    pairs = [(y == each, outputs[:, each]) for each in chosen]
-    return {
-        "roc_auc": float(np.mean([metrics.roc_auc_score(*pair) for pair in pairs])),
-        "pr_auc": float(np.mean([metrics.average_precision_score(*pair) for pair in pairs])),
-    }
+    each = [metric(np.unique(outputs[:, at], return_inverse=True)[1], y == at, weights) for at in chosen]
+    scores, influences = zip(*each, strict=True)
+    return Influenced(sum(scores) / len(each), reduce(np.add, influences) / len(each))
+
+
+_METRICS: dict[str, Callable[[Any, Values, Values, Values], Influenced]] = {
+    "r2": _r2,
+    "rmse": _rmse,
+    "mae": lambda head, outputs, y, weights: _mean(abs(y - outputs[:, 0]), weights),
+    "d2_mae": _d2_mae,
+    "accuracy": lambda head, outputs, y, weights: _mean(head.choices(outputs) == y, weights),
+    "balanced_accuracy": partial(_hit_rate, 1.0, every=True),
+    "roc_auc": partial(_ranking, _roc_auc),
+    "pr_auc": partial(_ranking, _average_precision),
+    "log_loss": lambda head, outputs, y, weights: _mean(_log_losses(outputs, y), weights),
+    "d2_log_loss": _d2_log_loss,
+    "base_rate": lambda head, outputs, y, weights: _mean(y == _positive(head), weights),
+    "precision": partial(_hit_rate, 0.0),
+    "recall": partial(_hit_rate, 1.0),
+    "f1": partial(_hit_rate, 0.5),
+}

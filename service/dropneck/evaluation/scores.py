@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError, OptionError
-from dropneck.evaluation.metrics import Values, all_scores, main_score
+from dropneck.evaluation.metrics import Estimate, Values, all_scores, mean_score
 from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
-from dropneck.io import Features, Findings, ReadOptions, Source, check_count, read_labels
+from dropneck.io import Features, Findings, ReadOptions, Source, check_count, open_source, read_labels
 from dropneck.model import Runtime
 from dropneck.model.columns import LARGEST, OUT_OF_RANGE
 from dropneck.model.heads import ClassificationHead, Head
@@ -18,17 +18,25 @@ from dropneck.model.preprocessing import Array
 if TYPE_CHECKING:
     from dropneck.io.field import Field
 
+MEAN = "mean_score"
 RECALL, RESCORED = "recall_at_10", "recall_at_10_in_50"
 
 _MIN_ROWS_FOR_RECALL = 25
 
 
-def head_scores(heads: Sequence[Head], outputs: Sequence[Values], y: Values) -> dict[str, float]:
-    """With several heads, each score's name starts with its head's."""
-    return {
+def head_scores(
+    heads: Sequence[Head],
+    outputs: Sequence[Values],
+    y: Values,
+    groups: Values | None = None,
+    weights: Values | None = None,
+) -> dict[str, Estimate]:
+    """With several heads, the mean of their main scores comes first, and the rest start with a name."""
+    scores = {MEAN: mean_score(heads, outputs, y, groups, weights)} if len(heads) > 1 else {}
+    return scores | {
         f"{head.name}.{name}" if len(heads) > 1 else name: value
         for head, own, labels in zip(heads, outputs, y.T, strict=True)
-        for name, value in all_scores(head, own, labels).items()
+        for name, value in all_scores(head, own, labels, groups, weights).items()
     }
 
 
@@ -40,14 +48,16 @@ def among(score: str, rows: int) -> str:
     return f"{score}_among_{rows}_rows"
 
 
-def narrower_scores(model: Runtime, codes: Array, y: Values, main: str) -> dict[str, float]:
-    """The first head's main score at each of a nested model's shorter widths."""
+def narrower_scores(
+    model: Runtime, codes: Array, y: Values, main: str, weights: Values | None
+) -> dict[str, float]:
+    """The `main` score at each of a nested model's shorter widths."""
     plans = {
         width: model.plan(predicts=True, bytes=width, from_codes=True) for width in model.code.widths[:-1]
     }
     return {
-        at_width(main, width): main_score(
-            model.manifest.targets[0], model.run_all(plan, codes)[0], y[:, 0]
+        at_width(main, width): mean_score(
+            model.manifest.targets, model.run_all(plan, codes), y, weights=weights
         ).score
         for width, plan in plans.items()
     }
@@ -95,12 +105,13 @@ def evaluate(
         rows = _sample(model, arrays())
         recall = Recall.within(model.inputs, rows, model.code.distance)
         return Evaluation(_like_for_like(model, recall), len(rows), findings.warnings, len(recall.collection))
-    y = read_targets(source, labels, model.manifest.targets, options)
+    y, remarks = read_targets(source, labels, model.manifest.targets, options), list[str]()
+    weights = weights_in(source, model.manifest.training.options.get("weight"), remarks)
     outputs = model.run_all(model.plan(predicts=True), arrays())
     check_count(y, len(outputs[0]), source.title)
-    known = ~np.isnan(y).any(axis=1)
-    scores = head_scores(_with_positives(model), [each[known] for each in outputs], y[known])
-    return Evaluation(scores, int(known.sum()), findings.warnings)
+    scores = head_scores(_with_positives(model), outputs, y, weights=weights)
+    count = int((~np.isnan(y).all(axis=1)).sum())
+    return Evaluation({name: each.score for name, each in scores.items()}, count, findings.warnings + remarks)
 
 
 def read_targets(
@@ -108,8 +119,9 @@ def read_targets(
 ) -> Values:
     """(rows, heads), from the source's own columns or else from `labels`."""
     columns = []
-    for head in heads:
-        field = _label_field(source, labels, head.name, options)
+    names = [head.name for head in heads]
+    fields = _own_labels(source, names) if labels is None else read_label_columns(labels, names, options)
+    for head, field in zip(heads, fields, strict=True):
         y = read_target(field, head)
         if np.isnan(y).all():
             raise DataError(f"no row of {source.title} has a label in {field.name!r}")
@@ -132,17 +144,47 @@ def read_target(field: "Field", head: Head) -> NDArray[np.float64]:
     return numbers
 
 
-def _label_field(source: Source, labels: Any, name: str, options: ReadOptions | None) -> "Field":
-    if labels is not None:
-        return read_labels(labels, name, options)
+def read_label_columns(
+    labels: Any, names: Sequence[str | None], options: ReadOptions | None
+) -> list["Field"]:
+    """Labels that come apart from their rows. Those of several targets are the columns of a table."""
+    if len(names) == 1:
+        return [read_labels(labels, names[0], options)]
+    return _own_labels(open_source(labels, options), list(map(str, names)))
+
+
+def read_weights(field: "Field") -> NDArray[np.float64]:
+    weights = field.cells("number")
+    if (bad := ~((weights >= 0) & (weights <= LARGEST))).any():
+        raise field.origin.error(
+            "a weight is a number, 0 or more, in every row", int(bad.argmax()), field.name
+        )
+    if not weights.any():
+        raise field.origin.error("every weight is 0", column=field.name)
+    return np.asarray(weights / weights.mean())
+
+
+def weights_in(source: Source, column: object, warnings: list[str]) -> NDArray[np.float64] | None:
+    """From the `column` that training was given, if it was given one."""
+    if not isinstance(column, str):
+        return None
+    if own := source.names.match(column):
+        return read_weights(source.whole([own]).fields[own])
+    warnings.append(f"There is no weight {column!r} in {source.title}, so its rows all count alike.")
+    return None
+
+
+def _own_labels(source: Source, names: Sequence[str]) -> list["Field"]:
     if not source.names:
         raise OptionError(
             f"{source.title} has no labels; use an .npz file with X and y, or evaluate's --labels"
+            if len(names) == 1
+            else f"several targets' labels need names, and {source.title} has none; give a table of them"
         )
     # An array's labels are `y`, whatever they were called in training.
-    is_y = source.array is not None and "y" in source.names and not source.names.match(name)
-    own = "y" if is_y else source.find(name)
-    return source.whole([own]).fields[own]
+    is_y = source.array is not None and "y" in source.names and not source.names.match(names[0])
+    own = ["y"] if is_y and len(names) == 1 else list(map(source.find, names))
+    return list(map(source.whole(own).fields.__getitem__, own))
 
 
 def _with_positives(model: Runtime) -> list[Head]:

@@ -4,7 +4,7 @@ import base64
 import codecs
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import parse_qsl
@@ -26,11 +26,13 @@ from dropneck.http.messages import Reply, Request, json_reply, prefers
 from dropneck.model import Plan, Runtime
 from dropneck.model.codes import CodeFormat
 from dropneck.model.columns import OUT_OF_RANGE
+from dropneck.model.heads import Answer, AnyHead, as_matrix
 from dropneck.model.preprocessing import Array
 
 _MAX_COLUMNS = 100_000
 _MAX_CACHED_BYTES = 8192
 _DATA = re.compile(rb'"(?:inputs|codes)"\s*+:\s*+(\[\s*+\[)?')
+_DECIMAL = re.compile(r"[0-9]*\.?[0-9]+([eE]-?[0-9]+)?")
 _NULL = msgspec.Raw(b"null")
 _PLACEHOLDER = b'"%b"' % secrets.token_hex(8).encode()
 
@@ -44,6 +46,10 @@ class _SharedOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     model_id: Annotated[str | None, Meta(description="Answer only with this very model.")] = None
     format: Annotated[CodeFormat | None, Meta(description="For /encode: `float`, or base64 bytes.")] = None
     bytes: Annotated[int | None, Meta(description="One of a nested model's widths. Default: widest.")] = None
+    interval: Annotated[
+        Annotated[float, Meta(gt=0, lt=1)] | None,
+        Meta(description="For /predict: add `lower` and `upper`, which hold this share of true amounts."),
+    ] = None
 
 
 class BodyOptions(_SharedOptions, frozen=True):
@@ -124,7 +130,11 @@ def _prepared(model: ServedModel, predicts: bool, options: _Options, accept: byt
         runtime, inputs = model.runtime, model.runtime.inputs
         formats = () if predicts else (options.format or "float",)
         plan = runtime.plan(
-            *formats, predicts=predicts, bytes=options.bytes, from_codes=options.input == "codes"
+            *formats,
+            predicts=predicts,
+            bytes=options.bytes,
+            from_codes=options.input == "codes",
+            interval=options.interval,
         )
         columns = inputs.kept_names if options.columns == "kept" else options.columns
         shapes = ((len(inputs.names),), inputs.shape) if columns is None else ((len(columns),),)
@@ -236,6 +246,8 @@ def _query_options(query: bytes) -> _Options:
             fields = ", ".join(QueryOptions.__struct_fields__)
             raise OptionError(f"the query takes {fields}, each once; it has {quote(name)}")
         given[name] = int(value) if name == "bytes" and value.isdecimal() and len(value) < 10 else value
+        if name == "interval" and _DECIMAL.fullmatch(value):
+            given[name] = float(value)
     try:
         return _Options(**msgspec.structs.asdict(msgspec.convert(given, QueryOptions)))
     except msgspec.ValidationError as error:
@@ -255,22 +267,33 @@ def _write_json(runtime: Runtime, plan: Plan, result: Result) -> Reply:
         content["codes"] = output
     elif plan.formats == ("packed",):
         content["codes"] = [base64.b64encode(code.data).decode() for code in output]
-    elif (found := runtime.heads[0].predictions(output)).classes is None:
-        content["predictions"] = found.predictions
+    elif len(answers := runtime.answers(plan, result.outputs)) == 1:
+        content |= _json_fields(runtime.heads[0], answers[0])
     else:
-        # orjson refuses a label that is an integer beyond 64 bits.
-        content["predictions"] = orjson.Fragment(msgspec.json.encode(found.predictions.tolist()))
-        content["classes"] = orjson.Fragment(msgspec.json.encode(found.classes))
-        content["probabilities"] = found.probabilities
+        pairs = zip(runtime.heads, answers, strict=True)
+        content["targets"] = {head.name: _json_fields(head, answer) for head, answer in pairs}
     if result.notices:
         content["warnings"] = [notice.model_dump() for notice in result.notices]
     return json_reply(content)
 
 
+def _json_fields(head: AnyHead, answer: Answer) -> Mapping[str, object]:
+    if head.classes is None:
+        return answer
+    # orjson refuses a label that is an integer beyond 64 bits.
+    return {
+        "predictions": orjson.Fragment(msgspec.json.encode(answer.pop("predictions").tolist())),
+        "classes": orjson.Fragment(msgspec.json.encode(head.classes)),
+        **answer,
+    }
+
+
 def _write_npy(runtime: Runtime, plan: Plan, result: Result) -> Reply:
     output = result.outputs[0]
-    if plan.predicts and (head := runtime.heads[0]).classes is None:
-        output = head.predictions(output).predictions
+    if plan.predicts:
+        output = as_matrix(runtime.answers(plan, result.outputs))
+        if output.shape[1] == 1 and runtime.manifest.task == "regress":
+            output = output[:, 0]
     headers = [
         (b"content-type", npy.MEDIA_TYPE),
         (b"x-model-id", runtime.model_id.encode()),

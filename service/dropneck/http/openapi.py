@@ -73,12 +73,22 @@ class EncodeReply(_NativeReply):
     codes: list[list[float]] | list[str] = Field(description="Floats, or packed bytes in base64.")
 
 
-class PredictReply(_NativeReply):
+class TargetAnswer(Record):
     predictions: list[Label] | list[list[float]] = Field(
         description="For a codebook model, the rebuilt rows."
     )
     classes: list[Label] = Field([], description="Only for a classifier.")
     probabilities: list[list[float]] = Field([], description="In the order of `classes`.")
+    lower: list[float] = Field([], description="Only for an amount, if an `interval` was asked for.")
+    upper: list[float] = Field([], description="As `lower`.")
+
+
+class PredictReply(TargetAnswer, _NativeReply):
+    pass
+
+
+class TargetsReply(_NativeReply):
+    targets: dict[str, TargetAnswer] = Field(description="For a model with several, by name.")
 
 
 class ErrorDetails(Record):
@@ -111,10 +121,14 @@ class V2Reply(Record):
 def describe_api(api: FastAPI, needs_key: bool) -> Json:
     summary = "Encode rows into small codes, and predict from rows or codes."
     document = get_openapi(title=api.title, version=api.version, summary=summary, routes=api.routes)
-    rows, codes = _reference(RowsRequest), _reference(CodesRequest)
     document["paths"] = {
-        "/encode": _native("encode", "Rows to codes", rows, EncodeReply),
-        "/predict": _native("predict", "Predict from rows or codes", {"anyOf": [rows, codes]}, PredictReply),
+        "/encode": _native("encode", "Rows to codes", _reference(RowsRequest), _reference(EncodeReply)),
+        "/predict": _native(
+            "predict",
+            "Predict from rows or codes",
+            _any_of(RowsRequest, CodesRequest),
+            _any_of(PredictReply, TargetsReply),
+        ),
         **document["paths"],
         **{path: _infer(path) for path in INFER_PATHS},
     }
@@ -126,7 +140,7 @@ def describe_api(api: FastAPI, needs_key: bool) -> Json:
     _, requests = msgspec.json.schema_components(
         [RowsRequest, CodesRequest, V2Request], ref_template=_SCHEMAS + "{name}"
     )
-    bodies = (EncodeReply, PredictReply, ErrorReply, V2Reply, V2Error)
+    bodies = (EncodeReply, PredictReply, TargetsReply, ErrorReply, V2Reply, V2Error)
     _, replies = models_json_schema(
         [(body, "validation") for body in bodies], ref_template=_SCHEMAS + "{model}"
     )
@@ -137,10 +151,10 @@ def describe_api(api: FastAPI, needs_key: bool) -> Json:
     return document
 
 
-def _native(name: str, summary: str, request: Json, reply: type) -> Json:
+def _native(name: str, summary: str, request: Json, reply: Json) -> Json:
     query = msgspec.json.schema(QueryOptions)["$defs"]["QueryOptions"]["properties"]
     bodies = {"application/json": {"schema": request, "examples": _EXAMPLES}, "application/x-npy": _BINARY}
-    replies = {"application/json": {"schema": _reference(reply)}, "application/x-npy": _BINARY}
+    replies = {"application/json": {"schema": reply}, "application/x-npy": _BINARY}
     operation = {
         "operationId": name,
         "tags": ["inference"],
@@ -182,6 +196,10 @@ def _add_errors(path: str, method: str, operation: Json) -> None:
     operation["responses"].pop("422", None)  # FastAPI's guess for any route with a parameter
     for status in _ERRORS if method == "post" else statuses:
         operation["responses"][str(status)] = {"description": _ERRORS[status], "content": error}
+
+
+def _any_of(*bodies: type) -> Json:
+    return {"anyOf": list(map(_reference, bodies))}
 
 
 def _reference(body: type) -> Json:

@@ -177,7 +177,8 @@ def _metadata(runtime: Runtime) -> ModelMetadata:
         datatypes = {"number": "FP64", "boolean": "BOOL"}
         given = [(column.name, datatypes.get(column.kind, "BYTES"), [-1]) for column in inputs.kept]
     # Read off real outputs, so that the metadata cannot disagree with them.
-    outputs = runtime.run(v2.plan_for(runtime, names), inputs.read([inputs.example()]))
+    plan = v2.plan_for(runtime, names, v2.V2Parameters())
+    outputs = runtime.run(plan, inputs.read([inputs.example()]))
     return ModelMetadata(
         name=runtime.name,
         versions=[runtime.model_id],
@@ -185,7 +186,7 @@ def _metadata(runtime: Runtime) -> ModelMetadata:
         inputs=[TensorMetadata(name=name, datatype=datatype, shape=shape) for name, datatype, shape in given],
         outputs=[
             TensorMetadata(name=name, datatype=v2.datatype_of(array.dtype), shape=[-1, *array.shape[1:]])
-            for name, array in v2.named_outputs(runtime, names, outputs).items()
+            for name, array in v2.named_outputs(runtime, plan, names, outputs).items()
         ],
     )
 

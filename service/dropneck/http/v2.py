@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Mapping
 from functools import partial
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -21,9 +21,8 @@ from dropneck.http.messages import Reply, Request, json_reply
 from dropneck.model import Plan, Runtime
 from dropneck.model.codes import CodeFormat
 from dropneck.model.columns import Cells, Column
+from dropneck.model.heads import Answer, AnswerOptions
 from dropneck.model.preprocessing import Array, Inputs
-
-OutputName = Literal["codes", "packed", "predictions", "probabilities"]
 
 DATATYPES: Mapping[str, np.dtype[Any]] = {
     "BOOL": np.dtype("?"),
@@ -61,13 +60,16 @@ class V2OutputParameters(msgspec.Struct, frozen=True):
 
 
 class V2RequestedOutput(msgspec.Struct, gc=False):
-    name: Annotated[str, Meta(extra_json_schema={"enum": [*get_args(OutputName)]})]
+    name: Annotated[
+        str, Meta(description="One that the metadata lists; with `interval`, also `lower` or `upper`.")
+    ]
     parameters: V2OutputParameters | None = None
 
 
 class V2Parameters(msgspec.Struct, frozen=True):
     model_id: Annotated[str | None, Meta(description="Needed with codes, unless it is the version.")] = None
     bytes: Annotated[int | None, Meta(description="One of a nested model's widths.")] = None
+    interval: Annotated[float | None, Meta(description="Adds `lower` and `upper` to an amount.")] = None
     binary_data_output: bool = False
 
 
@@ -83,28 +85,35 @@ _Located = Mapping[str, tuple[V2Input, memoryview | None]]
 """Each input by name, with its binary data if it has any."""
 
 
-def output_names(runtime: Runtime, from_codes: bool = False) -> list[str]:
-    offered: dict[OutputName, bool] = {
-        "codes": not from_codes,
-        "packed": not from_codes and bool(runtime.code.widths),
-        "predictions": from_codes or bool(runtime.heads),
-        "probabilities": any(head.classes for head in runtime.heads),
-    }
-    return [name for name, is_offered in offered.items() if is_offered]
+def output_names(runtime: Runtime, from_codes: bool = False, interval: float | None = None) -> list[str]:
+    fields = [*_flat(runtime, runtime.blank_answers(AnswerOptions(interval)))]
+    if from_codes:
+        return fields or ["predictions"]  # which `plan` refuses, with the reason
+    return ["codes", *["packed"] * bool(runtime.code.widths), *fields]
 
 
-def plan_for(runtime: Runtime, names: list[str], bytes: int | None = None, from_codes: bool = False) -> Plan:
+def plan_for(runtime: Runtime, names: list[str], asked: V2Parameters, from_codes: bool = False) -> Plan:
     formats = [_FORMATS[name] for name in names if name in _FORMATS]
-    return runtime.plan(*formats, predicts=len(formats) < len(names), bytes=bytes, from_codes=from_codes)
+    predicts = len(formats) < len(names)
+    return runtime.plan(
+        *formats, predicts=predicts, bytes=asked.bytes, from_codes=from_codes, interval=asked.interval
+    )
 
 
-def named_outputs(runtime: Runtime, names: list[str], outputs: list[NDArray[Any]]) -> dict[str, NDArray[Any]]:
+def named_outputs(runtime: Runtime, plan: Plan, names: list[str], outputs: list[NDArray[Any]]) -> Answer:
     """The arrays of `Runtime.run` for `plan_for(names)`."""
     found = dict(zip([name for name in names if name in _FORMATS], outputs, strict=False))
-    if len(found) < len(names):
-        predicted = runtime.heads[0].predictions(outputs[len(found)])
-        found |= {name: getattr(predicted, name) for name in names if name not in found}
+    if plan.predicts:
+        found |= _flat(runtime, runtime.answers(plan, outputs))
     return {name: found[name] for name in names}
+
+
+def _flat(runtime: Runtime, answers: list[Answer]) -> Answer:
+    return {
+        runtime.field_name(at, field): array
+        for at, answer in enumerate(answers)
+        for field, array in answer.items()
+    }
 
 
 def datatype_of(dtype: np.dtype[Any]) -> str:
@@ -123,14 +132,15 @@ def read(repository: Repository, request: Request, body: bytes) -> Inference:
     from_codes = name in _FORMATS and name != runtime.inputs.vector
     if from_codes and parameters.model_id is None and "version" not in path:
         raise OptionError("codes need their model_id, as the model's version or the parameter `model_id`")
-    wanted = _wanted(message, output_names(runtime, from_codes), parameters.binary_data_output)
-    plan = plan_for(runtime, list(wanted), parameters.bytes, from_codes)
+    offered = output_names(runtime, from_codes, parameters.interval)
+    wanted = _wanted(message, offered, parameters.binary_data_output)
+    plan = plan_for(runtime, list(wanted), parameters, from_codes)
     if name is not None and from_codes:
         array = runtime.code.read(_codes(_read_tensor(*located[name]), is_packed=name == "packed"))
     else:
         array = _rows(runtime.inputs, located, name)
-    write = partial(_write, runtime, message.id or request.id.decode(), wanted)
-    is_binary = all(wanted[name] for name in wanted if name != "predictions")
+    write = partial(_write, runtime, plan, message.id or request.id.decode(), wanted)
+    is_binary = all(wanted[name] for name in wanted if not name.endswith("predictions"))
     return Job(model, plan, array), write, is_binary
 
 
@@ -266,9 +276,9 @@ def _from_binary(tensor: V2Input, count: int, binary: memoryview) -> NDArray[Any
     return np.array(texts, object) if position == len(binary) else None
 
 
-def _write(runtime: Runtime, request_id: str, wanted: dict[str, bool], result: Result) -> Reply:
+def _write(runtime: Runtime, plan: Plan, request_id: str, wanted: dict[str, bool], result: Result) -> Reply:
     outputs, binaries = [], []
-    for name, array in named_outputs(runtime, list(wanted), result.outputs).items():
+    for name, array in named_outputs(runtime, plan, list(wanted), result.outputs).items():
         output: dict[str, object] = {"name": name, "datatype": datatype_of(array.dtype), "shape": array.shape}
         texts = list(map(str, array)) if output["datatype"] == "BYTES" else None
         if wanted[name]:

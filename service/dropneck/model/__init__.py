@@ -1,6 +1,5 @@
 """A model folder in memory. A row passes four stages: preprocessing → encoder → code → heads."""
 
-from dropneck.model.heads import Predictions
 from dropneck.model.runtime import Plan, Runtime
 
-__all__ = ["Plan", "Predictions", "Runtime"]
+__all__ = ["Plan", "Runtime"]

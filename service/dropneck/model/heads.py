@@ -1,27 +1,29 @@
-"""The last stage: what a model can tell from a code. Each head has a name and one output of the decoder."""
+"""The last stage: what a model can tell from a code, and how a head's outputs become a user's answer."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from dropneck.model.columns import positions_among
 from dropneck.model.record import Record
 
 Label = bool | int | float | str
+ClassMetric = Literal["roc_auc", "pr_auc", "accuracy", "balanced_accuracy", "f1", "log_loss"]
+AmountMetric = Literal["r2", "rmse", "mae"]
+
+Answer = dict[str, NDArray[Any]]
+"""A head's fields by name, each with one entry a row. HTTP, Python and files all pass these on."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Predictions:
-    predictions: NDArray[Any]
-    """(rows,): labels in their own type and spelling, or numbers. Or (rows, dims) rebuilt rows."""
-    classes: tuple[Label, ...] | None = None
-    probabilities: NDArray[np.float32] | None = None
-    """(rows, classes)."""
+class AnswerOptions(NamedTuple):
+    """What a caller asks for beside the prediction. Each applies to the heads that it suits."""
+
+    interval: float | None = None
 
 
 class ClassificationHead(Record):
@@ -33,15 +35,30 @@ class ClassificationHead(Record):
     name: str
     output: str = "probabilities"
     classes: tuple[Label, ...]
-    positive: int | None = None
-    """Of two classes, the position of the one that was rarer in training, which PR AUC is about."""
+    metric: ClassMetric | None = None
+    positive: Literal[0, 1] | None = None
+    """Of two classes, the position of the one that precision, recall and the threshold are about."""
+    threshold: float | None = Field(None, ge=0, le=1)
+    """The probability from which the positive class is predicted. Without one, the likeliest class is."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.threshold is not None and (self.positive is None or self.width != 2):
+            raise ValueError("a threshold needs two classes, of which one is positive")
+        return self
 
     @property
     def width(self) -> int:
         return len(self.classes)
 
-    def predictions(self, outputs: NDArray[Any]) -> Predictions:
-        return Predictions(self._labels[outputs.argmax(axis=1)], self.classes, outputs)
+    def answer(self, outputs: NDArray[Any], options: AnswerOptions) -> Answer:
+        return {"predictions": self._labels[self.choices(outputs)], "probabilities": outputs}
+
+    def choices(self, outputs: NDArray[Any]) -> NDArray[np.intp]:
+        """The position of each row's predicted class."""
+        if self.threshold is None or self.positive is None:
+            return np.asarray(outputs.argmax(axis=1))
+        return np.where(outputs[:, self.positive] >= self.threshold, self.positive, 1 - self.positive)
 
     def positions(self, labels: Sequence[Label | None]) -> NDArray[np.float64]:
         """Each label's position in `classes`, with −1 for another class and NaN for `None`."""
@@ -55,8 +72,37 @@ class ClassificationHead(Record):
         return plain if exact else np.array(self.classes, dtype=object)
 
 
+class Intervals(Record):
+    """Conformal intervals: each end lies its spread, times the level's factor, from the prediction."""
+
+    output: str = "spread"
+    """The decoder's (rows, 2) output: the spread below the prediction, and above it."""
+    factors: tuple[tuple[float, float], ...] = Field(min_length=1)
+    """Pairs of a level and its factor, rising. Those between are interpolated."""
+    lowest: float | None = None
+    highest: float | None = None
+    """Values that the target is known not to pass, such as 0."""
+
+    @property
+    def max_level(self) -> float:
+        return self.factors[-1][0]
+
+    def ends(self, outputs: NDArray[Any], level: float) -> Answer:
+        prediction, below, above = outputs.T
+        factor = np.interp(level, *np.array(self.factors).T)
+        lowest = -math.inf if self.lowest is None else self.lowest
+        highest = math.inf if self.highest is None else self.highest
+        return {
+            "lower": np.minimum(prediction, np.maximum(prediction - factor * below, lowest)),
+            "upper": np.maximum(prediction, np.minimum(prediction + factor * above, highest)),
+        }
+
+
 class RegressionHead(Record):
-    """Its output is (rows, 1), in float64 so that a large target keeps its small differences."""
+    """Its output is (rows, 1), in float64 so that a large target keeps its small differences.
+
+    When an interval is asked for, the two spreads follow as further columns.
+    """
 
     dtype: ClassVar[str] = "float64"
     width: ClassVar[int] = 1
@@ -65,9 +111,14 @@ class RegressionHead(Record):
     kind: Literal["regress"] = "regress"
     name: str
     output: str = "prediction"
+    metric: AmountMetric | None = None
+    intervals: Intervals | None = None
 
-    def predictions(self, outputs: NDArray[Any]) -> Predictions:
-        return Predictions(outputs[:, 0])
+    def answer(self, outputs: NDArray[Any], options: AnswerOptions) -> Answer:
+        answer = {"predictions": np.ascontiguousarray(outputs[:, 0])}
+        if options.interval is not None and self.intervals:
+            answer |= self.intervals.ends(outputs, options.interval)
+        return answer
 
 
 class ReconstructionHead(Record):
@@ -85,10 +136,27 @@ class ReconstructionHead(Record):
     def width(self) -> int:
         return self.dims
 
-    def predictions(self, outputs: NDArray[Any]) -> Predictions:
-        return Predictions(outputs)
+    def answer(self, outputs: NDArray[Any], options: AnswerOptions) -> Answer:
+        return {"predictions": outputs}
 
 
 Head = ClassificationHead | RegressionHead
 """One that is learned from a target's labels."""
 AnyHead = Annotated[Head | ReconstructionHead, Field(discriminator="kind")]
+
+
+def ports(head: AnyHead) -> dict[str, int]:
+    """The decoder's outputs that belong to a head, with their widths."""
+    intervals = head.intervals if isinstance(head, RegressionHead) else None
+    return {head.output: head.width} | ({intervals.output: 2} if intervals else {})
+
+
+def as_matrix(answers: Sequence[Answer]) -> NDArray[Any]:
+    """For a format that holds only numbers: the fields side by side, but for a classifier's labels."""
+    parts = [
+        array.reshape(len(array), -1)
+        for answer in answers
+        for name, array in answer.items()
+        if name != "predictions" or "probabilities" not in answer
+    ]
+    return parts[0] if len(parts) == 1 else np.hstack(parts)

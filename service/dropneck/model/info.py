@@ -5,9 +5,28 @@ from typing import Self
 from pydantic import Field, JsonValue
 
 from dropneck.model.codes import Code
-from dropneck.model.heads import Label
+from dropneck.model.heads import ClassificationHead, Head, Label
 from dropneck.model.manifest import Manifest, Mode, Task
 from dropneck.model.record import Record
+
+
+class TargetInfo(Record):
+    name: str
+    task: Task
+    classes: tuple[Label, ...] | None = None
+    positive: Label | None = Field(None, description="Of two classes, the one that `threshold` is about.")
+    threshold: float | None = Field(None, description="The probability from which `positive` is predicted.")
+    max_interval: float | None = Field(None, description="For an amount, the highest `interval` it takes.")
+
+    @classmethod
+    def of(cls, head: Head) -> Self:
+        if not isinstance(head, ClassificationHead):
+            level = head.intervals.max_level if head.intervals else None
+            return cls(name=head.name, task=head.kind, max_interval=level)
+        positive = None if head.positive is None else head.classes[head.positive]
+        return cls(
+            name=head.name, task=head.kind, classes=head.classes, positive=positive, threshold=head.threshold
+        )
 
 
 class ModelInfo(Record):
@@ -17,8 +36,11 @@ class ModelInfo(Record):
     task: Task
     bottleneck: str
     device: str = Field(description="Where the model really runs: `cpu` or `cuda:N`.")
-    target: str | None
+    target: str | None = Field(
+        description="The first of `targets`, which `task` and `classes` are about too."
+    )
     classes: tuple[Label, ...] | None
+    targets: tuple[TargetInfo, ...]
     input_columns: tuple[str, ...] = Field(description="What a list row holds, in order.")
     input_shape: tuple[int, ...] | None = Field(description="The shape of a nested row, for images.")
     input_bytes: int = Field(description="Bytes a row before encoding, at four a column.")
@@ -40,6 +62,7 @@ class ModelInfo(Record):
             device=device,
             target=target.name if target else None,
             classes=target.classes if target else None,
+            targets=tuple(map(TargetInfo.of, manifest.targets)),
             input_columns=inputs.names,
             input_shape=inputs.shape,
             input_bytes=4 * len(inputs.names),

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from dropneck.errors import DeviceError, InferenceError, ModelError, OptionError, RowError, WrongModelError
 from dropneck.model.codes import CodeFormat
+from dropneck.model.heads import Answer, AnswerOptions, RegressionHead, ports
 from dropneck.model.info import ModelInfo
 from dropneck.model.manifest import DECODER, ENCODER, FILES, MANIFEST, digest, parse_manifest
 from dropneck.model.preprocessing import Array
@@ -28,6 +29,7 @@ class Plan(NamedTuple):
     predicts: bool
     bytes: int | None
     from_codes: bool
+    options: AnswerOptions
 
 
 def agree(found: NDArray[Any], expected: NDArray[Any], spread: float = 1.0) -> bool:
@@ -103,7 +105,12 @@ class Runtime:
             )
 
     def plan(
-        self, *formats: CodeFormat, predicts: bool = False, bytes: int | None = None, from_codes: bool = False
+        self,
+        *formats: CodeFormat,
+        predicts: bool = False,
+        bytes: int | None = None,
+        from_codes: bool = False,
+        interval: float | None = None,
     ) -> Plan:
         """Refuse what this model cannot compute, before any row is read."""
         for format in ("float", *formats):
@@ -115,7 +122,9 @@ class Runtime:
             )
         if from_codes and formats:
             raise OptionError("codes can be predicted from, but not encoded again")
-        return Plan(formats, predicts, bytes, from_codes)
+        if interval is not None:
+            self._check_interval(interval, predicts)
+        return Plan(formats, predicts, bytes, from_codes, AnswerOptions(interval))
 
     def run(self, plan: Plan, array: Array) -> list[NDArray[Any]]:
         """The codes in each of the plan's formats, and then each head's outputs if it predicts."""
@@ -132,9 +141,24 @@ class Runtime:
                 np.ascontiguousarray(codes[:, : self.code.width(format, plan.bytes)])
                 for format, codes in zip(formats, found, strict=True)
             ]
-        if plan.predicts and self._decoder:
-            found[-1:] = self._decoder.run(self._head_outputs, self.code.pad(found[-1]))
+        if plan.predicts:
+            found[-1:] = self._decode(self.code.pad(found[-1]), plan.options.interval is not None)
         return found
+
+    def answers(self, plan: Plan, outputs: Sequence[NDArray[Any]]) -> list[Answer]:
+        """What `run` gave, as each head's named fields. Every reply, result and file is made from these."""
+        own = outputs[len(plan.formats) :]
+        return [head.answer(each, plan.options) for head, each in zip(self.heads, own, strict=True)]
+
+    def blank_answers(self, options: AnswerOptions) -> list[Answer]:
+        """For no rows, which shows the fields and their types."""
+        return [
+            head.answer(np.empty((0, sum(ports(head).values())), head.dtype), options) for head in self.heads
+        ]
+
+    def field_name(self, at: int, field: str) -> str:
+        """Where all heads' fields share one list of names."""
+        return field if len(self.heads) == 1 else f"{self.heads[at].name}.{field}"
 
     def run_all(self, plan: Plan, rows: Array | Iterable[Array]) -> list[NDArray[Any]]:
         """`run` for any number of rows, in pieces: onnxruntime keeps the memory of its largest batch."""
@@ -179,6 +203,33 @@ class Runtime:
             codes[:, at], before = 0, sums[0]
         return np.stack(books)
 
+    def _check_interval(self, level: float, predicts: bool) -> None:
+        amounts = [head for head in self.heads if isinstance(head, RegressionHead)]
+        if not (predicts and amounts):
+            raise OptionError(
+                f"`interval` is for amounts, and the model {self.name!r} predicts none"
+                if predicts
+                else "`interval` is for predictions, not for codes"
+            )
+        if not 0 < level < 1:
+            raise OptionError(f"`interval` is a share between 0 and 1, such as 0.9, not {level:g}")
+        for head in amounts:
+            if head.intervals is None:
+                raise OptionError(f"the model {self.name!r} is older than intervals; train it again")
+            if level > head.intervals.max_level:
+                raise OptionError(
+                    f"`interval` is at most {head.intervals.max_level:g} for {head.name!r}: a higher level "
+                    "takes more training rows"
+                )
+
+    def _decode(self, codes: Array, with_spreads: bool) -> list[NDArray[Any]]:
+        if not self._decoder:
+            return []
+        if not with_spreads:
+            return self._decoder.run(self._head_outputs, codes)
+        found = iter(self._decoder.run([name for head in self.heads for name in ports(head)], codes))
+        return [np.hstack([next(found) for _ in ports(head)]) for head in self.heads]
+
     def _run_through_packed(self, plan: Plan, array: NDArray[Any]) -> list[NDArray[Any]]:
         """`run` where the float code and the one head's output are both the row that the decoder rebuilds."""
         formats = (*plan.formats, "float") if plan.predicts else plan.formats
@@ -190,8 +241,8 @@ class Runtime:
             return [array.copy()]
         packed = array if plan.from_codes else self._encoder.run(["packed"], array)[0]
         found = {"packed": np.ascontiguousarray(packed[:, : plan.bytes])}
-        if "float" in formats and self._decoder:
-            (found["float"],) = self._decoder.run(self._head_outputs, found["packed"])
+        if "float" in formats:
+            (found["float"],) = self._decode(found["packed"], with_spreads=False)
         return [found[each] for each in formats]
 
     def _file(self, name: str) -> bytes:
@@ -223,7 +274,7 @@ class Runtime:
         if not agree(self.unquantised(rows), values):
             raise ModelError(f"{ENCODER} fails its self-test on {self.device}")
         codes = codes.astype(np.uint8) if is_searched else codes
-        found = self._decoder.run(self._head_outputs, codes) if self._decoder else []
+        found = self._decode(codes, with_spreads=True)
         if not all(map(agree, found, expected, (head.spread for head in test.heads))):
             raise ModelError(f"{DECODER} fails its self-test on {self.device}")
         if is_searched and not as_near(self.run(self.plan("float"), rows)[0], expected[0], values):

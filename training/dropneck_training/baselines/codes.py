@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.extmath import randomized_svd
 
-from dropneck.evaluation.metrics import main_score
+from dropneck.evaluation.metrics import mean_score
 from dropneck_training.data import Split
 from dropneck_training.search.ensemble import quick_outputs
 from dropneck_training.search.training_data import QUICK_ROWS, TrainingData
@@ -21,7 +21,7 @@ class CodeScores(NamedTuple):
     bytes: int
     recall: float
     score: float
-    """The first head's main score; without labels, the recall after rescoring."""
+    """The main score; without labels, the recall after rescoring."""
 
 
 class CodePeers(NamedTuple):
@@ -76,7 +76,9 @@ def code_peers(data: TrainingData, test: Split, widths: tuple[int, ...]) -> Code
         outputs = quick_outputs(
             TrainingData.of_numbers(train, some.split, data.heads, data.seed, data.device), queries
         )
-        return CodeScores(size, found.recall, main_score(data.heads[0], outputs, test.y[:, 0]).score)
+        return CodeScores(
+            size, found.recall, mean_score(data.heads, outputs, test.y, weights=test.weights).score
+        )
 
     codes = {"PCA, 4 bits a value": PrincipalCodes.scalar, "sign bits after PCA": PrincipalCodes.signs}
     return CodePeers(

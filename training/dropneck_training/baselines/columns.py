@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.linalg import orth
 from scipy.stats import rankdata
 from sklearn import ensemble, tree
 
-from dropneck.evaluation.metrics import Estimate, main_score
+from dropneck.evaluation.metrics import Estimate, mean_score
 from dropneck.model import Runtime
 from dropneck.model.columns import level_count
 from dropneck_training.data import Split
@@ -33,7 +34,7 @@ _LIGHT = {"max_iter": 40, "learning_rate": 0.2, "max_leaf_nodes": 8, "max_bins":
 
 
 class Choice(NamedTuple):
-    """Some columns with some learner, scored on the test rows for the first head."""
+    """Some columns with some learner, scored on the test rows."""
 
     columns: str
     learner: str
@@ -82,11 +83,9 @@ def column_evidence(
 ) -> ColumnEvidence:
     """`peers` is called last, since they may still be running."""
     name, kept = f"these {len(columns)}", data.only(columns)
-    outputs = model.run_all(model.plan(predicts=True), kept.raw(test))[0]
+    outputs = model.run_all(model.plan(predicts=True), kept.raw(test))
     ours = [
-        Choice(
-            name, "this model", main_score(data.heads[0], outputs, test.y[:, 0], test.groups), is_ours=True
-        ),
+        Choice(name, "this model", _score(data, outputs, test), is_ours=True),
         _quick(data.sample(QUICK_ROWS), test, name, columns)._replace(is_ours=True),
     ]
     facts = zip(model.inputs.kept, _importances(model, kept, test), _stand_ins(data, columns), strict=True)
@@ -97,9 +96,13 @@ def column_evidence(
     return ColumnEvidence(ranking, theirs._replace(choices=ours + theirs.choices))
 
 
+def _score(data: TrainingData, outputs: list[NDArray[Any]], test: Split) -> Estimate:
+    return mean_score(data.heads, outputs, test.y, test.groups, test.weights)
+
+
 def _quick(data: TrainingData, test: Split, name: str, *sets: Columns) -> Choice:
     outputs = (quick_outputs(data.only(columns), data.only(columns).raw(test), _EFFORT) for columns in sets)
-    estimates = [main_score(data.heads[0], each, test.y[:, 0], test.groups) for each in outputs]
+    estimates = [_score(data, each, test) for each in outputs]
     return Choice(name, "quick network", Estimate(*np.mean(estimates, axis=0).tolist()))
 
 
@@ -110,7 +113,7 @@ def _importances(model: Runtime, data: TrainingData, test: Split) -> list[float]
     rows, random, plan = data.raw(test), np.random.default_rng(0), model.plan(predicts=True)
 
     def score() -> float:
-        return main_score(data.heads[0], model.run_all(plan, rows)[0], test.y[:, 0]).score
+        return _score(data, model.run_all(plan, rows), test).score
 
     whole, losses = score(), []
     for at in range(data.columns):
@@ -150,45 +153,49 @@ def _span(values: NDArray[np.float32], unordered: bool) -> NDArray[Any]:
 
 def _by_tree_importance(data: TrainingData, count: int) -> Columns:
     """By extra trees, grown one at a time: with many classes a whole forest takes gigabytes."""
-    head = data.heads[0]
-    kind = tree.ExtraTreeClassifier if head.classes else tree.ExtraTreeRegressor
     rows, importance = np.asfortranarray(data.scaled.cpu().numpy()), np.zeros(data.columns)
+    seeds = range(max(5, min(_TREES, _MAX_TREE_OUTPUTS // (data.rows * data.labels.width))))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The number of unique classes")
-        for seed in range(max(5, min(_TREES, _MAX_TREE_OUTPUTS // (data.rows * head.width)))):
-            grown = kind(max_features="sqrt", min_samples_leaf=3, random_state=seed).fit(
-                rows, data.split.y[:, 0]
-            )
+        for seed, (at, head) in product(seeds, enumerate(data.heads)):
+            kind = tree.ExtraTreeClassifier if head.classes else tree.ExtraTreeRegressor
+            y, weights = np.nan_to_num(data.split.y[:, at]), data.labels.weights[at].cpu().numpy()
+            grown = kind(max_features="sqrt", min_samples_leaf=3, random_state=seed).fit(rows, y, weights)
             importance += grown.feature_importances_
     return tuple(sorted(np.argsort(-importance)[:count].tolist()))
 
 
 def _boosting(data: TrainingData, test: Split) -> list[Choice]:
     """Nothing, if it would outlast the training."""
-    head = data.heads[0]
-    width = data.columns * (head.width if head.width > 2 else 1)
+    width = data.columns * sum(head.width if head.width > 2 else 1 for head in data.heads)
     if width > _MAX_WIDTH:
         return []
     report_progress("Boosting on all columns", 0)
     some = data.sample(max(2000, _MAX_ROWS_TIMES_WIDTH // width))
-    rows = some.raw()
-    varies = ~np.isnan(rows).all(axis=0)
     settings: dict[str, Any] = _LIGHT if width > _MAX_FULL_WIDTH else {}
+    name = "light gradient boosting" if settings else "gradient boosting"
+    name += f" on {some.rows:,} rows" if some.rows < data.rows else ""
+    outputs = [_boosted(some, at, test, settings) for at in range(len(data.heads))]
+    return [Choice(f"all {data.columns}", name, _score(data, outputs, test))]
+
+
+def _boosted(data: TrainingData, at: int, test: Split, settings: dict[str, Any]) -> NDArray[Any]:
+    head, train = data.heads[at], data.split.labelled(at)
+    rows = data.raw(train)
+    varies = ~np.isnan(rows).all(axis=0)
     levels = np.array([level_count(column) for column in data.inputs.kept])
     kind = ensemble.HistGradientBoostingClassifier if head.classes else ensemble.HistGradientBoostingRegressor
     model = kind(
-        min_samples_leaf=min(20, 1 + some.rows // 20),
+        min_samples_leaf=min(20, 1 + len(train) // 20),
         l2_regularization=1.0,
         early_stopping=False,
         categorical_features=((levels > 0) & (levels < settings.get("max_bins", 255)))[varies],
         random_state=data.seed,
         **settings,
-    ).fit(rows[:, varies], some.split.y[:, 0])
+    ).fit(rows[:, varies], train.y[:, at], sample_weight=train.weights)
     queries, outputs = data.raw(test)[:, varies], np.zeros((len(test), head.width))
     if head.classes:
         outputs[:, model.classes_.astype(int)] = model.predict_proba(queries)[:, : len(model.classes_)]
     else:
         outputs[:, 0] = model.predict(queries)
-    name = "light gradient boosting" if settings else "gradient boosting"
-    name += f" on {some.rows:,} rows" if some.rows < data.rows else ""
-    return [Choice(f"all {data.columns}", name, main_score(head, outputs, test.y[:, 0], test.groups))]
+    return outputs

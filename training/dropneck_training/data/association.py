@@ -71,12 +71,14 @@ def target_evidence(heads: Sequence[Head], y: Floats) -> Floats:
     """Targets as columns to test against: a number's rank, or indicators of the commonest classes."""
     columns = [np.empty((len(y), 0))]
     for head, labels in zip(heads, y.T, strict=True):
+        known = ~np.isnan(labels)
         if head.classes:
-            classes, counts = np.unique(labels, return_counts=True)
+            classes, counts = np.unique(labels[known], return_counts=True)
             commonest = classes[np.argsort(-counts, kind="stable")][:-1][:_MAX_EVIDENCE_CLASSES]
-            columns.append((labels[:, None] == commonest).astype(np.float64))
+            values = (labels[:, None] == commonest).astype(np.float64)
         else:
-            columns.append(_ranks(labels)[:, None] / len(y))
+            values = _ranks(labels)[:, None] / known.sum()
+        columns.append(np.where(known[:, None], values, values[known].mean(axis=0)))
     return np.hstack(columns)
 
 
@@ -91,7 +93,9 @@ def input_evidence(store: NDArray[Any], rows: Index) -> tuple[Index, Floats]:
 
 def find_leaks(split: Split, head: Head, y_column: int, seed: int) -> list[tuple[int, ...]]:
     """The columns that each give a target away; or else one pair that does."""
-    split = split.sample(min(_MAX_ROWS, max(500, _MAX_CELLS // split.store.shape[1])), seed)
+    split = split.labelled(y_column).sample(
+        min(_MAX_ROWS, max(500, _MAX_CELLS // split.store.shape[1])), seed
+    )
     if len(split) < _MIN_LEAK_ROWS:
         return []
     # Shuffled, so that ties do not keep the order of a file that is sorted by its target.

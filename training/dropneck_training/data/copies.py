@@ -166,7 +166,7 @@ def _is_default_row(splits: Sequence[Split], columns: Index, first: Index, patte
 
 def _labels_differ(splits: Sequence[Split], repeats: Index, originals: Index) -> bool:
     """Whether rows repeat, but not their labels: each is then a new observation of a known setting."""
-    y = np.concatenate([split.y for split in splits])
+    y = np.nan_to_num(np.concatenate([split.y for split in splits]), nan=np.inf)
     differ = (y[repeats] != y[originals]).any(axis=1).mean()
     differ_by_chance = (y != np.random.default_rng(0).permutation(y)).any(axis=1).mean()
     # A copy may have been labelled anew, but not ten times over: that is one shop on many days.

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError
-from dropneck.evaluation.scores import read_target, read_targets
+from dropneck.evaluation.scores import read_target, read_targets, read_weights, weights_in
 from dropneck.io import Features, Origin, check_count, listed
 from dropneck.io.field import GAP_WORDS, Field
 from dropneck.model.heads import Head
@@ -20,7 +20,7 @@ from dropneck_training.data.copies import find_copies, joined_groups, with_copie
 from dropneck_training.data.roles import Roles, group_numbers, key_field, order_ranks, read_roles
 from dropneck_training.data.schema import VisibleRows, checked_array
 from dropneck_training.data.splits import Floats, Index, Mask, Split, held_out
-from dropneck_training.data.targets import describe_target, seen_in_training, target_outliers
+from dropneck_training.data.targets import describe_target, seen_in_training, target_outliers, with_options
 
 MIN_ROWS = 10
 
@@ -55,6 +55,7 @@ class _Remarks:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     unlabelled: int = 0
+    weightless: int = 0
 
 
 def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> Dataset:
@@ -63,14 +64,14 @@ def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> 
     test = options.test if test is None else test
     values = roles.inputs.values
     # These have every class of the data; `heads` will have those of the training rows.
-    all_heads = [describe_target(target, options.task, values) for target in roles.targets]
+    all_heads = [describe_target(*each, values) for each in zip(roles.targets, roles.tasks, strict=True)]
     usable, ranks = _in_order(roles, _usable_rows(roles, all_heads, remarks))
     found = find_copies([usable], list(roles.inputs.stamps.values()))
     copies = np.zeros(len(values), np.intp)  # by row of the data: a number that copies share
     copies[usable.rows] = np.arange(len(usable)) if found is None else found
     train, held = _split(usable, ranks, copies, options.seed if test is None else None, remarks)
 
-    heads = tuple(map(seen_in_training, all_heads, train.y.T))
+    heads = with_options(list(map(seen_in_training, all_heads, train.y.T)), options)
     # Any one of each set of copies: the first ones could all be of one batch or date.
     drawn = np.random.default_rng(0).permutation(len(train))
     distinct = train.take(np.sort(drawn[np.unique(copies[train.rows[drawn]], return_index=True)[1]]))
@@ -79,7 +80,7 @@ def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> 
     labels = _labels(roles.targets, heads, len(store))
 
     def described(split: Split) -> Split:
-        y = labels[split.rows]
+        y = np.where(np.isnan(split.y), np.nan, labels[split.rows])
         return replace(split, store=store, dtype=inputs.dtype, y=y, strata=_strata(heads, y))
 
     train = described(train)
@@ -87,6 +88,11 @@ def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> 
         held = described(held)
     else:
         held = _test_file(test, roles, inputs, heads, train, options, remarks)
+    for head, own in zip(heads, held.y.T, strict=True):
+        if len(own) and np.isnan(own).all():
+            raise DataError(
+                f"no test row has a label in {head.name!r}, so it cannot be scored; label more rows"
+            )
     if inputs.source == "table":
         remarks.warnings += _leak_warnings(inputs, heads, described(distinct), options.seed)
     return Dataset(
@@ -106,30 +112,55 @@ def _labels(targets: Sequence[Field], heads: Sequence[Head], rows: int) -> Float
 
 
 def _strata(heads: Sequence[Head], y: Floats) -> Index | None:
-    """The classes of the first head that has any."""
-    return next((each.astype(np.intp) for head, each in zip(heads, y.T, strict=True) if head.classes), None)
+    """The classes of the first head that has any. Rows without its label are one more."""
+    filled = (
+        np.nan_to_num(own, nan=head.width) for head, own in zip(heads, y.T, strict=True) if head.classes
+    )
+    return next((each.astype(np.intp) for each in filled), None)
 
 
-def _labelled(store: NDArray[Any], dtype: str, heads: Sequence[Head], y: Floats, remarks: _Remarks) -> Split:
-    rows = np.flatnonzero(~np.isnan(y).any(axis=1))
-    remarks.unlabelled += len(y) - len(rows)
-    return Split(store, rows, dtype, y[rows], _strata(heads, y[rows]))
+def _labelled(
+    store: NDArray[Any],
+    dtype: str,
+    heads: Sequence[Head],
+    y: Floats,
+    weights: Floats | None,
+    remarks: _Remarks,
+) -> Split:
+    """The rows with a weight, and with at least one of their labels."""
+    split = Split(store, np.arange(len(y)), dtype, y, _strata(heads, y), weights=weights)
+    if weights is not None:
+        split = split.take(weights > 0)
+        remarks.weightless += len(y) - len(split)
+    labelled = _with_a_label(split) if heads else split
+    remarks.unlabelled += len(split) - len(labelled)
+    return labelled
+
+
+def _with_a_label(split: Split) -> Split:
+    return split.take(np.flatnonzero(~np.isnan(split.y).all(axis=1)))
 
 
 def _usable_rows(roles: Roles, heads: Sequence[Head], remarks: _Remarks) -> Split:
-    values = roles.inputs.values
+    values, weights = roles.inputs.values, None if roles.weight is None else read_weights(roles.weight)
     dtype = "float32" if np.can_cast(values.dtype, np.float32) else "float64"
-    split = _labelled(values, dtype, heads, _labels(roles.targets, heads, len(values)), remarks)
-    if len(split) < MIN_ROWS:
-        rows = f"rows with a label in {listed(head.name for head in heads)}" if heads else "rows"
-        raise DataError(f"training and scoring take at least {MIN_ROWS} {rows}, and there are {len(split)}")
+    split = _labelled(values, dtype, heads, _labels(roles.targets, heads, len(values)), weights, remarks)
+    counts = {f"rows with a label in {head.name!r}": len(split.labelled(at)) for at, head in enumerate(heads)}
+    for rows, count in (counts or {"rows": len(split)}).items():
+        if count < MIN_ROWS:
+            raise DataError(f"training and scoring take at least {MIN_ROWS} {rows}, and there are {count}")
     for at, (target, head) in enumerate(zip(roles.targets, heads, strict=True)):
+        if missing := len(split) - len(split.labelled(at)):
+            remarks.notes.append(
+                f"Without a label in {head.name!r}, and used for the others: {_rows(missing)}."
+            )
         if not head.classes:
-            split = _without(split, target_outliers(split, at), head, target.origin, remarks)
+            split = _without(split, at, target_outliers(split, at), head, target.origin, remarks)
     return replace(split, groups=None if roles.group is None else group_numbers(roles.group)[split.rows])
 
 
-def _without(split: Split, outliers: Mask, head: Head, origin: Origin, remarks: _Remarks) -> Split:
+def _without(split: Split, at: int, outliers: Mask, head: Head, origin: Origin, remarks: _Remarks) -> Split:
+    """A row stays for its other labels, if it has any."""
     if outliers.any():
         rows = split.rows[outliers].tolist()
         places = ", ".join(map(origin.place, rows[:_MAX_PLACES])) + (", …" if len(rows) > _MAX_PLACES else "")
@@ -137,7 +168,9 @@ def _without(split: Split, outliers: Mask, head: Head, origin: Origin, remarks: 
             f"Left out for a value of {head.name!r} so far from all others that it looks like a mistake, or "
             f"like a code for a missing value: {_rows(len(rows))} ({places})."
         )
-    return split.take(~outliers)
+    y = split.y.copy()
+    y[outliers, at] = np.nan
+    return _with_a_label(replace(split, y=y))
 
 
 def _in_order(roles: Roles, split: Split) -> tuple[Split, Index | None]:
@@ -209,10 +242,12 @@ def _test_file(
         store = checked_array(inputs, array, chunk.origin)
     y = read_targets(source, labels, heads, options) if heads else np.empty((len(chunk), 0))
     check_count(y, len(chunk), source.title)
-    held = _labelled(store, inputs.dtype, heads, y, remarks)
+    held = _labelled(
+        store, inputs.dtype, heads, y, weights_in(source, options.weight, remarks.warnings), remarks
+    )
     for at, head in enumerate(heads):
         if not head.classes and not (outliers := target_outliers(held, at, beside=train.y[:, at])).all():
-            held = _without(held, outliers, head, chunk.origin, remarks)
+            held = _without(held, at, outliers, head, chunk.origin, remarks)
     if roles.group is not None:
         name = roles.group.name
         if group or (array is not None and name in inputs.names):
@@ -242,6 +277,7 @@ def _new_rows(test: Split, train: Split, stamps: Sequence[int], remarks: _Remark
 
 def _label_notes(roles: Roles, heads: Sequence[Head], test: Split, remarks: _Remarks) -> list[str]:
     notes = [f"Left out for want of a label: {_rows(remarks.unlabelled)}."] if remarks.unlabelled else []
+    notes += [f"Left out for a weight of 0: {_rows(remarks.weightless)}."] if remarks.weightless else []
     for target, head, y in zip(roles.targets, heads, test.y.T, strict=True):
         if not head.classes:
             continue

@@ -8,9 +8,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError, OptionError
-from dropneck.io import Chunk, Names, Source, check_count, listed, open_source, read_labels
+from dropneck.evaluation.scores import read_label_columns
+from dropneck.io import Chunk, Kind, Names, Source, check_count, listed, open_source
 from dropneck.io.field import Field, infer_kind
 from dropneck.model.columns import positions_among
+from dropneck.model.manifest import Task
 from dropneck.train_options import TrainOptions
 from dropneck_training.data.categories import count_categories
 from dropneck_training.data.schema import ArraySchema, Schema, TableSchema
@@ -24,8 +26,11 @@ class Roles:
     inputs: Schema
     required: list[str]
     targets: list[Field]
+    tasks: list[Task | None]
+    """Each target's, where an option gives it."""
     group: Field | None
     order: Field | None
+    weight: Field | None
     notes: list[str]
 
 
@@ -33,7 +38,8 @@ def read_roles(data: Any, y: Any, options: TrainOptions) -> Roles:
     source = open_source(data, options)
     y = options.labels if y is None else y
     wanted = _target_names(source, y, options)
-    keys = {source.names.match(name) for name in (options.group_by, options.order_by) if name}
+    given = options.group_by, options.order_by, options.weight
+    keys = {source.names.match(name) for name in given if name}
     spare = options.ignore if source.array is None else source.names
     unread = set(map(source.names.match, spare)) - keys - set(wanted)
     chunk = source.whole([name for name in source.names if name not in unread])
@@ -42,23 +48,22 @@ def read_roles(data: Any, y: Any, options: TrainOptions) -> Roles:
     names = tuple(name for name in source.names if name not in taken)
     if array is not None:
         names = tuple(f"x{position}" for position in range(array[0].size))
-    known = Names(dict.fromkeys([*names, *source.names]))
-    group, order = (name and known.find(name, source.title) for name in (options.group_by, options.order_by))
-    ruled_out = {group, order, *(known.find(name, source.title) for name in options.ignore)}
+    known = Names(dict.fromkeys([*names, *source.names, *(target.name for target in targets)]))
+    group, order, weight = (name and known.find(name, source.title) for name in given)
+    ruled_out = {group, order, weight, *(known.find(name, source.title) for name in options.ignore)}
     candidates = [name for name in names if name not in ruled_out]
     required = list(dict.fromkeys(known.find(name, source.title) for name in options.require))
     kinds = {known.find(name, source.title): kind for name, kind in options.kind}
     _check(taken, group, candidates, required)
-    if typed := [name for name in kinds if name in taken]:
-        raise OptionError(f"--kind names the target {typed[0]!r}; use --task classify or --task regress")
+    tasks = [_task(target.name, kinds.pop(target.name, None), options.task) for target in targets]
     if array is None:
         inputs: Schema = TableSchema([chunk.fields[name] for name in candidates], names, kinds, required)
     elif set(kinds.values()) - {"number"}:
         raise OptionError("--kind is for tables; every column of an array is a number")
     else:
         inputs = ArraySchema(array, chunk.origin, names, candidates, vector)
-    group_field, order_field = (key_field(chunk, array, name) if name else None for name in (group, order))
-    return Roles(inputs, required, targets, group_field, order_field, notes)
+    fields = [key_field(chunk, array, name) if name else None for name in (group, order, weight)]
+    return Roles(inputs, required, targets, tasks, fields[0], fields[1], fields[2], notes)
 
 
 def key_field(chunk: Chunk, array: NDArray[Any] | None, name: str) -> Field:
@@ -104,7 +109,7 @@ def _sorts_as_text(field: Field) -> bool:
 
 def _target_names(source: Source, y: Any, options: TrainOptions) -> list[str]:
     """The data's own columns that the options name as targets."""
-    named = [options.target] if options.target else []
+    named = options.target
     if y is not None:
         return [own for name in named if (own := source.names.match(name))]
     if options.task != "similarity" and not source.names:
@@ -115,7 +120,7 @@ def _target_names(source: Source, y: Any, options: TrainOptions) -> list[str]:
         raise OptionError(
             f"name the column to predict with --target; {source.title} has {listed(source.names)}"
         )
-    return [source.find(name) for name in named]
+    return list(dict.fromkeys(map(source.find, named)))
 
 
 def _targets(
@@ -126,10 +131,20 @@ def _targets(
         return [], named
     if y is None:
         return [chunk.fields[name] for name in named], named
-    labels = read_labels(y, options.target, options)
-    check_count(labels, len(chunk), source.title)
-    twin = chunk.fields.get(labels.name)
-    return [labels], [labels.name] if twin and twin.text.equals(labels.text) else named
+    targets = read_label_columns(y, list(dict.fromkeys(options.target)) or [None], options)
+    for labels in targets:
+        check_count(labels, len(chunk), source.title)
+    twins = [
+        each.name for each in targets if (twin := chunk.fields.get(each.name)) and twin.text.equals(each.text)
+    ]
+    return targets, [*named, *twins]
+
+
+def _task(target: str, kind: Kind | None, task: Task | None) -> Task | None:
+    """--kind speaks of one target, and --task of all the others."""
+    if kind in ("date", "time"):
+        raise OptionError(f"--kind makes the target {target!r} a {kind}; a target is a number or a category")
+    return task if kind is None else "regress" if kind == "number" else "classify"
 
 
 def _array(chunk: Chunk, taken: set[str | None]) -> tuple[NDArray[Any] | None, str | None, list[str]]:
@@ -153,7 +168,7 @@ def _check(targets: list[str], group: str | None, candidates: list[str], require
     if unusable := [name for name in required if name not in candidates]:
         raise OptionError(
             f"--require names {unusable[0]!r}, which is no input: the target and the columns of --ignore, "
-            "--group-by and --order-by never are"
+            "--group-by, --order-by and --weight never are"
         )
     if not candidates:
         raise DataError("no column is left to learn from")

@@ -30,12 +30,14 @@ class Split:
     """Which rows of `store`. With `ordered`, they run from first to last."""
     dtype: str
     y: Floats
-    """(rows, heads): a number, or a class's position with −1 for one that training never saw."""
+    """(rows, heads): a number, or a class's position with −1 for one that training never saw; or NaN."""
     strata: Index | None = None
     """For each of `rows`, the class that every fold should have its share of."""
     groups: Index | None = None
     """For each of `rows`. Rows of one group never fall on both sides of a split."""
     ordered: bool = False
+    weights: Floats | None = None
+    """For each of `rows`, how much it counts."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -47,7 +49,12 @@ class Split:
             y=self.y[positions],
             strata=None if self.strata is None else self.strata[positions],
             groups=None if self.groups is None else self.groups[positions],
+            weights=None if self.weights is None else self.weights[positions],
         )
+
+    def labelled(self, head: int) -> Self:
+        """The rows that have this head's label."""
+        return self.take(~np.isnan(self.y[:, head]))
 
     def sample(self, most: int, seed: int) -> Self:
         """At most `most` rows, in their order."""

@@ -1,16 +1,19 @@
 """A target column: the task that it sets, its classes, and numbers that cannot be real."""
 
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError, OptionError
+from dropneck.io import listed
 from dropneck.io.field import Field, infer_kind
-from dropneck.model.columns import LARGEST, OUT_OF_RANGE
-from dropneck.model.heads import ClassificationHead, Head, RegressionHead
+from dropneck.model.columns import LARGEST, OUT_OF_RANGE, positions_among
+from dropneck.model.heads import AmountMetric, ClassificationHead, ClassMetric, Head, RegressionHead
 from dropneck.model.manifest import Task
+from dropneck.train_options import TrainOptions
 from dropneck_training.data.association import SIGNIFICANT, effect, input_evidence
 from dropneck_training.data.categories import count_categories, holds_versions
 from dropneck_training.data.splits import Floats, Index, Mask, Split
@@ -48,7 +51,7 @@ def describe_target(field: Field, task: Task | None, store: NDArray[Any]) -> Hea
 
 def seen_in_training(head: Head, y: Floats) -> Head:
     """The head without the classes that the training labels `y` lack. They must still vary."""
-    values, counts = np.unique(y, return_counts=True)
+    values, counts = np.unique(y[~np.isnan(y)], return_counts=True)
     if len(values) < 2:
         raise DataError(f"the target {head.name!r} is the same in every training row; it must vary")
     if head.classes is None:
@@ -56,6 +59,38 @@ def seen_in_training(head: Head, y: Floats) -> Head:
     classes = tuple(head.classes[int(position)] for position in values)
     positive = int(counts[1] <= counts[0]) if len(classes) == 2 else None
     return ClassificationHead(name=head.name, classes=classes, positive=positive)
+
+
+def with_options(heads: Sequence[Head], options: TrainOptions) -> tuple[Head, ...]:
+    """Each head with an output of its own, and the options that suit it. Each option must suit one."""
+    changes: list[dict[str, Any]] = [{} for _ in heads]
+    for at, (head, change) in enumerate(zip(heads, changes, strict=True)):
+        if len(heads) > 1:
+            change["output"] = f"{head.output}_{at}"
+        if options.metric in get_args(ClassMetric if head.classes else AmountMetric):
+            change["metric"] = options.metric
+        if head.classes and head.width == 2:
+            own = (str(each).removeprefix(f"{head.name}=") for each in options.positive)
+            found = [at for at in positions_among(list(own), head.classes).tolist() if at >= 0]
+            change |= {"positive": found[-1]} if found else {}
+    if options.metric and not any("metric" in change for change in changes):
+        raise OptionError(f"--metric {options.metric} does not suit {_described(heads)}")
+    if len(set(options.positive)) > sum("positive" in change for change in changes):
+        labels = listed(map(str, options.positive))
+        raise OptionError(
+            f"--positive picks one of a target's two classes, and {labels} does not for {_described(heads)}"
+        )
+    return tuple(head.model_copy(update=change) for head, change in zip(heads, changes, strict=True))
+
+
+def _described(heads: Sequence[Head]) -> str:
+    kinds = (
+        f"the classes {listed(map(str, head.classes))}" if head.classes else "an amount" for head in heads
+    )
+    return (
+        " or ".join(f"{head.name!r} ({kind})" for head, kind in zip(heads, kinds, strict=True))
+        or "similarity"
+    )
 
 
 def are_class_numbers(numbers: Floats, store: NDArray[Any]) -> bool:
@@ -79,7 +114,7 @@ def target_outliers(split: Split, y_column: int, beside: Floats | None = None) -
     """
     y = np.r_[split.y[:, y_column], () if beside is None else beside]
     outliers = _sentinels(y)
-    rows = np.flatnonzero(~outliers)
+    rows = np.flatnonzero(~outliers & ~np.isnan(y))
     far = rows[_beyond_the_tail(np.abs(y[rows] - np.median(y[rows])))]
     outliers[far] = not _share_an_input(split, far[far < len(split)])
     return outliers[: len(split)]
@@ -106,7 +141,8 @@ def _infer_task(field: Field, store: NDArray[Any]) -> Task:
         return "regress"
     raise OptionError(
         f"the target {field.name!r} holds {len(values)} whole numbers from {values[0]:.0f} to "
-        f"{values[-1]:.0f}, which could be classes or quantities; add --task classify or --task regress"
+        f"{values[-1]:.0f}, which could be classes or quantities; add --task classify or --task regress, "
+        f"or for this target alone --kind {field.name}=category or --kind {field.name}=number"
     )
 
 
@@ -120,7 +156,7 @@ def _run_on(values: Floats, counts: Index) -> bool:
 
 def _sentinels(y: Floats) -> Mask:
     """A run of nines or an integer limit at either end, far from the rest or alone in being negative."""
-    values, found = np.unique(y), []
+    values, found = np.unique(y[~np.isnan(y)]), []
     for end in (0, -1, 0, -1):
         rest = np.delete(values, end)
         if len(rest) >= _MIN_TAIL_ROWS and _SENTINEL.fullmatch(f"{values[end]:.12g}"):

@@ -21,19 +21,22 @@ _BOUNDS = (0.01, 5.0), (-5.0, 5.0)  # a stays above 0, so that rows keep their o
 class Calibration(nn.Module):
     """(rows, classes) probabilities to calibrated ones."""
 
-    def __init__(self, answers: NDArray[Any], y: NDArray[Any], base_rate: NDArray[Any]) -> None:
+    def __init__(
+        self, answers: NDArray[Any], y: NDArray[Any], base_rate: NDArray[Any], weights: NDArray[Any]
+    ) -> None:
         """One more row's worth of labels follows the base rate: a lack of mistakes is not certainty."""
         super().__init__()
         logs, rates = torch.tensor(answers).clamp(min=_FLOOR).log(), torch.tensor(base_rate).float()
-        log_rates, smoothing = rates.clamp(min=_FLOOR).log(), 1 / (len(y) + 1)
+        log_rates, smoothing = rates.clamp(min=_FLOOR).log(), 1 / (int(np.count_nonzero(weights)) + 1)
         wanted = (smoothing * rates).repeat(len(y), 1)
         wanted[np.arange(len(y)), y.astype(int)] += 1 - smoothing
+        shares = torch.tensor(weights)
 
         def loss_and_slopes(factors: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
             found = (float(factors[0]) * logs + float(factors[1]) * log_rates).log_softmax(dim=1)
             errors = found.exp() - wanted
             terms = -wanted * found, errors * logs, errors * log_rates
-            loss, *slopes = (float(term.sum(dim=1).double().mean()) for term in terms)
+            loss, *slopes = (float((shares * term.sum(dim=1)).double().mean()) for term in terms)
             return loss, np.array(slopes)
 
         a, b = minimize(loss_and_slopes, np.array([1.0, 0.0]), jac=True, bounds=_BOUNDS, tol=1e-6).x

@@ -35,9 +35,15 @@ class RegressionLoss(HeadLoss):
     takes_mixup = False  # blends of rows would straighten a curve
 
     def __init__(self, head: RegressionHead, y: NDArray[np.float64], scaler: Scaler, rows: Array) -> None:
+        known = np.flatnonzero(~np.isnan(y))
+        y, sample = y[known], slice(None, None, 1 + len(known) // _SAMPLE_ROWS)
         self._offset = float(y.mean() * np.mean(y == 0))  # added before the log, where there are zeros
         self._floor = -math.inf if y.min() < 0 else _rounded(y.min() / 100)
-        self._is_log = y.min() >= 0 and y.max() > y.min() and _fits_logs(y + self._offset, scaler, rows)
+        self._is_log = (
+            y.min() >= 0
+            and y.max() > y.min()
+            and _fits_logs(y[sample] + self._offset, scaler, rows[known[sample]])
+        )
         linked = np.log(y + self._offset) if self._is_log else y
         self._centre, self._spread = float(linked.mean()), float(linked.std()) or 1.0
         # Just above the largest target, since the exponential would magnify a network's error on an odd row.
@@ -82,9 +88,8 @@ class RegressionLoss(HeadLoss):
 
 def _fits_logs(y: NDArray[np.float64], scaler: Scaler, rows: Array) -> bool:
     """Box and Cox's test: a linear model's likelihood for log y, with the Jacobian, against that for y."""
-    step = 1 + len(y) // _SAMPLE_ROWS
-    bent = scaler(torch.from_numpy(rows[::step]))
-    y, x = y[::step], torch.cat([bent, _unbent(bent, scaler.softness)], dim=1).numpy()
+    bent = scaler(torch.from_numpy(rows))
+    x = torch.cat([bent, _unbent(bent, scaler.softness)], dim=1).numpy()
     x = (x - x.mean(axis=0)) / x.std(axis=0).clip(1e-12)
 
     def error(target: NDArray[np.float64]) -> float:

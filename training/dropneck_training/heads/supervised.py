@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from dropneck.evaluation.metrics import Estimate, mean_score
 from dropneck.model.heads import Head
@@ -40,17 +41,31 @@ class Supervised(Objective):
     takes_noise = True
 
     def __init__(
-        self, heads: Sequence[Head], losses: Sequence[HeadLoss], y: NDArray[Any], device: torch.device
+        self,
+        heads: Sequence[Head],
+        losses: Sequence[HeadLoss],
+        y: NDArray[Any],
+        device: torch.device,
+        weights: NDArray[Any] | None = None,
     ) -> None:
-        self.heads, self.losses, self.y = heads, losses, y
-        self.targets = [loss.targets(column).to(device) for loss, column in zip(losses, y.T, strict=True)]
+        self.heads, self.losses, self.y, self._row_weights = heads, losses, y, weights
+        self.targets = [
+            loss.targets(own).nan_to_num(0).to(device) for loss, own in zip(losses, y.T, strict=True)
+        ]
+        shares = ~np.isnan(y.T) * (1.0 if weights is None else weights)
+        self.weights = (
+            torch.tensor(shares / shares.mean(axis=1, keepdims=True).clip(1e-300)).float().to(device)
+        )
+        """(heads, rows), of mean 1, and 0 where a label is missing."""
+        self._is_even = weights is None and bool(shares.all())
         self.widths = [loss.width for loss in losses]
         self.width = sum(self.widths)
 
     def row_losses(self, outputs: Tensor, rows: Tensor, label_smoothing: float = 0.0) -> Tensor:
-        """(members, rows, outputs) to (members, rows, heads)."""
+        """(members, rows, outputs) to (members, rows, heads), weighted."""
         parts = zip(self.losses, outputs.split(self.widths, dim=-1), self.targets, strict=True)  # type: ignore[no-untyped-call]
-        return torch.stack([loss.losses(own, y[rows], label_smoothing) for loss, own, y in parts], dim=-1)
+        losses = torch.stack([loss.losses(own, y[rows], label_smoothing) for loss, own, y in parts], dim=-1)
+        return losses if self._is_even else losses * self.weights.T[rows]
 
     def nats(self, losses: Tensor, weights: Tensor | None = None) -> Tensor:
         """(members, rows, heads) losses to (members,), with a weight for each member's each row."""
@@ -63,8 +78,11 @@ class Supervised(Objective):
 
     def vote_loss(self, shares: Tensor, neighbours: Tensor, rows: slice) -> Tensor:
         """Each trial's summed loss when `rows` are predicted by their (rows, neighbours, trials) `shares`."""
-        parts = zip(self.losses, self.targets, strict=True)
-        return torch.cat([loss.vote_losses(shares, y[neighbours], y[rows]) for loss, y in parts]).sum(dim=0)
+        each = []
+        for loss, y, weights in zip(self.losses, self.targets, self.weights, strict=True):
+            votes = shares if self._is_even else normalize(shares * weights[neighbours, None], p=1, dim=1)
+            each.append(weights[rows] @ loss.vote_losses(votes, y[neighbours], y[rows]))
+        return torch.stack(each).sum(dim=0)
 
     def links(self) -> list[nn.Module]:
         """For each head, from the network's outputs to what a user is told."""
@@ -75,7 +93,9 @@ class Supervised(Objective):
 
     def score(self, outputs: Tensor, rows: Tensor) -> Estimate:
         answers = [link(outputs).cpu().numpy() for link in self.links()]
-        return mean_score(self.heads, answers, self.y[rows.cpu().numpy()])
+        y, weights = self.y[rows.cpu().numpy()], self._row_weights
+        weights = None if weights is None else weights[rows.cpu().numpy()]
+        return mean_score(self.heads, answers, y, weights=weights)
 
     def steps(self, rows: int, batch: int) -> int:
         return min(_MAX_STEPS, 400 + _EPOCHS * rows // batch)
@@ -108,7 +128,10 @@ class Supervised(Objective):
 
     def calibrate(self, network: nn.Module, codes: Tensor, rows: Tensor) -> None:
         parts = zip(self.losses, network(codes).split(self.widths, dim=-1), self.targets, strict=True)
-        factors = [loss.inverse_temperature(own, y[rows]) for loss, own, y in parts]
+        factors = [
+            loss.inverse_temperature(own[:, known], y[rows][known]) if known.any() else 1.0
+            for (loss, own, y), known in zip(parts, self.weights[:, rows] > 0, strict=True)
+        ]
         cast(_CodeHeads, network).inverse_temperature.copy_(torch.tensor(np.repeat(factors, self.widths)))
 
     def served(self, network: nn.Module) -> list[nn.Module]:
@@ -124,8 +147,10 @@ class Supervised(Objective):
             strict=True,
         )
         gains = []
-        for loss, outputs, labels in parts:
-            targets = loss.targets(labels).to(codes.device)
+        for head, (loss, outputs, labels) in zip(self.heads, parts, strict=True):
+            if not (known := labels >= (0 if head.classes else -np.inf)).any():
+                return None
+            outputs, targets = outputs[known], loss.targets(labels[known]).to(codes.device)
             gains.append(
                 loss.nats(loss.baseline_loss(targets)) - loss.nats(loss.losses(outputs, targets).mean())
             )

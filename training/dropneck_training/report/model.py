@@ -1,13 +1,14 @@
 """The report of one model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from dropneck.evaluation.metrics import Values
 from dropneck.evaluation.scores import RECALL, RESCORED, at_width
-from dropneck.model.heads import Head
+from dropneck.model.heads import ClassificationHead
 from dropneck.model.manifest import Manifest
 from dropneck.model.preprocessing import Inputs
 from dropneck_training.baselines.codes import CodePeers, CodeScores
@@ -47,7 +48,13 @@ def model_report(manifest: Manifest, evidence: Evidence) -> str:
         figures.append((code.layout, "the learned code"))
         sections.append(_codes(manifest, evidence.codes))
     for head, outputs, y in zip(manifest.targets, evidence.outputs, evidence.y.T, strict=True):
-        sections.append(_confusion(head, outputs, y) if head.classes else _residuals(outputs[:, 0], y))
+        known, of = ~np.isnan(y), f": {head.name}" if len(manifest.targets) > 1 else ""
+        own = (
+            _confusion(head, outputs, y)
+            if head.kind == "classify"
+            else _residuals(outputs[known, 0], y[known])
+        )
+        sections.append(replace(own, title=own.title + of))
     scores = Table(("Score", "Value"), [(score_name(name), each) for name, each in manifest.scores.items()])
     sections.append(
         Section(
@@ -190,8 +197,8 @@ def _residuals(predictions: Values, y: Values) -> Section:
     return Section("Residuals", text, [charts.residuals(predictions[::every], y[::every])])
 
 
-def _confusion(head: Head, outputs: Values, y: Values) -> Section:
-    classes, truth, guess = head.classes or (), y[y >= 0].astype(int), outputs.argmax(axis=1)[y >= 0]
+def _confusion(head: ClassificationHead, outputs: Values, y: Values) -> Section:
+    classes, truth, guess = head.classes, y[y >= 0].astype(int), head.choices(outputs)[y >= 0]
     mistakes = np.bincount(np.concatenate([truth, guess])[np.tile(truth != guess, 2)], minlength=len(classes))
     shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MAX_CLASSES])
     counts = np.array([np.bincount(guess[truth == each], minlength=len(classes)) for each in shown])

@@ -8,7 +8,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dropneck.model.info import score_text
 
-_SCORE_NAMES = {"r2": "R²", "roc_auc": "ROC AUC", "pr_auc": "PR AUC", "rmse": "RMSE", "mae": "MAE"}
+_SCORE_NAMES = {
+    "r2": "R²",
+    "roc_auc": "ROC AUC",
+    "pr_auc": "PR AUC",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "f1": "F1",
+    "d2_mae": "D² of MAE",
+    "d2_": "D² of ",
+}
 
 
 @dataclass(frozen=True)
@@ -37,8 +46,9 @@ class Section:
 
 def score_name(key: str) -> str:
     """`roc_auc_from_4_bytes` as `ROC AUC from 4 bytes`."""
-    named = re.sub("^(" + "|".join(_SCORE_NAMES) + ")", lambda match: _SCORE_NAMES[match[1]], key)
-    return named.replace("_at_", "@").replace("_", " ")
+    target, _, score = key.rpartition(".")
+    named = re.sub("^(" + "|".join(_SCORE_NAMES) + ")", lambda match: _SCORE_NAMES[match[1]], score)
+    return f"{target}: " * bool(target) + named.replace("_at_", "@").replace("_", " ")
 
 
 def render(

@@ -111,12 +111,10 @@ def best_of(data: TrainingData, candidates: Sequence[Columns]) -> Columns:
     return candidates[int(losses.view(-1, 3).mean(dim=1).argmin())]
 
 
-def quick_outputs(data: TrainingData, rows: Array, effort: float = 1.0) -> NDArray[Any]:
-    """What a quick ensemble on all of the data's columns answers for other raw rows, for the first head."""
+def quick_outputs(data: TrainingData, rows: Array, effort: float = 1.0) -> list[NDArray[Any]]:
+    """What each head of a quick ensemble on all of the data's columns answers for other raw rows."""
     sets, settings = [tuple(range(data.columns))] * 2, for_comparing(data, data.columns, 2, effort)
-    head = (
-        Ensemble(data, sets, data.held_out(2, 0.2), settings)
-        .learn("Comparing with other choices")
-        .served()[0]
+    heads = (
+        Ensemble(data, sets, data.held_out(2, 0.2), settings).learn("Comparing with other choices").served()
     )
-    return in_chunks(nn.Sequential(data.scaler, head), torch.from_numpy(rows)).numpy()
+    return [in_chunks(nn.Sequential(data.scaler, head), torch.from_numpy(rows)).numpy() for head in heads]

@@ -155,11 +155,12 @@ class TrainingData:
     def calibrated(self, networks: Networks) -> Networks:
         """With each classifier, and its held-out answers, calibrated on those."""
         heads, held_out = dict(networks.heads), dict(networks.held_out)
-        for head, y in zip(self.heads, self.split.y.T, strict=True):
+        every = zip(self.heads, np.nan_to_num(self.split.y.T), self.labels.weights.cpu().numpy(), strict=True)
+        for head, y, weights in every:
             if head.classes:
                 held = held_out[head.name]
-                base_rate = np.bincount(y.astype(int), minlength=head.width) / len(y)
-                calibration = Calibration(held.answers, y[held.rows], base_rate)
+                base_rate = np.bincount(y.astype(int), weights, head.width) / len(y)
+                calibration = Calibration(held.answers, y[held.rows], base_rate, weights[held.rows])
                 heads[head] = nn.Sequential(heads[head], calibration)
                 held_out[head.name] = held._replace(answers=calibration(torch.tensor(held.answers)).numpy())
         return replace(networks, heads=heads, held_out=held_out)
@@ -177,7 +178,7 @@ class TrainingData:
 
     @cached_property
     def labels(self) -> Supervised:
-        return Supervised(self.heads, self.losses, self.split.y, self.device)
+        return Supervised(self.heads, self.losses, self.split.y, self.device, self.split.weights)
 
     @cached_property
     def objective(self) -> Objective:

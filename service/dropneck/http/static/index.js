@@ -25,15 +25,17 @@ function curl(route, body) {
   return `curl ${urlOf(route)}${key} -d ${shellQuoted(body.replace(/\s*\n\s*/g, " "))}`;
 }
 
+const jobOf = ({ task, name, classes }) => `${task} ${name}${classes ? ` (${classes.length} classes)` : ""}`;
+
 function facts(model) {
-  const { code, classes } = model;
+  const { code, targets } = model;
   const [count, unit] = {
     float: [model.kept_columns.length, `of ${number(model.input_columns.length)} columns`],
     scalar: [code.dims, `learned ${code.bits}-bit features`],
     codebook: [code.bytes, "learned codebooks"],
   }[code.kind];
   const [scoreName, score] = Object.entries(model.scores)[0];
-  const job = [model.task, model.target, classes && `(${classes.length} classes)`].filter(Boolean).join(" ");
+  const job = targets.map(jobOf).join(", ") || model.task;
   return {
     h2: model.name,
     ".mode": model.mode,
