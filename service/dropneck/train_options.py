@@ -3,7 +3,9 @@
 They live outside the training package so that `dropneck train --help` works without torch.
 """
 
-from collections.abc import Mapping
+import csv
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -17,6 +19,8 @@ from dropneck.model.manifest import Mode, Task
 
 MAX_BYTES = 1024
 PATH_OPTIONS = {"labels", "test"}
+
+_MAX_COST = 1e15
 
 
 def _as_names(value: Any) -> Any:
@@ -33,19 +37,48 @@ def _as_numbers(value: Any) -> Any:
     return value if value is None or isinstance(value, list | tuple) else (value,)
 
 
-def _as_kinds(value: Any) -> Any:
-    """From a mapping, or from `COLUMN=KIND` once or in a list. A column's name may hold `=` too."""
+def _by_column(value: Any, form: str, read: Callable[[str], Any]) -> Any:
+    """From a mapping, or from `COLUMN=…` once or in a list. A column's name may hold `=` too."""
     if not isinstance(value, str | Mapping | list | tuple):
-        return value
-    kinds: dict[str, str] = {}
+        return () if value is None else value
+    found: dict[str, Any] = {}
     for each in value.items() if isinstance(value, Mapping) else _as_names(value):
-        name, kind = each.rpartition("=")[::2] if isinstance(each, str) else each
-        name, kind = str(name).strip(), str(kind).strip().lower()
-        if not name or kind not in get_args(Kind):
-            raise ValueError(f"expected COLUMN={'|'.join(get_args(Kind))}, got {each!r}")
-        if kinds.setdefault(name, kind) != kind:
-            raise ValueError(f"{name!r} is given as both {kinds[name]} and {kind}")
-    return tuple(kinds.items())
+        pair = each if isinstance(each, list | tuple) else str(each).rpartition("=")[::2]
+        name, text = (str(part).strip() for part in pair)
+        if not name or (given := read(text)) is None:
+            raise ValueError(f"expected COLUMN={form}, got {each!r}")
+        if found.setdefault(name, given) != given:
+            raise ValueError(f"{name!r} is given as both {found[name]} and {given}")
+    return tuple(found.items())
+
+
+def _as_kinds(value: Any) -> Any:
+    kinds = {kind: kind for kind in get_args(Kind)}
+    return _by_column(value, "|".join(kinds), lambda text: kinds.get(text.lower()))
+
+
+def _as_costs(value: Any) -> Any:
+    def cost(text: str) -> float | None:
+        with suppress(ValueError):
+            return float(text) if 0 <= float(text) <= _MAX_COST else None
+        return None
+
+    return _by_column(value, f"NUMBER, from 0 to {_MAX_COST:g}", cost)
+
+
+def _as_groups(value: Any) -> Any:
+    """From `A,B,C` once or in a list, from a list of lists, or from one list of names."""
+    if not isinstance(given := _as_names(value), list | tuple):
+        return value
+    if given and all(isinstance(each, str) and "," not in each for each in given):
+        given = [given]
+    groups = [
+        next(csv.reader([each], skipinitialspace=True), []) if isinstance(each, str) else each
+        for each in given
+    ]
+    if short := [each for each in groups if isinstance(each, list | tuple) and len(set(map(str, each))) < 2]:
+        raise ValueError(f"expected two or more columns, as A,B,C, and got {list(short[0])}")
+    return groups
 
 
 Kinds = Annotated[
@@ -53,6 +86,12 @@ Kinds = Annotated[
     BeforeValidator(_as_kinds),
     PlainSerializer(dict, return_type=dict[str, str]),
 ]
+Costs = Annotated[
+    tuple[tuple[str, float], ...],
+    BeforeValidator(_as_costs),
+    PlainSerializer(dict, return_type=dict[str, float]),
+]
+Groups = Annotated[tuple[tuple[str, ...], ...], BeforeValidator(_as_groups)]
 ColumnNames = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
 Labels = Annotated[tuple[Label, ...], BeforeValidator(_as_labels)]
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_BYTES)], ...] | None, BeforeValidator(_as_numbers)]
@@ -67,6 +106,9 @@ class TrainOptions(ReadOptions):
     labels: Path | None = Field(None, description="A file with one label a row, for an .npy array.")
     keep: int | None = Field(
         None, ge=1, description="Select exactly this many input columns; with --bytes, compress those."
+    )
+    max_cost: float | None = Field(
+        None, gt=0, description="Select columns that cost at most this in all, with or without --keep."
     )
     bytes: Widths = Field(
         None, min_length=1, description="Compress to this many bytes a row; 4,8,16 gives nested codes."
@@ -99,6 +141,10 @@ class TrainOptions(ReadOptions):
     require: ColumnNames = Field(
         (), description="Always keep this column, as one of --keep. May be repeated."
     )
+    together: Groups = Field(
+        (), description="A,B,C: keep or drop these columns as one, and pay for them once. May be repeated."
+    )
+    cost: Costs = Field((), description="COLUMN=NUMBER: its cost, where others cost 1. May be repeated.")
     kind: Kinds = Field(
         (), description="COLUMN=KIND: number, category, date, time or boolean. May be repeated."
     )
@@ -135,14 +181,16 @@ class TrainOptions(ReadOptions):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.beta is not None and (self.keep or self.bytes):
-            raise ValueError("give one budget: --beta, or else --keep and --bytes")
-        selecting = {"--keep": self.keep, "--require": self.require, "--mode select": self.mode == "select"}
-        selects, compresses = (
-            [name for name, given in selecting.items() if given],
-            self._reasons_to_compress(),
+        if self.beta is not None and (self.keep or self.max_cost or self.bytes):
+            raise ValueError("give one budget: --beta, or else --keep, --max-cost and --bytes")
+        if self.cost and self.beta is not None:
+            raise ValueError(
+                "--beta prices a column by its entropy; with --cost, give --max-cost or no budget"
+            )
+        selects, compresses = self._reasons_to_select(), self._reasons_to_compress()
+        does_both = (
+            (self.keep or self.max_cost) and self.bytes and self.mode is None and self.task != "similarity"
         )
-        does_both = self.keep and self.bytes and self.mode is None and self.task != "similarity"
         if selects and compresses and not does_both:
             raise ValueError(f"{selects[0]} selects columns, and {compresses[-1]} compresses; choose one")
         if self.keep and len(set(self.require)) > self.keep:
@@ -150,6 +198,17 @@ class TrainOptions(ReadOptions):
         if self.task == "similarity" and self.weight:
             raise ValueError("--weight is for a target, and --task similarity has none")
         return self
+
+    def _reasons_to_select(self) -> list[str]:
+        reasons = {
+            "--keep": self.keep,
+            "--max-cost": self.max_cost,
+            "--require": self.require,
+            "--together": self.together,
+            "--cost": self.cost,
+            "--mode select": self.mode == "select",
+        }
+        return [name for name, given in reasons.items() if given]
 
     def _reasons_to_compress(self) -> list[str]:
         reasons = {
@@ -168,7 +227,7 @@ class TrainOptions(ReadOptions):
     def selects(self, source: Literal["table", "array"]) -> bool:
         """Where no option says, a table's columns are selected and an array is compressed."""
         by_default = source == "table" and not self._reasons_to_compress()
-        return bool(self.keep or self.require or self.mode == "select" or by_default)
+        return bool(self._reasons_to_select() or by_default)
 
     def compresses(self, source: Literal["table", "array"]) -> bool:
         return bool(self._reasons_to_compress()) or not self.selects(source)

@@ -5,6 +5,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from dropneck_training import DropBottleneckSelector, selector
+from dropneck_training.search.columns import Selection
 
 
 @parametrize_with_checks([DropBottleneckSelector(keep=1)])
@@ -23,7 +24,9 @@ def test_it_works_in_a_pipeline_with_feature_names():
 
 def test_copies_of_a_row_never_validate_one_another(monkeypatch):
     seen = []
-    monkeypatch.setattr(selector, "choose_columns", lambda data, _: (seen.append(data.split.groups) or (0,),))
+    monkeypatch.setattr(
+        selector, "choose_columns", lambda data, _: seen.append(data.split.groups) or Selection((0,))
+    )
     rows = np.random.default_rng(0).normal(size=(50, 5))[np.arange(200) % 50]
     DropBottleneckSelector(keep=1).fit(rows[:, 1:], rows[:, 0])
     assert seen[0].tolist() == list(range(50)) * 4

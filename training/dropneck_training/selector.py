@@ -1,5 +1,7 @@
 """Drop-Bottleneck's choice of columns as a scikit-learn transformer."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -17,6 +19,7 @@ from dropneck_training.compute import computing, training_device
 from dropneck_training.data import Split
 from dropneck_training.data.copies import find_copies, with_copies_together
 from dropneck_training.data.targets import FEW_CLASSES, are_class_numbers
+from dropneck_training.data.units import units_of
 from dropneck_training.search.columns import choose_columns
 from dropneck_training.search.training_data import TrainingData
 
@@ -27,7 +30,13 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
     Parameters
     ----------
     keep : int, optional
-        How many columns to keep. Without it or `beta`: the fewest within `tolerance` of all of them.
+        How many columns to keep. With no budget: the cheapest within `tolerance` of all of them.
+    max_cost : float, optional
+        The most that the kept columns may cost, with or without `keep`.
+    cost : dict, optional
+        Costs by column name or position. Other columns cost 1.
+    together : list of lists, optional
+        Groups of column names or positions. Each is kept or dropped as one, and paid for once.
     beta : float, optional
         Keep the columns that pay for their entropy at this price.
     tolerance : float
@@ -46,6 +55,9 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         self,
         keep: int | None = None,
         *,
+        max_cost: float | None = None,
+        cost: Mapping[str | int, float] | None = None,
+        together: Sequence[Sequence[str | int]] | None = None,
         beta: float | None = None,
         tolerance: float = 0.01,
         task: Literal["classify", "regress"] | None = None,
@@ -53,6 +65,9 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         random_state: Any = 0,
     ) -> None:
         self.keep = keep
+        self.max_cost = max_cost
+        self.cost = cost
+        self.together = together
         self.beta = beta
         self.tolerance = tolerance
         self.task = task
@@ -67,7 +82,8 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         if self.keep is not None and self.keep > rows.shape[1]:
             raise OptionError(f"keep is {self.keep}, and X has {rows.shape[1]} feature(s)")
         seed = check_random_state(self.random_state).randint(2**31)
-        options = TrainOptions.of({**self._options(), "mode": "select", "seed": seed})
+        names = [*getattr(self, "feature_names_in_", (f"x{at}" for at in range(rows.shape[1])))]
+        options = TrainOptions.of({**self._options(names), "mode": "select", "seed": seed})
         head: Head = RegressionHead(name="y")
         strata = None
         if self._classifies(rows, labels):
@@ -82,13 +98,21 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         split = with_copies_together(split, find_copies([split]))
         device = training_device(options.device)
         with computing(seed, device):
-            data = TrainingData.of_numbers(split.array(), split, (head,), seed, device)
-            columns = choose_columns(data, options)[0]
+            data = TrainingData.of_numbers(split.array(), split, (head,), seed, device, names)
+            columns = choose_columns(replace(data, units=units_of(data.inputs, options)), options).columns
         self.support_ = np.isin(np.arange(rows.shape[1]), columns)
         return self
 
-    def _options(self) -> dict[str, Any]:
-        return {name: value for name, value in self.get_params().items() if name != "random_state"}
+    def _options(self, names: list[str]) -> dict[str, Any]:
+        def named(given: Any) -> Any:
+            if isinstance(given, int | np.integer):
+                return names[given] if 0 <= given < len(names) else f"x{given}"
+            if isinstance(given, Mapping):
+                return {named(column): cost for column, cost in given.items()}
+            return given if given is None or isinstance(given, str) else list(map(named, given))
+
+        options = {name: value for name, value in self.get_params().items() if name != "random_state"}
+        return options | {"cost": named(self.cost), "together": named(self.together)}
 
     def _classifies(self, rows: NDArray[Any], y: NDArray[Any]) -> bool:
         if self.task is not None:

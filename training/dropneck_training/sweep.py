@@ -53,6 +53,8 @@ def sweep(data: Any, settings: Sequence[TrainOptions], resamples: int, out: Path
 def _name(options: TrainOptions) -> str:
     if options.keep:
         return f"keep-{options.keep}"
+    if options.max_cost:
+        return f"cost-{options.max_cost:.12g}"
     budget = f"bytes-{options.bytes[0]}" if options.bytes else f"beta-{options.beta}"
     return f"{options.bottleneck}-{budget}"
 
@@ -62,7 +64,7 @@ def _choose_again(data: TrainingData, options: TrainOptions, number: int) -> fro
     repeat, left_out = divmod(number, _FOLDS)
     fold = folds(data.split, _FOLDS, options.seed + repeat)
     rest = replace(data, split=data.split.take(np.flatnonzero(fold != left_out % (fold.max() + 1))))
-    return frozenset(data.inputs.kept_names[at] for at in choose_columns(rest, options)[0])
+    return frozenset(data.inputs.kept_names[at] for at in choose_columns(rest, options).columns)
 
 
 def _table(runs: Sequence[Run]) -> bytes:

@@ -26,8 +26,8 @@ from dropneck_training.export.folder import add_report, check_destination, save
 from dropneck_training.export.model import BATCH_SIZES, annotated, export
 from dropneck_training.progress import report_progress
 from dropneck_training.search.codes import fit_code
-from dropneck_training.search.columns import Curve, choose_columns
-from dropneck_training.search.ensemble import fit_heads
+from dropneck_training.search.columns import Curve, Selection, choose_columns
+from dropneck_training.search.heads import fit_heads
 from dropneck_training.search.training_data import Columns, TrainingData, rows_that_fit
 
 _MAX_COMPARED_ROWS = 20_000
@@ -93,16 +93,17 @@ def train(
 
 def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Trained:
     """Choose the columns, fit a code and heads on those, export them, and score what was exported."""
-    columns, curve, notes = tuple(range(data.columns)), Curve(), list[str]()
+    selection = Selection(tuple(range(data.columns)))
     if options.selects(dataset.inputs.source):
-        columns, curve, notes = choose_columns(data, options)
+        selection = choose_columns(data, options)
+    columns, curve, notes = selection.columns, selection.curve, list(selection.notes)
     kept, bounds = data.only(columns), {}
     if options.compresses(dataset.inputs.source):
         compressor, more = fit_code(kept, options)
         notes, bounds = notes + more, compressor.bounds(_compared_rows(dataset, options.seed))
         networks, kept = compressor.networks(), compressor.data
     else:
-        networks = fit_heads(kept)
+        networks, _ = fit_heads(data, selection)
     networks = kept.calibrated(networks)
     report_progress("Exporting and scoring", 0)
     model = export(networks, kept.sample(max(BATCH_SIZES)).raw(), options.bottleneck)

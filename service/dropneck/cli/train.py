@@ -25,7 +25,7 @@ from dropneck.train_options import PATH_OPTIONS, TrainOptions
 Data = Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, Excel, JSON Lines, .npz or .npy.")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of these options; typed ones win.")]
 
-BUDGETS = {"keep", "bytes", "beta"}
+BUDGETS = {"keep", "max_cost", "bytes", "beta"}
 
 
 @options_from(TrainOptions)
@@ -87,6 +87,7 @@ def sweep(
     data: Data,
     out: Annotated[Path, typer.Option(help="The folder to write: a model a budget, a table and a report.")],
     keep: Annotated[str | None, _listing("Numbers of columns.")] = None,
+    max_cost: Annotated[str | None, _listing("Costs, each the most for one model's columns.")] = None,
     bytes: Annotated[str | None, _listing("Sizes, each with a model of its own.")] = None,
     beta: Annotated[str | None, _listing("Values of beta.")] = None,
     bottleneck: Annotated[str | None, _listing("Any of drop, codebook, gaussian and categorical.")] = None,
@@ -96,7 +97,8 @@ def sweep(
     **options: Any,
 ) -> None:
     """Train at several budgets on one split, and compare the models."""
-    typed = given({**options, "keep": keep, "bytes": bytes, "beta": beta, "bottleneck": bottleneck})
+    budgets = {"keep": keep, "max_cost": max_cost, "bytes": bytes, "beta": beta}
+    typed = given({**options, **budgets, "bottleneck": bottleneck})
     settings = _each_setting(_with_config(typed, config))
     with _showing_stages():
         with _importing():

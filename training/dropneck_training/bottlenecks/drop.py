@@ -142,7 +142,7 @@ def entropies(x: Tensor, bins: int = 32) -> Tensor:
     return result
 
 
-def falling_budget(features: int, goal: int, progress: float) -> float:
+def falling_budget(features: int, goal: float, progress: float) -> float:
     """From half the features (or the goal, if that is more) geometrically to the goal, at `progress` 1."""
     start = max(features / 2, goal)
     return goal * math.pow(start / goal, max(0.0, 1 - progress))

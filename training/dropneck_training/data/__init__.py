@@ -2,5 +2,6 @@
 
 from dropneck_training.data.load import Dataset, load_dataset
 from dropneck_training.data.splits import Index, Split, folds
+from dropneck_training.data.units import Unit
 
-__all__ = ["Dataset", "Index", "Split", "folds", "load_dataset"]
+__all__ = ["Dataset", "Index", "Split", "Unit", "folds", "load_dataset"]

@@ -21,6 +21,7 @@ from dropneck_training.data.roles import Roles, group_numbers, key_field, order_
 from dropneck_training.data.schema import VisibleRows, checked_array
 from dropneck_training.data.splits import Floats, Index, Mask, Split, held_out
 from dropneck_training.data.targets import describe_target, seen_in_training, target_outliers, with_options
+from dropneck_training.data.units import Unit, units_of
 
 MIN_ROWS = 10
 
@@ -39,6 +40,7 @@ class Dataset:
     """Rows that play no part in fitting, selecting or stopping."""
     required: tuple[int, ...]
     """Positions in `inputs.kept` of the columns that must be kept."""
+    units: tuple[Unit, ...]
     split: str
     """A sentence on how the rows were split."""
     notes: tuple[str, ...]
@@ -101,6 +103,7 @@ def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> 
         train,
         held,
         required=tuple(map(inputs.kept_names.index, roles.required)),
+        units=units_of(inputs, options),
         split=" ".join([_split_sentence(roles, train, held, is_given=test is not None), *remarks.split]),
         notes=(*roles.notes, *column_notes, *remarks.notes, *_label_notes(roles, heads, held, remarks)),
         warnings=tuple(remarks.warnings),

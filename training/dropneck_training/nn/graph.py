@@ -21,6 +21,7 @@ from dropneck.model.heads import AnyHead
 from dropneck.model.preprocessing import Inputs
 
 OPSET = 18
+ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 3
 IR_VERSION = 9
 
 Operand = str | float | torch.Tensor | NDArray[Any] | list[int]
@@ -128,7 +129,8 @@ class Graph:
         graph = helper.make_graph(
             [*self._nodes, *renames], name, [source], [port for _, port in outputs], self._constants
         )
-        opsets = [helper.make_opsetid("", OPSET)]
+        has_trees = any(node.domain == ML_DOMAIN for node in self._nodes)
+        opsets = [helper.make_opsetid("", OPSET), *[helper.make_opsetid(ML_DOMAIN, ML_OPSET)] * has_trees]
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="dropneck")
 
     def _name(self, operand: Operand) -> str:

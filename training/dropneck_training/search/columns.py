@@ -1,183 +1,184 @@
-"""Choosing columns: one Drop-Bottleneck gate a column, trained with a small network behind it."""
+"""Choosing columns: by an F-test or the lasso, unless Drop-Bottleneck's gates choose clearly better."""
 
-from dataclasses import replace
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Self
 
-import torch
 from torch import Tensor
 
 from dropneck.errors import OptionError
 from dropneck.evaluation.metrics import Estimate
-from dropneck.model.columns import SOFT_LIMIT
 from dropneck.train_options import TrainOptions
-from dropneck_training.bottlenecks.drop import BUDGET_TEMPERATURE, DropBottleneck, falling_budget
 from dropneck_training.compute import in_parallel
-from dropneck_training.nn.fitting import Learner, fit
-from dropneck_training.nn.layers import BatchedMLP
 from dropneck_training.progress import report_progress
-from dropneck_training.search.ensemble import Ensemble, best_of
-from dropneck_training.search.settings import between, for_comparing, for_gates, restarts
+from dropneck_training.search.budget import ColumnBudget
+from dropneck_training.search.elimination import TreeJudge
+from dropneck_training.search.ensemble import Ensemble, compared
+from dropneck_training.search.gates import Gates
+from dropneck_training.search.rankings import Rankings
+from dropneck_training.search.settings import between, for_comparing, restarts, suits_gates
 from dropneck_training.search.sizes import doubling, smallest_enough
 from dropneck_training.search.swaps import MAX_SWAPPED_COLUMNS, MAX_SWAPPED_ROWS, Swapper
 from dropneck_training.search.training_data import QUICK_ROWS, Columns, TrainingData
+from dropneck_training.search.validation import optimism
 
-Curve = dict[int, Estimate]
-"""The cross-validated score at some numbers of columns."""
+Curve = Mapping[float, Estimate]
+"""The cross-validated score at some costs. By default, a cost is a number of columns."""
 
-_GATE_TRAVEL = 130
-"""The gates' learning rate times the steps, at most. Faster ones settle before the network has learned."""
+_GATES = "Drop-Bottleneck's gates"
 _SHORTLIST = 4
 """With many rows, a short first round keeps this many times the budget, so that the long one is cheap."""
-_CURVE_FOLDS = 3
+_FOLDS = 3
+_MAX_RANKED_OUTPUTS = 32  # no few columns part more classes linearly, and the lasso would be slow
+_HARMLESS_OPTIMISM = 0.01
 
 
-def choose_columns(data: TrainingData, options: TrainOptions) -> tuple[Columns, Curve, list[str]]:
-    """The columns; and if their number was searched for, the curve and a note."""
-    if options.keep is not None:
-        return _best_columns(data, options.keep), {}, []
+@dataclass(frozen=True)
+class Selection:
+    columns: Columns
+    method: str = ""
+    """Empty, if there was nothing to choose."""
+    repeat: Callable[[Tensor], Columns] | None = None
+    """Chooses in the same way from the rows of a mask. It is given where that is quick, and matters."""
+    curve: Curve = field(default_factory=dict)
+    """Empty, unless the budget was searched for."""
+    notes: tuple[str, ...] = ()
+
+
+def choose_columns(data: TrainingData, options: TrainOptions) -> Selection:
+    if options.keep and options.keep > data.columns:
+        raise OptionError(f"--keep is {options.keep}, and the number of usable columns is {data.columns}")
+    if options.keep or options.max_cost:
+        return _best_columns(data, ColumnBudget(options.keep or math.inf, options.max_cost or math.inf))
     if not data.optional:
-        return data.required, {}, []
+        return Selection(data.required)
     if options.beta is not None:
-        return _Gates(data, None, beta=options.beta).learn().kept()[0], {}, []
+        return Selection(Gates(data, None, beta=options.beta).learn().kept(), _GATES)
     sizes = SizeCurve(data)
-    size, reference = sizes.fewest_within(options.tolerance)
+    cost, reference = sizes.least_within(options.tolerance)
+    least, best = ("lowest cost", "those that cost") if data.is_priced else ("fewest columns", "the best")
     note = (
-        f"Chose {size} as the fewest columns within {options.tolerance:g} of the model on "
-        f"{'all' if reference == data.columns else 'the best'} {reference}: "
-        f"{sizes.at(size).score:.3f} against {sizes.at(reference).score:.3f} on validation rows."
+        f"Chose {cost:g} as the {least} within {options.tolerance:g} of the model on "
+        f"{f'all {data.columns}' if reference == max(sizes.curve) else f'{best} {reference:g}'}: "
+        f"{sizes.at(cost).score:.3f} against {sizes.at(reference).score:.3f} on validation rows."
     )
-    return _best_columns(data, size), sizes.curve, [note]
+    return replace(_best_columns(data, ColumnBudget(cost=cost)), curve=sizes.curve, notes=(note,))
 
 
-def _best_columns(data: TrainingData, keep: int) -> Columns:
-    if keep > data.columns:
-        raise OptionError(f"--keep is {keep}, and the number of usable columns is {data.columns}")
-    if keep == data.columns:
-        return tuple(range(keep))
-    if keep == len(data.required):
-        return data.required
-    shortlist = tuple(range(data.columns))
-    if (size := round(between(data, data.columns, _SHORTLIST * keep))) <= data.columns / 2:
-        shortlist = _Gates(data, size, effort=0.25).learn().kept()[0]
-        data = data.only(shortlist)
-    candidates = list(dict.fromkeys(_Gates(data, keep, restarts(data)).learn().kept()))
-    if keep <= MAX_SWAPPED_COLUMNS and data.rows <= MAX_SWAPPED_ROWS:
+def _best_columns(data: TrainingData, budget: ColumnBudget) -> Selection:
+    affordable = budget.affordable(data)
+    if budget.allows(len(affordable), data.cost(affordable)):
+        return Selection(affordable)
+    simple, luck = None, 0.0
+    if data.labels.width <= _MAX_RANKED_OUTPUTS or not suits_gates(data):
+        report_progress("Ranking columns", 0)
+        rankings = Rankings(data, budget)
+        name = rankings.best(budget)[0]
+        choose = partial(rankings.choose, name, budget)
+        luck = optimism(data, len(columns := choose()))
+        simple = Selection(columns, name, choose if luck > _HARMLESS_OPTIMISM else None)
+        if not suits_gates(data):
+            return simple
+    return _best_of(data, budget, simple, luck)
+
+
+def _best_of(data: TrainingData, budget: ColumnBudget, simple: Selection | None, luck: float) -> Selection:
+    """The rows that compare the sets have also chosen them, so `simple` must be beaten by more than luck."""
+    gated = _by_gates(data, budget, budget.affordable(data))
+    data, finalists = data.sample(2 * QUICK_ROWS), [simple] if simple else []
+    held_out = data.held_out(_FOLDS)
+    if (trees := TreeJudge(data, held_out)).suits:
+        finalists.append(Selection(trees.eliminate(budget), "elimination with boosted trees"))
+    if len(sets := dict.fromkeys([*(each.columns for each in finalists), *gated])) == 1:
+        return finalists[0] if finalists else Selection(gated[0], _GATES)
+    found = compared(data, list(sets), held_out)
+
+    def nats(columns: Columns) -> float:
+        return found[columns].nats(data)
+
+    finalists.append(Selection(min(gated, key=nats), _GATES))
+    if trees.suits and len(sets := dict.fromkeys(each.columns for each in finalists)) > 1:
+        for columns in sets:
+            found[columns] = min(found[columns], trees.out_of_fold(columns), key=lambda each: each.nats(data))
+    best = min(finalists, key=lambda each: nats(each.columns))
+    return best if not simple or found[best.columns].beats(found[simple.columns], data, 1.0, luck) else simple
+
+
+def _by_gates(data: TrainingData, budget: ColumnBudget, shortlist: Columns) -> list[Columns]:
+    """What each restart keeps, as it is and after swaps."""
+    data = data.only(shortlist)
+    prices, goal = budget.prices(data)
+    if (wider := between(data, len(prices), _SHORTLIST * goal)) <= len(prices) / 2:
+        kept = Gates(data, (prices, round(wider)), effort=0.25).learn().kept()
+        data, shortlist = data.only(kept), tuple(shortlist[at] for at in kept)
+    orders = Gates(data, budget.prices(data), restarts(data)).learn().by_probability()
+    found = list(dict.fromkeys(budget.spend(data, order) for order in orders))
+    if len(found[0]) <= MAX_SWAPPED_COLUMNS and data.rows <= MAX_SWAPPED_ROWS:
         report_progress("Swapping columns", 0)
-        swapper = Swapper(data)
-        candidates += in_parallel([partial(swapper.refine, start) for start in candidates], data.device)
-    return tuple(shortlist[at] for at in best_of(data, candidates))
-
-
-class _Gates(Learner):
-    """Several copies at once. `keep` counts the required columns; without it, `beta` decides."""
-
-    def __init__(
-        self,
-        data: TrainingData,
-        keep: int | None,
-        copies: int = 1,
-        trains_on: Tensor | None = None,
-        beta: float = 0.0,
-        effort: float = 1.0,
-    ) -> None:
-        super().__init__()
-        settings = for_gates(data, copies)
-        self.data, self.beta = data, beta
-        self.settings = settings = replace(settings, steps=round(settings.steps * effort))
-        self.goal = None if keep is None else keep - len(data.required)
-        self.free = torch.tensor(data.optional)
-        encoder, features = data.encoded(range(data.columns), settings.bins)
-        self.gate_of_feature = self._gates_of(encoder.owner)
-        self.gate = DropBottleneck(len(self.free), 0.1 if keep is None else BUDGET_TEMPERATURE, copies)
-        self.gate.learning_rate = min(self.gate.learning_rate, _GATE_TRAVEL / settings.steps)
-        self.fall = between(data, 0.7, 0.9)
-        """The share of the steps over which the budget falls. The rest let the last gates settle."""
-        self.network = BatchedMLP(
-            copies, [encoder.width, *settings.hidden, data.labels.width], settings.dropout
-        )
-        if trains_on is None:
-            trains_on = torch.ones(copies, data.rows, dtype=torch.bool, device=data.device)
-        self._batches = data.labels.batches(features, trains_on, settings)
-        self.to(data.device)
-
-    def loss(self, progress: float) -> Tensor:
-        if self.goal is not None:
-            self.gate.set_budget(falling_budget(len(self.free), self.goal, progress / self.fall))
-        batch = next(self._batches)
-        loss = batch.loss(self.network(self._masked(batch.features))).sum()
-        if self.beta:
-            # Clipped, or a missing date's far value would squeeze all real dates into one bin.
-            scaled = self.data.scaled[batch.rows][:, self.free].clamp(min=-SOFT_LIMIT - 1)
-            loss = loss + self.beta * self.gate.rate(scaled).sum()
-        return loss
-
-    def learn(self, stage: str = "Choosing columns") -> Self:
-        fit(self, self.settings, stage)
-        return self
-
-    def kept(self) -> list[Columns]:
-        masks = self.gate.kept.squeeze(1).cpu()
-        return [tuple(sorted([*self.data.required, *self.free[mask].tolist()])) for mask in masks]
-
-    def orders(self) -> list[list[int]]:
-        """All columns, best first: the longer one survived the falling budget, the better."""
-        return [
-            [*self.data.required, *self.free[order].tolist()] for order in self.gate.order.squeeze(1).cpu()
-        ]
-
-    def _gates_of(self, owner: Tensor) -> Tensor | None:
-        """Each feature's gate, or `None` if they match one to one. Required columns get one past the last."""
-        gate_of_column = torch.full((self.data.columns,), len(self.free))
-        gate_of_column[self.free] = torch.arange(len(self.free))
-        gates = gate_of_column[owner.cpu()]
-        return None if torch.equal(gates, torch.arange(len(self.free))) else gates.to(owner.device)
-
-    def _masked(self, features: Tensor) -> Tensor:
-        mask = self.gate.relaxed_mask((len(features),))
-        if self.gate_of_feature is None:
-            return features * mask
-        if self.data.required:
-            mask = torch.cat([mask, self.gate.scale.expand(-1, len(features), 1)], dim=-1)
-        # With rows last, indexing copies whole runs, which is several times quicker, and so is its gradient.
-        return (mask.mT.contiguous().index_select(1, self.gate_of_feature) * features.T.contiguous()).mT
+        swapper = Swapper(data, budget)
+        found += in_parallel([partial(swapper.refine, start) for start in found], data.device)
+    return [tuple(shortlist[at] for at in columns) for columns in found]
 
 
 class SizeCurve:
-    """Each fold ranks the columns without the rows that then score it, so noise cannot pass for signal."""
+    """Each fold ranks the columns without the rows that then score it, so noise cannot pass for signal.
+
+    Gates rank them for quick networks. On wide data the simple rankings do too, and the better score counts.
+    """
 
     def __init__(self, data: TrainingData, effort: float = 1.0) -> None:
         self.data = data = data.sample(QUICK_ROWS)
-        self._effort = effort
-        self._held_out = data.held_out(_CURVE_FOLDS)
-        self._orders = [[*data.required, *data.optional]] * _CURVE_FOLDS
-        if len(data.optional) > 1:
-            gates = _Gates(data, len(data.required) + 1, _CURVE_FOLDS, ~self._held_out, effort=effort)
-            self._orders = gates.learn("Ranking columns").orders()
-        smallest = max(1, len(data.required))
-        self._sizes = sorted({*doubling(smallest, min(data.columns, 128 * smallest)), data.columns})
-        scores = in_parallel([partial(self._score, size) for size in self._sizes], data.device)
-        self.curve: Curve = dict(zip(self._sizes, scores, strict=True))
+        self._effort, self._held_out, self._orders, self._rankings = (
+            effort,
+            data.held_out(_FOLDS),
+            [],
+            None,
+        )
+        costs, required = [unit.cost for unit in data.optional], data.cost(data.required)
+        total, usual = required + sum(costs), sum(costs) / max(1, len(costs)) or 1.0
+        self._step, self._total = max(min(costs, default=1.0), usual / 8), total
+        """Sizes are whole numbers of steps."""
+        if len(costs) < 2:
+            self._orders = [list(data.optional)] * _FOLDS
+        elif suits_gates(data):
+            budget = ColumnBudget(cost=required + usual).prices(data)
+            gates = Gates(data, budget, _FOLDS, ~self._held_out, effort=effort)
+            self._orders = gates.learn("Ranking columns").by_survival()
+        if not self._orders or (data.columns > data.rows and data.labels.width <= _MAX_RANKED_OUTPUTS):
+            self._rankings = Rankings(data, ColumnBudget(cost=required + usual * min(128, data.rows / 2)))
+        smallest, largest = (max(1, math.ceil(each / self._step - 1e-9)) for each in (required, total))
+        self._sizes = sorted({*doubling(smallest, min(largest, 128 * smallest)), largest})
+        scores = in_parallel([partial(self._score, self._cost(size)) for size in self._sizes], data.device)
+        self.curve = dict(zip(map(self._cost, self._sizes), scores, strict=True))
 
-    def at(self, size: int) -> Estimate:
-        if size not in self.curve:
-            self.curve[size] = self._score(size)
-        return self.curve[size]
+    def at(self, cost: float) -> Estimate:
+        if cost not in self.curve:
+            self.curve[cost] = self._score(cost)
+        return self.curve[cost]
 
-    def fewest_within(self, tolerance: float) -> tuple[int, int]:
-        """The smallest size that is within `tolerance` of the reference, and the reference's size.
+    def least_within(self, tolerance: float) -> tuple[float, float]:
+        """The lowest cost that is within `tolerance` of the reference, and the reference's cost.
 
         That is all the columns, unless noisy ones hurt so much that fewer clearly win.
         """
-        peak = max(self._sizes, key=lambda size: self.at(size).score - self.at(size).error)
-        fewer_win = self.at(peak).score - 2 * self.at(peak).error > self.at(self.data.columns).score
-        reference = peak if fewer_win else self.data.columns
+        peak = max(self.curve, key=lambda cost: self.at(cost).score - self.at(cost).error)
+        fewer_win = self.at(peak).score - 2 * self.at(peak).error > self.at(self._total).score
+        reference = peak if fewer_win else self._total
         goal = self.at(reference).score - tolerance
-        return smallest_enough(self._sizes, lambda size: self.at(size).score >= goal, 1 / 16), reference
+        size = smallest_enough(self._sizes, lambda size: self.at(self._cost(size)).score >= goal, 1 / 16)
+        return self._cost(size), reference
 
-    def _score(self, size: int) -> Estimate:
-        sets = [tuple(sorted(order[:size])) for order in self._orders]
-        ensemble = Ensemble(
-            self.data, sets, self._held_out, for_comparing(self.data, size, len(sets), self._effort)
-        )
-        return ensemble.learn(f"Trying {size} of the columns").cross_validated()
+    def _cost(self, size: int) -> float:
+        return min(size * self._step, self._total)
+
+    def _score(self, cost: float) -> Estimate:
+        data, budget = self.data, ColumnBudget(cost=cost)
+        scores = [self._rankings.data.labels.score(*self._rankings.best(budget)[1])] if self._rankings else []
+        if sets := [budget.spend(data, order) for order in self._orders]:
+            settings = for_comparing(data, len(sets[0]), len(sets), self._effort)
+            ensemble = Ensemble(data, sets, self._held_out, settings).learn(
+                f"Trying {len(sets[0])} of the columns"
+            )
+            scores.append(data.labels.score(*ensemble.out_of_fold()))
+        return max(scores)

@@ -1,4 +1,4 @@
-"""Small networks that each leave out one fold. They compare sets of columns, and become a model's heads."""
+"""Small networks that each leave out one fold. They compare sets of columns, and can be a model's heads."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -7,19 +7,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from dropneck.evaluation.metrics import Estimate
-from dropneck.model.codes import FloatCode
-from dropneck.model.heads import AnyHead
 from dropneck.model.preprocessing import Array
-from dropneck_training.nn.features import FeatureEncoder
 from dropneck_training.nn.fitting import Learner, Settings, fit
-from dropneck_training.nn.graph import Networks
 from dropneck_training.nn.layers import BatchedMLP, Mean, in_chunks
-from dropneck_training.search.settings import between, for_comparing, for_heads
-from dropneck_training.search.training_data import MAX_VALIDATION_ROWS, Columns, TrainingData
-
-_MAX_VALIDATION_OUTPUTS = 3_000_000  # rows × outputs; more would take longer than the training
-_MAX_OUTPUTS = 5000  # members × outputs; with thousands of classes, one long training beats five short ones
+from dropneck_training.search.settings import for_comparing
+from dropneck_training.search.training_data import Columns, TrainingData
+from dropneck_training.search.validation import OutOfFold, validation_rows
 
 
 class Ensemble(Learner):
@@ -30,17 +23,13 @@ class Ensemble(Learner):
     ) -> None:
         super().__init__()
         self.data, self.settings = data, settings
-        columns = sorted(set().union(*sets))
-        encoder, self.features = data.encoded(columns, settings.bins)
+        encoder, self.features, reads = data.encoded_sets(sets, settings.bins)
         self._encoder = (encoder,)  # in a tuple, to keep it out of the state that is saved member by member
-        reads = torch.tensor([[column in each for column in columns] for each in map(set, sets)])
-        self.reads = None if reads.all() else reads.to(data.device)[:, None, encoder.owner].float()
+        self.reads = None if reads.all() else reads
         sizes = [encoder.width, *settings.hidden, data.labels.width]
         self.network = BatchedMLP(len(sets), sizes, settings.dropout).to(data.device)
         self._batches = data.labels.batches(self.features, ~held_out, settings)
-        rows = [mask.nonzero()[:, 0] for mask in held_out]
-        most = min(MAX_VALIDATION_ROWS, _MAX_VALIDATION_OUTPUTS // data.labels.width)
-        rows = [each[:: 1 + (len(each) - 1) // most] for each in rows]
+        rows = validation_rows(data, held_out)
         padded = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
         self._validation, self._is_row = padded.clamp(min=0), padded >= 0
 
@@ -63,58 +52,32 @@ class Ensemble(Learner):
         fit(self, self.settings, stage)
         return self
 
-    def cross_validated(self) -> Estimate:
-        """The main score, each row being answered by the member that left it out."""
-        return self.data.labels.score(*self.out_of_fold())
-
     @torch.no_grad()
-    def out_of_fold(self) -> tuple[Tensor, Tensor]:
-        """Each member's outputs for the rows that it left out, and those rows."""
+    def out_of_fold(self) -> OutOfFold:
         outputs = torch.cat(
             [self(self.features[rows]) for rows in torch.split(self._validation, 256, dim=1)], dim=1
         )
-        return outputs[self._is_row], self._validation[self._is_row]
+        return OutOfFold(outputs[self._is_row], self._validation[self._is_row])
 
-    @property
-    def encoder(self) -> FeatureEncoder:
-        return self._encoder[0]
-
-    def served(self) -> list[nn.Module]:
-        """For each head, the mean of the members' answers, from the scaled columns."""
-        shared = nn.Sequential(self.encoder, self.network).cpu()
-        return [nn.Sequential(shared, link, Mean()) for link in self.data.labels.links()]
+    def served(self) -> nn.Module:
+        """From the scaled columns to the mean of the members' outputs."""
+        return nn.Sequential(*self._encoder, self.network, Mean()).cpu()
 
 
-def fit_heads(data: TrainingData) -> Networks:
-    """A model whose code is its scaled columns."""
-    members = max(1, min(round(between(data, 5, 6)), _MAX_OUTPUTS // data.labels.width))
-    folds = data.held_out(members, min(0.2, MAX_VALIDATION_ROWS / data.rows))
-    ensemble = Ensemble(data, [tuple(range(data.columns))] * members, folds, for_heads(data, members))
-    outputs, rows = ensemble.learn("Fitting the heads").out_of_fold()
-    held_out = data.answers(rows, data.scaled[rows], outputs)
-    heads: dict[AnyHead, nn.Module] = {
-        head: loss.extrapolating(module, data.scaler, ensemble.encoder, data.scaled)
-        for head, loss, module in zip(data.heads, data.losses, ensemble.served(), strict=True)
-    }
-    return Networks(data.inputs, FloatCode.of(data.columns), data.scaler, heads=heads, held_out=held_out)
-
-
-def best_of(data: TrainingData, candidates: Sequence[Columns]) -> Columns:
-    """The set with the lowest three-fold loss."""
-    candidates = list(dict.fromkeys(candidates))
-    if len(candidates) == 1:
-        return candidates[0]
-    sets = [each for each in candidates for _ in range(3)]
-    held_out = data.held_out(3).repeat(len(candidates), 1)
-    ensemble = Ensemble(data, sets, held_out, for_comparing(data, len(sets[0]), len(sets)))
-    losses = ensemble.learn("Comparing candidates").validation_loss()
-    return candidates[int(losses.view(-1, 3).mean(dim=1).argmin())]
+def compared(data: TrainingData, candidates: Sequence[Columns], held_out: Tensor) -> dict[Columns, OutOfFold]:
+    """Quick networks' outputs from each set of columns, for the same rows."""
+    sets = [each for each in candidates for _ in held_out]
+    settings = for_comparing(data, len(sets[0]), len(sets))
+    ensemble = Ensemble(data, sets, held_out.repeat(len(candidates), 1), settings)
+    outputs, rows = (
+        each.chunk(len(candidates)) for each in ensemble.learn("Comparing candidates").out_of_fold()
+    )
+    return dict(zip(candidates, map(OutOfFold, outputs, rows), strict=True))
 
 
 def quick_outputs(data: TrainingData, rows: Array, effort: float = 1.0) -> list[NDArray[Any]]:
     """What each head of a quick ensemble on all of the data's columns answers for other raw rows."""
     sets, settings = [tuple(range(data.columns))] * 2, for_comparing(data, data.columns, 2, effort)
-    heads = (
-        Ensemble(data, sets, data.held_out(2, 0.2), settings).learn("Comparing with other choices").served()
-    )
-    return [in_chunks(nn.Sequential(data.scaler, head), torch.from_numpy(rows)).numpy() for head in heads]
+    ensemble = Ensemble(data, sets, data.held_out(2, 0.2), settings).learn("Comparing with other choices")
+    outputs = in_chunks(nn.Sequential(data.scaler, ensemble.served()), torch.from_numpy(rows))
+    return [link(outputs).numpy() for link in data.labels.links()]

@@ -31,6 +31,11 @@ def between(data: TrainingData, few: float, many: float) -> float:
     return few * math.pow(many / few, share) if few and many else few + (many - few) * share
 
 
+def suits_gates(data: TrainingData) -> bool:
+    """With fewer rows than this, gates find only luck that a filter does not. 2,000 columns take 230."""
+    return data.rows >= 4 * math.log(data.columns) ** 2
+
+
 def restarts(data: TrainingData) -> int:
     return max(1, min(round(between(data, 4, 1)), _MAX_MASK // (128 * data.columns)))
 

@@ -5,6 +5,7 @@ vote needs no training, so it can try the others.
 """
 
 from dataclasses import replace
+from itertools import cycle, islice
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch.nn import functional
 
 from dropneck.model.columns import level_count
 from dropneck_training.compute import without_denormals
+from dropneck_training.search.budget import ColumnBudget
 from dropneck_training.search.training_data import Columns, TrainingData
 
 MAX_SWAPPED_COLUMNS = 64  # among more, one column hardly changes who the neighbours are
@@ -28,10 +30,15 @@ _ROW_BITS = (1 << _SAMPLE_ROWS.bit_length()) - 1
 
 
 class Swapper:
-    def __init__(self, data: TrainingData) -> None:
+    def __init__(self, data: TrainingData, budget: ColumnBudget) -> None:
         # Shuffled, since equally near rows are told apart by their number.
         shuffled = np.random.default_rng(data.seed).permutation(data.rows)[:_SAMPLE_ROWS]
         self.data = data = replace(data, split=data.split.take(shuffled))
+        self.budget = budget
+        self.costs = np.full(data.columns, np.nan)
+        """Of the columns that may be swapped: the optional ones that are in no group."""
+        for unit in data.optional:
+            self.costs[unit.columns[0]] = unit.cost if len(unit.columns) == 1 else np.nan
         self.unordered = torch.tensor(
             [level_count(each) > 0 for each in data.inputs.kept], device=data.device
         )
@@ -46,17 +53,16 @@ class Swapper:
 
     @without_denormals()
     def refine(self, start: Columns) -> Columns:
-        required = self.data.required
-        chosen = [column for column in start if column not in required]
+        chosen = list(start)
+        free = [at for at, column in enumerate(start) if not np.isnan(self.costs[column])]
         sharpness, unchanged = self._sharpness(start), 0
-        for turn in range(_MAX_TURNS):
-            at = turn % len(chosen)
-            best = self._best_addition([*chosen[:at], *chosen[at + 1 :], *required], chosen[at], sharpness)
+        for at in islice(cycle(free), _MAX_TURNS):
+            best = self._best_addition([*chosen[:at], *chosen[at + 1 :]], chosen[at], sharpness)
             unchanged = unchanged + 1 if best == chosen[at] else 0
             chosen[at] = best
-            if unchanged == len(chosen):
+            if unchanged == len(free):
                 break
-        return tuple(sorted([*chosen, *required]))
+        return tuple(sorted(chosen))
 
     def _neighbours(self, columns: list[int]) -> tuple[Tensor, Tensor]:
         """(rows, neighbours): squared distances by these columns, and the rows at them."""
@@ -90,8 +96,10 @@ class Swapper:
     def _best_addition(self, others: list[int], incumbent: int, sharpness: float) -> int:
         distances, near = self._neighbours(others)
         slopes = self._slopes(near, distances * sharpness)
-        slopes[[*others, incumbent]] = torch.inf
-        count = min(_SHORTLIST, self.data.columns - len(others) - 1)
+        barred = ~(self.costs <= self.budget.left(self.data.cost(others)))
+        barred[[*others, incumbent]] = True
+        slopes[torch.from_numpy(barred)] = torch.inf
+        count = min(_SHORTLIST, int((~barred).sum()))
         trials = [incumbent, *slopes.topk(count, largest=False).indices.tolist()]
         values, unordered = self.values[:, trials], self.unordered[trials]
         # Categories are whole numbers, and any two that differ are as far apart as one-hot rows are.

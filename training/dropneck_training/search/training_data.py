@@ -1,6 +1,7 @@
 """The training rows as every search uses them: in memory, scaled, and on the training device."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -15,7 +16,7 @@ from dropneck.model.columns import NumberColumn, level_count
 from dropneck.model.heads import Head
 from dropneck.model.preprocessing import Array, Inputs
 from dropneck_training.compute import all_threads
-from dropneck_training.data import Dataset, Split, folds
+from dropneck_training.data import Dataset, Index, Split, Unit, folds
 from dropneck_training.heads.base import HeadLoss, Objective
 from dropneck_training.heads.calibration import Calibration
 from dropneck_training.heads.similarity import Similarity
@@ -48,7 +49,9 @@ class TrainingData:
     losses: tuple[HeadLoss, ...]
     stored: Columns
     """Where its columns stand in the split's store."""
+    units: tuple[Unit, ...]
     required: Columns
+    """Whole units."""
     seed: int
     device: torch.device
     module: nn.Module | None = None
@@ -58,15 +61,22 @@ class TrainingData:
     @classmethod
     def of(cls, dataset: Dataset, seed: int, device: torch.device) -> Self:
         data = cls._of(dataset.inputs, dataset.heads, dataset.train, seed, device)
-        return replace(data, required=tuple(sorted(dataset.required)))
+        required = (unit for unit in dataset.units if set(unit.columns) & set(dataset.required))
+        return replace(data, units=dataset.units, required=data.with_required(required))
 
     @classmethod
     def of_numbers(
-        cls, rows: Array, like: Split, heads: tuple[Head, ...], seed: int, device: torch.device
+        cls,
+        rows: Array,
+        like: Split,
+        heads: tuple[Head, ...],
+        seed: int,
+        device: torch.device,
+        names: Sequence[str] = (),
     ) -> Self:
         """From a float array with NaN for missing values, and the labels and groups of `like`."""
         kept = tuple(
-            NumberColumn(name=f"x{at}", has_gaps=has_gaps, low=0, high=0, typical=0)
+            NumberColumn(name=names[at] if names else f"x{at}", has_gaps=has_gaps, low=0, high=0, typical=0)
             for at, has_gaps in enumerate(np.isnan(rows).max(axis=0).tolist())
         )
         inputs = Inputs.model_validate(
@@ -90,7 +100,10 @@ class TrainingData:
         losses = tuple(
             LOSSES[head.kind](head, y, scaler, raw) for head, y in zip(heads, split.y.T, strict=True)
         )
-        return cls(split, scaler, heads, losses, tuple(range(len(inputs.kept))), (), seed, device)
+        stored = tuple(range(len(inputs.kept)))
+        return cls(
+            split, scaler, heads, losses, stored, tuple(Unit((at,)) for at in stored), (), seed, device
+        )
 
     @property
     def inputs(self) -> Inputs:
@@ -104,17 +117,53 @@ class TrainingData:
     def columns(self) -> int:
         return len(self.stored)
 
+    @cached_property
+    def optional(self) -> tuple[Unit, ...]:
+        return tuple(unit for unit in self.units if unit.columns[0] not in self.required)
+
+    @cached_property
+    def unit_of_column(self) -> Index:
+        """Positions in `optional`. A required column gets one past the last."""
+        found = np.full(self.columns, len(self.optional))
+        for at, unit in enumerate(self.optional):
+            found[list(unit.columns)] = at
+        return found
+
     @property
-    def optional(self) -> Columns:
-        return tuple(sorted(set(range(self.columns)) - set(self.required)))
+    def is_priced(self) -> bool:
+        """Whether what some columns cost can differ from their number."""
+        return any(len(unit.columns) > 1 or unit.cost != 1 for unit in self.units)
+
+    def cost(self, columns: Iterable[int]) -> float:
+        chosen = set(columns)
+        return math.fsum(unit.cost for unit in self.units if unit.columns[0] in chosen)
+
+    def with_required(self, units: Iterable[Unit]) -> Columns:
+        return tuple(sorted([*self.required, *(at for unit in units for at in unit.columns)]))
 
     def only(self, columns: Columns) -> Self:
         """The same rows with fewer columns."""
         if len(columns) == self.columns:
             return self
-        required = tuple(columns.index(at) for at in self.required if at in columns)
-        stored = tuple(self.stored[at] for at in columns)
-        return replace(self, scaler=self.scaler.only(columns), stored=stored, required=required)
+        new = {old: at for at, old in enumerate(columns)}
+
+        def moved(old: Columns) -> Columns:
+            return tuple(new[at] for at in old if at in new)
+
+        return replace(
+            self,
+            scaler=self.scaler.only(columns),
+            stored=tuple(self.stored[at] for at in columns),
+            units=tuple(Unit(left, unit.cost) for unit in self.units if (left := moved(unit.columns))),
+            required=moved(self.required),
+        )
+
+    def for_head(self, at: int) -> Self:
+        """The same rows with one target."""
+        if len(self.heads) == 1:
+            return self
+        split = replace(self.split, y=self.split.y[:, [at]])
+        return replace(self, split=split, heads=(self.heads[at],), losses=(self.losses[at],))
 
     def sample(self, most: int) -> Self:
         return self if self.rows <= most else replace(self, split=self.split.sample(most, self.seed))
@@ -165,12 +214,19 @@ class TrainingData:
                 held_out[head.name] = held._replace(answers=calibration(torch.tensor(held.answers)).numpy())
         return replace(networks, heads=heads, held_out=held_out)
 
-    def encoded(self, columns: Sequence[int], bins: int) -> tuple[FeatureEncoder, Tensor]:
+    def encoded(self, columns: Sequence[int], bins: int | None) -> tuple[FeatureEncoder, Tensor]:
         """Features of some scaled columns, for a network that reads them directly."""
         is_all = len(columns) == self.columns
         scaled = self.scaled if is_all else self.scaled[:, list(columns)]
         encoder = FeatureEncoder(self.scaler if is_all else self.scaler.only(columns), scaled, bins)
         return encoder, in_chunks(encoder.to(self.device), scaled)
+
+    def encoded_sets(self, sets: Sequence[Columns], bins: int) -> tuple[FeatureEncoder, Tensor, Tensor]:
+        """The same for all the columns of several sets, and which features each has: (sets, 1, features)."""
+        columns = sorted(set().union(*sets))
+        encoder, features = self.encoded(columns, bins)
+        reads = torch.from_numpy(np.array([np.isin(columns, each) for each in sets]))
+        return encoder, features, reads.to(self.device)[:, None, encoder.owner].float()
 
     @cached_property
     def scaled(self) -> Tensor:

@@ -1,0 +1,65 @@
+"""A limit on the number of columns and on their cost, and how an order of preference spends it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dropneck.errors import OptionError
+from dropneck_training.data import Unit
+from dropneck_training.search.training_data import Columns, TrainingData
+
+_ROUNDING = 1 + 1e-9  # so that 0.1 + 0.2 fits in 0.3
+_LEAST_PRICE = 0.01  # of the mean; ranks divide by it
+
+
+@dataclass(frozen=True)
+class ColumnBudget:
+    """The required columns count towards both limits."""
+
+    columns: float = math.inf
+    cost: float = math.inf
+
+    def allows(self, columns: int, cost: float) -> bool:
+        return columns <= self.columns and self.left(cost) >= 0
+
+    def left(self, cost: float) -> float:
+        return self.cost * _ROUNDING - cost
+
+    def affordable(self, data: TrainingData) -> Columns:
+        """The required columns, and all that could be added to just those."""
+        count, cost = len(data.required), data.cost(data.required)
+        if count > self.columns:
+            raise OptionError(f"--require and --together keep {count} columns, and --keep is {self.columns}")
+        if not self.allows(count, cost):
+            raise OptionError(f"the columns of --require cost {cost:g}, and --max-cost is {self.cost:g}")
+        units = [unit for unit in data.optional if self.allows(count + len(unit.columns), cost + unit.cost)]
+        if not (units or count):
+            cheapest = min(data.optional, key=lambda unit: (unit.cost, len(unit.columns)))
+            raise OptionError(
+                f"no column fits in the budget: the cheapest choice has {len(cheapest.columns)} for --keep, "
+                f"and costs {cheapest.cost:g} of --max-cost"
+            )
+        return data.with_required(units)
+
+    def spend(self, data: TrainingData, order: Iterable[Unit]) -> Columns:
+        """The required columns, and then each unit that still fits."""
+        count, cost, taken = len(data.required), data.cost(data.required), []
+        for unit in order:
+            if self.allows(count + len(unit.columns), cost + unit.cost):
+                count, cost = count + len(unit.columns), cost + unit.cost
+                taken.append(unit)
+            if count == self.columns:
+                break
+        return data.with_required(taken)
+
+    def prices(self, data: TrainingData) -> tuple[NDArray[np.float64], float]:
+        """Both limits as one: each optional unit's price, with a mean near 1, and what there is to spend."""
+        left = np.array([self.columns - len(data.required), self.cost - data.cost(data.required)])
+        shares = (np.array([(len(unit.columns), unit.cost) for unit in data.optional]) / left.clip(1e-9)).max(
+            1
+        )
+        mean = float(shares.mean()) or 1 / len(shares)
+        return (shares / mean).clip(_LEAST_PRICE), 1 / mean

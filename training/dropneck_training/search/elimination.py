@@ -1,0 +1,65 @@
+"""Choosing among a few columns with boosted trees, which see sharp edges that a small network blurs."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dropneck_training.data import Unit
+from dropneck_training.progress import report_progress
+from dropneck_training.search.budget import ColumnBudget
+from dropneck_training.search.training_data import Columns, TrainingData
+from dropneck_training.search.trees import Trees, suits_trees
+from dropneck_training.search.validation import OutOfFold, validation_rows
+
+_MAX_WIDTH = 32  # columns × trees a round
+
+
+class TreeJudge:
+    """Quick trees for every head, on some of the columns. The rows of one fold of `held_out` score them."""
+
+    def __init__(self, data: TrainingData, held_out: Tensor) -> None:
+        self._data, self._held_out, self._rows = data, held_out, validation_rows(data, held_out)
+        self._heads = [data.for_head(at) for at in range(len(data.heads))]
+        self.suits = all(suits_trees(each, held_out, _MAX_WIDTH // len(data.heads)) for each in self._heads)
+
+    def out_of_fold(self, columns: Columns) -> OutOfFold:
+        features = self._data.encoded(columns, None)[1]
+        outputs = [_outputs(self._fit(features, at), features[rows]) for at, rows in enumerate(self._rows)]
+        return OutOfFold(torch.cat(outputs), torch.cat(self._rows))
+
+    def eliminate(self, budget: ColumnBudget) -> Columns:
+        """Drop the units whose shuffling costs least for their price, a few at a time, until the rest fit."""
+        data, order = self._data, list[Unit]()
+        price = dict(zip(data.optional, budget.prices(data)[0], strict=True))
+        affordable = budget.affordable(data)
+        left, fold = [unit for unit in data.optional if unit.columns[0] in affordable], 0
+        while excess := len(left) - len(
+            set(data.unit_of_column[list(budget.spend(data, left))]) - {len(price)}
+        ):
+            report_progress("Eliminating columns with trees", len(order) / (len(order) + excess))
+            worth = self._importances(left, fold := (fold + 1) % len(self._rows))
+            left.sort(key=lambda unit: -worth[unit] / price[unit])
+            kept = len(left) - max(1, excess // 2)
+            left, order = left[:kept], left[kept:] + order
+        return budget.spend(data, left + order)
+
+    def _importances(self, units: list[Unit], fold: int) -> dict[Unit, float]:
+        data, rows, columns = self._data, self._rows[fold], self._data.with_required(units)
+        encoder, features = data.encoded(columns, None)
+        trees, own = self._fit(features, fold), features[rows]
+        shuffled = own[torch.randperm(len(rows))]
+
+        def nats(without: Columns) -> float:
+            moves = torch.tensor(np.isin(columns, without), device=data.device)[encoder.owner]
+            return OutOfFold(_outputs(trees, torch.where(moves, shuffled, own)), rows).nats(data)
+
+        whole = nats(())
+        return {unit: nats(unit.columns) - whole for unit in units}
+
+    def _fit(self, features: Tensor, fold: int) -> list[nn.Module]:
+        stops_by = self._held_out[fold]
+        return [Trees(each, features, ~stops_by, stops_by, is_quick=True) for each in self._heads]
+
+
+def _outputs(trees: list[nn.Module], features: Tensor) -> Tensor:
+    return torch.cat([each(features) for each in trees], dim=1)

@@ -1,0 +1,140 @@
+"""The heads of a model whose code is its columns: linear, unless networks or trees are clearly better."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dropneck.model.codes import FloatCode
+from dropneck.model.heads import AnyHead
+from dropneck_training.nn.graph import Graph, HeldOut, Networks
+from dropneck_training.nn.layers import Slice
+from dropneck_training.progress import report_progress
+from dropneck_training.search.columns import Selection
+from dropneck_training.search.ensemble import Ensemble
+from dropneck_training.search.linear import LinearModels
+from dropneck_training.search.settings import between, for_heads
+from dropneck_training.search.training_data import MAX_VALIDATION_ROWS, TrainingData
+from dropneck_training.search.trees import Trees, suits_trees
+from dropneck_training.search.validation import OutOfFold, optimism, validation_rows
+
+_MAX_OUTPUTS = 5000  # members × outputs; with thousands of classes, one long training beats five short ones
+_MAX_LINEAR_OUTPUTS = 500_000  # rows × outputs; among more, it would take long and seldom win
+_NETWORK_OPTIMISM = 3.0
+"""In nats over all rows. Each member keeps its best step by the rows that then judge it."""
+
+
+class _Candidate(NamedTuple):
+    name: str
+    found: OutOfFold
+    served: Callable[[], nn.Module]
+    """From the scaled columns to outputs. Only the winner's is fitted."""
+
+    def of_head(self, start: int, stop: int) -> "_Candidate":
+        if stop - start == self.found.outputs.shape[1]:
+            return self
+        found = self.found._replace(outputs=self.found.outputs[:, start:stop])
+        return _Candidate(self.name, found, lambda: nn.Sequential(self.served(), Slice(start, stop)))
+
+    def replaces(self, simpler: "_Candidate", data: TrainingData, errors: float, margin: float) -> bool:
+        """By the loss, which is steadier than a score; but never at a price in the score that is aimed at."""
+        if not self.found.beats(simpler.found, data, errors, margin):
+            return False
+        return data.labels.score(*self.found).score >= data.labels.score(*simpler.found).score
+
+
+def fit_heads(data: TrainingData, selection: Selection) -> tuple[Networks, list[str]]:
+    """The model on the selected columns, and what kind of head each target got."""
+    kept = data.only(selection.columns)
+    members = max(1, min(round(between(data, 5, 6)), _MAX_OUTPUTS // data.labels.width))
+    folds = data.held_out(members, min(0.2, MAX_VALIDATION_ROWS / data.rows))
+    joint = _joint_candidates(data, kept, selection, folds)
+    luck = optimism(data, kept.columns) if selection.repeat else 0.0
+    heads, held_out, names = dict[AnyHead, nn.Module](), dict[str, HeldOut](), []
+    ranges, stop = kept.encoded(range(kept.columns), 0)[0].cpu(), 0
+    for at, (head, loss) in enumerate(zip(kept.heads, kept.losses, strict=True)):
+        own, stop = kept.for_head(at), stop + loss.width
+        best, *others = candidates = [each.of_head(stop - loss.width, stop) for each in joint]
+        if others and others[0].replaces(best, own, 1.0, _NETWORK_OPTIMISM / data.rows):
+            best = others[0]
+        if suits_trees(own, folds) and (trees := _with_trees(own, folds, candidates[-1], best)):
+            best = trees if trees.replaces(best, own, 2.0, luck) else best
+        served = nn.Sequential(best.served(), loss.link())
+        heads[head] = loss.extrapolating(served, kept.scaler, ranges, kept.scaled)
+        held_out |= own.answers(best.found.rows, kept.scaled[best.found.rows], best.found.outputs)
+        names.append(best.name)
+    code = FloatCode.of(kept.columns)
+    return Networks(kept.inputs, code, kept.scaler, heads=heads, held_out=held_out), names
+
+
+def _joint_candidates(
+    data: TrainingData, kept: TrainingData, selection: Selection, folds: Tensor
+) -> list[_Candidate]:
+    """A linear head and networks, each for all targets at once.
+
+    Where luck could flatter the columns, each fold chooses its own, or noise would calibrate as signal.
+    """
+    every, settings = [tuple(range(kept.columns))] * len(folds), for_heads(kept, len(folds))
+    judged, sets = (data, [selection.repeat(~mask) for mask in folds]) if selection.repeat else (kept, every)
+    ensemble = Ensemble(judged, sets, folds, settings).learn("Fitting the heads")
+
+    @cache
+    def networks() -> nn.Module:
+        final = (
+            Ensemble(kept, every, folds, settings).learn("Fitting the heads")
+            if selection.repeat
+            else ensemble
+        )
+        return final.served()
+
+    @cache
+    def line() -> nn.Module:
+        return LinearModels(kept, every[:1], torch.zeros_like(folds[:1]), linear.penalty).served()
+
+    candidates = [_Candidate("small networks", ensemble.out_of_fold(), networks)]
+    if data.rows * data.labels.width > _MAX_LINEAR_OUTPUTS:
+        return candidates
+    linear = LinearModels(judged, sets, folds)
+    return [_Candidate("a linear head", linear.out_of_fold(), line), *candidates]
+
+
+def _with_trees(
+    data: TrainingData, folds: Tensor, networks: _Candidate, rival: _Candidate
+) -> _Candidate | None:
+    """Trees, alone or averaged with the networks; or nothing, as soon as they trail on the folds so far."""
+    encoder, features = data.encoded(range(data.columns), None)
+    outputs, rounds = features.new_empty(0, data.labels.width), list[int]()
+    for mask, rows in zip(folds, validation_rows(data, folds), strict=True):
+        report_progress("Trying boosted trees", len(rounds) / len(folds))
+        trees = Trees(data, features, ~mask, stops_by=mask)
+        outputs, rounds = torch.cat([outputs, trees(features[rows])]), [*rounds, trees.rounds]
+        theirs, so_far = (
+            OutOfFold(*(part[: len(outputs)] for part in each.found)) for each in (networks, rival)
+        )
+        blends = {share: theirs._replace(outputs=theirs.outputs.lerp(outputs, share)) for share in (0.5, 1.0)}
+        share, found = min(blends.items(), key=lambda each: each[1].nats(data))
+        if not found.beats(so_far, data, errors=len(rounds) / len(folds)):
+            return None
+
+    def served() -> nn.Module:
+        every_row = torch.ones_like(folds[0])
+        final = nn.Sequential(encoder.cpu(), Trees(data, features, every_row, rounds=round(np.mean(rounds))))
+        return final if share == 1 else _Average(networks.served(), final)
+
+    return _Candidate("boosted trees" if share == 1 else "boosted trees with small networks", found, served)
+
+
+class _Average(nn.Module):
+    def __init__(self, first: nn.Module, second: nn.Module) -> None:
+        super().__init__()
+        self.first, self.second = first, second
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean: Tensor = (self.first(x) + self.second(x)) / 2
+        return mean
+
+    def emit(self, graph: Graph, x: str) -> str:
+        return graph.op("Mean", graph.module(self.first, x), graph.module(self.second, x))

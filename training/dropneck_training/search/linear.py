@@ -1,0 +1,87 @@
+"""Ridge and logistic regression: the simplest heads, and the judge of the simple ways to choose columns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from torch import Tensor, nn
+
+from dropneck_training.search.training_data import Columns, TrainingData
+from dropneck_training.search.validation import OutOfFold, validation_rows
+
+_PENALTIES = 0.1, 0.5, 2.5, 12.0, 60.0
+"""Each is 1 / C in scikit-learn's logistic regression, on standardised columns."""
+_ROWS_FOR_ONE_PENALTY = 1000  # among more, it hardly matters
+_ITERATIONS = 60
+_MAX_PRODUCTS = 1e10  # in the forward passes of one fit; past it, iterations are cut
+
+
+class LinearModels:
+    """Member m reads the columns `sets[m]`, and leaves out the rows `held_out[m]`.
+
+    They are fitted as one problem, for every penalty. scikit-learn's would take no head's own loss.
+    """
+
+    def __init__(
+        self, data: TrainingData, sets: Sequence[Columns], held_out: Tensor, penalty: float | None = None
+    ) -> None:
+        self.data, self._held_out = data, held_out
+        self.encoder, features, reads = data.encoded_sets(sets, bins=0)
+        self._centre = features.mean(dim=0)
+        self._scale = 1 / features.std(dim=0).clamp(min=0.5)  # a rare category is not blown up
+        self._features = (features - self._centre) * self._scale
+        choices = [penalty] if penalty else _PENALTIES if data.rows < _ROWS_FOR_ONE_PENALTY else [0.5]
+        self._weights = self._fit(torch.tensor(choices, device=data.device), reads)
+        best = (
+            0 if penalty else int(np.argmin([self._out_of_fold(each).nats(data) for each in self._weights]))
+        )
+        self.penalty, self._weights = choices[best], self._weights[best]
+
+    def out_of_fold(self) -> OutOfFold:
+        return self._out_of_fold(self._weights)
+
+    @torch.no_grad()
+    def served(self) -> nn.Module:
+        """The first member, from the scaled columns to outputs."""
+        weights, layer = (
+            self._weights[0, :, 1:] * self._scale,
+            nn.Linear(self.encoder.width, self.data.labels.width),
+        )
+        layer.weight.copy_(weights)
+        layer.bias.copy_(self._weights[0, :, 0] - weights @ self._centre)
+        return nn.Sequential(self.encoder, layer).cpu()
+
+    def _out_of_fold(self, weights: Tensor) -> OutOfFold:
+        rows = validation_rows(self.data, self._held_out)
+        outputs = [_outputs(own, self._features[at]) for own, at in zip(weights, rows, strict=True)]
+        return OutOfFold(torch.cat(outputs), torch.cat(rows))
+
+    def _fit(self, penalties: Tensor, reads: Tensor) -> Tensor:
+        """(penalties, members, outputs, 1 + features), with the intercepts first."""
+        data, trains_on = self.data, ~self._held_out[..., None]
+        shape = len(penalties), len(reads), data.labels.width, 1 + self.encoder.width
+        penalty = nn.functional.pad(penalties[:, None, None, None].expand(-1, 1, 1, shape[-1] - 1), (1, 0))
+        # Weights are searched for in units of their curvature, so that all converge alike.
+        unit = nn.functional.pad(reads, (1, 0), value=1) / (data.rows / 4 + penalty).sqrt()
+        rows = torch.arange(data.rows, device=data.device)
+
+        def loss_and_slopes(values: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+            leaf = torch.tensor(values, dtype=torch.float, device=data.device, requires_grad=True)
+            weights = leaf.view(shape) * unit
+            losses = data.labels.row_losses(_outputs(weights, self._features), rows) * trains_on
+            loss = losses.sum(dtype=torch.float64) + (penalty * weights.square()).sum() / 2
+            return loss.item(), torch.autograd.grad(loss, leaf)[0].double().cpu().numpy()
+
+        start = np.zeros(np.prod(shape))
+        iterations = max(15, min(_ITERATIONS, int(_MAX_PRODUCTS / (start.size * data.rows))))
+        found = minimize(
+            loss_and_slopes, start, jac=True, method="L-BFGS-B", tol=1e-5, options={"maxiter": iterations}
+        )
+        return torch.tensor(found.x, dtype=torch.float, device=data.device).view(shape) * unit
+
+
+def _outputs(weights: Tensor, features: Tensor) -> Tensor:
+    """(…, rows, outputs). Rows lie last in memory, where a softmax over few classes is much quicker."""
+    return (weights[..., 1:] @ features.T + weights[..., :1]).mT

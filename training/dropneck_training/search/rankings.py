@@ -1,0 +1,129 @@
+"""The simple ways to choose columns: an F-test and the lasso, both quick enough to repeat in every fold."""
+
+import warnings
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.linear_model import lasso_path
+from torch import Tensor
+
+from dropneck_training.data import Unit
+from dropneck_training.nn.layers import in_chunks
+from dropneck_training.search.budget import ColumnBudget
+from dropneck_training.search.linear import LinearModels
+from dropneck_training.search.training_data import Columns, TrainingData
+from dropneck_training.search.validation import OutOfFold
+
+Values = NDArray[Any]
+
+_ROWS = 2000  # that compare the rankings; with more, the gates know better
+_MAX_CELLS = 8_000_000  # that one ranking reads, unless they would be fewer rows than that
+_FOLDS = 5
+_LASSO_FEATURES = 300  # the best by the F-test, or twice as many as are wanted
+_PATH = 0.85 ** np.arange(1, 30)
+
+
+class _Problem(NamedTuple):
+    """Centred, with columns of unit length."""
+
+    features: Values
+    targets: Values
+    owner: Values
+    """Each feature's optional unit."""
+    prices: Values
+
+
+def _explained(problem: _Problem) -> Values:
+    """By each feature, less what chance would give."""
+    features, targets, *_ = problem
+    shares: Values = np.square(features.T @ targets).sum(axis=1) - np.square(targets).sum() / len(targets)
+    return shares
+
+
+def _f_test(problem: _Problem, depth: float) -> Values:
+    return np.bincount(problem.owner, _explained(problem), len(problem.prices)) / problem.prices
+
+
+def _lasso(problem: _Problem, depth: float) -> Values:
+    """The penalty at which each unit enters. A feature's own is √price times that, as its gain is squared."""
+    scale = problem.prices[problem.owner] ** -0.5
+    best = np.argsort(-_explained(problem) * scale**2)[: max(_LASSO_FEATURES, 2 * int(depth))]
+    features, targets = np.asfortranarray(problem.features[:, best] * scale[best]), problem.targets
+    entry, weights = np.zeros(len(problem.prices)), None
+    for alpha in np.linalg.norm(features.T @ targets, axis=1).max() / len(targets) * _PATH:
+        with warnings.catch_warnings(action="ignore"):  # only the order matters, and not convergence
+            found = lasso_path(features, targets, alphas=[alpha], coef_init=weights, tol=1e-3, max_iter=50)
+        weights = found[1][..., 0]
+        sizes = np.bincount(problem.owner[best], np.square(weights).sum(axis=0), len(entry))
+        entry = np.where((entry == 0) & (sizes > 0), alpha * (1 + 0.1 * sizes / (sizes.max() or 1)), entry)
+        if problem.prices[entry > 0].sum() >= depth:
+            break
+    return entry
+
+
+_RANKINGS: dict[str, Callable[[_Problem, float], Values]] = {"an F-test": _f_test, "the lasso": _lasso}
+"""The simplest first. Each gives every optional unit's worth, at least until their prices sum to `depth`."""
+
+
+class Rankings:
+    """Orders of the optional units, by worth for their price, that reach as far as the budget `largest`."""
+
+    def __init__(self, data: TrainingData, largest: ColumnBudget) -> None:
+        self._all, self.data = data, data.sample(_ROWS)
+        self._prices, self._depth = largest.prices(data)
+        self._held_out = self.data.held_out(_FOLDS)
+        self._encoder = self.data.encoded(range(data.columns), None)[0]
+
+    def best(self, budget: ColumnBudget) -> tuple[str, OutOfFold]:
+        """The simplest that no other clearly beats, when each fold chooses columns and fits a linear head."""
+        found = {}
+        for name, orders in self._orders.items():
+            sets = [budget.spend(self.data, order) for order in orders]
+            found[name] = LinearModels(self.data, sets, self._held_out).out_of_fold()
+        simplest, other = found
+        name = other if found[other].beats(found[simplest], self.data) else simplest
+        return name, found[name]
+
+    def choose(self, name: str, budget: ColumnBudget, rows: Tensor | None = None) -> Columns:
+        """From all the rows, or from those of a mask."""
+        return budget.spend(self._all, self._order(name, self._all, rows))
+
+    @cached_property
+    def _orders(self) -> dict[str, list[list[Unit]]]:
+        return {name: [self._order(name, self.data, ~mask) for mask in self._held_out] for name in _RANKINGS}
+
+    def _order(self, name: str, data: TrainingData, mask: Tensor | None) -> list[Unit]:
+        rows = np.arange(data.rows) if mask is None else np.flatnonzero(mask.cpu())
+        problem = self._problem(data, rows[:: 1 + len(rows) // max(2 * _ROWS, _MAX_CELLS // data.columns)])
+        order = np.lexsort((-_f_test(problem, 0), -_RANKINGS[name](problem, self._depth)))
+        return [data.optional[at] for at in order]
+
+    def _problem(self, data: TrainingData, rows: Values) -> _Problem:
+        """Least squares for all heads at once, once the required columns have explained what they can."""
+        features = in_chunks(self._encoder, data.scaled[rows]).cpu().numpy()
+        owner = data.unit_of_column[self._encoder.owner.cpu().numpy()]
+        weights = data.labels.weights[:, rows].cpu().numpy()
+        root = np.sqrt(weights.mean(axis=0))[:, None]
+        features = (features - np.average(features, axis=0, weights=root[:, 0] ** 2 + 1e-12)) * root
+        targets = np.hstack([_targets(data, at, rows, own) for at, own in enumerate(weights)]) / root.clip(
+            1e-6
+        )
+        if (is_required := owner == len(data.optional)).any():
+            given = features[:, is_required]
+            targets -= given @ np.linalg.lstsq(given, targets)[0]
+            features, owner = features[:, ~is_required], owner[~is_required]
+        return _Problem(features / np.linalg.norm(features, axis=0).clip(1e-4), targets, owner, self._prices)
+
+
+def _targets(data: TrainingData, head: int, rows: Values, weights: Values) -> Values:
+    """One head's as weighted columns, on which least squares gives the F-test."""
+    values, width = data.labels.targets[head].cpu().numpy()[rows], data.heads[head].width
+    if data.heads[head].classes:
+        classes = values.astype(int)
+        values = np.diag(np.bincount(classes, weights, width).clip(1e-6) ** -0.5)[classes]
+    values = values.reshape(len(rows), -1)
+    values = (values - np.average(values, axis=0, weights=weights + 1e-12)) * weights[:, None]
+    return np.asarray(values / (np.linalg.norm(values) or 1), np.float32)

@@ -1,0 +1,49 @@
+"""Candidates' out-of-fold outputs, and when one is clearly better than a simpler one."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dropneck_training.search.training_data import MAX_VALIDATION_ROWS, TrainingData
+
+_MAX_VALIDATION_OUTPUTS = 3_000_000  # rows × outputs; more would take longer than the training
+
+
+class OutOfFold(NamedTuple):
+    outputs: Tensor
+    """(rows, outputs), as a network gives them. Each is from the member that left its row out."""
+    rows: Tensor
+
+    def losses(self, data: TrainingData) -> Tensor:
+        """(rows, heads)."""
+        return data.labels.row_losses(self.outputs[None], self.rows)[0]
+
+    def nats(self, data: TrainingData) -> float:
+        return float(data.labels.nats(self.losses(data)[None]))
+
+    def beats(self, other: "OutOfFold", data: TrainingData, errors: float = 1.0, margin: float = 0.0) -> bool:
+        """Whether its loss is lower by so many standard errors of the difference, and `margin` nats more."""
+        gains = (other.losses(data) - self.losses(data)).sum(dim=1).double().cpu().numpy()
+        rows, groups = self.rows.cpu().numpy(), data.split.groups
+        units = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
+        sure = gains.sum() - errors * np.linalg.norm(np.bincount(units, gains - gains.mean()))
+        return bool(sure > 0 and (other.nats(data) - self.nats(data)) * sure / gains.sum() > margin)
+
+
+def validation_rows(data: TrainingData, held_out: Tensor) -> list[Tensor]:
+    """For each member of a (members, rows) mask, the rows that it is validated on."""
+    most = min(MAX_VALIDATION_ROWS, _MAX_VALIDATION_OUTPUTS // data.labels.width)
+    rows = [torch.nonzero(mask)[:, 0] for mask in held_out]
+    return [each[:: 1 + (len(each) - 1) // most] for each in rows]
+
+
+def optimism(data: TrainingData, kept: int) -> float:
+    """The nats a row that so many columns seem to gain when they are picked from among noise.
+
+    The best of m noise columns raises the log-likelihood by about log m (Foster and George, 1994).
+    """
+    free, chosen = data.columns - len(data.required), kept - len(data.required)
+    return math.log(math.comb(free, chosen)) / data.rows
