@@ -13,12 +13,13 @@ from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer, Valida
 
 from dropneck.errors import OptionError
 from dropneck.io import Kind, ReadOptions
+from dropneck.model import Runtime
 from dropneck.model.codes import Distance
 from dropneck.model.heads import AmountMetric, ClassMetric, Label
-from dropneck.model.manifest import Mode, Task
+from dropneck.model.manifest import Manifest, Mode, Task
 
 MAX_BYTES = 1024
-PATH_OPTIONS = {"labels", "test"}
+PATH_OPTIONS = {"labels", "test", "like"}
 
 _MAX_COST = 1e15
 
@@ -133,6 +134,12 @@ class TrainOptions(ReadOptions):
         None, description="The score that sizing aims at, and that comes first."
     )
     positive: Labels = Field((), description="Of two classes, the one to find: LABEL or TARGET=LABEL.")
+    min_recall: float | None = Field(
+        None, gt=0, le=1, description="Store the threshold that finds this share of the positive class."
+    )
+    min_precision: float | None = Field(
+        None, gt=0, le=1, description="Store the threshold at which this share of the positives are right."
+    )
     weight: str | None = Field(None, description="The column that says how much each row counts.")
     test: Path | None = Field(None, description="Score on this file, and train on every row of the data.")
     group_by: str | None = Field(None, description="Rows that share this column stay on one side of a split.")
@@ -148,6 +155,7 @@ class TrainOptions(ReadOptions):
     kind: Kinds = Field(
         (), description="COLUMN=KIND: number, category, date, time or boolean. May be repeated."
     )
+    like: Path | None = Field(None, description="A model folder: repeat its options, and keep its columns.")
     seed: int = Field(
         0, ge=0, lt=2**32, description="On one CPU machine, the same seed and data give the same model."
     )
@@ -168,6 +176,20 @@ class TrainOptions(ReadOptions):
         if isinstance(given, Mapping) and given.get("task") == "similarity" and given.get("beta") is None:
             return {"bottleneck": "codebook", **given}
         return given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _repeat_like(cls, given: Any) -> Any:
+        if not (isinstance(given, Mapping) and isinstance(given.get("like"), str | Path)):
+            return given
+        repeated = _repeated(Runtime.load(given["like"]).manifest, given)
+        return {name: value for name, value in repeated.items() if name in cls.model_fields} | dict(given)
+
+    @model_validator(mode="after")
+    def _check_threshold(self) -> Self:
+        if self.min_recall and self.min_precision:
+            raise ValueError("one threshold holds either --min-recall or --min-precision; give one")
+        return self
 
     @model_validator(mode="after")
     def _check_codebook(self) -> Self:
@@ -203,7 +225,7 @@ class TrainOptions(ReadOptions):
         reasons = {
             "--keep": self.keep,
             "--max-cost": self.max_cost,
-            "--require": self.require,
+            "--require": self.require and not self.like,
             "--together": self.together,
             "--cost": self.cost,
             "--mode select": self.mode == "select",
@@ -231,6 +253,23 @@ class TrainOptions(ReadOptions):
 
     def compresses(self, source: Literal["table", "array"]) -> bool:
         return bool(self._reasons_to_compress()) or not self.selects(source)
+
+
+def _repeated(old: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:
+    """For --like: the options that the old model stored, with what it found in place of a search."""
+    choosing = {"keep", "max_cost", "cost", "together", "ignore", *["beta"] * (old.mode == "select")}
+    if typed := sorted(name for name in {*choosing, "require"} if given.get(name) not in (None, (), [])):
+        raise ValueError(f"--like keeps that model's columns, so it takes no --{typed[0].replace('_', '-')}")
+    stored = {name: value for name, value in old.training.options.items() if name not in choosing}
+    options: dict[str, Any] = {**stored, "mode": old.mode, "device": "auto"}
+    for rivals in ({"bytes", "beta"}, {"min_recall", "min_precision"}):
+        if rivals & given.keys():
+            options = {name: value for name, value in options.items() if name not in rivals}
+    if old.code.widths and not {"bytes", "beta"} & {*options, *given}:
+        options["bytes"] = old.code.bytes
+    if old.targets and "target" not in given:
+        options["target"] = [head.name for head in old.targets]
+    return options
 
 
 def option_error(error: ValidationError) -> OptionError:

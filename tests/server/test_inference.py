@@ -80,6 +80,39 @@ def test_several_targets_are_answered_by_name_in_every_wire_format(server, model
     assert [(each["name"], each["task"]) for each in targets] == [("churn", "classify"), ("spend", "regress")]
 
 
+@pytest.mark.parametrize("name", ["spend", "both"])
+def test_an_interval_is_the_same_from_rows_and_codes_in_every_wire_format(server, models, name):
+    model, request = models[name], {"model": name, "inputs": object_rows(models[name], 5)}
+    expected = model.predict(request["inputs"], interval=0.8)
+    expected, prefix = expected.targets.get("spend", expected), "spend." * (name == "both")
+    expected = np.column_stack([expected.predictions, expected.lower, expected.upper])
+    fields, codes = ("predictions", "lower", "upper"), server.post("/encode", request).json()
+    for path, body in (("/predict", {**request, "interval": 0.8}), ("/predict?interval=0.8", codes)):
+        reply = server.post(path, body).json()
+        assert_close([reply.get("targets", {"spend": reply})["spend"][each] for each in fields], expected.T)
+        assert_close(from_npy(server.post(path, body, headers={"accept": NPY}))[:, -3:], expected)
+    parameters = {"model_id": model.model_id, "interval": 0.8}
+    found = outputs(infer(server, name, tensor("codes", codes["codes"]), parameters=parameters))
+    assert_close([found[prefix + each] for each in fields], expected.T)
+
+
+@pytest.mark.parametrize(
+    ("path", "name", "level", "message"),
+    [
+        ("/predict", "spend", 90, "`interval` is not valid"),
+        ("/predict", "spend", "0.9", "`interval` is not valid"),
+        ("/predict?interval=nan", "spend", None, "`interval` is not valid"),
+        ("/predict", "spend", 0.999, "at most 0.98"),
+        ("/predict", "churn", 0.9, "is for amounts"),
+        ("/encode", "spend", 0.9, "not for codes"),
+    ],
+)
+def test_an_interval_that_cannot_be_given_is_refused(server, models, path, name, level, message):
+    reply = server.post(path, {"model": name, "inputs": object_rows(models[name], 1), "interval": level})
+    assert reply.status_code == 422
+    assert message in reply.json()["error"]["message"]
+
+
 def test_a_nested_model_serves_each_of_its_widths(server, models):
     model = models["digits"]
     request = {"model": "digits", "inputs": object_rows(model, 5)}

@@ -13,8 +13,9 @@ from torch import nn
 
 from dropneck import Model
 from dropneck.errors import OptionError, TrainingWarning
+from dropneck.evaluation.comparison import changes_for_clients
 from dropneck.evaluation.metrics import Estimate, Values, chance_score, main_score
-from dropneck.evaluation.scores import head_scores, narrower_scores, recall_scores
+from dropneck.evaluation.scores import head_scores, narrower_scores, outputs_to_score, recall_scores
 from dropneck.model.manifest import Training
 from dropneck.train_options import PATH_OPTIONS, TrainOptions
 from dropneck_training.baselines.codes import code_peers
@@ -27,6 +28,7 @@ from dropneck_training.export.model import BATCH_SIZES, annotated, export
 from dropneck_training.progress import report_progress
 from dropneck_training.search.codes import fit_code
 from dropneck_training.search.columns import Curve, Selection, choose_columns
+from dropneck_training.search.decisions import decide
 from dropneck_training.search.heads import fit_heads
 from dropneck_training.search.training_data import Columns, TrainingData, rows_that_fit
 
@@ -104,7 +106,7 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
         networks, kept = compressor.networks(), compressor.data
     else:
         networks, _ = fit_heads(data, selection)
-    networks = kept.calibrated(networks)
+    networks, advice, doubts = decide(kept.calibrated(networks), kept, options)
     report_progress("Exporting and scoring", 0)
     model = export(networks, kept.sample(max(BATCH_SIZES)).raw(), options.bottleneck)
     scores, estimates = _scores(model, kept, dataset.test)
@@ -115,7 +117,10 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
         searched = len(recall.collection)
         if not (kept.heads or kept.searches_test_rows(dataset.test)):
             notes.append("With so few test rows, recall was measured among training rows, which flatters it.")
-    doubts = _lack_of_signal(dataset, estimates)
+    doubts += _lack_of_signal(dataset, estimates)
+    if options.like:
+        changes = changes_for_clients(model.manifest, Model.load(options.like).manifest)
+        doubts += [f"Clients of the --like model will find a change. {change}" for change in changes]
     if kept.rows < len(dataset.train):
         notes.append(
             f"To bound time and memory, it learned from a random {kept.rows:,} of the training rows."
@@ -126,7 +131,7 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
         options=options.model_dump(mode="json", exclude=PATH_OPTIONS, exclude_none=True),
         split=dataset.split,
         searched=searched,
-        notes=(*dataset.warnings, *doubts, *dataset.notes, *notes),
+        notes=(*dataset.warnings, *doubts, *advice, *dataset.notes, *notes),
         bounds=bounds,
     )
     return Trained(
@@ -138,19 +143,19 @@ def _scores(model: Model, data: TrainingData, test: Split) -> tuple[dict[str, fl
     if not data.heads:
         return {}, []
     codes, *outputs = _answers(model, data, test)
-    found = head_scores(data.heads, outputs, test.y, test.groups, test.weights)
+    found = head_scores(model.manifest.targets, outputs, test.y, test.groups, test.weights)
     scores = {name: each.score for name, each in found.items()}
     scores |= narrower_scores(model, codes, test.y, next(iter(scores)), test.weights)
     return scores, [
         main_score(*each, test.groups, test.weights)
-        for each in zip(data.heads, outputs, test.y.T, strict=True)
+        for each in zip(model.manifest.targets, outputs, test.y.T, strict=True)
     ]
 
 
 def _answers(model: Model, data: TrainingData, test: Split) -> list[Values]:
     """Float codes, and each head's outputs. The rows are read in pieces, since they may not fit in memory."""
     pieces = (data.raw(test.take(slice(at, at + 1024))) for at in range(0, len(test), 1024))
-    return model.run_all(model.plan("float", predicts=True), pieces)
+    return outputs_to_score(model, pieces, "float")
 
 
 def _lack_of_signal(dataset: Dataset, estimates: list[Estimate]) -> list[str]:
@@ -195,7 +200,9 @@ class _Reporter(ExitStack):
             widths = self._options.widths or (model.code.bytes,)
             codes = (self._code_peers or self._start_code_peers(kept, widths)).result()
         outputs = _answers(model, kept, test)[1:] if data.heads else []
-        evidence = Evidence(data.inputs, len(self._dataset.test), outputs, test.y, columns, codes)
+        evidence = Evidence(
+            data.inputs, len(self._dataset.test), outputs, test.y, columns, codes, test.weights
+        )
         add_report(out, model_report(model.manifest, evidence))
         return Model.load(out)
 

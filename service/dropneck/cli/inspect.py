@@ -1,8 +1,9 @@
 """`dropneck inspect` and `dropneck evaluate`."""
 
+from dataclasses import asdict
 from json import dumps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,10 +14,19 @@ from dropneck.model import Runtime
 from dropneck.model.codes import choice
 from dropneck.model.info import ModelInfo, TargetInfo, score_text
 
+if TYPE_CHECKING:
+    from dropneck.evaluation.comparison import Comparison
+    from dropneck.evaluation.scores import Evaluation
+
 ModelFolder = Annotated[Path, typer.Argument(help="A model folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 _NAMES_SHOWN = 60
+_SCORE_HEADINGS = {
+    **dict.fromkeys(["base_rate", "precision", "recall"], "Decision"),
+    **dict.fromkeys(["coverage_90", "width_90"], "Interval"),
+}
+_WORSE = 3  # 1 is bad input, and 2 a bad option
 
 
 def inspect(model: ModelFolder, json: AsJson = False) -> None:
@@ -35,29 +45,57 @@ def evaluate(
     labels: Annotated[
         Path | None, typer.Option(help="A file with one label a row, for an .npy array.")
     ] = None,
+    against: Annotated[
+        Path | None, typer.Option(help="An older model folder. The exit code is 3 if MODEL is clearly worse.")
+    ] = None,
     json: AsJson = False,
     allow_drift: AllowDrift = False,
     **options: Any,
 ) -> None:
     """Score a model on other rows."""
-    loaded = Runtime.load(model)
-    from dropneck.evaluation.scores import among
-    from dropneck.evaluation.scores import evaluate as run
+    loaded, read = Runtime.load(model), ReadOptions(**given(options))
+    from dropneck.evaluation import comparison, scores
 
-    scores, rows, warnings, searched = run(loaded, data, labels, ReadOptions(**given(options)), allow_drift)
-    for warning in warnings:
+    compared = None
+    if against is None:
+        found = scores.evaluate(loaded, data, labels, read, allow_drift)
+    else:
+        found, compared = comparison.compare(loaded, Runtime.load(against), data, labels, read, allow_drift)
+    for warning in found.warnings:
         err.print(printable(f"warning: {warning}"), soft_wrap=True)
     if json:
-        sizes = {"rows": rows, "searched": searched} if searched else {"rows": rows}
-        print(dumps({"model": loaded.name, "model_id": loaded.model_id, **sizes, "scores": scores}, indent=2))
-        return
+        sizes = {"rows": found.rows} | ({"searched": found.searched} if found.searched else {})
+        content = {"model": loaded.name, "model_id": loaded.model_id, **sizes, "scores": found.scores}
+        print(dumps(content | ({"against": asdict(compared)} if compared else {}), indent=2))
+    else:
+        show_facts(_evaluation_facts(loaded, found) + (_comparison_facts(compared) if compared else []))
+    if compared and compared.is_worse:
+        raise typer.Exit(_WORSE)
+
+
+def _evaluation_facts(loaded: Runtime, found: "Evaluation") -> list[tuple[str, str]]:
+    from dropneck.evaluation.scores import among
+
+    scores, rows, searched = found.scores, found.rows, found.searched
     before = {name: f"  (at training: {score_text(value)})" for name, value in loaded.manifest.scores.items()}
     if searched and searched != (then := loaded.manifest.training.searched):
         # Recall falls as a collection grows, so it is set only beside that of one as large.
         before = {among(name, then): text for name, text in before.items() if then}
     lines = [(name, score_text(value) + before.get(name, "")) for name, value in scores.items()]
     lines += [("Searched", f"{searched:,} rows, by the others")] if searched else []
-    show_facts([("Model", f"{loaded.name} ({loaded.model_id})"), ("Rows", f"{rows:,}"), *lines])
+    return [("Model", f"{loaded.name} ({loaded.model_id})"), ("Rows", f"{rows:,}"), *lines]
+
+
+def _comparison_facts(compared: "Comparison") -> list[tuple[str, str]]:
+    facts = [("Against", f"{compared.model} ({compared.model_id})")]
+    for each in compared.differences:
+        verdict = "Worse" if each.high < 0 else "Better" if each.low > 0 else "Level"
+        scores = f"{each.target}: {each.score} {each.new:.3f} against {each.old:.3f}"
+        facts.append(
+            (verdict, f"{scores}; {each.difference:+.4f} (95%: {each.low:+.4f} to {each.high:+.4f})")
+        )
+    unchanged = "It takes the old model's rows, and gives the same fields."
+    return facts + [("Clients", change) for change in compared.changes or [unchanged]]
 
 
 def model_facts(model: Runtime) -> list[tuple[str, str]]:
@@ -98,12 +136,18 @@ def _job(target: TargetInfo) -> str:
 
 
 def _score_lines(info: ModelInfo) -> list[tuple[str, str]]:
-    """A line for each target, if there are several."""
-    lines: dict[str, list[str]] = {}
+    """A line for each target, and another for what it decides: its positive class, or its intervals."""
+    targets, lines = {each.name: each for each in info.targets}, dict[tuple[str, str], list[str]]()
     for key, value in info.scores.items():
         target, _, name = key.rpartition(".")
-        lines.setdefault(target, []).append(f"{name} {score_text(value)}")
-    return [("Score", f"{target}: " * bool(target) + ", ".join(each)) for target, each in lines.items()]
+        heading, about = _SCORE_HEADINGS.get(name, "Score"), f"{target}: " * bool(target)
+        if heading == "Decision":
+            own = targets.get(target, info.targets[0])
+            about += (
+                f"{own.positive!r} from a probability of {0.5 if own.threshold is None else own.threshold}: "
+            )
+        lines.setdefault((heading, about), []).append(f"{name} {score_text(value)}")
+    return [(heading, about + ", ".join(each)) for (heading, about), each in lines.items()]
 
 
 def _kept(info: ModelInfo, is_selected: bool) -> str:

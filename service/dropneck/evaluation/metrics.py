@@ -2,6 +2,9 @@
 
 `y` holds numbers, or class positions. A position of −1 is a class that the model does not know, and is wrong.
 Rows whose label is NaN, or whose weight is 0, play no part.
+
+`outputs` may have further columns, which say what the model decided: the predicted class's position, or the
+ends of a 90% interval. Rows that several models answered can so be scored together.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,7 +21,7 @@ Values = NDArray[Any]
 _MAX_RANKED_CLASSES = 200
 _AS_SHARE = {"rmse": "r2", "mae": "d2_mae", "log_loss": "d2_log_loss"}
 """Sizing needs a score without a unit, so an error counts by the share of it that the model removes."""
-_ERRORS = _AS_SHARE.keys()
+_WITH_UNITS = {*_AS_SHARE, "width_90"}
 
 
 class Estimate(NamedTuple):
@@ -84,7 +87,12 @@ def all_scores(
     head: Head, outputs: Values, y: Values, groups: Values | None = None, weights: Values | None = None
 ) -> dict[str, Estimate]:
     """The main score first."""
-    names = ["r2", "rmse", "mae"]
+    names = [
+        "r2",
+        "rmse",
+        "mae",
+        *["coverage_90", "width_90"] * (outputs.shape[1] > 1 and not np.isnan(outputs).any()),
+    ]
     if head.classes:
         names = ["accuracy", "balanced_accuracy", *["roc_auc", "pr_auc"] * _can_rank(y), "log_loss"]
         names += ["base_rate", "precision", "recall", "f1"] * (head.width == 2)
@@ -99,7 +107,7 @@ def estimate(
 ) -> Estimate:
     found, known = measure(name, head, outputs, y, weights), ~np.isnan(y)
     units = np.count_nonzero(known) if groups is None else len(np.unique(groups[known]))
-    least = 0.0 if name in _ERRORS else 1 / (units + 2)  # no mistake on a few rows is no proof of none
+    least = 0.0 if name in _WITH_UNITS else 1 / (units + 2)  # no mistake on a few rows is no proof of none
     return Estimate(found.score, max(found.error(groups), least))
 
 
@@ -109,6 +117,10 @@ def measure(name: str, head: Head, outputs: Values, y: Values, weights: Values |
     labels = y[counts] if head.classes is None else y[counts].astype(int)
     score, influence[counts] = _METRICS[name](head, outputs[counts], labels, weights[counts])
     return Influenced(float(score), influence)
+
+
+def choices(head: ClassificationHead, outputs: Values) -> Values:
+    return outputs[:, -1].astype(int) if outputs.shape[1] > head.width else head.choices(outputs)
 
 
 def _can_rank(y: Values) -> bool:
@@ -167,7 +179,8 @@ def _hit_rate(
 
     Of two classes it is the positive one's; of more, or with `every`, the mean over those that occur.
     """
-    actual, guessed, right = y + 1, head.choices(outputs) + 1, head.choices(outputs) == y
+    actual, guessed = y + 1, choices(head, outputs) + 1
+    right = actual == guessed
     total = partial(np.bincount, minlength=head.width + 1)
     sizes = of_actual * total(actual, weights) + (1 - of_actual) * total(guessed, weights)
     counted = sizes > 0
@@ -220,7 +233,11 @@ _METRICS: dict[str, Callable[[Any, Values, Values, Values], Influenced]] = {
     "rmse": _rmse,
     "mae": lambda head, outputs, y, weights: _mean(abs(y - outputs[:, 0]), weights),
     "d2_mae": _d2_mae,
-    "accuracy": lambda head, outputs, y, weights: _mean(head.choices(outputs) == y, weights),
+    "coverage_90": lambda head, outputs, y, weights: _mean(
+        (outputs[:, 1] <= y) & (y <= outputs[:, 2]), weights
+    ),
+    "width_90": lambda head, outputs, y, weights: _mean(outputs[:, 2] - outputs[:, 1], weights),
+    "accuracy": lambda head, outputs, y, weights: _mean(choices(head, outputs) == y, weights),
     "balanced_accuracy": partial(_hit_rate, 1.0, every=True),
     "roc_auc": partial(_ranking, _roc_auc),
     "pr_auc": partial(_ranking, _average_precision),

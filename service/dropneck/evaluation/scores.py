@@ -1,6 +1,7 @@
 """A model's scores by name: on rows in memory, as training needs them, or on a file, as `evaluate` does."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,8 +10,9 @@ from numpy.typing import NDArray
 from dropneck.errors import DataError, OptionError
 from dropneck.evaluation.metrics import Estimate, Values, all_scores, mean_score
 from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
-from dropneck.io import Features, Findings, ReadOptions, Source, check_count, open_source, read_labels
+from dropneck.io import Features, Findings, ReadOptions, Source, check_count, listed, open_source, read_labels
 from dropneck.model import Runtime
+from dropneck.model.codes import CodeFormat
 from dropneck.model.columns import LARGEST, OUT_OF_RANGE
 from dropneck.model.heads import ClassificationHead, Head
 from dropneck.model.preprocessing import Array
@@ -21,7 +23,26 @@ if TYPE_CHECKING:
 MEAN = "mean_score"
 RECALL, RESCORED = "recall_at_10", "recall_at_10_in_50"
 
+_LEVEL = 0.9
 _MIN_ROWS_FOR_RECALL = 25
+
+
+def outputs_to_score(model: Runtime, rows: Array | Iterable[Array], *formats: CodeFormat) -> list[Values]:
+    """Codes in the `formats`, and then each head's outputs with what the model decided (see `metrics`)."""
+    levels = [each.max_interval or 0 for each in model.info.targets if each.task == "regress"]
+    plan = model.plan(*formats, predicts=True, interval=_LEVEL if min(levels, default=0) >= _LEVEL else None)
+    found = model.run_all(plan, rows)
+    for at, (head, answer) in enumerate(
+        zip(model.heads, model.answers(plan, found), strict=True), len(formats)
+    ):
+        if isinstance(head, ClassificationHead):
+            found[at] = np.column_stack([found[at], head.choices(found[at]).astype(np.float32)])
+        else:
+            unknown = np.full(len(found[at]), np.nan)
+            found[at] = np.column_stack(
+                [answer.get(name, unknown) for name in ("predictions", "lower", "upper")]
+            )
+    return found
 
 
 def head_scores(
@@ -32,12 +53,20 @@ def head_scores(
     weights: Values | None = None,
 ) -> dict[str, Estimate]:
     """With several heads, the mean of their main scores comes first, and the rest start with a name."""
-    scores = {MEAN: mean_score(heads, outputs, y, groups, weights)} if len(heads) > 1 else {}
+    has_labels = have_labels(y)
+    scores = (
+        {MEAN: mean_score(heads, outputs, y, groups, weights)} if len(heads) > 1 and all(has_labels) else {}
+    )
     return scores | {
         f"{head.name}.{name}" if len(heads) > 1 else name: value
-        for head, own, labels in zip(heads, outputs, y.T, strict=True)
+        for head, own, labels in compress(zip(heads, outputs, y.T, strict=True), has_labels)
         for name, value in all_scores(head, own, labels, groups, weights).items()
     }
+
+
+def have_labels(y: Values) -> list[bool]:
+    """For each head, whether any row has its label."""
+    return [not np.isnan(own).all() for own in y.T]
 
 
 def at_width(score: str, width: int) -> str:
@@ -82,6 +111,23 @@ class Evaluation(NamedTuple):
     """How many of the rows recall is measured among."""
 
 
+class Answered(NamedTuple):
+    """A model's answers for a file, with all that it takes to score them."""
+
+    heads: list[Head]
+    outputs: list[Values]
+    labels: list["Field | None"]
+    y: Values
+    groups: Values | None
+    weights: Values | None
+    warnings: list[str]
+
+    def evaluation(self) -> Evaluation:
+        scores = head_scores(self.heads, self.outputs, self.y, self.groups, self.weights)
+        rows = int((~np.isnan(self.y).all(axis=1)).sum())
+        return Evaluation({name: each.score for name, each in scores.items()}, rows, self.warnings)
+
+
 def evaluate(
     model: Runtime,
     data: Any,
@@ -89,49 +135,87 @@ def evaluate(
     options: ReadOptions | None = None,
     allow_drift: bool = False,
 ) -> Evaluation:
-    features, findings = Features.open(data, model.inputs, options), Findings()
-    source = features.source
+    if model.manifest.targets:
+        return answer_file(model, data, labels, options, allow_drift).evaluation()
+    findings = Findings()
+    rows = _sample(model, read_rows(model, Features.open(data, model.inputs, options), findings, allow_drift))
+    recall = Recall.within(model.inputs, rows, model.code.distance)
+    return Evaluation(_like_for_like(model, recall), len(rows), findings.warnings, len(recall.collection))
 
-    def arrays() -> Iterator[Array]:
-        for chunk in source.chunks(features.names):
-            with chunk.origin.located():
-                array = model.inputs.read(features.rows(chunk))
-            findings.add(Findings.of(model.inputs, array, chunk.origin))
-            yield array
-        if not allow_drift:
-            findings.check_drift(model.inputs, source.title, finished=True)
 
-    if not model.manifest.targets:
-        rows = _sample(model, arrays())
-        recall = Recall.within(model.inputs, rows, model.code.distance)
-        return Evaluation(_like_for_like(model, recall), len(rows), findings.warnings, len(recall.collection))
-    y, remarks = read_targets(source, labels, model.manifest.targets, options), list[str]()
-    weights = weights_in(source, model.manifest.training.options.get("weight"), remarks)
-    outputs = model.run_all(model.plan(predicts=True), arrays())
+def answer_file(
+    model: Runtime, data: Any, labels: Any, options: ReadOptions | None, allow_drift: bool
+) -> Answered:
+    """Rows have the weights and the groups that they had in training, if the file has those columns."""
+    features, findings, remarks = Features.open(data, model.inputs, options), Findings(), list[str]()
+    source, heads, trained = features.source, with_positives(model), model.manifest.training.options
+    fields = label_fields(source, labels, [head.name for head in heads], options)
+    y = read_targets(source, fields, heads)
+    weights, groups = (
+        weights_in(source, trained.get("weight"), remarks),
+        _groups_in(source, trained.get("group_by")),
+    )
+    outputs = outputs_to_score(model, read_rows(model, features, findings, allow_drift))
     check_count(y, len(outputs[0]), source.title)
-    scores = head_scores(_with_positives(model), outputs, y, weights=weights)
-    count = int((~np.isnan(y).all(axis=1)).sum())
-    return Evaluation({name: each.score for name, each in scores.items()}, count, findings.warnings + remarks)
+    if weights is not None:
+        y[weights == 0] = np.nan
+    remarks += [
+        f"No row of {source.title} has a label in {head.name!r}, so it is not scored."
+        for head, has_labels in zip(heads, have_labels(y), strict=True)
+        if not has_labels
+    ]
+    return Answered(heads, outputs, fields, y, groups, weights, findings.warnings + remarks)
 
 
-def read_targets(
-    source: Source, labels: Any, heads: Sequence[Head], options: ReadOptions | None = None
-) -> Values:
-    """(rows, heads), from the source's own columns or else from `labels`."""
-    columns = []
-    names = [head.name for head in heads]
-    fields = _own_labels(source, names) if labels is None else read_label_columns(labels, names, options)
-    for head, field in zip(heads, fields, strict=True):
-        y = read_target(field, head)
-        if np.isnan(y).all():
-            raise DataError(f"no row of {source.title} has a label in {field.name!r}")
-        if head.classes and not (y >= 0).any():
-            raise DataError(
-                f"no label of {source.title} is a class from training: it has "
-                f"{field.labels()[np.nanargmin(y)]!r} where training had the likes of {head.classes[0]!r}"
-            )
-        columns.append(y)
-    return np.column_stack(columns)
+def read_rows(model: Runtime, features: Features, findings: Findings, allow_drift: bool) -> Iterator[Array]:
+    for chunk in features.source.chunks(features.names):
+        with chunk.origin.located():
+            array = model.inputs.read(features.rows(chunk))
+        findings.add(Findings.of(model.inputs, array, chunk.origin))
+        yield array
+    if not allow_drift:
+        findings.check_drift(model.inputs, features.source.title, finished=True)
+
+
+def label_fields(
+    source: Source, labels: Any, names: Sequence[str], options: ReadOptions | None
+) -> list["Field | None"]:
+    """From `labels`, or else from the source's own columns. Of several targets, some may be absent."""
+    if labels is not None and len(names) == 1:
+        return [read_labels(labels, names[0], options)]
+    source = source if labels is None else open_source(labels, options)
+    if not source.names:
+        raise OptionError(
+            f"{source.title} has no labels; use an .npz file with X and y, or evaluate's --labels"
+            if len(names) == 1
+            else f"several targets' labels need names, and {source.title} has none; give a table of them"
+        )
+    own = list(map(source.names.match, names))
+    if not any(own):  # an array's labels are `y`, whatever they were called in training
+        own[0] = (
+            "y"
+            if source.array is not None and "y" in source.names and len(own) == 1
+            else source.find(names[0])
+        )
+    fields = source.whole(list(filter(None, own))).fields
+    return [fields[name] if name else None for name in own]
+
+
+def read_targets(source: Source, fields: Sequence["Field | None"], heads: Sequence[Head]) -> Values:
+    """(rows, heads)."""
+    y = np.full((max(len(field or ()) for field in fields), len(heads)), np.nan)
+    for own, field, head in zip(y.T, fields, heads, strict=True):
+        if field is not None:
+            own[:] = read_target(field, head)
+            if head.classes and (own < 0).any() and not (own >= 0).any():
+                odd = field.labels()[np.nanargmin(own)]
+                raise DataError(
+                    f"no label of {source.title} is a class from training: it has {odd!r} where training "
+                    f"had the likes of {head.classes[0]!r}"
+                )
+    if np.isnan(y).all():
+        raise DataError(f"no row of {source.title} has a label in {listed(head.name for head in heads)}")
+    return y
 
 
 def read_target(field: "Field", head: Head) -> NDArray[np.float64]:
@@ -142,15 +226,6 @@ def read_target(field: "Field", head: Head) -> NDArray[np.float64]:
     if (beyond := np.abs(numbers) > LARGEST).any():
         raise field.origin.error(OUT_OF_RANGE, int(beyond.argmax()), field.name)
     return numbers
-
-
-def read_label_columns(
-    labels: Any, names: Sequence[str | None], options: ReadOptions | None
-) -> list["Field"]:
-    """Labels that come apart from their rows. Those of several targets are the columns of a table."""
-    if len(names) == 1:
-        return [read_labels(labels, names[0], options)]
-    return _own_labels(open_source(labels, options), list(map(str, names)))
 
 
 def read_weights(field: "Field") -> NDArray[np.float64]:
@@ -174,20 +249,17 @@ def weights_in(source: Source, column: object, warnings: list[str]) -> NDArray[n
     return None
 
 
-def _own_labels(source: Source, names: Sequence[str]) -> list["Field"]:
-    if not source.names:
-        raise OptionError(
-            f"{source.title} has no labels; use an .npz file with X and y, or evaluate's --labels"
-            if len(names) == 1
-            else f"several targets' labels need names, and {source.title} has none; give a table of them"
-        )
-    # An array's labels are `y`, whatever they were called in training.
-    is_y = source.array is not None and "y" in source.names and not source.names.match(names[0])
-    own = ["y"] if is_y and len(names) == 1 else list(map(source.find, names))
-    return list(map(source.whole(own).fields.__getitem__, own))
+def _groups_in(source: Source, column: object) -> Values | None:
+    """A row without a group is its own."""
+    if not (own := isinstance(column, str) and source.names.match(column)):
+        return None
+    cells = source.whole([own]).fields[own].cells("category")
+    return np.unique(
+        [f"{at}" if cell is None else f"={cell}" for at, cell in enumerate(cells)], return_inverse=True
+    )[1]
 
 
-def _with_positives(model: Runtime) -> list[Head]:
+def with_positives(model: Runtime) -> list[Head]:
     """Format 1 lacks which of two classes was rarer, so that is the less likely one for a typical row."""
     typical = model.run(model.plan(predicts=True), model.inputs.read([model.inputs.example()]))
     return [

@@ -75,8 +75,6 @@ class ClassificationHead(Record):
 class Intervals(Record):
     """Conformal intervals: each end lies its spread, times the level's factor, from the prediction."""
 
-    output: str = "spread"
-    """The decoder's (rows, 2) output: the spread below the prediction, and above it."""
     factors: tuple[tuple[float, float], ...] = Field(min_length=1)
     """Pairs of a level and its factor, rising. Those between are interpolated."""
     lowest: float | None = None
@@ -101,7 +99,7 @@ class Intervals(Record):
 class RegressionHead(Record):
     """Its output is (rows, 1), in float64 so that a large target keeps its small differences.
 
-    When an interval is asked for, the two spreads follow as further columns.
+    When an interval is asked for, its spreads below and above follow as two more columns.
     """
 
     dtype: ClassVar[str] = "float64"
@@ -143,12 +141,6 @@ class ReconstructionHead(Record):
 Head = ClassificationHead | RegressionHead
 """One that is learned from a target's labels."""
 AnyHead = Annotated[Head | ReconstructionHead, Field(discriminator="kind")]
-
-
-def ports(head: AnyHead) -> dict[str, int]:
-    """The decoder's outputs that belong to a head, with their widths."""
-    intervals = head.intervals if isinstance(head, RegressionHead) else None
-    return {head.output: head.width} | ({intervals.output: 2} if intervals else {})
 
 
 def as_matrix(answers: Sequence[Answer]) -> NDArray[Any]:

@@ -14,9 +14,9 @@ from dropneck.model.preprocessing import Inputs
 from dropneck.model.record import Record
 
 FORMAT_VERSION = 2
-MANIFEST, ENCODER, DECODER = "manifest.json", "encoder.onnx", "decoder.onnx"
+MANIFEST, ENCODER, DECODER, SPREAD = "manifest.json", "encoder.onnx", "decoder.onnx", "spread.onnx"
 EXAMPLE, REPORT = "example.json", "report.html"
-FILES = (MANIFEST, ENCODER, DECODER, EXAMPLE, REPORT)
+FILES = (MANIFEST, ENCODER, DECODER, SPREAD, EXAMPLE, REPORT)
 
 Mode = Literal["select", "compress"]
 Task = Literal["classify", "regress", "similarity"]
@@ -35,6 +35,8 @@ class HeadTest(Record):
     outputs: list[list[float]]
     spread: float = Field(ge=1)
     """How widely the head's outputs vary. Its rounding errors grow with that, even on an output near 0."""
+    intervals: list[list[float]] = Field(default_factory=list)
+    """The spreads below and above those outputs, if the head has intervals."""
 
 
 class SelfTest(Record):

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from dropneck.errors import DeviceError, InferenceError, ModelError, OptionError, RowError, WrongModelError
 from dropneck.model.codes import CodeFormat
-from dropneck.model.heads import Answer, AnswerOptions, RegressionHead, ports
+from dropneck.model.heads import Answer, AnswerOptions, RegressionHead
 from dropneck.model.info import ModelInfo
-from dropneck.model.manifest import DECODER, ENCODER, FILES, MANIFEST, digest, parse_manifest
+from dropneck.model.manifest import DECODER, ENCODER, FILES, MANIFEST, SPREAD, digest, parse_manifest
 from dropneck.model.preprocessing import Array
 from dropneck.model.session import Session, devices_to_try
 
@@ -69,6 +69,9 @@ class Runtime:
         self.model_id = manifest.model_id
         self.inputs, self.code, self.heads = manifest.inputs, manifest.code, manifest.heads
         self._head_outputs = [head.output for head in self.heads]
+        self._spread_outputs = [
+            head.output for head in self.heads if head.kind == "regress" and head.intervals
+        ]
         self.gpu_failure: str | None = None
         """Why `auto` did not take a GPU for which onnxruntime is built."""
         *preferred, last_resort = devices_to_try(device)
@@ -141,8 +144,9 @@ class Runtime:
                 np.ascontiguousarray(codes[:, : self.code.width(format, plan.bytes)])
                 for format, codes in zip(formats, found, strict=True)
             ]
-        if plan.predicts:
-            found[-1:] = self._decode(self.code.pad(found[-1]), plan.options.interval is not None)
+        if plan.predicts and self._decoder:
+            outputs = self._decoder.run(self._head_outputs, codes := self.code.pad(found[-1]))
+            found[-1:] = outputs if plan.options.interval is None else self._with_spreads(codes, outputs)
         return found
 
     def answers(self, plan: Plan, outputs: Sequence[NDArray[Any]]) -> list[Answer]:
@@ -152,8 +156,10 @@ class Runtime:
 
     def blank_answers(self, options: AnswerOptions) -> list[Answer]:
         """For no rows, which shows the fields and their types."""
+        widths = (head.width + 2 * (head.output in self._spread_outputs) for head in self.heads)
         return [
-            head.answer(np.empty((0, sum(ports(head).values())), head.dtype), options) for head in self.heads
+            head.answer(np.empty((0, width), head.dtype), options)
+            for head, width in zip(self.heads, widths, strict=True)
         ]
 
     def field_name(self, at: int, field: str) -> str:
@@ -215,20 +221,26 @@ class Runtime:
             raise OptionError(f"`interval` is a share between 0 and 1, such as 0.9, not {level:g}")
         for head in amounts:
             if head.intervals is None:
-                raise OptionError(f"the model {self.name!r} is older than intervals; train it again")
+                raise OptionError(
+                    f"the model {self.name!r} has no intervals for {head.name!r}: it is from an older "
+                    "release, or from too few rows; train it again"
+                )
             if level > head.intervals.max_level:
                 raise OptionError(
                     f"`interval` is at most {head.intervals.max_level:g} for {head.name!r}: a higher level "
                     "takes more training rows"
                 )
 
-    def _decode(self, codes: Array, with_spreads: bool) -> list[NDArray[Any]]:
-        if not self._decoder:
-            return []
-        if not with_spreads:
-            return self._decoder.run(self._head_outputs, codes)
-        found = iter(self._decoder.run([name for head in self.heads for name in ports(head)], codes))
-        return [np.hstack([next(found) for _ in ports(head)]) for head in self.heads]
+    def _with_spreads(self, codes: Array, outputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        """They have a graph of their own, since onnxruntime computes all outputs, wanted or not."""
+        amounts = [each for head, each in zip(self.heads, outputs, strict=True) if head.kind == "regress"]
+        names = self._spread_outputs
+        found = self._spread.run(names, np.hstack([codes, *amounts])) if self._spread else []
+        spreads = dict(zip(names, found, strict=True))
+        return [
+            np.hstack([each, spreads[name]]) if name in spreads else each
+            for name, each in zip(self._head_outputs, outputs, strict=True)
+        ]
 
     def _run_through_packed(self, plan: Plan, array: NDArray[Any]) -> list[NDArray[Any]]:
         """`run` where the float code and the one head's output are both the row that the decoder rebuilds."""
@@ -241,8 +253,8 @@ class Runtime:
             return [array.copy()]
         packed = array if plan.from_codes else self._encoder.run(["packed"], array)[0]
         found = {"packed": np.ascontiguousarray(packed[:, : plan.bytes])}
-        if "float" in formats:
-            (found["float"],) = self._decode(found["packed"], with_spreads=False)
+        if "float" in formats and self._decoder:
+            (found["float"],) = self._decoder.run(self._head_outputs, found["packed"])
         return [found[each] for each in formats]
 
     def _file(self, name: str) -> bytes:
@@ -254,6 +266,7 @@ class Runtime:
         self.device = device
         self._encoder = self._open(ENCODER, device, threads)
         self._decoder = self._open(DECODER, device, threads) if self.heads else None
+        self._spread = self._open(SPREAD, device, threads) if self._spread_outputs else None
         self._self_test()
 
     def _open(self, name: str, device: str, threads: int) -> Session:
@@ -274,9 +287,15 @@ class Runtime:
         if not agree(self.unquantised(rows), values):
             raise ModelError(f"{ENCODER} fails its self-test on {self.device}")
         codes = codes.astype(np.uint8) if is_searched else codes
-        found = self._decode(codes, with_spreads=True)
+        found = self._decoder.run(self._head_outputs, codes) if self._decoder else []
         if not all(map(agree, found, expected, (head.spread for head in test.heads))):
             raise ModelError(f"{DECODER} fails its self-test on {self.device}")
+        if self._spread:
+            stored = [
+                np.c_[head.outputs, np.reshape(head.intervals, (len(codes), -1))] for head in test.heads
+            ]
+            if not all(map(agree, self._with_spreads(codes, expected), stored)):
+                raise ModelError(f"{SPREAD} fails its self-test on {self.device}")
         if is_searched and not as_near(self.run(self.plan("float"), rows)[0], expected[0], values):
             raise ModelError(
                 f"{ENCODER} fails its self-test on {self.device}: its codes are not near their rows"

@@ -12,9 +12,11 @@ from scipy.stats import rankdata
 from sklearn import ensemble, tree
 
 from dropneck.evaluation.metrics import Estimate, mean_score
+from dropneck.evaluation.scores import outputs_to_score
 from dropneck.model import Runtime
 from dropneck.model.columns import level_count
 from dropneck_training.data import Split
+from dropneck_training.heads.threshold import with_best_threshold
 from dropneck_training.progress import report_progress
 from dropneck_training.search.columns import Curve, SizeCurve
 from dropneck_training.search.ensemble import quick_outputs
@@ -83,7 +85,7 @@ def column_evidence(
 ) -> ColumnEvidence:
     """`peers` is called last, since they may still be running."""
     name, kept = f"these {len(columns)}", data.only(columns)
-    outputs = model.run_all(model.plan(predicts=True), kept.raw(test))
+    outputs = outputs_to_score(model, kept.raw(test))
     ours = [
         Choice(name, "this model", _score(data, outputs, test), is_ours=True),
         _quick(data.sample(QUICK_ROWS), test, name, columns)._replace(is_ours=True),
@@ -97,7 +99,10 @@ def column_evidence(
 
 
 def _score(data: TrainingData, outputs: list[NDArray[Any]], test: Split) -> Estimate:
-    return mean_score(data.heads, outputs, test.y, test.groups, test.weights)
+    """A peer has no threshold of its own, so it gets the one that suits the test rows best."""
+    weights = ~np.isnan(test.y.T) * (1.0 if test.weights is None else test.weights)
+    heads = list(map(with_best_threshold, data.heads, outputs, test.y.T, weights))
+    return mean_score(heads, outputs, test.y, test.groups, test.weights)
 
 
 def _quick(data: TrainingData, test: Split, name: str, *sets: Columns) -> Choice:
@@ -110,10 +115,10 @@ def _importances(model: Runtime, data: TrainingData, test: Split) -> list[float]
     """Few test rows are shuffled many times."""
     test = test.sample(_SAMPLE_ROWS, 0)
     test = test.take(np.tile(np.arange(len(test)), _SAMPLE_ROWS // len(test)))
-    rows, random, plan = data.raw(test), np.random.default_rng(0), model.plan(predicts=True)
+    rows, random = data.raw(test), np.random.default_rng(0)
 
     def score() -> float:
-        return _score(data, model.run_all(plan, rows), test).score
+        return _score(data, outputs_to_score(model, rows), test).score
 
     whole, losses = score(), []
     for at in range(data.columns):

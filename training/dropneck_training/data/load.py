@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError
-from dropneck.evaluation.scores import read_target, read_targets, read_weights, weights_in
+from dropneck.evaluation.scores import label_fields, read_target, read_targets, read_weights, weights_in
 from dropneck.io import Features, Origin, check_count, listed
 from dropneck.io.field import GAP_WORDS, Field
 from dropneck.model.heads import Head
@@ -73,7 +73,7 @@ def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> 
     copies[usable.rows] = np.arange(len(usable)) if found is None else found
     train, held = _split(usable, ranks, copies, options.seed if test is None else None, remarks)
 
-    heads = with_options(list(map(seen_in_training, all_heads, train.y.T)), options)
+    heads = with_options(list(map(seen_in_training, all_heads, train.y.T)), options, roles.like)
     # Any one of each set of copies: the first ones could all be of one batch or date.
     drawn = np.random.default_rng(0).permutation(len(train))
     distinct = train.take(np.sort(drawn[np.unique(copies[train.rows[drawn]], return_index=True)[1]]))
@@ -102,7 +102,7 @@ def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> 
         heads,
         train,
         held,
-        required=tuple(map(inputs.kept_names.index, roles.required)),
+        required=tuple(map(inputs.kept_names.index, inputs.kept_names if roles.like else roles.required)),
         units=units_of(inputs, options),
         split=" ".join([_split_sentence(roles, train, held, is_given=test is not None), *remarks.split]),
         notes=(*roles.notes, *column_notes, *remarks.notes, *_label_notes(roles, heads, held, remarks)),
@@ -243,7 +243,9 @@ def _test_file(
             store = inputs.read(rows)
     else:
         store = checked_array(inputs, array, chunk.origin)
-    y = read_targets(source, labels, heads, options) if heads else np.empty((len(chunk), 0))
+    y = np.empty((len(chunk), 0))
+    if heads:
+        y = read_targets(source, label_fields(source, labels, [head.name for head in heads], options), heads)
     check_count(y, len(chunk), source.title)
     held = _labelled(
         store, inputs.dtype, heads, y, weights_in(source, options.weight, remarks.warnings), remarks

@@ -1,6 +1,6 @@
 """The data in memory, with each column in the role that the options give it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError, OptionError
-from dropneck.evaluation.scores import read_label_columns
-from dropneck.io import Chunk, Kind, Names, Source, check_count, listed, open_source
+from dropneck.evaluation.scores import label_fields
+from dropneck.io import Chunk, Kind, Names, Source, check_count, listed, open_source, read_labels
 from dropneck.io.field import Field, infer_kind
+from dropneck.model import Runtime
 from dropneck.model.columns import positions_among
-from dropneck.model.manifest import Task
+from dropneck.model.manifest import Manifest, Task
+from dropneck.model.preprocessing import Inputs
 from dropneck.train_options import TrainOptions
 from dropneck_training.data.categories import count_categories
 from dropneck_training.data.schema import ArraySchema, Schema, TableSchema
@@ -31,6 +33,7 @@ class Roles:
     group: Field | None
     order: Field | None
     weight: Field | None
+    like: Manifest | None
     notes: list[str]
 
 
@@ -40,7 +43,11 @@ def read_roles(data: Any, y: Any, options: TrainOptions) -> Roles:
     wanted = _target_names(source, y, options)
     given = options.group_by, options.order_by, options.weight
     keys = {source.names.match(name) for name in given if name}
+    like = Runtime.load(options.like).manifest if options.like else None
     spare = options.ignore if source.array is None else source.names
+    if like and like.inputs.source == "table":
+        own = {source.find(name): name for name in like.inputs.kept_names}
+        spare = tuple(name for name in source.names if name not in own)
     unread = set(map(source.names.match, spare)) - keys - set(wanted)
     chunk = source.whole([name for name in source.names if name not in unread])
     targets, taken = _targets(source, chunk, y, wanted, options)
@@ -48,22 +55,34 @@ def read_roles(data: Any, y: Any, options: TrainOptions) -> Roles:
     names = tuple(name for name in source.names if name not in taken)
     if array is not None:
         names = tuple(f"x{position}" for position in range(array[0].size))
+    fields = chunk.fields
+    if like:
+        names = _like_names(like.inputs, names if array is not None else None, source.title)
+        if array is None:
+            fields = {name: replace(chunk.fields[spelled], name=name) for spelled, name in own.items()}
     known = Names(dict.fromkeys([*names, *source.names, *(target.name for target in targets)]))
     group, order, weight = (name and known.find(name, source.title) for name in given)
     ruled_out = {group, order, weight, *(known.find(name, source.title) for name in options.ignore)}
     candidates = [name for name in names if name not in ruled_out]
     required = list(dict.fromkeys(known.find(name, source.title) for name in options.require))
     kinds = {known.find(name, source.title): kind for name, kind in options.kind}
+    if like:
+        candidates = [name for name in like.inputs.kept_names if name not in {*ruled_out, *taken}]
+        kinds = _like_kinds(like, options.task) | kinds
     _check(taken, group, candidates, required)
     tasks = [_task(target.name, kinds.pop(target.name, None), options.task) for target in targets]
     if array is None:
-        inputs: Schema = TableSchema([chunk.fields[name] for name in candidates], names, kinds, required)
+        # Numbers stay although they may be constant now, but text must again be found to name no one.
+        steady = [name for name in candidates if like and kinds.get(name, "category") != "category"]
+        inputs: Schema = TableSchema(
+            [fields[name] for name in candidates], names, kinds, [*required, *steady]
+        )
     elif set(kinds.values()) - {"number"}:
         raise OptionError("--kind is for tables; every column of an array is a number")
     else:
         inputs = ArraySchema(array, chunk.origin, names, candidates, vector)
-    fields = [key_field(chunk, array, name) if name else None for name in (group, order, weight)]
-    return Roles(inputs, required, targets, tasks, fields[0], fields[1], fields[2], notes)
+    keyed = [key_field(chunk, array, name) if name else None for name in (group, order, weight)]
+    return Roles(inputs, required, targets, tasks, keyed[0], keyed[1], keyed[2], like, notes)
 
 
 def key_field(chunk: Chunk, array: NDArray[Any] | None, name: str) -> Field:
@@ -131,13 +150,40 @@ def _targets(
         return [], named
     if y is None:
         return [chunk.fields[name] for name in named], named
-    targets = read_label_columns(y, list(dict.fromkeys(options.target)) or [None], options)
-    for labels in targets:
+    names = list(dict.fromkeys(options.target))
+    targets = []
+    for name, labels in zip(
+        names or ["y"],
+        label_fields(source, y, names, options) if names else [read_labels(y, None, options)],
+        strict=True,
+    ):
+        if labels is None:
+            raise DataError(f"the labels have no column {name!r}")
         check_count(labels, len(chunk), source.title)
+        targets.append(labels)
     twins = [
         each.name for each in targets if (twin := chunk.fields.get(each.name)) and twin.text.equals(each.text)
     ]
     return targets, [*named, *twins]
+
+
+def _like_names(like: Inputs, array_names: tuple[str, ...] | None, title: str) -> tuple[str, ...]:
+    """A list row stays as it was, whatever else the data now holds."""
+    if array_names != (like.names if like.source == "array" else None):
+        found = "a table" if array_names is None else f"{len(array_names)} values a row"
+        before = f"{len(like.names)} values a row" if like.source == "array" else "a table"
+        raise DataError(f"the --like model takes {before}, and {title} has {found}")
+    return like.names
+
+
+def _like_kinds(like: Manifest, task: Task | None) -> dict[str, Kind]:
+    """Of the targets, and of the columns but those of which it knew only whether they are filled in."""
+    kinds: dict[str, Kind] = {
+        column.name: column.kind for column in like.inputs.kept if not getattr(column, "has_other", False)
+    }
+    for head in () if task else like.targets:
+        kinds[head.name] = "category" if head.classes else "number"
+    return kinds
 
 
 def _task(target: str, kind: Kind | None, task: Task | None) -> Task | None:

@@ -12,7 +12,7 @@ from dropneck.io import listed
 from dropneck.io.field import Field, infer_kind
 from dropneck.model.columns import LARGEST, OUT_OF_RANGE, positions_among
 from dropneck.model.heads import AmountMetric, ClassificationHead, ClassMetric, Head, RegressionHead
-from dropneck.model.manifest import Task
+from dropneck.model.manifest import Manifest, Task
 from dropneck.train_options import TrainOptions
 from dropneck_training.data.association import SIGNIFICANT, effect, input_evidence
 from dropneck_training.data.categories import count_categories, holds_versions
@@ -61,7 +61,7 @@ def seen_in_training(head: Head, y: Floats) -> Head:
     return ClassificationHead(name=head.name, classes=classes, positive=positive)
 
 
-def with_options(heads: Sequence[Head], options: TrainOptions) -> tuple[Head, ...]:
+def with_options(heads: Sequence[Head], options: TrainOptions, like: Manifest | None) -> tuple[Head, ...]:
     """Each head with an output of its own, and the options that suit it. Each option must suit one."""
     changes: list[dict[str, Any]] = [{} for _ in heads]
     for at, (head, change) in enumerate(zip(heads, changes, strict=True)):
@@ -73,13 +73,27 @@ def with_options(heads: Sequence[Head], options: TrainOptions) -> tuple[Head, ..
             own = (str(each).removeprefix(f"{head.name}=") for each in options.positive)
             found = [at for at in positions_among(list(own), head.classes).tolist() if at >= 0]
             change |= {"positive": found[-1]} if found else {}
-    if options.metric and not any("metric" in change for change in changes):
+            if options.min_recall or options.min_precision:  # ROC AUC hardly sees a rare class's precision
+                change.setdefault("metric", "pr_auc")
+    if (options.min_recall or options.min_precision) and not any(
+        head.classes and head.width == 2 for head in heads
+    ):
+        raise OptionError(f"a threshold is for two classes, not for {_described(heads)}")
+    if options.metric and not any(change.get("metric") == options.metric for change in changes):
         raise OptionError(f"--metric {options.metric} does not suit {_described(heads)}")
     if len(set(options.positive)) > sum("positive" in change for change in changes):
         labels = listed(map(str, options.positive))
         raise OptionError(
             f"--positive picks one of a target's two classes, and {labels} does not for {_described(heads)}"
         )
+    before = {
+        (head.name, head.classes): head.positive
+        for head in (like.targets if like else ())
+        if head.kind == "classify"
+    }
+    for head, change in zip(heads, changes, strict=True):
+        if (positive := before.get((head.name, head.classes or ()))) is not None:  # whichever is rarer now
+            change.setdefault("positive", positive)
     return tuple(head.model_copy(update=change) for head, change in zip(heads, changes, strict=True))
 
 

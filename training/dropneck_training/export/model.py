@@ -1,4 +1,4 @@
-"""Trained networks to a model in memory: two ONNX graphs that are checked against torch, and a manifest."""
+"""Trained networks to a model in memory: ONNX graphs that are checked against torch, and a manifest."""
 
 import json
 from collections.abc import Mapping
@@ -19,6 +19,7 @@ from dropneck.model.manifest import (
     ENCODER,
     EXAMPLE,
     MANIFEST,
+    SPREAD,
     Encoder,
     HeadTest,
     Manifest,
@@ -41,6 +42,8 @@ def export(networks: Networks, rows: Array, bottleneck: str = "drop") -> Model:
     graphs = {ENCODER: encoder_graph(networks, len(vectors.values[0]))}
     if networks.heads:
         graphs[DECODER] = _decoder_graph(networks)
+    if networks.spreads:
+        graphs[SPREAD] = _spread_graph(networks)
     draft = Manifest(
         model_id="",
         inputs=inputs,
@@ -112,6 +115,16 @@ def _decoder_graph(networks: Networks) -> onnx.ModelProto:
     return graph.finish("decoder", source, outputs)
 
 
+def _spread_graph(networks: Networks) -> onnx.ModelProto:
+    amounts = sum(head.kind == "regress" for head in networks.heads)
+    graph, source = Graph(), port("codes_and_predictions", np.float64, networks.code.dims + amounts)
+    outputs = [
+        (graph.module(module, source.name), port(name, np.float64, 2))
+        for name, module in networks.spreads.items()
+    ]
+    return graph.finish("spread", source, outputs)
+
+
 def _pack(graph: Graph, levels: str, code: Code) -> str:
     """Levels to bytes as matrix products, which are exact on integers this small and run on any device.
 
@@ -137,16 +150,21 @@ def _self_test(networks: Networks, real_rows: Array) -> SelfTest:
     rows = np.stack([_synthetic(column, random) for column in inputs.kept], axis=1).astype(inputs.dtype)
     values = _run(networks.encoder, rows)
     codes, real_codes = _codes(networks, values), _codes(networks, _run(networks.encoder, real_rows))
+    amounts = [_run(module, codes) for head, module in networks.heads.items() if head.kind == "regress"]
+    spreads = {
+        name: _run(module, np.hstack([codes, *amounts])).tolist() for name, module in networks.spreads.items()
+    }
     return SelfTest(
         inputs=[[None if np.isnan(cell) else cell for cell in row] for row in rows.tolist()],
         values=values.tolist(),
         codes=codes.tolist(),
         heads=[
             HeadTest(
-                outputs=_run(head, codes).tolist(),
-                spread=max(1, float(f"{_run(head, real_codes).std(dtype=np.float64):.2g}")),
+                outputs=_run(module, codes).tolist(),
+                spread=max(1, float(f"{_run(module, real_codes).std(dtype=np.float64):.2g}")),
+                intervals=spreads.get(head.output, []),
             )
-            for head in networks.heads.values()
+            for head, module in networks.heads.items()
         ],
     )
 

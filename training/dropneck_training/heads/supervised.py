@@ -20,6 +20,7 @@ from dropneck_training.bottlenecks import Bottleneck
 from dropneck_training.heads.base import Batch, HeadLoss, Objective, Validation
 from dropneck_training.heads.classification import ClassificationLoss
 from dropneck_training.heads.regression import RegressionLoss
+from dropneck_training.heads.threshold import with_best_threshold
 from dropneck_training.nn.fitting import Settings
 from dropneck_training.nn.layers import SkipLayer, Slice, noise, uniform
 from dropneck_training.nn.scaler import Scaler
@@ -95,7 +96,9 @@ class Supervised(Objective):
         answers = [link(outputs).cpu().numpy() for link in self.links()]
         y, weights = self.y[rows.cpu().numpy()], self._row_weights
         weights = None if weights is None else weights[rows.cpu().numpy()]
-        return mean_score(self.heads, answers, y, weights=weights)
+        shares = self.weights[:, rows].cpu().numpy()
+        heads = list(map(with_best_threshold, self.heads, answers, y.T, shares))
+        return mean_score(heads, answers, y, weights=weights)
 
     def steps(self, rows: int, batch: int) -> int:
         return min(_MAX_STEPS, 400 + _EPOCHS * rows // batch)

@@ -37,6 +37,8 @@ class HeldOut(NamedTuple):
     """Their float codes, as the served head takes them."""
     answers: NDArray[Any]
     """(rows, width): probabilities, or the target in its own unit."""
+    shorter: tuple["HeldOut", ...] = ()
+    """The same at each shorter width of a nested code."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Networks:
     """Each from codes, in the format that `code.decoded_from` names, to its output."""
     taps: Mapping[str, nn.Module] = field(default_factory=dict)
     """Further outputs of the decoder by name, each as wide as the float code."""
+    spreads: Mapping[str, nn.Module] = field(default_factory=dict)
+    """For each head that has intervals, by its output's name. They make a graph of their own."""
     held_out: Mapping[str, HeldOut] = field(default_factory=dict)
     """For each head that has a target, by its name. It is never exported."""
 

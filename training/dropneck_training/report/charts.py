@@ -80,13 +80,25 @@ def lines(series: Sequence[Line], x_name: str, y_name: str, size: tuple[float, f
     return chart(draw, size)
 
 
-def residuals(predictions: NDArray[Any], y: NDArray[Any]) -> str:
+def residuals(predictions: NDArray[Any], y: NDArray[Any], is_outside: NDArray[Any]) -> str:
     def draw(axes: Axes) -> None:
-        axes.scatter(predictions, y - predictions, s=12, color=ACCENT, alpha=0.45, linewidths=0)
+        colours = np.where(is_outside, _OTHERS[0], ACCENT)
+        axes.scatter(predictions, y - predictions, s=12, c=colours, alpha=0.5, linewidths=0)
         axes.axhline(0, color="#5a6865", linewidth=1)
         axes.set(xlabel="predicted", ylabel="actual − predicted")
 
     return chart(draw)
+
+
+def shares(series: Sequence[Line], x_name: str, y_name: str, reference: Line) -> str:
+    """Both axes start at 0. The `reference` is dashed."""
+
+    def draw(axes: Axes) -> None:
+        plot(axes, series, x_name, y_name)
+        axes.plot(reference.x, reference.y, "--", color="#8a9794", linewidth=1, label=reference.name)
+        axes.update_datalim([(0, 0)])
+
+    return chart(draw, HALF)
 
 
 def confusion(counts: NDArray[Any], totals: NDArray[Any], classes: Sequence[object]) -> str:

@@ -8,7 +8,6 @@ import numpy as np
 
 from dropneck.evaluation.metrics import Values
 from dropneck.evaluation.scores import RECALL, RESCORED, at_width
-from dropneck.model.heads import ClassificationHead
 from dropneck.model.manifest import Manifest
 from dropneck.model.preprocessing import Inputs
 from dropneck_training.baselines.codes import CodePeers, CodeScores
@@ -16,10 +15,8 @@ from dropneck_training.baselines.columns import ColumnEvidence, ColumnPeers, Kep
 from dropneck_training.nn.extractors import channel_axis
 from dropneck_training.report import charts
 from dropneck_training.report.charts import Line
+from dropneck_training.report.heads import head_sections
 from dropneck_training.report.page import Bar, Section, Table, render, score_name
-
-_MAX_CLASSES = 26
-_MAX_POINTS = 1000
 
 
 class Evidence(NamedTuple):
@@ -31,6 +28,7 @@ class Evidence(NamedTuple):
     y: Values
     columns: ColumnEvidence | None
     codes: CodePeers | None
+    weights: Values | None
 
 
 def model_report(manifest: Manifest, evidence: Evidence) -> str:
@@ -49,12 +47,10 @@ def model_report(manifest: Manifest, evidence: Evidence) -> str:
         sections.append(_codes(manifest, evidence.codes))
     for head, outputs, y in zip(manifest.targets, evidence.outputs, evidence.y.T, strict=True):
         known, of = ~np.isnan(y), f": {head.name}" if len(manifest.targets) > 1 else ""
-        own = (
-            _confusion(head, outputs, y)
-            if head.kind == "classify"
-            else _residuals(outputs[known, 0], y[known])
-        )
-        sections.append(replace(own, title=own.title + of))
+        weights = np.ones(len(y)) if evidence.weights is None else evidence.weights
+        if known.any():
+            own = head_sections(head, outputs[known], y[known], weights[known])
+            sections += [replace(each, title=each.title + of) for each in own]
     scores = Table(("Score", "Value"), [(score_name(name), each) for name, each in manifest.scores.items()])
     sections.append(
         Section(
@@ -189,21 +185,3 @@ def _codes(manifest: Manifest, peers: CodePeers) -> Section:
         if point.bytes == width
     ]
     return Section("At equal bytes", text, pictures, Table(("Bytes", "Code", *measures.values()), rows))
-
-
-def _residuals(predictions: Values, y: Values) -> Section:
-    every = 1 + len(y) // _MAX_POINTS
-    text = "Each point is a test row. Above the line, the model guessed too low."
-    return Section("Residuals", text, [charts.residuals(predictions[::every], y[::every])])
-
-
-def _confusion(head: ClassificationHead, outputs: Values, y: Values) -> Section:
-    classes, truth, guess = head.classes, y[y >= 0].astype(int), head.choices(outputs)[y >= 0]
-    mistakes = np.bincount(np.concatenate([truth, guess])[np.tile(truth != guess, 2)], minlength=len(classes))
-    shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MAX_CLASSES])
-    counts = np.array([np.bincount(guess[truth == each], minlength=len(classes)) for each in shown])
-    text = "Test rows by their class and the class that was predicted; the shade is the share of the row."
-    if len(shown) < len(classes):
-        text += f" Only the {len(shown)} classes with the most mistakes are shown."
-    picture = charts.confusion(counts[:, shown], counts.sum(axis=1), [classes[each] for each in shown])
-    return Section("Confusion matrix", text, [picture])

@@ -14,6 +14,8 @@ _SCORE_NAMES = {
     "pr_auc": "PR AUC",
     "rmse": "RMSE",
     "mae": "MAE",
+    "coverage_90": "coverage of the 90% intervals",
+    "width_90": "their mean width",
     "f1": "F1",
     "d2_mae": "D² of MAE",
     "d2_": "D² of ",

@@ -35,7 +35,7 @@ class Compressor(Learner):
         self._validation = self.objective.validation_batch(data.features, self._rows)
         self._batches = self.objective.batches(data.features, ~data.validates[None], self.settings)
         self._validates = True
-        self._answers = list[Tensor]()
+        self._answers = list[list[Tensor]]()
         self.body = extractor.body()
         self._attach(nn.Linear(extractor.width, bottleneck.inputs), bottleneck)
         ends = (*bottleneck.budget.dims, bottleneck.inputs)
@@ -105,11 +105,12 @@ class Compressor(Learner):
 
     def networks(self) -> Networks:
         served, rows = self.bottleneck.deterministic(), self._rows.cpu().numpy()
-        codes = self._float_codes(self._rows).cpu().numpy()
-        held_out = {
-            head.name: HeldOut(rows, codes, answers.cpu().numpy())
-            for head, answers in zip(self.data.heads, self._answers, strict=True)
-        }
+        codes, held_out = [each.cpu().numpy() for each in self._codes_by_width()], {}
+        for head, answers in zip(self.data.heads, self._answers, strict=True):
+            *shorter, widest = (
+                HeldOut(rows, x, y.cpu().numpy()) for x, y in zip(codes, answers, strict=True)
+            )
+            held_out[head.name] = widest._replace(shorter=tuple(shorter))
         encoder = nn.Sequential(
             self.data.extractor.front, self.body, pruned(self.projection, torch.arange(served.inputs))
         )
@@ -145,9 +146,15 @@ class Compressor(Learner):
 
     @torch.no_grad()
     def _answer_validation_rows(self) -> None:
-        codes = self._served_codes(self._rows)
-        self.objective.calibrate(self.network, codes, self._rows)
-        self._answers = [head(codes) for head in self.objective.served(self.network)]
+        codes = list(map(self.bottleneck.deterministic().dequantiser, self._codes_by_width()))
+        self.objective.calibrate(self.network, codes[-1], self._rows)
+        self._answers = [list(map(head, codes)) for head in self.objective.served(self.network)]
+
+    def _codes_by_width(self) -> list[Tensor]:
+        """The validation rows' float codes, each padded with zeros."""
+        codes, code = self._float_codes(self._rows), self.bottleneck.deterministic().code
+        places = torch.arange(code.dims, device=codes.device)
+        return [codes * (places < code.dims_at(width)) for width in code.widths]
 
     def _float_codes(self, rows: Tensor) -> Tensor:
         served = self.bottleneck.deterministic()

@@ -1,0 +1,90 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dropneck import Model
+from dropneck.errors import DataError, OptionError, TrainingWarning
+from dropneck.evaluation.comparison import changes_for_clients, compare
+from dropneck.train_options import TrainOptions
+from dropneck_training import train
+from dropneck_training.data import load_dataset
+from tests.samples import customers
+
+
+@pytest.fixture(scope="module")
+def weaker(trained):
+    table = customers()[["churn", "income", "noise"]]
+    return trained("weaker", table, target="churn", keep=2, metric="log_loss", seed=3)
+
+
+def test_against_fails_only_a_model_that_is_clearly_worse_and_names_its_new_columns(churn, weaker, cli):
+    customers(300, seed=1).to_csv("t.csv", index=False)
+    printed = cli("evaluate", weaker, "t.csv", "--against", churn, code=3)
+    assert "Worse" in printed
+    assert "It needs 'noise'" in printed
+    found = json.loads(cli("evaluate", churn, "t.csv", "--against", weaker, "--json"))
+    (gain,), old = found["against"]["differences"], json.loads(cli("evaluate", weaker, "t.csv", "--json"))
+    assert (gain["new"], gain["old"]) == (found["scores"]["roc_auc"], old["scores"]["roc_auc"])
+    assert 0 < gain["low"] < gain["new"] - gain["old"] < gain["high"]
+    assert found["against"]["new_columns"] == ["plan", "active", "joined"]
+    assert "Level" in cli("evaluate", churn, "t.csv", "--against", churn)
+
+
+def test_the_interval_of_the_difference_is_its_spread_over_new_files(churn, both):
+    new, old = Model.load(both), Model.load(churn)
+    found = [compare(new, old, customers(200, seed), None, None, True)[1] for seed in range(1, 41)]
+    gains, highs = np.array([(each.differences[0].difference, each.differences[0].high) for each in found]).T
+    assert (highs - gains).mean() == pytest.approx(1.97 * gains.std(ddof=1), rel=0.3)
+
+
+def test_against_needs_a_shared_target(churn, spend, cli):
+    assert "share no target" in cli("evaluate", churn, "absent.csv", "--against", spend, code=2)
+
+
+def test_like_keeps_the_columns_and_the_list_rows_whatever_the_new_data_holds(weaker):
+    old, table = Model.load(weaker), customers(seed=1)
+    table = table[table.columns[::-1]].rename(columns={"income": "Income"}).assign(noise=1.5)
+    new = train(table, like=weaker)
+    assert changes_for_clients(new.manifest, old.manifest) == []
+    assert new.kept_columns == old.kept_columns
+    assert new.info.targets == old.info.targets
+    assert (next(iter(new.info.scores)), new.manifest.training.options["seed"]) == ("d2_log_loss", 3)
+    assert str(weaker) not in new.files["manifest.json"].decode()
+
+
+def test_like_warns_of_what_clients_will_notice(weaker):
+    table = customers(200, seed=1)
+    table.loc[:30, "churn"] = "Paused"
+    with pytest.warns(TrainingWarning, match="other classes for 'churn'"):
+        train(table, like=weaker)
+
+
+@pytest.mark.parametrize("name", ["spend", "both", "neighbours"])
+def test_like_repeats_a_budget_in_bytes_and_searches_for_no_columns(request, name):
+    old = Model.load(folder := request.getfixturevalue(name))
+    options = TrainOptions(like=folder)
+    assert (options.mode, options.keep) == (old.info.mode, None)
+    assert options.widths == tuple(old.manifest.training.options.get("bytes", ()))
+    assert options.target == tuple(head.name for head in old.manifest.targets)
+
+
+def test_like_reads_every_stored_format():
+    for path in (Path(__file__).parents[1] / "model/format_1").glob("*/manifest.json"):
+        assert TrainOptions(like=path.parent).mode == Model.load(path.parent).info.mode
+
+
+def test_like_stores_no_address_that_a_kept_column_has_come_to_hold(churn):
+    table = customers()
+    table.loc[:9, "plan"] = "ann@example.com"
+    assert "example.com" not in load_dataset(table, None, TrainOptions(like=churn)).inputs.model_dump_json()
+
+
+def test_like_refuses_what_would_change_the_columns(churn, demos):
+    with pytest.raises(OptionError, match="takes no --keep"):
+        train(customers(), like=churn, keep=3)
+    with pytest.raises(DataError, match="no column 'plan'"):
+        train(customers().drop(columns="plan"), like=churn)
+    with pytest.raises(DataError, match="takes 64 values a row, and the array has 9"):
+        train(np.zeros((20, 9)), np.arange(20) % 2, like=demos / "digits")

@@ -1,0 +1,70 @@
+"""The probability from which a head of two classes predicts its positive one."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dropneck.model.heads import ClassificationHead, Head
+
+
+class Thresholds:
+    """Every threshold that the rows tell apart, from the highest down, with what each would flag.
+
+    A threshold is to hold on new rows, so recall and precision count one more mistake than was seen. That
+    makes either right on average, as in conformal prediction.
+    """
+
+    def __init__(
+        self, head: ClassificationHead, outputs: NDArray[Any], y: NDArray[Any], weights: NDArray[Any]
+    ) -> None:
+        """`weights` is 0 for a row without a label."""
+        negated, levels = np.unique(-outputs[:, head.positive], return_inverse=True)
+        self._values, classes = -negated, (y == head.positive, y != head.positive)
+        self._hits, self._alarms = (np.bincount(levels, weights * each).cumsum() for each in classes)
+        self._one_hit, self._one_alarm = (
+            weights @ each / max(1, np.count_nonzero(weights * each)) for each in classes
+        )
+        self.sees_both_classes = bool(self._hits[-1] and self._alarms[-1])
+
+    def for_recall(self, least: float) -> tuple[float, bool]:
+        """The highest that reaches it, or else that finds every row; and whether it does reach it."""
+        return self._best(self._hits / (self._hits[-1] + self._one_hit), least, -np.arange(len(self._hits)))
+
+    def for_precision(self, least: float) -> tuple[float, bool]:
+        """The one of most recall that reaches it, or else the most precise; and whether it does reach it."""
+        return self._best(self._hits / (self._hits + self._alarms + self._one_alarm), least, self._hits)
+
+    def for_metric(self, metric: str) -> float:
+        hits, alarms = self._hits, self._alarms
+        gains = {
+            "accuracy": hits - alarms,
+            "balanced_accuracy": hits / hits[-1] - alarms / alarms[-1],
+            "f1": hits / (hits + alarms + hits[-1]),
+        }
+        return self._below(int(gains[metric].argmax()))
+
+    def _best(self, scores: NDArray[Any], least: float, merits: NDArray[Any]) -> tuple[float, bool]:
+        reaches = scores >= least - 1e-9
+        at = np.where(reaches, merits, -np.inf).argmax() if reaches.any() else scores.argmax()
+        return self._below(int(at)), bool(reaches.any())
+
+    def _below(self, at: int) -> float:
+        """Between this probability and the next, in as few digits as that allows."""
+        high, low = self._values[at], self._values[at + 1] if at + 1 < len(self._values) else 0
+        rounded = (float(f"{(high + low) / 2:.{digits}g}") for digits in range(2, 9))
+        return next((each for each in rounded if low < each <= high), float(high))
+
+
+def with_best_threshold(head: Head, outputs: NDArray[Any], y: NDArray[Any], weights: NDArray[Any]) -> Head:
+    """For these rows, if the head's metric depends on one."""
+    if (
+        head.kind != "classify"
+        or head.positive is None
+        or head.metric not in ("accuracy", "balanced_accuracy", "f1")
+    ):
+        return head
+    thresholds = Thresholds(head, outputs, y, weights)
+    if not thresholds.sees_both_classes:
+        return head
+    return head.model_copy(update={"threshold": thresholds.for_metric(head.metric)})
