@@ -3,7 +3,7 @@ import base64
 import numpy as np
 import pytest
 
-from tests.server.process import NPY, from_npy, infer, outputs, refusal, tensor
+from tests.server.process import NPY, from_npy, infer, outputs, refusal, tensor, to_npy
 from tests.server.rows import assert_close, column_of, list_rows, object_rows
 
 EVERY = ["wine", "digits", "churn", "spend", "both", "neighbours", "similarity", "pixels"]
@@ -265,6 +265,36 @@ def test_npy_codes_go_back_to_predict(server, models, format):
     assert_close(from_npy(reply), model.decode(codes).probabilities)
     as_json = server.post_npy("/predict", codes, "*/*", model_id=model.model_id, input="codes").json()
     assert as_json["predictions"] == model.decode(codes).predictions.tolist()
+
+
+def post_bare(server, body, path="/predict", **query):
+    return server.post(path, body, params=query, headers={"content-type": "application/octet-stream"})
+
+
+@pytest.mark.parametrize(("name", "width"), [("digits", None), ("digits", 2), ("neighbours", 3)])
+def test_bare_codes_are_answered_as_their_rows_are(server, models, name, width):
+    model = models[name]
+    rows = np.random.default_rng(0).uniform(0, 4, (5, len(model.kept_columns)))
+    codes, query = model.encode(rows, format="packed", bytes=width), {"bytes": width} if width else {}
+    reply = post_bare(server, codes.tobytes(), input="codes", model_id=model.model_id, **query).json()
+    assert_close(reply["predictions"], model.decode(codes).predictions)
+
+
+def test_bare_codes_that_do_not_fit_are_refused(server, models):
+    digits = {"input": "codes", "model_id": models["digits"].model_id}
+    replies = {
+        "codes of 8 bytes each, and the body has 12": post_bare(server, bytes(12), **digits),
+        "the body has 0": post_bare(server, b"", **digits),
+        "not 3": post_bare(server, bytes(6), bytes=3, **digits),
+        "application/x-npy": post_bare(server, to_npy(np.zeros((1, 8), np.uint8)), **digits),
+        "/encode takes rows": post_bare(server, bytes(8), "/encode", **digits),
+        "model_id": post_bare(server, bytes(8), input="codes", model="digits"),
+        "no packed form": post_bare(server, bytes(12), input="codes", model_id=models["wine"].model_id),
+    }
+    for cause, reply in replies.items():
+        assert reply.status_code in (400, 422)
+        assert cause in reply.json()["error"]["message"]
+    assert post_bare(server, models["digits"].info.example).status_code == 200  # JSON, without `input=codes`
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import parse_qsl
 
 import msgspec
+import numpy as np
 import orjson
 from msgspec import Meta
 from numpy.typing import NDArray
@@ -28,6 +29,8 @@ from dropneck.model.codes import CodeFormat
 from dropneck.model.columns import OUT_OF_RANGE
 from dropneck.model.heads import Answer, AnyHead, as_matrix
 from dropneck.model.preprocessing import Array
+
+BARE_CODES = b"application/octet-stream"
 
 _MAX_COLUMNS = 100_000
 _MAX_CACHED_BYTES = 8192
@@ -61,7 +64,7 @@ class BodyOptions(_SharedOptions, frozen=True):
 
 class QueryOptions(_SharedOptions, frozen=True):
     columns: Annotated[Literal["kept"] | None, Meta(description="Rows hold only the kept columns.")] = None
-    input: Annotated[Literal["rows", "codes"] | None, Meta(description="What an .npy body holds.")] = None
+    input: Annotated[Literal["rows", "codes"] | None, Meta(description="What a binary body holds.")] = None
 
 
 class _Options(_SharedOptions, frozen=True):
@@ -91,7 +94,10 @@ class _Prepared(NamedTuple):
 def read(predicts: bool, repository: Repository, request: Request, body: bytes) -> Inference:
     data: NDArray[Any] | msgspec.Raw | None = None
     query = request.scope["query_string"]
-    if is_npy := request.headers.get(b"content-type", b"").lower().startswith(npy.MEDIA_TYPE):
+    media_type = request.headers.get(b"content-type", b"").lower()
+    is_npy = media_type.startswith(npy.MEDIA_TYPE)
+    is_bare = media_type.startswith(BARE_CODES) and _query_options(query).input == "codes"
+    if is_npy or is_bare:
         options = _query_options(query)
     else:
         body = body.removeprefix(codecs.BOM_UTF8)
@@ -106,7 +112,11 @@ def read(predicts: bool, repository: Repository, request: Request, body: bytes) 
     accept = request.headers.get(b"accept", b"")
     plan, columns, matrix_shapes, write, is_binary = _prepared(model, predicts, options, accept)
     if data is None:
-        data = npy.read_npy(body)
+        data = (
+            npy.read_npy(body)
+            if is_npy
+            else _bare_codes(body, model.runtime.code.width("packed", plan.bytes))
+        )
     elif not (isinstance(data, msgspec.Raw) or plan.from_codes or data.shape[1:] in matrix_shapes):
         data = _read_object(body, query)[1]
     try:
@@ -162,6 +172,16 @@ def _to_array(
         model.cache[RowReader] = RowReader(inputs)
     reader: RowReader = model.cache[RowReader]
     return reader.read(data, columns, request.admit_rows)
+
+
+def _bare_codes(body: bytes, width: int) -> NDArray[np.uint8]:
+    if body.startswith(npy.MAGIC):  # its header would pass for codes
+        raise BodyError(f"the body is an .npy file; send it as {npy.MEDIA_TYPE.decode()}")
+    if not body or len(body) % width:
+        raise RowError(
+            f"expected one or more codes of {width} bytes each, and the body has {len(body):,} bytes"
+        )
+    return np.frombuffer(body, np.uint8).reshape(-1, width)
 
 
 def _read_matrix(body: bytes, query: bytes) -> tuple[_Options, NDArray[Any]] | None:

@@ -154,12 +154,15 @@ def describe_api(api: FastAPI, needs_key: bool) -> Json:
 def _native(name: str, summary: str, request: Json, reply: Json) -> Json:
     query = msgspec.json.schema(QueryOptions)["$defs"]["QueryOptions"]["properties"]
     bodies = {"application/json": {"schema": request, "examples": _EXAMPLES}, "application/x-npy": _BINARY}
+    if name == "predict":
+        bodies["application/octet-stream"] = _BINARY
     replies = {"application/json": {"schema": reply}, "application/x-npy": _BINARY}
     operation = {
         "operationId": name,
         "tags": ["inference"],
         "summary": summary,
-        "description": "An .npy body takes its options from the query. Any other type is read as JSON.",
+        "description": "An .npy body takes its options from the query, as do packed codes that are sent "
+        "back to back as `application/octet-stream` with `input=codes`. Any other body is read as JSON.",
         "parameters": [
             {"name": key, "in": "query", "description": field["description"], "schema": field["anyOf"][0]}
             for key, field in query.items()
