@@ -247,7 +247,9 @@ class Inputs(Record):
             raise RowError(f"expected an array of rows × columns, got the shape {array.shape}")
         self._check_width(array.shape[1], columns, 0)
         if not (self.keeps_all if columns is None else tuple(columns) == self.kept_names):
-            array = array[:, self.kept_positions if columns is None else self._positions_in(columns)]
+            positions = self.kept_positions if columns is None else self._positions_in(columns)
+            # `take` is several times as quick, but first copies the whole of an array in any other order.
+            array = array.take(positions, axis=1) if array.flags.c_contiguous else array[:, positions]
         if self.is_numeric and array.dtype.kind in "fiu":
             return self._checked(array)
         return self._from_columns(list(array.T))
