@@ -96,7 +96,9 @@ def run(data: tuple[Split, np.ndarray, np.ndarray], kind: str, beta: float, seed
     rows = dataset.test.array()[:256]
 
     with computing(seed, CPU):
-        compressor = Compressor(TrainingData.of(dataset, seed, CPU), BOTTLENECKS[kind](Budget(4, beta=beta)))
+        compressor = Compressor.of(
+            TrainingData.of(dataset, seed, CPU), BOTTLENECKS[kind](Budget(4, beta=beta))
+        )
         compressor.fit_bottleneck("")
         if compressor.bottleneck.prunes:
             figures = modes(compressor, dataset) | cost(

@@ -61,5 +61,5 @@ def narrow_layer(X: Array, y: Array, size: int) -> Coder:
     dataset = load_dataset(X, y, TrainOptions(task="classify"), (X[:10], y[:10]))
     with computing(0, CPU):
         data = TrainingData.of(dataset, 0, CPU)
-        layer = Compressor(data, ScalarBottleneck(Budget(4, (size,))), regularised=True).learn("")
+        layer = Compressor.of(data, ScalarBottleneck(Budget(4, (size,))), regularised=True).learn("")
         return export(layer.networks(), X[:10]).encode

@@ -114,6 +114,9 @@ class TrainOptions(ReadOptions):
     bytes: Widths = Field(
         None, min_length=1, description="Compress to this many bytes a row; 4,8,16 gives nested codes."
     )
+    encoder_kb: float | None = Field(
+        None, gt=0, le=65_536, description="With --bytes: an integer encoder of at most this many kilobytes."
+    )
     beta: float | None = Field(
         None, ge=0, description="Keep what pays for itself: minimise loss + beta × rate, both in nats."
     )
@@ -202,6 +205,16 @@ class TrainOptions(ReadOptions):
         return self
 
     @model_validator(mode="after")
+    def _check_encoder(self) -> Self:
+        if self.encoder_kb and not self.bytes:
+            raise ValueError("--encoder-kb needs --bytes, the size of the code that the encoder makes")
+        if self.encoder_kb and self.task == "similarity":
+            raise ValueError("--encoder-kb learns what a target needs, and --task similarity has none")
+        if self.encoder_kb and self.bottleneck != "drop":
+            raise ValueError("--encoder-kb prunes with --bottleneck drop, and takes no other")
+        return self
+
+    @model_validator(mode="after")
     def _check(self) -> Self:
         if self.beta is not None and (self.keep or self.max_cost or self.bytes):
             raise ValueError("give one budget: --beta, or else --keep, --max-cost and --bytes")
@@ -225,7 +238,7 @@ class TrainOptions(ReadOptions):
         reasons = {
             "--keep": self.keep,
             "--max-cost": self.max_cost,
-            "--require": self.require and not self.like,
+            "--require": self.require and not (self.like or self.encoder_kb),
             "--together": self.together,
             "--cost": self.cost,
             "--mode select": self.mode == "select",

@@ -20,6 +20,7 @@ from dropneck.model.manifest import Training
 from dropneck.train_options import PATH_OPTIONS, TrainOptions
 from dropneck_training.baselines.codes import code_peers
 from dropneck_training.baselines.columns import column_evidence, column_peers
+from dropneck_training.baselines.encoders import encoder_sizes
 from dropneck_training.baselines.search import search_peers
 from dropneck_training.compute import ForkedJob, computing, training_device
 from dropneck_training.data import Dataset, Split, load_dataset
@@ -30,6 +31,7 @@ from dropneck_training.search.codes import fit_code
 from dropneck_training.search.columns import Curve, Selection, choose_columns
 from dropneck_training.search.decisions import decide
 from dropneck_training.search.heads import fit_heads
+from dropneck_training.search.small_encoder import SmallEncoder
 from dropneck_training.search.training_data import Columns, TrainingData, rows_that_fit
 
 _MAX_COMPARED_ROWS = 20_000
@@ -45,6 +47,7 @@ class Trained:
     """Each head's main score on the test rows."""
     warnings: list[str]
     """The notes that put the model in doubt."""
+    encoder: SmallEncoder | None
 
 
 def train(
@@ -70,6 +73,8 @@ def train(
     settings = TrainOptions.of(options)
     if extractor is not None and settings.bottleneck == "codebook":
         raise OptionError("codebooks rebuild the row itself, so they take no `extractor`; leave either out")
+    if extractor is not None and settings.encoder_kb:
+        raise OptionError("`encoder_kb` builds an encoder of its own, so it takes no `extractor`")
     if (freeze and extractor is None) or (extractor is not None and settings.mode != "compress"):
         raise OptionError("`freeze` needs an `extractor`, and an extractor needs compress mode")
     if out is not None:
@@ -98,12 +103,13 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
     selection = Selection(tuple(range(data.columns)))
     if options.selects(dataset.inputs.source):
         selection = choose_columns(data, options)
-    columns, curve, notes = selection.columns, selection.curve, list(selection.notes)
-    kept, bounds = data.only(columns), {}
+    curve, notes = selection.curve, list(selection.notes)
+    kept, bounds, encoder = data.only(selection.columns), {}, None
     if options.compresses(dataset.inputs.source):
         compressor, more = fit_code(kept, options)
         notes, bounds = notes + more, compressor.bounds(_compared_rows(dataset, options.seed))
         networks, kept = compressor.networks(), compressor.data
+        encoder = compressor if isinstance(compressor, SmallEncoder) else None
     else:
         networks, _ = fit_heads(data, selection)
     networks, advice, doubts = decide(kept.calibrated(networks), kept, options)
@@ -135,7 +141,12 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
         bounds=bounds,
     )
     return Trained(
-        annotated(model, scores, training), columns, curve, estimates, [*dataset.warnings, *doubts]
+        annotated(model, scores, training),
+        kept.stored,
+        curve,
+        estimates,
+        [*dataset.warnings, *doubts],
+        encoder,
     )
 
 
@@ -200,8 +211,9 @@ class _Reporter(ExitStack):
             widths = self._options.widths or (model.code.bytes,)
             codes = (self._code_peers or self._start_code_peers(kept, widths)).result()
         outputs = _answers(model, kept, test)[1:] if data.heads else []
+        sizes = encoder_sizes(trained.encoder, test) if trained.encoder else []
         evidence = Evidence(
-            data.inputs, len(self._dataset.test), outputs, test.y, columns, codes, test.weights
+            data.inputs, len(self._dataset.test), outputs, test.y, columns, codes, test.weights, sizes
         )
         add_report(out, model_report(model.manifest, evidence))
         return Model.load(out)

@@ -106,8 +106,9 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
     facts = [
         ("Model", f"{info.name} ({info.model_id})"),
         ("Task", job),
-        ("Kept", _kept(info, "keep" in training.options)),
+        ("Kept", _kept(info, bool({"keep", "encoder_kb"} & training.options.keys()))),
         ("Size", f"{info.input_bytes:,} → {sizes} bytes a row"),
+        *encoder_facts(model),
         *_score_lines(info),
     ]
     if training.searched:
@@ -129,6 +130,11 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
     if split := training.split:
         facts.append(("Split", split))
     return facts + [("Note", note) for note in info.notes]
+
+
+def encoder_facts(model: Runtime) -> list[tuple[str, str]]:
+    shape = model.manifest.encoder.integer
+    return [("Encoder", f"{shape.bytes:,} bytes of int8 layers: {shape.layout}")] if shape else []
 
 
 def _job(target: TargetInfo) -> str:

@@ -14,6 +14,7 @@ from dropneck.model.preprocessing import Inputs
 from dropneck.model.record import Record
 
 FORMAT_VERSION = 2
+KB = 1024
 MANIFEST, ENCODER, DECODER, SPREAD = "manifest.json", "encoder.onnx", "decoder.onnx", "spread.onnx"
 EXAMPLE, REPORT = "example.json", "report.html"
 FILES = (MANIFEST, ENCODER, DECODER, SPREAD, EXAMPLE, REPORT)
@@ -27,8 +28,22 @@ _IDENTITY = {
 }
 
 
+class IntegerEncoder(Record):
+    """The shape of an encoder that was trained with `--encoder-kb`."""
+
+    features: int
+    units: int
+    bytes: int
+    """Of its weights, biases and scales."""
+
+    @property
+    def layout(self) -> str:
+        return f"{self.features:,} inputs × {self.units} hidden units"
+
+
 class Encoder(Record):
     bottleneck: str
+    integer: IntegerEncoder | None = None
 
 
 class HeadTest(Record):

@@ -47,7 +47,7 @@ def export(networks: Networks, rows: Array, bottleneck: str = "drop") -> Model:
     draft = Manifest(
         model_id="",
         inputs=inputs,
-        encoder=Encoder(bottleneck=bottleneck),
+        encoder=Encoder(bottleneck=bottleneck, integer=networks.integer),
         code=networks.code,
         heads=tuple(networks.heads),
         networks=digest(b"".join(graph.SerializeToString() for graph in graphs.values())),

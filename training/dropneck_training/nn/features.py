@@ -150,17 +150,19 @@ def _bins(at: int, values: NDArray[np.float32], count: int) -> list[_Feature]:
     return [_Feature(at, (low + high) / 2, 1 / (high - low), low, high) for low, high in pairwise(edges)]
 
 
-def _cycles(at: int, values: NDArray[np.float32], scaling: Scaling, kind: str) -> Iterator[_Feature]:
+def periods(seconds: NDArray[np.float64], kind: str) -> list[float]:
     """For a date, only the cycles that the training rows pass through twice, and at more than one point."""
     cycles = [(DAY, 4)] if kind == "time" else []
     if kind == "date":
-        seconds = values.astype(np.float64) * scaling.spread
         cycles = [
             (period, harmonics)
             for period, harmonics in _CYCLES
             if np.ptp(seconds) >= 2 * period and abs(np.exp(2j * np.pi * seconds / period).mean()) < 0.98
         ]
-    for period, harmonics in cycles:
-        for harmonic in range(1, harmonics + 1):
-            speed = 2 * math.pi * harmonic * scaling.spread / period
-            yield from (_Feature(at, 0, speed), _Feature(at, math.pi / 2, speed))
+    return [period / harmonic for period, harmonics in cycles for harmonic in range(1, harmonics + 1)]
+
+
+def _cycles(at: int, values: NDArray[np.float32], scaling: Scaling, kind: str) -> Iterator[_Feature]:
+    for period in periods(values.astype(np.float64) * scaling.spread, kind):
+        speed = 2 * math.pi * scaling.spread / period
+        yield from (_Feature(at, 0, speed), _Feature(at, math.pi / 2, speed))

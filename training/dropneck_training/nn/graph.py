@@ -18,6 +18,7 @@ from torch import nn
 from dropneck.errors import ExportError
 from dropneck.model.codes import Code
 from dropneck.model.heads import AnyHead
+from dropneck.model.manifest import IntegerEncoder
 from dropneck.model.preprocessing import Inputs
 
 OPSET = 18
@@ -59,6 +60,7 @@ class Networks:
     """For each head that has intervals, by its output's name. They make a graph of their own."""
     held_out: Mapping[str, HeldOut] = field(default_factory=dict)
     """For each head that has a target, by its name. It is never exported."""
+    integer: IntegerEncoder | None = None
 
 
 @runtime_checkable
@@ -76,6 +78,11 @@ class Graph:
     def op(self, kind: str, *operands: Operand, **attributes: Any) -> str:
         name = f"{kind.lower()}_{len(self._nodes)}"
         self._nodes.append(helper.make_node(kind, list(map(self._name, operands)), [name], **attributes))
+        return name
+
+    def table(self, name: str, tables: Mapping[str, NDArray[Any]]) -> str:
+        """A constant that keeps its name, so that it can be read back from the file."""
+        self._constants.append(numpy_helper.from_array(tables[name], name))
         return name
 
     def top(self, x: str, count: int) -> tuple[str, str]:

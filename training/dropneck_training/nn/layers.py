@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -100,6 +101,20 @@ class Cast(nn.Module):
 
     def emit(self, graph: Graph, x: str) -> str:
         return graph.cast(x, self.dtype)
+
+
+class Affine(nn.Module):
+    """x · scale + shift, in float32."""
+
+    def __init__(self, scale: Tensor, shift: Tensor) -> None:
+        super().__init__()
+        self.scale, self.shift = scale, shift
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.scale + self.shift
+
+    def emit(self, graph: Graph, x: str) -> str:
+        return graph.op("Add", graph.op("Mul", graph.cast(x, np.float32), self.scale), self.shift)
 
 
 class UnitLength(nn.Module):

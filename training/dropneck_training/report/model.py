@@ -8,10 +8,11 @@ import numpy as np
 
 from dropneck.evaluation.metrics import Values
 from dropneck.evaluation.scores import RECALL, RESCORED, at_width
-from dropneck.model.manifest import Manifest
+from dropneck.model.manifest import KB, IntegerEncoder, Manifest
 from dropneck.model.preprocessing import Inputs
 from dropneck_training.baselines.codes import CodePeers, CodeScores
 from dropneck_training.baselines.columns import ColumnEvidence, ColumnPeers, KeptColumn
+from dropneck_training.baselines.encoders import EncoderScore
 from dropneck_training.nn.extractors import channel_axis
 from dropneck_training.report import charts
 from dropneck_training.report.charts import Line
@@ -29,19 +30,24 @@ class Evidence(NamedTuple):
     columns: ColumnEvidence | None
     codes: CodePeers | None
     weights: Values | None
+    encoder_sizes: Sequence[EncoderScore]
 
 
 def model_report(manifest: Manifest, evidence: Evidence) -> str:
     inputs, code, (main, value) = manifest.inputs, manifest.code, next(iter(manifest.scores.items()))
     sections, figures = [], []
-    if evidence.columns:
+    if evidence.columns or manifest.encoder.integer:
         figures.append((f"{len(inputs.kept):,} of {len(inputs.names):,}", "columns kept"))
         sections += [_pixels(evidence.usable, inputs)] if len(inputs.shape or ()) in (2, 3) else []
+    if evidence.columns:
         sections += [
             _ranking(evidence.columns.kept, score_name(main)),
             _curve(evidence.columns.peers, len(inputs.kept), score_name(main), value),
             _choices(evidence.columns.peers, score_name(main)),
         ]
+    if shape := manifest.encoder.integer:
+        figures.append((f"{shape.bytes / KB:.3g} KB", f"the encoder: {shape.layout}"))
+        sections.append(_encoder_sizes(evidence.encoder_sizes, shape, score_name(main), value))
     if evidence.codes:
         figures.append((code.layout, "the learned code"))
         sections.append(_codes(manifest, evidence.codes))
@@ -137,6 +143,27 @@ def _choices(peers: ColumnPeers, main: str) -> Section:
         "columns, so they compare the choices; boosting shows what all the columns are worth."
     )
     return Section("Other ways to spend the budget", text, table=Table(("Columns", "Model", main), rows))
+
+
+def _encoder_sizes(
+    pilots: Sequence[EncoderScore], shape: IntegerEncoder, main: str, exported: float
+) -> Section:
+    scores, errors = zip(*(each.estimate for each in pilots), strict=True)
+    series = [
+        Line("quick training", [each.shape.bytes / KB for each in pilots], scores, errors),
+        Line("this model", [shape.bytes / KB], [exported], marker="*"),
+    ]
+    rows = [
+        (f"{own.bytes / KB:.3g}", f"{columns:,}", own.layout, f"{score:.3f} ± {2 * error:.3f}")
+        for own, columns, (score, error) in pilots
+    ]
+    text = (
+        "Encoders of other sizes, with the same code and the same ranking of the inputs, on test rows. Their "
+        "training is cut short, so the line tends to lie below a finished model. The band is two standard "
+        "errors each way."
+    )
+    chart, table = charts.lines(series, "encoder, KB", main), Table(("KB", "Columns", "Shape", main), rows)
+    return Section("Score against encoder size", text, [chart], table)
 
 
 def _codes(manifest: Manifest, peers: CodePeers) -> Section:

@@ -12,6 +12,7 @@ from dropneck_training.heads.base import Validation
 from dropneck_training.search.codebooks import Codebooks, fit_codebooks
 from dropneck_training.search.compressor import Compressor
 from dropneck_training.search.sizes import doubling, smallest_enough
+from dropneck_training.search.small_encoder import fit_small_encoder
 from dropneck_training.search.training_data import TrainingData
 
 _USUAL_BITS = 4
@@ -34,6 +35,8 @@ class _Choice(NamedTuple):
 
 def fit_code(data: TrainingData, options: TrainOptions) -> tuple[Compressor | Codebooks, list[str]]:
     """The trained code, and a note if its size was searched for."""
+    if options.encoder_kb:
+        return fit_small_encoder(data, options), []
     return (_fit_network if options.bottleneck in BOTTLENECKS else fit_codebooks)(data, options)
 
 
@@ -47,7 +50,7 @@ def _fit_network(data: TrainingData, options: TrainOptions) -> tuple[Compressor,
         choice = pilots.best_bits(pilots.best_regulariser(options.widths))
     else:
         choice, notes = pilots.fewest_bytes(options.tolerance)
-    compressor = Compressor(data, BOTTLENECKS[options.bottleneck](choice.budget), choice.regularised)
+    compressor = Compressor.of(data, BOTTLENECKS[options.bottleneck](choice.budget), choice.regularised)
     return compressor.learn("Training the code"), notes
 
 

@@ -14,7 +14,8 @@ from dropneck_training.bottlenecks import Bottleneck
 from dropneck_training.compute import seeded
 from dropneck_training.data import Split
 from dropneck_training.heads.base import Validation
-from dropneck_training.nn.fitting import Learner, fit
+from dropneck_training.nn.extractors import Extractor
+from dropneck_training.nn.fitting import Learner, Settings, fit
 from dropneck_training.nn.graph import HeldOut, Networks
 from dropneck_training.nn.layers import in_chunks, pruned
 from dropneck_training.search.settings import for_code
@@ -26,20 +27,34 @@ _CODE_LIMIT = 256.0  # keeps the heads finite on float codes that no encoder mad
 
 class Compressor(Learner):
     def __init__(
-        self, data: TrainingData, bottleneck: Bottleneck, regularised: bool = False, is_pilot: bool = False
+        self,
+        data: TrainingData,
+        bottleneck: Bottleneck,
+        extractor: Extractor,
+        features: Tensor,
+        settings: Settings,
     ) -> None:
+        """`features` are the training rows after the extractor's front."""
         super().__init__()
-        extractor = (data.extractor.for_pilots if is_pilot else None) or data.extractor
-        self.data, self.objective, self.settings = data, data.objective, for_code(data, regularised)
+        self.data, self.objective, self.settings = data, data.objective, settings
+        self.extractor, self.features = extractor, features
         self._rows = data.validates.nonzero()[:, 0]
-        self._validation = self.objective.validation_batch(data.features, self._rows)
-        self._batches = self.objective.batches(data.features, ~data.validates[None], self.settings)
+        self._validation = self.objective.validation_batch(features, self._rows)
+        self._batches = self.objective.batches(features, ~data.validates[None], settings)
         self._validates = True
         self._answers = list[list[Tensor]]()
         self.body = extractor.body()
         self._attach(nn.Linear(extractor.width, bottleneck.inputs), bottleneck)
         ends = (*bottleneck.budget.dims, bottleneck.inputs)
-        self.objective.initialise(self.body, self.projection, data.features, ends)
+        self.objective.initialise(self.body, self.projection, features, ends)
+
+    @classmethod
+    def of(
+        cls, data: TrainingData, bottleneck: Bottleneck, regularised: bool = False, is_pilot: bool = False
+    ) -> Self:
+        """With the data's own extractor."""
+        extractor = (data.extractor.for_pilots if is_pilot else None) or data.extractor
+        return cls(data, bottleneck, extractor, data.features, for_code(data, regularised))
 
     def forward(self, features: Tensor) -> Tensor:
         """The bottleneck's input."""
@@ -77,15 +92,17 @@ class Compressor(Learner):
         self._answer_validation_rows()
         self.load_state_dict(start | dict(self.network.named_buffers("network")))  # with its calibration
         every_row = torch.ones_like(self.data.validates)[None]
-        self._batches = self.objective.batches(self.data.features, every_row, last)
+        self._batches = self.objective.batches(self.features, every_row, last)
         fit(self, last, stage)
         return self
 
     @classmethod
     def pilot(cls, data: TrainingData, bottleneck: Bottleneck, regularised: bool, stage: str) -> Validation:
         """A short training, to compare choices by."""
-        self = cls(data, bottleneck, regularised, is_pilot=True)
-        self._fit_and_prune(stage, _PILOT_EFFORT)
+        return cls.of(data, bottleneck, regularised, is_pilot=True).validated(stage, _PILOT_EFFORT)
+
+    def validated(self, stage: str, effort: float) -> Validation:
+        self._fit_and_prune(stage, effort)
         with torch.no_grad():
             return self.objective.validate(self.network, self._served_codes, self._rows)
 
@@ -112,7 +129,7 @@ class Compressor(Learner):
             )
             held_out[head.name] = widest._replace(shorter=tuple(shorter))
         encoder = nn.Sequential(
-            self.data.extractor.front, self.body, pruned(self.projection, torch.arange(served.inputs))
+            self.extractor.front, self.body, pruned(self.projection, torch.arange(served.inputs))
         )
         start = nn.Sequential(nn.Hardtanh(-_CODE_LIMIT, _CODE_LIMIT), served.dequantiser)
         modules = [nn.Sequential(start, head).cpu() for head in self.objective.served(self.network)]
@@ -131,7 +148,7 @@ class Compressor(Learner):
             test = test.take(np.flatnonzero(test.strata >= 0))
         if not len(test):
             return {}
-        values = in_chunks(self, self.data.through(self.data.extractor.front, test))
+        values = in_chunks(self, self.data.through(self.extractor.front, test))
         nats = {
             "rate_bits": float(self.bottleneck.rate(values)),
             "relevance_bits": self.objective.relevance(self.network, self.bottleneck(values), test.y),
@@ -158,7 +175,7 @@ class Compressor(Learner):
 
     def _float_codes(self, rows: Tensor) -> Tensor:
         served = self.bottleneck.deterministic()
-        levels: Tensor = served.quantiser(in_chunks(self, self.data.features[rows])[:, : served.inputs])
+        levels: Tensor = served.quantiser(in_chunks(self, self.features[rows])[:, : served.inputs])
         return served.code.quantiser.low + served.code.quantiser.step * levels
 
     def _served_codes(self, rows: Tensor) -> Tensor:
