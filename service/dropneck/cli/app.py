@@ -13,7 +13,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from dropneck.cli import bulk, curve, inspect, serve, train
+from dropneck.cli import bulk, curve, export, inspect, serve, train
 from dropneck.cli.terminal import complain
 from dropneck.errors import DropneckError, MissingExtraError, OptionError
 
@@ -43,6 +43,7 @@ for command in (
     bulk.predict,
     inspect.evaluate,
     inspect.inspect,
+    export.export,
     train.sweep,
     curve.curve,
 ):

@@ -1,0 +1,117 @@
+"""The C encoder, compiled for this machine. tests/system runs it on a Cortex-M."""
+
+import ctypes
+import re
+import shutil
+import subprocess
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from dropneck_training import save
+from dropneck_training.export.c import export_c
+from tests.integer import AWKWARD, awkward_rows, random_encoder
+
+pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+
+STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror"]
+CASES = [("pixels", 4), ("uneven array", 1), ("table", 3), ("table of doubles", 8)]
+
+
+class Compiled:
+    def __init__(self, model, folder, *flags):
+        self.model, library = model, folder / f"{len(list(folder.iterdir()))}.so"
+        command = ["cc", *STRICT, *flags, "-shared", "-fPIC", *folder.glob("*.c"), "-o", library]
+        subprocess.run(command, check=True)
+        self.library = ctypes.CDLL(library)
+        self.library.encoder_encode.restype = self.library.encoder_self_test.restype = ctypes.c_bool
+
+    def encode(self, row):
+        code = np.zeros(self.model.code.bytes, np.uint8)
+        pointers = (each.ctypes.data_as(ctypes.c_void_p) for each in (np.ascontiguousarray(row), code))
+        return code.tolist() if self.library.encoder_encode(*pointers) else None
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    @cache
+    def build(kind, bits):
+        model, encoder, rows = random_encoder(kind, bits)
+        export_c(model, folder := tmp_path_factory.mktemp("c"))
+        return (
+            Compiled(model, folder, "-O1", "-fsanitize=undefined", "-fsanitize-undefined-trap-on-error"),
+            encoder,
+            rows,
+        )
+
+    return build
+
+
+def packed(model, rows):
+    return model.run(model.plan("packed"), rows)[0].tolist()
+
+
+@pytest.mark.parametrize(("kind", "bits"), CASES)
+def test_c_onnxruntime_and_torch_give_the_same_bits(built, kind, bits):
+    compiled, encoder, rows = built(kind, bits)
+    model, rows = compiled.model, awkward_rows(compiled.model, rows)
+    codes = packed(model, rows)
+    assert len({tuple(code) for code in codes}) > 200
+    assert [compiled.encode(row) for row in rows] == codes
+    assert np.allclose(model.code.unpack(np.uint8(codes)), encoder(torch.from_numpy(rows)), atol=1e-5)
+    assert [packed(model, row[None])[0] for row in rows[:20]] == codes[:20]
+    assert compiled.library.encoder_self_test()
+
+
+@pytest.mark.parametrize(("kind", "bits"), CASES[1:])
+@given(data=st.data())
+def test_any_finite_readings_get_the_same_code(built, kind, bits, data):
+    compiled, _, rows = built(kind, bits)
+    cells = st.floats(width=8 * rows.itemsize, allow_infinity=False, allow_nan="table" in kind)
+    row = data.draw(arrays(rows.dtype, rows.shape[1], elements=cells))
+    assert [compiled.encode(row)] == packed(compiled.model, row[None])
+
+
+def test_readings_that_the_server_refuses_are_refused(built):
+    for case, bad in ((CASES[0], np.nan), (CASES[0], np.inf), (CASES[3], -np.inf)):
+        compiled, _, rows = built(*case)
+        assert compiled.encode(np.append(rows[0, :-1], rows.dtype.type(bad))) is None
+
+
+def test_the_self_test_notices_one_changed_weight(built, tmp_path):
+    model = built(*CASES[0])[0].model
+    source, _ = export_c(model, tmp_path)
+    changed = re.sub(
+        r"(code_weights\[.*\n *)(-?\d+)", lambda at: at[1] + str(int(at[2]) ^ 1), source.read_text(), count=1
+    )
+    source.write_text(changed)
+    assert not Compiled(model, tmp_path).library.encoder_self_test()
+
+
+def test_names_stay_text(built, tmp_path):
+    model = built(*CASES[2])[0].model
+    export_c(model, tmp_path)
+    (tmp_path / "names.c").write_text('#include "encoder.h"\nconst char *names[] = ENCODER_COLUMN_NAMES;\n')
+    names = (ctypes.c_char_p * len(model.kept_columns)).in_dll(Compiled(model, tmp_path).library, "names")
+    assert [name.decode() for name in names] == list(model.kept_columns)
+    assert AWKWARD[0] in model.kept_columns
+    assert "#error" in (tmp_path / "encoder.h").read_text()
+
+
+def test_the_command_replaces_nothing_unless_forced(built, cli, tmp_path):
+    model = save(built(*CASES[0])[0].model, tmp_path / "model")
+    assert model.model_id in cli("export", "model", "--format", "c", "--out", "src/encoder")
+    (tmp_path / "src/encoder/encoder.c").unlink()
+    assert "--force" in cli("export", "model", "--out", "src/encoder", code=1)
+    assert [path.name for path in (tmp_path / "src/encoder").iterdir()] == ["encoder.h"]
+    cli("export", "model", "--out", "src/encoder", "--force")
+
+
+def test_a_float_encoder_is_refused_with_the_option_that_makes_one(cli, demos, tmp_path):
+    assert "--encoder-kb" in cli("export", demos / "digits", "--format", "c", "--out", "src", code=1)
+    assert not (tmp_path / "src").exists()
