@@ -1,4 +1,4 @@
-"""Which columns does a task need? dropneck beside seven selectors, with default settings."""
+"""Which columns does a task need? dropneck beside other selectors, with default settings."""
 
 import time
 from argparse import Namespace
@@ -23,7 +23,10 @@ from dropneck_training import train
 
 SPLITS = 5
 PEER_ROWS = 10_000  # several peers would take hours on Fashion-MNIST's 60,000
-BOOSTING = "boosting importance"
+BY_BOOSTING = {
+    "boosting importance": selectors.boosting_importance,
+    "forward selection": selectors.forward_selection,
+}
 
 
 @dataclass
@@ -73,9 +76,10 @@ def by_network(case: Case, columns: Array) -> float:
     return network.fit(X[~test], y[~test]).score(X[test], y[test])
 
 
-def by_boosting(case: Case, columns: Array) -> float:
+def by_boosting(case: Case, columns: Array, is_tuned: bool = False) -> float:
     X, y, test = case.coded[:, columns], case.y, case.is_test
-    model = selectors.boosting(y, case.categorical[columns]).fit(X[~test], y[~test])
+    model = (selectors.tuned_boosting if is_tuned else selectors.boosting)(y, case.categorical[columns])
+    model.fit(X[~test], y[~test])
     if selectors.is_amount(y):
         return r2_score(y[test], model.predict(X[test]))
     return roc_auc_score(y[test], model.predict_proba(X[test])[:, 1])
@@ -128,26 +132,37 @@ SETS: dict[str, Callable[[Namespace], Iterator[Case]]] = {
     "ames-housing": lambda where: business(
         where.data / "ames-housing.csv", "SalePrice", 10, ["Order", "PID"]
     ),
+    "california-housing": lambda where: business(
+        where.data / "california-housing.csv", "median_house_value", 5, []
+    ),
+    "mammography": lambda where: business(where.data / "mammography.csv", "cancer", 4, []),
 }
 
 
-def ours(case: Case) -> Figures:
+def ours(case: Case, **budget: object) -> Figures:
     grouping = {} if case.groups is None else {"group_by": "group"}
     table, test = case.table.assign(group=case.groups) if grouping else case.table, case.is_test
     task = "regress" if selectors.is_amount(case.y) else "classify"
     start = time.process_time()
-    model = train(
-        table[~test], case.y[~test], test=(table[test], case.y[test]), keep=case.keep, task=task, **grouping
-    )
-    seconds = time.process_time() - start
-    refitted = case.judge(case, case.table.columns.get_indexer(model.kept_columns))
-    return {"score": refitted, "exported": next(iter(model.manifest.scores.values())), "seconds": seconds}
+    options = (budget or {"keep": case.keep}) | grouping
+    model = train(table[~test], case.y[~test], test=(table[test], case.y[test]), task=task, **options)
+    seconds, columns = time.process_time() - start, case.table.columns.get_indexer(model.kept_columns)
+    figures = {"score": case.judge(case, columns), "seconds": seconds}
+    if case.judge is by_boosting and not budget:
+        figures["tuned"] = by_boosting(case, columns, is_tuned=True)
+    # Scored here, since training leaves out the test rows that copy a training row, and the peers do not.
+    answers = model.predict(table[test])
+    if task == "regress":
+        return figures | {"exported": r2_score(case.y[test], answers.predictions)}
+    if len(model.classes) == 2:
+        return figures | {"exported": roc_auc_score(case.y[test], answers.probabilities[:, 1])}
+    return figures | {"exported": np.mean(answers.predictions == case.y[test])}
 
 
 def peer(case: Case, name: str) -> Figures:
-    rows = np.flatnonzero(~case.is_test)[:PEER_ROWS]
-    if name == BOOSTING:
-        X, choose = case.coded[rows], partial(selectors.boosting_importance, categorical=case.categorical)
+    rows = np.flatnonzero(~case.is_test)[: PEER_ROWS if case.judge is by_network else None]
+    if name in BY_BOOSTING:
+        X, choose = case.coded[rows], partial(BY_BOOSTING[name], categorical=case.categorical)
     else:
         X, choose = case.numbers[rows], selectors.PEERS[name]
     start = time.process_time()
@@ -155,12 +170,12 @@ def peer(case: Case, name: str) -> Figures:
     return {"seconds": time.process_time() - start, "score": case.judge(case, np.sort(columns))}
 
 
-def measure(name: str, cases: list[Case], ledger: Ledger) -> pd.DataFrame:
+def measure(name: str, cases: list[Case], ledger: Ledger, without: list[str]) -> pd.DataFrame:
     """A row for each method and split."""
-    jobs: dict[str, Callable[[Case], Figures]] = {each: partial(peer, name=each) for each in selectors.PEERS}
-    if cases[0].judge is by_boosting:
-        del jobs["LassoNet"]  # boosting is the peer to beat on mixed tables
-        jobs[BOOSTING] = partial(peer, name=BOOSTING)
+    peers = [*selectors.PEERS]
+    if cases[0].judge is by_boosting:  # it is the peer to beat on mixed tables
+        peers, without = [*peers, *BY_BOOSTING], [*without, "LassoNet"]
+    jobs = {each: partial(peer, name=each) for each in peers if each not in without}
     return pd.DataFrame(
         {"method": method, **ledger.run((name, split, method), partial(job, case))}
         for method, job in (jobs | {OURS: ours}).items()
@@ -168,12 +183,20 @@ def measure(name: str, cases: list[Case], ledger: Ledger) -> pd.DataFrame:
     )
 
 
+def lead(first: pd.Series, second: pd.Series) -> str:
+    """The mean difference over the splits, with its standard error."""
+    each = first.to_numpy() - second.to_numpy()
+    return f"{each.mean():+.4f}" + (f" ± {each.std(ddof=1) / len(each) ** 0.5:.4f}" if len(each) > 1 else "")
+
+
 def summarise(name: str, runs: pd.DataFrame) -> pd.Series:
     means = runs.groupby("method", sort=False).mean()
     best = means.score.drop(OURS).idxmax()
-    lead = runs.score[runs.method == OURS].to_numpy() - runs.score[runs.method == best].to_numpy()
-    error = f" ± {lead.std(ddof=1) / len(lead) ** 0.5:.3f}" if len(lead) > 1 else ""
-    print(f"{name}: exported {means.exported[OURS]:.4f}; lead over {best}: {lead.mean():+.4f}{error}")
+    own = runs[runs.method == OURS]
+    print(f"{name}: lead over {best}: {lead(own.score, runs.score[runs.method == best])}")
+    print(f"exported: {means.exported[OURS]:.4f}; its lead over the learner: {lead(own.exported, own.score)}")
+    if "tuned" in own:
+        print(f"tuned boosting: {means.tuned[OURS]:.4f}; the lead over that: {lead(own.exported, own.tuned)}")
     show_table(
         ("Method", "Score", "Ratio to the best peer", "CPU seconds"),
         [
@@ -205,11 +228,11 @@ def draw(scores: dict[str, pd.Series], path: Path) -> None:
 
 
 def main() -> None:
-    where = arguments(__doc__, list(SETS))
+    where = arguments(__doc__, list(SETS), without={"nargs": "+", "default": [], "help": "peers to skip"})
     ledger, charted = Ledger(where.out / "columns.jsonl", where.resume), {}
     for name in where.only:
         cases = list(SETS[name](where))
-        scores = summarise(name, measure(name, cases, ledger))
+        scores = summarise(name, measure(name, cases, ledger, where.without))
         if cases[0].judge is not by_boosting:
             charted[f"{name}, {cases[0].keep} of {cases[0].table.shape[1]}"] = scores
     if charted:

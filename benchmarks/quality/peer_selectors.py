@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn import ensemble, feature_selection, linear_model
 from sklearn.inspection import permutation_importance
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold, cross_val_score, train_test_split
 
 Array = NDArray[Any]
 
@@ -23,9 +23,21 @@ def extra_trees(y: Array, trees: int) -> Any:
     return ensemble.ExtraTreesClassifier(trees, random_state=0)
 
 
-def boosting(y: Array, categorical: Array) -> Any:
+def boosting(y: Array, categorical: Array, **settings: Any) -> Any:
     kind = ensemble.HistGradientBoostingRegressor if is_amount(y) else ensemble.HistGradientBoostingClassifier
-    return kind(categorical_features=categorical, random_state=0)
+    return kind(categorical_features=categorical, random_state=0, **settings)
+
+
+def tuned_boosting(y: Array, categorical: Array) -> Any:
+    """Small steps until they stop helping, with the size of tree that three folds prefer."""
+    settings = {"learning_rate": 0.05, "max_iter": 1000, "early_stopping": True, "l2_regularization": 1.0}
+    model = boosting(y, categorical, max_features=0.6, **settings)
+    scoring, folds = ("r2" if is_amount(y) else "neg_log_loss"), _three_folds(y)
+    return GridSearchCV(model, {"max_leaf_nodes": [8, 40]}, scoring=scoring, cv=folds)
+
+
+def _three_folds(y: Array) -> Any:
+    return (KFold if is_amount(y) else StratifiedKFold)(3, shuffle=True, random_state=0)
 
 
 def _top(worth: Array, keep: int) -> Array:
@@ -97,6 +109,40 @@ def lassonet(X: Array, y: Array, keep: int) -> Array:
     return _top(np.sum([step.selected.numpy() for step in path], axis=0), keep)
 
 
+def best_subset(X: Array, y: Array, keep: int) -> Array:
+    """The authors' package (Zhu et al., 2022), with the model that suits the labels."""
+    import abess
+
+    classes = np.unique(y, return_inverse=True)[1]
+    kind = abess.LogisticRegression if classes.max() == 1 else abess.MultinomialRegression
+    model = (abess.LinearRegression if is_amount(y) else kind)(support_size=[keep])
+    varying = np.flatnonzero(np.ptp(X, axis=0))  # it refuses the others
+    weights = model.fit(X[:, varying].astype(float), y if is_amount(y) else classes).coef_
+    return varying[_top(np.abs(weights).reshape(len(varying), -1).sum(axis=1), keep)]
+
+
+def forward_selection(
+    X: Array, y: Array, budget: float, categorical: Array, costs: Array | None = None
+) -> Array:
+    """Add the column with the largest three-fold gain for its cost, by quick boosting, while any still fits."""
+    costs = np.ones(X.shape[1]) if costs is None else costs
+    scoring, reached = ("r2", 0.0) if is_amount(y) else ("roc_auc", 0.5)
+    chosen: list[int] = []
+
+    def score(columns: list[int]) -> float:
+        model = boosting(y, categorical[columns], max_iter=30, learning_rate=0.25, max_leaf_nodes=16)
+        return cross_val_score(model, X[:, columns], y, scoring=scoring, cv=_three_folds(y)).mean()
+
+    while left := [
+        at for at in range(len(costs)) if at not in chosen and costs[[*chosen, at]].sum() <= budget
+    ]:
+        scores = np.array([score([*chosen, at]) for at in left])
+        gains = scores - reached
+        best = np.argmax(np.where(gains > 0, gains / costs[left], gains))
+        chosen, reached = [*chosen, left[best]], scores[best]
+    return np.array(chosen)
+
+
 def boosting_importance(X: Array, y: Array, keep: int, categorical: Array) -> Array:
     """Permutation importance of boosting on all columns, on a quarter of the training rows."""
     X_fit, X_check, y_fit, y_check = train_test_split(X, y, test_size=0.25, random_state=0)
@@ -112,5 +158,6 @@ PEERS: dict[str, Callable[[Array, Array, int], Array]] = {
     "tree importance": tree_importance,
     "RFE": rfe,
     "mRMR": mrmr,
+    "abess": best_subset,
     "LassoNet": lassonet,
 }
