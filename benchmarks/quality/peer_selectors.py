@@ -124,7 +124,7 @@ def best_subset(X: Array, y: Array, keep: int) -> Array:
 def forward_selection(
     X: Array, y: Array, budget: float, categorical: Array, costs: Array | None = None
 ) -> Array:
-    """Add the column with the largest three-fold gain for its cost, by quick boosting, while any still fits."""
+    """Add the column with the best three-fold gain for its cost, by quick boosting, while any fits."""
     costs = np.ones(X.shape[1]) if costs is None else costs
     scoring, reached = ("r2", 0.0) if is_amount(y) else ("roc_auc", 0.5)
     chosen: list[int] = []

@@ -97,7 +97,7 @@ def main() -> None:
     ledger = Ledger(where.out / "wide.jsonl", where.resume)
     for name in where.only:
         draws = {seed: SETS[name](where.data, np.random.default_rng(seed)) for seed in where.seeds}
-        X, y = next(iter(draws.values()))
+        X = next(iter(draws.values()))[0]
         base = np.mean([log_loss(y, np.full(len(y), y.mean())) for _, y in draws.values()])
         print(f"{name}, {X.shape[0]} × {X.shape[1]}; the base rate's log loss is {base:.3f}")
         runs = pd.DataFrame(

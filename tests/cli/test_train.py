@@ -74,7 +74,7 @@ def test_the_report_of_a_code_sets_it_beside_its_peers(cli):
 
 
 def test_kept_pixels_are_shown_as_a_picture(cli):
-    images, y = bars(40)
+    images, y = bars(150)
     np.savez("p.npz", X=images, y=y)
     cli("train", "p.npz", "--target", "y", "--keep", 2, "--out", "m")
     assert "Where the kept values lie" in Path("m/report.html").read_text()
@@ -91,7 +91,7 @@ def test_evaluate_scores_the_exported_model_on_a_file(cli, churn, neighbours):
 
 
 def test_a_sweep_of_columns_reports_stability_and_replaces_only_itself(cli):
-    customers(60)[["noise", "income", "active", "spend"]].to_csv("t.csv", index=False)
+    customers(150)[["noise", "income", "active", "spend"]].to_csv("t.csv", index=False)
     sweep = ("sweep", "t.csv", "--target", "spend", "--out", "s", "--resamples", 1, "--keep")
     cli(*sweep, "1,3")
     table = pd.read_csv("s/sweep.csv", index_col="model")
@@ -148,9 +148,9 @@ def test_a_summary_survives_an_output_that_is_only_ascii(demos):
 
 
 def test_a_lack_of_signal_is_noted_in_the_summary_and_the_model_and_a_report_can_be_skipped(cli):
-    np.savez("v.npz", X=np.random.default_rng(0).normal(size=(60, 3)), y=np.arange(60) % 2)
+    np.savez("v.npz", X=np.random.default_rng(0).normal(size=(150, 3)), y=np.arange(150) % 2)
     printed = cli("train", "v.npz", "--target", "y", "--keep", 1, "--no-report", "--out", "m")
-    assert printed.count("No signal") == 1
+    assert printed.count("Too few rows to tell") == 1
     assert "report" not in printed.lower()
     assert not Path("m/report.html").exists()
-    assert "No signal" in json.loads(cli("inspect", "m", "--json"))["notes"][0]
+    assert "Too few rows to tell" in json.loads(cli("inspect", "m", "--json"))["notes"][0]

@@ -27,7 +27,8 @@ def copied(table, times):
 
 
 def assert_apart(data, originals):
-    assert not set(originals[data.train.rows]) & set(originals[data.test.rows])
+    for training, test in data.folds or [(data.train, data.test)]:
+        assert not set(originals[training.rows]) & set(originals[test.rows])
     fold = pd.Series(folds(data.train, 5, 0))
     assert (fold.groupby(originals[data.train.rows]).nunique() == 1).all()
     assert "Copies of a row" in data.split
@@ -39,7 +40,7 @@ def test_copies_stay_on_one_side_of_every_split(times, columns):
     table, originals = copied(noise(len(times) + 1, columns), [*times, 2])
     data = load(table)
     assert_apart(data, originals)
-    assert 0.1 < len(data.test) / len(table) < 0.3
+    assert 0.1 < len(data.folds[0][1] if data.folds else data.test) / len(table) < 0.3
 
 
 @pytest.mark.parametrize(

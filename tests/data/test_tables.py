@@ -18,7 +18,7 @@ def table():
         {
             "weight": random.normal(70, 10, ROWS),
             "city": random.choice(["Oslo", "Lima", "NA"], ROWS, p=[0.6, 0.3, 0.1]),
-            "label": random.choice(["no", "yes"], ROWS, p=[0.8, 0.2]),
+            "label": random.choice(["no", "yes"], ROWS, p=[0.7, 0.3]),
         }
     )
 

@@ -25,7 +25,7 @@ def test_a_spare_core_changes_neither_the_model_nor_its_report_nor_an_error(tmp_
     script = f"""
 import hashlib, numpy as np
 from dropneck_training import train
-X = np.random.default_rng(0).normal(size=(80, 8))
+X = np.random.default_rng(0).normal(size=(150, 8))
 model = train(X, X[:, 0] + X[:, 1], keep=2, out={str(tmp_path / "m")!r}, force=True)
 print(model.model_id, hashlib.md5(model.files["report.html"]).hexdigest())
 with c.computing(0, c.CPU):

@@ -121,7 +121,7 @@ def test_replacing_a_private_model_through_a_symlink_keeps_both(churn, tmp_path)
     link.symlink_to(real)
     for path in (*real.iterdir(), real):
         path.chmod(0o700 if path.is_dir() else 0o600)
-    new = train(*clusters(40, columns=3), keep=1, out=link, force=True)
+    new = train(*clusters(150, columns=3), keep=3, out=link, force=True)
     assert link.is_symlink()
     assert Model.load(real).model_id == new.model_id
     assert "report.html" in new.files
@@ -132,6 +132,6 @@ def test_replacing_a_private_model_through_a_symlink_keeps_both(churn, tmp_path)
 def test_a_failing_report_does_not_lose_the_model(tmp_path, monkeypatch, part):
     monkeypatch.setattr(f"dropneck_training.{part}", lambda *_: 1 / 0)
     with pytest.warns(TrainingWarning, match="saved, but its report failed"):
-        model = train(*clusters(100, columns=3), keep=2, out=tmp_path / "m")
+        model = train(*clusters(150, columns=3), keep=2, out=tmp_path / "m")
     assert Model.load(tmp_path / "m").files == model.files
     assert "report.html" not in model.files

@@ -61,7 +61,7 @@ def test_evaluate_scores_each_target_on_the_rows_that_have_its_label(both, cli):
 
 
 def test_kind_settles_one_targets_task_and_a_wild_value_costs_only_its_own_label():
-    table = customers(100).assign(stars=np.arange(100) % 5 + 1)
+    table = customers(200).assign(stars=np.arange(200) % 5 + 1)
     table.loc[7, "spend"] = 999999
     options = TrainOptions(target=["stars", "spend", "churn"], kind={"stars": "number"})
     data = load_dataset(table, None, options)

@@ -37,8 +37,7 @@ def sweep(data: Any, settings: Sequence[TrainOptions], resamples: int, out: Path
             trained = fit_model(dataset, rows, options)
             again = range(resamples if options.selects(dataset.inputs.source) else 0)
             choices = in_parallel([partial(_choose_again, rows, options, number) for number in again], device)
-        error = trained.estimates[0].error if trained.estimates else 0.0
-        runs.append(Run(_name(options), options, trained.model, error, choices))
+        runs.append(Run(_name(options), options, trained.model, trained.estimate.error, choices))
     runs.sort(key=lambda run: settings.index(run.options))
     files = {f"{run.name}/{name}": content for run in runs for name, content in run.model.files.items()}
     files[SWEEP_TABLE] = _table(runs)

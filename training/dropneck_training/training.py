@@ -1,32 +1,36 @@
 """`train`: data in, a checked and scored model out."""
 
 import warnings
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from dropneck import Model
 from dropneck.errors import OptionError, TrainingWarning
 from dropneck.evaluation.comparison import changes_for_clients
-from dropneck.evaluation.metrics import Estimate, Values, chance_score, main_score
-from dropneck.evaluation.scores import head_scores, narrower_scores, outputs_to_score, recall_scores
+from dropneck.evaluation.metrics import Estimate, Values
+from dropneck.evaluation.scores import head_scores, narrower_scores, recall_scores
 from dropneck.model.manifest import Training
 from dropneck.train_options import PATH_OPTIONS, TrainOptions
 from dropneck_training.baselines.codes import code_peers
-from dropneck_training.baselines.columns import column_evidence, column_peers
+from dropneck_training.baselines.columns import Folds, column_evidence, column_peers, pooled
 from dropneck_training.baselines.encoders import encoder_sizes
 from dropneck_training.baselines.search import search_peers
-from dropneck_training.compute import ForkedJob, computing, training_device
+from dropneck_training.compute import ForkedJob, computing, in_parallel, training_device
 from dropneck_training.data import Dataset, Split, load_dataset
 from dropneck_training.export.folder import add_report, check_destination, save
 from dropneck_training.export.model import BATCH_SIZES, annotated, export
-from dropneck_training.progress import report_progress
+from dropneck_training.export.scores import answers, lack_of_signal, no_better_than_base_rate
+from dropneck_training.progress import report_progress, watching
+from dropneck_training.search.budget import ColumnBudget
 from dropneck_training.search.codes import fit_code
 from dropneck_training.search.columns import Curve, Selection, choose_columns
 from dropneck_training.search.decisions import decide
@@ -38,13 +42,31 @@ _MAX_COMPARED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
+class _Fitted:
+    """An exported model that has no scores yet."""
+
+    model: Model
+    kept: TrainingData
+    selection: Selection
+    method: str
+    bounds: dict[str, float]
+    encoder: SmallEncoder | None
+    notes: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
 class Trained:
     model: Model
     columns: Columns
     curve: Curve
-    """Empty, unless the number of columns was searched for."""
-    estimates: list[Estimate]
-    """Each head's main score on the test rows."""
+    """Empty, unless the budget for columns was searched for."""
+    estimate: Estimate
+    """The main score."""
+    outputs: list[Values]
+    """Each head's, for the test rows, if they were cross-validated."""
+    chosen: list[Columns]
+    """By each fold, or else by the model alone."""
     warnings: list[str]
     """The notes that put the model in doubt."""
     encoder: SmallEncoder | None
@@ -99,31 +121,23 @@ def train(
 
 
 def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Trained:
-    """Choose the columns, fit a code and heads on those, export them, and score what was exported."""
-    selection = Selection(tuple(range(data.columns)))
-    if options.selects(dataset.inputs.source):
-        selection = choose_columns(data, options)
-    curve, notes = selection.curve, list(selection.notes)
-    kept, bounds, encoder = data.only(selection.columns), {}, None
-    if options.compresses(dataset.inputs.source):
-        compressor, more = fit_code(kept, options)
-        notes, bounds = notes + more, compressor.bounds(_compared_rows(dataset, options.seed))
-        networks, kept = compressor.networks(), compressor.data
-        encoder = compressor if isinstance(compressor, SmallEncoder) else None
-    else:
-        networks, _ = fit_heads(data, selection)
-    networks, advice, doubts = decide(kept.calibrated(networks), kept, options)
-    report_progress("Exporting and scoring", 0)
-    model = export(networks, kept.sample(max(BATCH_SIZES)).raw(), options.bottleneck)
-    scores, estimates = _scores(model, kept, dataset.test)
-    searched = None
+    """Fit and export a model, and score what was exported: on test rows, or by cross-validation."""
+    test, (outputs, chosen) = dataset.test, _cross_validate(dataset, data, options)
+    flat = no_better_than_base_rate(dataset.heads, outputs, test) if dataset.folds else []
+    fitted = _fit(data, _compared_rows(dataset, options.seed), options, flat)
+    model, kept, notes, doubts = fitted.model, fitted.kept, fitted.notes, fitted.warnings
+    estimates, findings = _score(fitted, dataset, outputs) if kept.heads else ({}, [])
+    scores, searched = {name: each.score for name, each in estimates.items()}, None
     if model.code.widths:
-        recall = kept.recall(dataset.test, options.distance)
+        recall = kept.recall(test, options.distance)
         scores |= recall_scores(model, recall, options.widths or [model.code.bytes])
         searched = len(recall.collection)
-        if not (kept.heads or kept.searches_test_rows(dataset.test)):
+        if not (kept.heads or kept.searches_test_rows(test)):
             notes.append("With so few test rows, recall was measured among training rows, which flatters it.")
-    doubts += _lack_of_signal(dataset, estimates)
+    doubts += findings + [
+        f"The probabilities for {name!r} did no better than the base rate, so the model's stay close to that."
+        for name in flat
+    ]
     if options.like:
         changes = changes_for_clients(model.manifest, Model.load(options.like).manifest)
         doubts += [f"Clients of the --like model will find a change. {change}" for change in changes]
@@ -131,56 +145,92 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
         notes.append(
             f"To bound time and memory, it learned from a random {kept.rows:,} of the training rows."
         )
+    counts = Counter(data.inputs.kept_names[at] for columns in chosen for at in columns)
     training = Training(
         dropneck=version("dropneck"),
         # A model folder travels, so it holds no path of the machine that trained it.
         options=options.model_dump(mode="json", exclude=PATH_OPTIONS, exclude_none=True),
         split=dataset.split,
+        folds=len(dataset.folds),
+        method=fitted.method,
+        cost=data.cost(kept.stored) if data.is_priced or options.max_cost else None,
+        chosen=dict(counts.most_common()) if fitted.selection.method else {},
+        intervals={name: each.interval(name) for name, each in estimates.items()},
         searched=searched,
-        notes=(*dataset.warnings, *doubts, *advice, *dataset.notes, *notes),
-        bounds=bounds,
+        notes=(*dataset.warnings, *doubts, *dataset.notes, *notes),
+        bounds=fitted.bounds,
     )
     return Trained(
         annotated(model, scores, training),
         kept.stored,
-        curve,
-        estimates,
+        fitted.selection.curve,
+        next(iter(estimates.values()), Estimate(next(iter(scores.values())), 0.0)),
+        outputs,
+        chosen or [kept.stored],
         [*dataset.warnings, *doubts],
-        encoder,
+        fitted.encoder,
     )
 
 
-def _scores(model: Model, data: TrainingData, test: Split) -> tuple[dict[str, float], list[Estimate]]:
-    if not data.heads:
-        return {}, []
-    codes, *outputs = _answers(model, data, test)
-    found = head_scores(model.manifest.targets, outputs, test.y, test.groups, test.weights)
-    scores = {name: each.score for name, each in found.items()}
-    scores |= narrower_scores(model, codes, test.y, next(iter(scores)), test.weights)
-    return scores, [
-        main_score(*each, test.groups, test.weights)
-        for each in zip(model.manifest.targets, outputs, test.y.T, strict=True)
-    ]
+def _fit(data: TrainingData, test: Split, options: TrainOptions, flat: Collection[str] = ()) -> _Fitted:
+    """Choose the columns, fit a code and heads on those, calibrate them, and export them.
+
+    The `test` rows give only the bounds of a code.
+    """
+    source, selection = data.inputs.source, Selection(tuple(range(data.columns)))
+    if options.selects(source):
+        selection = choose_columns(data, options)
+    method = [f"columns chosen by {selection.method}"] if selection.method else []
+    bounds, encoder, notes = {}, None, list[str]()
+    if options.compresses(source):
+        # The rows that calibrate a code's heads must have had no say in columns that luck could flatter.
+        columns = selection.repeat(~data.validates) if selection.repeat else selection.columns
+        compressor, notes = fit_code(data.only(columns), options)
+        bounds, networks, kept = compressor.bounds(test), compressor.networks(), compressor.data
+        encoder = compressor if isinstance(compressor, SmallEncoder) else None
+    else:
+        (networks, learners), kept = fit_heads(data, selection), data.only(selection.columns)
+        method += [
+            f"{head.name} predicted by {name}" for head, name in zip(data.heads, learners, strict=True)
+        ]
+    networks, advice, doubts = decide(kept.calibrated(networks, flat), kept, options)
+    report_progress("Exporting and scoring", 0)
+    model = export(networks, kept.sample(max(BATCH_SIZES)).raw(), options.bottleneck)
+    notes = [*advice, *selection.notes, *notes]
+    return _Fitted(model, kept, selection, "; ".join(method), bounds, encoder, notes, doubts)
 
 
-def _answers(model: Model, data: TrainingData, test: Split) -> list[Values]:
-    """Float codes, and each head's outputs. The rows are read in pieces, since they may not fit in memory."""
-    pieces = (data.raw(test.take(slice(at, at + 1024))) for at in range(0, len(test), 1024))
-    return outputs_to_score(model, pieces, "float")
+def _score(fitted: _Fitted, dataset: Dataset, outputs: list[Values]) -> tuple[dict[str, Estimate], list[str]]:
+    """Every score and finding, from `outputs` if a cross-validation gave them."""
+    test, folds = dataset.test, len(dataset.folds)
+    model, labels = fitted.model, (test.y, test.groups, test.weights)
+    codes, *outputs = [np.empty(0), *outputs] if outputs else answers(model, fitted.kept, test)
+    scores = head_scores(model.manifest.targets, outputs, *labels)
+    scores |= narrower_scores(model, codes, next(iter(scores)), *labels)
+    findings = lack_of_signal(model.manifest.targets, outputs, test, folds)
+    return {name: each.over_folds(folds) for name, each in scores.items()}, findings
 
 
-def _lack_of_signal(dataset: Dataset, estimates: list[Estimate]) -> list[str]:
-    chances = map(partial(chance_score, weights=dataset.test.weights), dataset.heads, dataset.test.y.T)
-    return [
-        f"No signal was found for {head.name!r}: on {len(dataset.test):,} test rows the score of {score:.3f} "
-        f"cannot be told from guessing ({chance:.3f}), so do not rely on what was kept."
-        for head, (score, error), chance in zip(dataset.heads, estimates, chances, strict=True)
-        if score - 2 * error <= chance
-    ]
+def _cross_validate(
+    dataset: Dataset, data: TrainingData, options: TrainOptions
+) -> tuple[list[Values], list[Columns]]:
+    """Each head's outputs for the dataset's test rows, and each fold's columns. Nothing, without folds."""
+
+    def run(train: Split, test: Split, number: int) -> tuple[list[Values], Columns]:
+        report_progress("Cross-validating", number / len(dataset.folds))
+        with watching(lambda stage, done: None):
+            fitted = _fit(
+                TrainingData.of(replace(dataset, train=train), data.seed, data.device), test, options
+            )
+        return answers(fitted.model, fitted.kept, test)[1:], fitted.kept.stored
+
+    found = in_parallel([partial(run, *pair, at) for at, pair in enumerate(dataset.folds)], data.device)
+    return pooled(outputs for outputs, _ in found), [columns for _, columns in found]
 
 
 def _compared_rows(dataset: Dataset, seed: int) -> Split:
-    return dataset.test.sample(min(_MAX_COMPARED_ROWS, rows_that_fit(dataset.inputs)), seed)
+    most = min(_MAX_COMPARED_ROWS, rows_that_fit(dataset.inputs))
+    return dataset.test if dataset.folds else dataset.test.sample(most, seed)
 
 
 class _Reporter(ExitStack):
@@ -189,10 +239,10 @@ class _Reporter(ExitStack):
     def __init__(self, dataset: Dataset, data: TrainingData, options: TrainOptions) -> None:
         super().__init__()
         self._dataset, self._data, self._options = dataset, data, options
-        self._test = test = _compared_rows(dataset, options.seed)
+        self._test = _compared_rows(dataset, options.seed)
         self._column_peers = self._code_peers = None
-        if options.keep and options.keep <= data.columns:
-            self._column_peers = self._start(partial(column_peers, data, test, options.keep, {}))
+        if budget := ColumnBudget.of(options):
+            self._column_peers = self._start_column_peers(budget, {})
         elif options.bytes:
             self._code_peers = self._start_code_peers(data, options.widths)
 
@@ -203,20 +253,34 @@ class _Reporter(ExitStack):
         model, data, test, kept = trained.model, self._data, self._test, self._data.only(trained.columns)
         columns = codes = None
         if self._options.selects(data.inputs.source):
-            peers = self._column_peers or self._start(
-                partial(column_peers, data, test, kept.columns, trained.curve)
+            peers = self._column_peers or self._start_column_peers(
+                ColumnBudget(cost=data.cost(trained.columns)), trained.curve
             )
-            columns = column_evidence(model, data, test, trained.columns, peers.result)
+            columns = column_evidence(
+                model, (data, trained.columns), self._folds, trained.chosen, trained.estimate, peers.result
+            )
         if model.code.widths:
             widths = self._options.widths or (model.code.bytes,)
             codes = (self._code_peers or self._start_code_peers(kept, widths)).result()
-        outputs = _answers(model, kept, test)[1:] if data.heads else []
+        outputs = trained.outputs or (answers(model, kept, test)[1:] if data.heads else [])
         sizes = encoder_sizes(trained.encoder, test) if trained.encoder else []
         evidence = Evidence(
             data.inputs, len(self._dataset.test), outputs, test.y, columns, codes, test.weights, sizes
         )
         add_report(out, model_report(model.manifest, evidence))
         return Model.load(out)
+
+    @cached_property
+    def _folds(self) -> Folds:
+        dataset, data = self._dataset, self._data
+        pairs = [
+            (TrainingData.of(replace(dataset, train=train), data.seed, data.device), test)
+            for train, test in dataset.folds
+        ]
+        return Folds(pairs or [(data, self._test)], self._test)
+
+    def _start_column_peers(self, budget: ColumnBudget, curve: Curve) -> ForkedJob[Any]:
+        return self._start(lambda: column_peers(self._data, self._folds, budget, curve))
 
     def _start_code_peers(self, data: TrainingData, widths: tuple[int, ...]) -> ForkedJob[Any]:
         if data.heads:

@@ -13,6 +13,7 @@ from dropneck.io import ReadOptions
 from dropneck.model import Runtime
 from dropneck.model.codes import choice
 from dropneck.model.info import ModelInfo, TargetInfo, score_text
+from dropneck.model.manifest import Training
 
 if TYPE_CHECKING:
     from dropneck.evaluation.comparison import Comparison
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 ModelFolder = Annotated[Path, typer.Argument(help="A model folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
-_NAMES_SHOWN = 60
+_NAMES_SHOWN, _RIVALS_SHOWN = 60, 10
 _SCORE_HEADINGS = {
     **dict.fromkeys(["base_rate", "precision", "recall"], "Decision"),
     **dict.fromkeys(["coverage_90", "width_90"], "Interval"),
@@ -66,6 +67,7 @@ def evaluate(
     if json:
         sizes = {"rows": found.rows} | ({"searched": found.searched} if found.searched else {})
         content = {"model": loaded.name, "model_id": loaded.model_id, **sizes, "scores": found.scores}
+        content |= {"intervals": dict(found.intervals)} if found.intervals else {}
         print(dumps(content | ({"against": asdict(compared)} if compared else {}), indent=2))
     else:
         show_facts(_evaluation_facts(loaded, found) + (_comparison_facts(compared) if compared else []))
@@ -81,7 +83,10 @@ def _evaluation_facts(loaded: Runtime, found: "Evaluation") -> list[tuple[str, s
     if searched and searched != (then := loaded.manifest.training.searched):
         # Recall falls as a collection grows, so it is set only beside that of one as large.
         before = {among(name, then): text for name, text in before.items() if then}
-    lines = [(name, score_text(value) + before.get(name, "")) for name, value in scores.items()]
+    lines = [
+        (name, score_text(value, found.intervals.get(name)) + before.get(name, ""))
+        for name, value in scores.items()
+    ]
     lines += [("Searched", f"{searched:,} rows, by the others")] if searched else []
     return [("Model", f"{loaded.name} ({loaded.model_id})"), ("Rows", f"{rows:,}"), *lines]
 
@@ -106,10 +111,11 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
     facts = [
         ("Model", f"{info.name} ({info.model_id})"),
         ("Task", job),
-        ("Kept", _kept(info, bool({"keep", "encoder_kb"} & training.options.keys()))),
+        ("Kept", _kept(info, bool({"keep", "max_cost", "encoder_kb"} & training.options.keys()))),
+        *_selection_facts(info, training),
         ("Size", f"{info.input_bytes:,} → {sizes} bytes a row"),
         *encoder_facts(model),
-        *_score_lines(info),
+        *_score_lines(info, training),
     ]
     if training.searched:
         facts.append(("Recall", f"measured among {training.searched:,} rows; it is lower among more"))
@@ -128,7 +134,7 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
         )
         facts.append(("Bounds", f"rate at most {bounds['rate_bits']:.2f} bits{relevance}"))
     if split := training.split:
-        facts.append(("Split", split))
+        facts.append(("Split", split + " Brackets hold 95% intervals." * bool(training.intervals)))
     return facts + [("Note", note) for note in info.notes]
 
 
@@ -137,11 +143,31 @@ def encoder_facts(model: Runtime) -> list[tuple[str, str]]:
     return [("Encoder", f"{shape.bytes:,} bytes of int8 layers: {shape.layout}")] if shape else []
 
 
+def _selection_facts(info: ModelInfo, training: Training) -> list[tuple[str, str]]:
+    facts = [] if training.cost is None else [("Cost", f"{training.cost:.10g}")]
+    if training.chosen:
+        kept = sorted(info.kept_columns, key=lambda name: -training.chosen.get(name, 0))[:_NAMES_SHOWN]
+        others = [
+            name for name, count in training.chosen.items() if count > 1 and name not in info.kept_columns
+        ]
+        own, rivals = (
+            ", ".join(f"{name} {training.chosen.get(name, 0)}" for name in names)
+            for names in (kept, others[:_RIVALS_SHOWN])
+        )
+        facts.append(
+            (
+                "Chosen",
+                f"in how many of {training.folds} folds: {own}" + f"; not kept: {rivals}" * bool(others),
+            )
+        )
+    return facts + ([("Method", training.method)] if training.method else [])
+
+
 def _job(target: TargetInfo) -> str:
     return f"{target.task} {target.name}" + (f" ({len(target.classes)} classes)" if target.classes else "")
 
 
-def _score_lines(info: ModelInfo) -> list[tuple[str, str]]:
+def _score_lines(info: ModelInfo, training: Training) -> list[tuple[str, str]]:
     """A line for each target, and another for what it decides: its positive class, or its intervals."""
     targets, lines = {each.name: each for each in info.targets}, dict[tuple[str, str], list[str]]()
     for key, value in info.scores.items():
@@ -152,7 +178,9 @@ def _score_lines(info: ModelInfo) -> list[tuple[str, str]]:
             about += (
                 f"{own.positive!r} from a probability of {0.5 if own.threshold is None else own.threshold}: "
             )
-        lines.setdefault((heading, about), []).append(f"{name} {score_text(value)}")
+        lines.setdefault((heading, about), []).append(
+            f"{name} {score_text(value, training.intervals.get(key))}"
+        )
     return [(heading, about + ", ".join(each)) for (heading, about), each in lines.items()]
 
 

@@ -18,6 +18,8 @@ from dropneck.model.heads import ClassificationHead, Head, RegressionHead
 
 Values = NDArray[Any]
 
+MEAN = "mean_score"
+
 _MAX_RANKED_CLASSES = 200
 _AS_SHARE = {"rmse": "r2", "mae": "d2_mae", "log_loss": "d2_log_loss"}
 """Sizing needs a score without a unit, so an error counts by the share of it that the model removes."""
@@ -28,6 +30,20 @@ class Estimate(NamedTuple):
     score: float
     error: float
     """One standard error."""
+
+    def over_folds(self, folds: int) -> "Estimate":
+        """For rows pooled from a cross-validation, where each also trains the models that score the others.
+
+        So every pair of rows meets twice, which can double the variance, and does on noise.
+        """
+        return self._replace(error=self.error * 2**0.5) if folds > 1 else self
+
+    def interval(self, name: str = "r2") -> tuple[float, float]:
+        """At 95%, within the values that a score of this name can take."""
+        name = name.rpartition(".")[2].partition("_from_")[0]
+        low = -np.inf if name in (*_AS_SHARE.values(), MEAN) else 0.0
+        high = np.inf if name in _WITH_UNITS else 1.0
+        return max(low, self.score - 1.96 * self.error), min(high, self.score + 1.96 * self.error)
 
 
 class Influenced(NamedTuple):

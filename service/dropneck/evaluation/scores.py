@@ -1,14 +1,15 @@
 """A model's scores by name: on rows in memory, as training needs them, or on a file, as `evaluate` does."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import compress
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError, OptionError
-from dropneck.evaluation.metrics import Estimate, Values, all_scores, mean_score
+from dropneck.evaluation.metrics import MEAN, Estimate, Values, all_scores, mean_score
 from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
 from dropneck.io import Features, Findings, ReadOptions, Source, check_count, listed, open_source, read_labels
 from dropneck.model import Runtime
@@ -20,7 +21,6 @@ from dropneck.model.preprocessing import Array
 if TYPE_CHECKING:
     from dropneck.io.field import Field
 
-MEAN = "mean_score"
 RECALL, RESCORED = "recall_at_10", "recall_at_10_in_50"
 
 _LEVEL = 0.9
@@ -78,16 +78,16 @@ def among(score: str, rows: int) -> str:
 
 
 def narrower_scores(
-    model: Runtime, codes: Array, y: Values, main: str, weights: Values | None
-) -> dict[str, float]:
+    model: Runtime, codes: Array, main: str, y: Values, groups: Values | None, weights: Values | None
+) -> dict[str, Estimate]:
     """The `main` score at each of a nested model's shorter widths."""
     plans = {
         width: model.plan(predicts=True, bytes=width, from_codes=True) for width in model.code.widths[:-1]
     }
     return {
         at_width(main, width): mean_score(
-            model.manifest.targets, model.run_all(plan, codes), y, weights=weights
-        ).score
+            model.manifest.targets, model.run_all(plan, codes), y, groups, weights
+        )
         for width, plan in plans.items()
     }
 
@@ -109,6 +109,8 @@ class Evaluation(NamedTuple):
     warnings: list[str]
     searched: int | None = None
     """How many of the rows recall is measured among."""
+    intervals: Mapping[str, tuple[float, float]] = MappingProxyType({})
+    """At 95%, for the scores of heads."""
 
 
 class Answered(NamedTuple):
@@ -125,7 +127,10 @@ class Answered(NamedTuple):
     def evaluation(self) -> Evaluation:
         scores = head_scores(self.heads, self.outputs, self.y, self.groups, self.weights)
         rows = int((~np.isnan(self.y).all(axis=1)).sum())
-        return Evaluation({name: each.score for name, each in scores.items()}, rows, self.warnings)
+        intervals = {name: each.interval(name) for name, each in scores.items()}
+        return Evaluation(
+            {name: each.score for name, each in scores.items()}, rows, self.warnings, None, intervals
+        )
 
 
 def evaluate(

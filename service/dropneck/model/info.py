@@ -74,8 +74,10 @@ class ModelInfo(Record):
         )
 
 
-def score_text(value: float) -> str:
+def score_text(value: float, interval: tuple[float, float] | None = None) -> str:
     """Three decimals, but none for a large error and three figures for a small one."""
+    if interval:
+        return "{} ({} to {})".format(*map(score_text, (value, *interval)))
     if abs(value) >= 1000:
         return f"{value:,.0f}"
     return f"{value:.3g}" if 0 < abs(value) < 0.01 else f"{value:.3f}"

@@ -73,6 +73,16 @@ class Training(Record):
     dropneck: str = ""
     options: dict[str, JsonValue] = Field(default_factory=dict)
     split: str = ""
+    folds: int = 0
+    """Of the cross-validation that gave the scores, if no rows were held out."""
+    chosen: dict[str, int] = Field(default_factory=dict)
+    """How many of those folds chose each column."""
+    method: str = ""
+    """Which of the competing selectors and heads it got."""
+    cost: float | None = None
+    """Of the kept columns, if they have costs."""
+    intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    """At 95%, by the name of the score."""
     searched: int | None = None
     """How many rows its recall was measured among. Recall falls as they grow."""
     notes: tuple[str, ...] = ()

@@ -1,7 +1,7 @@
 """What a model's columns are worth: one by one, against their stand-ins, and against other choices."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -18,11 +18,13 @@ from dropneck.model.columns import level_count
 from dropneck_training.data import Split
 from dropneck_training.heads.threshold import with_best_threshold
 from dropneck_training.progress import report_progress
+from dropneck_training.search.budget import ColumnBudget
 from dropneck_training.search.columns import Curve, SizeCurve
 from dropneck_training.search.ensemble import quick_outputs
 from dropneck_training.search.training_data import QUICK_ROWS, Columns, TrainingData
 
 _EFFORT = 0.5  # networks that only illustrate a choice can be rougher than those that make it
+_QUICK = "quick network"
 _RANDOM_DRAWS = 3
 _SAMPLE_ROWS = 2000
 _MIN_SHARE = 0.6
@@ -64,33 +66,60 @@ class ColumnEvidence(NamedTuple):
     peers: ColumnPeers
 
 
-def column_peers(data: TrainingData, test: Split, count: int, curve: Curve) -> ColumnPeers:
-    """Other ways to spend `count` columns. They need no model, so they can run while it trains."""
-    some, random = data.sample(QUICK_ROWS), np.random.default_rng(data.seed)
+class Folds(NamedTuple):
+    """Training rows with their test rows: one pair, or a pair for each fold. `test` has all in turn."""
+
+    pairs: list[tuple[TrainingData, Split]]
+    test: Split
+
+    def sample(self, most: int) -> "Folds":
+        return self._replace(pairs=[(data.sample(most), test) for data, test in self.pairs])
+
+
+def pooled(outputs: Iterable[list[NDArray[Any]]]) -> list[NDArray[Any]]:
+    """Each head's outputs, from those of each fold."""
+    return [np.concatenate(each) for each in zip(*outputs, strict=True)]
+
+
+def column_peers(data: TrainingData, folds: Folds, budget: ColumnBudget, curve: Curve) -> ColumnPeers:
+    """Other ways to spend the budget. They need no model, so they can run while it trains."""
+    some, random = folds.sample(QUICK_ROWS), np.random.default_rng(data.seed)
+    draws = [
+        budget.spend(data, map(data.optional.__getitem__, random.permutation(len(data.optional))))
+        for _ in range(_RANDOM_DRAWS)
+    ]
     if not curve:
         sizes = SizeCurve(data, _EFFORT)
-        sizes.at(count)
+        sizes.at(data.cost(draws[0]))
         curve = sizes.curve
-    draws = [tuple(np.sort(random.choice(data.columns, count, replace=False))) for _ in range(_RANDOM_DRAWS)]
+    by_trees = [_by_tree_importance(each, budget) for each, _ in some.pairs]
+    at_random = np.mean([_quick(some, [draw] * len(by_trees)) for draw in draws], axis=0)
+    size, per = ("", " for their cost") if data.is_priced else (f"{len(draws[0])} ", "")
     choices = [
-        _quick(some, test, f"the top {count} by tree importance", _by_tree_importance(some, count)),
-        _quick(some, test, f"{count} at random (mean of {_RANDOM_DRAWS})", *draws),
-        *_boosting(data, test),
+        Choice(f"the top {size}by tree importance{per}", _QUICK, _quick(some, by_trees)),
+        Choice(f"{size}at random (mean of {_RANDOM_DRAWS})", _QUICK, Estimate(*at_random.tolist())),
+        *_boosting(folds),
     ]
-    return ColumnPeers(curve, some.rows, choices)
+    return ColumnPeers(curve, min(data.rows, QUICK_ROWS), choices)
 
 
 def column_evidence(
-    model: Runtime, data: TrainingData, test: Split, columns: Columns, peers: Callable[[], ColumnPeers]
+    model: Runtime,
+    kept: tuple[TrainingData, Columns],
+    folds: Folds,
+    chosen: list[Columns],
+    estimate: Estimate,
+    peers: Callable[[], ColumnPeers],
 ) -> ColumnEvidence:
-    """`peers` is called last, since they may still be running."""
-    name, kept = f"these {len(columns)}", data.only(columns)
-    outputs = outputs_to_score(model, kept.raw(test))
+    """`chosen` has each fold's columns. `peers` is called last, since they may still be running."""
+    data, columns = kept
+    name = f"these {len(columns)}" if len(chosen) == 1 else "each fold's own"
     ours = [
-        Choice(name, "this model", _score(data, outputs, test), is_ours=True),
-        _quick(data.sample(QUICK_ROWS), test, name, columns)._replace(is_ours=True),
+        Choice(name, "this model", estimate, is_ours=True),
+        Choice(name, _QUICK, _quick(folds.sample(QUICK_ROWS), chosen), is_ours=True),
     ]
-    facts = zip(model.inputs.kept, _importances(model, kept, test), _stand_ins(data, columns), strict=True)
+    importances = _importances(model, data.only(columns), folds.test)
+    facts = zip(model.inputs.kept, importances, _stand_ins(data, columns), strict=True)
     ranking = [
         KeptColumn(column.name, column.kind, importance, others) for column, importance, others in facts
     ]
@@ -105,10 +134,10 @@ def _score(data: TrainingData, outputs: list[NDArray[Any]], test: Split) -> Esti
     return mean_score(heads, outputs, test.y, test.groups, test.weights)
 
 
-def _quick(data: TrainingData, test: Split, name: str, *sets: Columns) -> Choice:
-    outputs = (quick_outputs(data.only(columns), data.only(columns).raw(test), _EFFORT) for columns in sets)
-    estimates = [_score(data, each, test) for each in outputs]
-    return Choice(name, "quick network", Estimate(*np.mean(estimates, axis=0).tolist()))
+def _quick(folds: Folds, sets: list[Columns]) -> Estimate:
+    narrow = [(data.only(columns), test) for (data, test), columns in zip(folds.pairs, sets, strict=True)]
+    outputs = pooled(quick_outputs(data, data.raw(test), _EFFORT) for data, test in narrow)
+    return _score(narrow[0][0], outputs, folds.test).over_folds(len(narrow))
 
 
 def _importances(model: Runtime, data: TrainingData, test: Split) -> list[float]:
@@ -156,7 +185,7 @@ def _span(values: NDArray[np.float32], unordered: bool) -> NDArray[Any]:
     return span
 
 
-def _by_tree_importance(data: TrainingData, count: int) -> Columns:
+def _by_tree_importance(data: TrainingData, budget: ColumnBudget) -> Columns:
     """By extra trees, grown one at a time: with many classes a whole forest takes gigabytes."""
     rows, importance = np.asfortranarray(data.scaled.cpu().numpy()), np.zeros(data.columns)
     seeds = range(max(5, min(_TREES, _MAX_TREE_OUTPUTS // (data.rows * data.labels.width))))
@@ -167,21 +196,28 @@ def _by_tree_importance(data: TrainingData, count: int) -> Columns:
             y, weights = np.nan_to_num(data.split.y[:, at]), data.labels.weights[at].cpu().numpy()
             grown = kind(max_features="sqrt", min_samples_leaf=3, random_state=seed).fit(rows, y, weights)
             importance += grown.feature_importances_
-    return tuple(sorted(np.argsort(-importance)[:count].tolist()))
+    worth = np.bincount(data.unit_of_column, importance)[: len(data.optional)] / budget.prices(data)[0]
+    return budget.spend(data, map(data.optional.__getitem__, np.argsort(-worth)))
 
 
-def _boosting(data: TrainingData, test: Split) -> list[Choice]:
+def _boosting(folds: Folds) -> list[Choice]:
     """Nothing, if it would outlast the training."""
+    data = folds.pairs[0][0]
     width = data.columns * sum(head.width if head.width > 2 else 1 for head in data.heads)
     if width > _MAX_WIDTH:
         return []
     report_progress("Boosting on all columns", 0)
-    some = data.sample(max(2000, _MAX_ROWS_TIMES_WIDTH // width))
+    most = max(2000, _MAX_ROWS_TIMES_WIDTH // width)
     settings: dict[str, Any] = _LIGHT if width > _MAX_FULL_WIDTH else {}
     name = "light gradient boosting" if settings else "gradient boosting"
-    name += f" on {some.rows:,} rows" if some.rows < data.rows else ""
-    outputs = [_boosted(some, at, test, settings) for at in range(len(data.heads))]
-    return [Choice(f"all {data.columns}", name, _score(data, outputs, test))]
+    name += f" on {most:,} rows" if most < data.rows else ""
+    heads = range(len(data.heads))
+    outputs = pooled(
+        [_boosted(some, at, test, settings) for at in heads] for some, test in folds.sample(most).pairs
+    )
+    return [
+        Choice(f"all {data.columns}", name, _score(data, outputs, folds.test).over_folds(len(folds.pairs)))
+    ]
 
 
 def _boosted(data: TrainingData, at: int, test: Split, settings: dict[str, Any]) -> NDArray[Any]:

@@ -18,13 +18,14 @@ from dropneck_training.data.association import find_leaks, target_evidence
 from dropneck_training.data.categories import spelling_notes
 from dropneck_training.data.copies import find_copies, joined_groups, with_copies_together
 from dropneck_training.data.roles import Roles, group_numbers, key_field, order_ranks, read_roles
-from dropneck_training.data.schema import VisibleRows, checked_array
-from dropneck_training.data.splits import Floats, Index, Mask, Split, held_out
+from dropneck_training.data.schema import TableSchema, VisibleRows, checked_array
+from dropneck_training.data.splits import Floats, Index, Mask, Split, folds, held_out, is_too_few_to_hold_out
 from dropneck_training.data.targets import describe_target, seen_in_training, target_outliers, with_options
 from dropneck_training.data.units import Unit, units_of
 
 MIN_ROWS = 10
 
+_FOLDS = 5
 _MAX_PLACES = 10  # named in one note
 _HARMLESS_OVERLAP = 0.01  # leaving out this share of the test rows deserves a note, and more a warning
 
@@ -37,7 +38,9 @@ class Dataset:
     """One for each target; none for similarity."""
     train: Split
     test: Split
-    """Rows that play no part in fitting, selecting or stopping."""
+    """Rows that play no part in fitting, selecting or stopping. With `folds`, theirs in turn."""
+    folds: tuple[tuple[Split, Split], ...]
+    """Where rows are too few to hold any out, `train` has them all, and these pairs cross-validate it."""
     required: tuple[int, ...]
     """Positions in `inputs.kept` of the columns that must be kept."""
     units: tuple[Unit, ...]
@@ -71,7 +74,14 @@ def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> 
     found = find_copies([usable], list(roles.inputs.stamps.values()))
     copies = np.zeros(len(values), np.intp)  # by row of the data: a number that copies share
     copies[usable.rows] = np.arange(len(usable)) if found is None else found
-    train, held = _split(usable, ranks, copies, options.seed if test is None else None, remarks)
+    # Later rows must test earlier ones; and a code is scored by its neighbours too, which folds do not share.
+    compresses = options.compresses("table" if isinstance(roles.inputs, TableSchema) else "array")
+    pools = test is None and ranks is None and not compresses and is_too_few_to_hold_out(usable)
+    train, held = _split(usable, ranks, copies, options.seed if test is None and not pools else None, remarks)
+    for at, (target, head) in enumerate(zip(roles.targets, all_heads, strict=True)):
+        if not head.classes:
+            held = _without_outliers(held, at, head, target.origin, remarks, beside=train.y[:, at])
+            train = _without_outliers(train, at, head, target.origin, remarks)
 
     heads = with_options(list(map(seen_in_training, all_heads, train.y.T)), options, roles.like)
     # Any one of each set of copies: the first ones could all be of one batch or date.
@@ -85,8 +95,12 @@ def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> 
         y = np.where(np.isnan(split.y), np.nan, labels[split.rows])
         return replace(split, store=store, dtype=inputs.dtype, y=y, strata=_strata(heads, y))
 
-    train = described(train)
-    if test is None:
+    train, pairs = described(train), list[tuple[Split, Split]]()
+    if pools:
+        fold = folds(train, _FOLDS, options.seed)
+        pairs = [(train.take(fold != each), train.take(fold == each)) for each in np.unique(fold)]
+        held = train.take(np.argsort(fold, kind="stable"))
+    elif test is None:
         held = described(held)
     else:
         held = _test_file(test, roles, inputs, heads, train, options, remarks)
@@ -102,9 +116,10 @@ def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> 
         heads,
         train,
         held,
+        tuple(pairs),
         required=tuple(map(inputs.kept_names.index, inputs.kept_names if roles.like else roles.required)),
         units=units_of(inputs, options),
-        split=" ".join([_split_sentence(roles, train, held, is_given=test is not None), *remarks.split]),
+        split=" ".join([_split_sentence(roles, train, held, test is not None, len(pairs)), *remarks.split]),
         notes=(*roles.notes, *column_notes, *remarks.notes, *_label_notes(roles, heads, held, remarks)),
         warnings=tuple(remarks.warnings),
     )
@@ -152,25 +167,26 @@ def _usable_rows(roles: Roles, heads: Sequence[Head], remarks: _Remarks) -> Spli
     for rows, count in (counts or {"rows": len(split)}).items():
         if count < MIN_ROWS:
             raise DataError(f"training and scoring take at least {MIN_ROWS} {rows}, and there are {count}")
-    for at, (target, head) in enumerate(zip(roles.targets, heads, strict=True)):
+    for at, head in enumerate(heads):
         if missing := len(split) - len(split.labelled(at)):
             remarks.notes.append(
                 f"Without a label in {head.name!r}, and used for the others: {_rows(missing)}."
             )
-        if not head.classes:
-            split = _without(split, at, target_outliers(split, at), head, target.origin, remarks)
     return replace(split, groups=None if roles.group is None else group_numbers(roles.group)[split.rows])
 
 
-def _without(split: Split, at: int, outliers: Mask, head: Head, origin: Origin, remarks: _Remarks) -> Split:
-    """A row stays for its other labels, if it has any."""
-    if outliers.any():
-        rows = split.rows[outliers].tolist()
-        places = ", ".join(map(origin.place, rows[:_MAX_PLACES])) + (", …" if len(rows) > _MAX_PLACES else "")
-        remarks.warnings.append(
-            f"Left out for a value of {head.name!r} so far from all others that it looks like a mistake, or "
-            f"like a code for a missing value: {_rows(len(rows))} ({places})."
-        )
+def _without_outliers(
+    split: Split, at: int, head: Head, origin: Origin, remarks: _Remarks, beside: Floats | None = None
+) -> Split:
+    """Training rows are judged alone, and test rows `beside` them. A row stays for its other labels."""
+    if not len(split) or not (outliers := target_outliers(split, at, beside)).any() or outliers.all():
+        return split
+    rows = split.rows[outliers].tolist()
+    places = ", ".join(map(origin.place, rows[:_MAX_PLACES])) + (", …" if len(rows) > _MAX_PLACES else "")
+    remarks.warnings.append(
+        f"Left out for a value of {head.name!r} so far from all others that it looks like a mistake, or "
+        f"like a code for a missing value: {_rows(len(rows))} ({places})."
+    )
     y = split.y.copy()
     y[outliers, at] = np.nan
     return _with_a_label(replace(split, y=y))
@@ -251,8 +267,8 @@ def _test_file(
         store, inputs.dtype, heads, y, weights_in(source, options.weight, remarks.warnings), remarks
     )
     for at, head in enumerate(heads):
-        if not head.classes and not (outliers := target_outliers(held, at, beside=train.y[:, at])).all():
-            held = _without(held, at, outliers, head, chunk.origin, remarks)
+        if not head.classes:
+            held = _without_outliers(held, at, head, chunk.origin, remarks, beside=train.y[:, at])
     if roles.group is not None:
         name = roles.group.name
         if group or (array is not None and name in inputs.names):
@@ -317,7 +333,7 @@ def _leak_warnings(inputs: Inputs, heads: Sequence[Head], train: Split, seed: in
     return warnings
 
 
-def _split_sentence(roles: Roles, train: Split, test: Split, is_given: bool) -> str:
+def _split_sentence(roles: Roles, train: Split, test: Split, is_given: bool, folds: int) -> str:
     group, order = (None if key is None else repr(key.name) for key in (roles.group, roles.order))
     if is_given:
         how = "given as the test data"
@@ -331,7 +347,13 @@ def _split_sentence(roles: Roles, train: Split, test: Split, is_given: bool) -> 
         f"--group-by {group} is set" if group else "if rows share a person or device, use --group-by",
         f"--order-by {order} is set" if order else "if they follow in time, use --order-by",
     ]
-    return f"{_rows(len(train))} for training and {len(test):,} for the test, {how} ({'; '.join(uses)})."
+    sizes = f"{_rows(len(train))} for training and {len(test):,} for the test"
+    if folds:
+        sizes = (
+            f"Too few rows to hold any out: all {len(train):,} trained this model, and the scores are from "
+            f"repeating the whole training, choice of columns included, in {folds} folds"
+        )
+    return f"{sizes}, {how} ({'; '.join(uses)})."
 
 
 def _rows(count: int | np.integer[Any]) -> str:

@@ -18,6 +18,9 @@ Mask = NDArray[np.bool_]
 _MAX_TEST_ROWS = 20_000  # more would narrow a score's error little, and take rows from training
 # scikit-learn balances unequal groups best, but takes 0.15 ms for each. More groups even out by themselves.
 _MAX_BALANCED_GROUPS = 200
+_RARE_ROWS_SAMPLED = 20
+_MIN_TEST_ROWS, _MIN_RARE_TEST_ROWS = 30, 10
+_MAX_CROSS_VALIDATED_ROWS = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +60,19 @@ class Split:
         return self.take(~np.isnan(self.y[:, head]))
 
     def sample(self, most: int, seed: int) -> Self:
-        """At most `most` rows, in their order."""
+        """At most `most` rows, in their order. Each class has its share, and a rare one a few rows more."""
         if len(self) <= most:
             return self
-        return self.take(np.sort(np.random.default_rng(seed).choice(len(self), most, replace=False)))
+        order = np.random.default_rng(seed).permutation(len(self))
+        if self.strata is not None:
+            order = order[np.argsort(self.strata[order], kind="stable")]
+            _, starts, sizes = np.unique(self.strata[order], return_index=True, return_counts=True)
+            rank = np.arange(len(self)) - starts.repeat(sizes)
+            least = np.clip(most // (4 * len(sizes)), 1, _RARE_ROWS_SAMPLED)
+            order = order[
+                np.argsort(np.where(rank < least, rank - least, rank / sizes.repeat(sizes)), kind="stable")
+            ]
+        return self.take(np.sort(order[:most]))
 
     def array(self, columns: Sequence[int] | None = None) -> Array:
         """The rows in memory, with all the usable columns or with some of them, in rising order."""
@@ -108,6 +120,16 @@ def held_out(split: Split, ranks: Index | None, seed: int) -> Mask:
         what = "row" if split.groups is None else "--group-by group, or a second different row"
         raise DataError(f"too few classes have a second {what}, so there is nothing to score a model on")
     return held
+
+
+def is_too_few_to_hold_out(split: Split) -> bool:
+    """Whether a fifth of the rows would give a score that says little. Wide data needs twice as many."""
+    fifth = len(split) / 5
+    if fifth < _MIN_TEST_ROWS * (2 if split.store.shape[1] > len(split) else 1):
+        return True
+    sizes = () if split.strata is None else np.bincount(split.strata)
+    is_rare = len(sizes) == 2 and min(sizes) / 5 < _MIN_RARE_TEST_ROWS
+    return bool(is_rare and len(split) <= _MAX_CROSS_VALIDATED_ROWS)
 
 
 def _numbered_groups(split: Split) -> tuple[Index, Index]:

@@ -15,14 +15,20 @@ from torch import Tensor, nn
 from dropneck_training.nn.graph import Graph
 
 _FLOOR = 1e-20
-_BOUNDS = (0.01, 5.0), (-5.0, 5.0)  # a stays above 0, so that rows keep their order
+_BOUNDS = (0.001, 5.0), (-5.0, 5.0)  # a stays above 0, so that rows keep their order
+_BASE_RATE = np.array([0.001, 0.999])
 
 
 class Calibration(nn.Module):
     """(rows, classes) probabilities to calibrated ones."""
 
     def __init__(
-        self, answers: NDArray[Any], y: NDArray[Any], base_rate: NDArray[Any], weights: NDArray[Any]
+        self,
+        answers: NDArray[Any],
+        y: NDArray[Any],
+        base_rate: NDArray[Any],
+        weights: NDArray[Any],
+        is_flat: bool = False,
     ) -> None:
         """One more row's worth of labels follows the base rate: a lack of mistakes is not certainty."""
         super().__init__()
@@ -39,7 +45,10 @@ class Calibration(nn.Module):
             loss, *slopes = (float((shares * term.sum(dim=1)).double().mean()) for term in terms)
             return loss, np.array(slopes)
 
-        a, b = minimize(loss_and_slopes, np.array([1.0, 0.0]), jac=True, bounds=_BOUNDS, tol=1e-6).x
+        best = minimize(loss_and_slopes, np.array([1.0, 0.0]), jac=True, bounds=_BOUNDS, tol=1e-6)
+        # James and Stein's shrinkage: luck alone gives a likelihood-ratio statistic of about 1.
+        statistic = 2 * np.count_nonzero(weights) * (loss_and_slopes(_BASE_RATE)[0] - best.fun)
+        a, b = _BASE_RATE + (best.x - _BASE_RATE) * (0 if is_flat else 1 - 1 / max(1, statistic))
         self.inverse_temperature, self.bias = float(a), float(b) * log_rates
 
     def forward(self, x: Tensor) -> Tensor:

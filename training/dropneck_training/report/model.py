@@ -8,7 +8,8 @@ import numpy as np
 
 from dropneck.evaluation.metrics import Values
 from dropneck.evaluation.scores import RECALL, RESCORED, at_width
-from dropneck.model.manifest import KB, IntegerEncoder, Manifest
+from dropneck.model.info import score_text
+from dropneck.model.manifest import KB, IntegerEncoder, Manifest, Training
 from dropneck.model.preprocessing import Inputs
 from dropneck_training.baselines.codes import CodePeers, CodeScores
 from dropneck_training.baselines.columns import ColumnEvidence, ColumnPeers, KeptColumn
@@ -35,14 +36,17 @@ class Evidence(NamedTuple):
 
 def model_report(manifest: Manifest, evidence: Evidence) -> str:
     inputs, code, (main, value) = manifest.inputs, manifest.code, next(iter(manifest.scores.items()))
-    sections, figures = [], []
+    sections, figures, training = [], [], manifest.training
     if evidence.columns or manifest.encoder.integer:
         figures.append((f"{len(inputs.kept):,} of {len(inputs.names):,}", "columns kept"))
         sections += [_pixels(evidence.usable, inputs)] if len(inputs.shape or ()) in (2, 3) else []
+    if training.cost is not None:
+        figures.append((f"{training.cost:.10g}", "their cost"))
     if evidence.columns:
         sections += [
-            _ranking(evidence.columns.kept, score_name(main)),
-            _curve(evidence.columns.peers, len(inputs.kept), score_name(main), value),
+            _ranking(evidence.columns.kept, score_name(main), training),
+            *([_stability(inputs, training)] if training.chosen else []),
+            _curve(evidence.columns.peers, len(inputs.kept), training, score_name(main), value),
             _choices(evidence.columns.peers, score_name(main)),
         ]
     if shape := manifest.encoder.integer:
@@ -57,19 +61,21 @@ def model_report(manifest: Manifest, evidence: Evidence) -> str:
         if known.any():
             own = head_sections(head, outputs[known], y[known], weights[known])
             sections += [replace(each, title=each.title + of) for each in own]
-    scores = Table(("Score", "Value"), [(score_name(name), each) for name, each in manifest.scores.items()])
-    sections.append(
-        Section(
-            "All scores", f"The exported model, run by onnxruntime. {manifest.training.split}", table=scores
-        )
-    )
+    rows = [
+        (score_name(name), score_text(each, training.intervals.get(name)))
+        for name, each in manifest.scores.items()
+    ]
+    text = f"The exported model, run by onnxruntime. {training.split}"
+    sections.append(Section("All scores", text, table=Table(("Score", "Value, with its 95% interval"), rows)))
+    how = "cross-validated rows" if training.folds else "test rows"
+    within = " ({} to {})".format(*map(score_text, ends)) if (ends := training.intervals.get(main)) else ""
     figures += [
         (f"{4 * len(inputs.names):,} → {code.bytes:,}", "bytes a row"),
-        (f"{value:.3f}", f"{score_name(main)} on {evidence.test_rows:,} test rows"),
+        (f"{value:.3f}", f"{score_name(main)}{within} on {evidence.test_rows:,} {how}"),
     ]
     return render(
         f"What it takes {purpose(manifest)}",
-        f"Model {manifest.model_id}",
+        f"Model {manifest.model_id}" + f" · {training.method}" * bool(training.method),
         figures,
         manifest.training.notes,
         sections,
@@ -96,7 +102,7 @@ def _pixels(usable: Inputs, kept: Inputs) -> Section:
     return Section("Where the kept values lie", "Marked on the typical picture.", [picture])
 
 
-def _ranking(kept: list[KeptColumn], main: str) -> Section:
+def _ranking(kept: list[KeptColumn], main: str, training: Training) -> Section:
     top = max(1e-9, *(column.importance for column in kept))
     rows = [
         (
@@ -108,28 +114,43 @@ def _ranking(kept: list[KeptColumn], main: str) -> Section:
         for column in sorted(kept, key=lambda column: -column.importance)
     ]
     text = (
-        f"Ranked by the {main} that the model loses on test rows when one column is shuffled. A stand-in is "
-        "a dropped column that explains the given share of a kept one: it may serve as well, and cost you "
-        "less."
+        f"Ranked by the {main} that the model loses on {'its own' if training.folds else 'test'} rows when "
+        "one column is shuffled. A stand-in is a dropped column that explains the given share of a kept one: "
+        "it may serve as well, and cost you less."
     )
     return Section(
         "What was kept", text, table=Table(("Column", "Kind", "Loss when shuffled", "Stand-ins"), rows)
     )
 
 
-def _curve(peers: ColumnPeers, count: int, main: str, exported: float) -> Section:
-    sizes = sorted(peers.curve)
-    scores, errors = zip(*map(peers.curve.__getitem__, sizes), strict=True)
-    series = [
-        Line("quick model, cross-validated", sizes, scores, errors),
-        Line("this model, on test rows", [count], [exported], marker="*"),
+def _stability(inputs: Inputs, training: Training) -> Section:
+    counts, kept = dict.fromkeys(inputs.kept_names, 0) | training.chosen, set(inputs.kept_names)
+    rows = [
+        (name, Bar(counts[name] / training.folds, f"{counts[name]}/{training.folds}", name in kept))
+        for name in sorted(counts, key=lambda name: -counts[name])
+        if name in kept or counts[name] > 1
     ]
     text = (
-        f"Three folds of {peers.curve_rows:,} training rows each rank the columns afresh and fit a small, "
-        "quick network, so the line tends to lie below a finished model. The band is two standard errors "
-        "each way."
+        "Each fold chose its columns afresh. Green marks this model's, which were chosen on all the rows; "
+        "others are listed if two folds chose them. One that few folds chose may owe its place to luck."
     )
-    return Section("Score against the number of columns", text, [charts.lines(series, "columns", main)])
+    return Section("How often each column was chosen", text, table=Table(("Column", "Folds"), rows))
+
+
+def _curve(peers: ColumnPeers, count: int, training: Training, main: str, exported: float) -> Section:
+    sizes = sorted(peers.curve)
+    scores, errors = zip(*map(peers.curve.__getitem__, sizes), strict=True)
+    spent, axis = (count, "columns") if training.cost is None else (training.cost, "cost")
+    series = [
+        Line("quick model, cross-validated", sizes, scores, errors),
+        Line("this model", [spent], [exported], marker="*"),
+    ]
+    text = (
+        f"Folds of {peers.curve_rows:,} training rows each rank the columns afresh and fit a quick model, so "
+        "the line tends to lie below a finished one. The band is two standard errors each way."
+    )
+    title = "Score against the number of columns" if training.cost is None else "Score against cost"
+    return Section(title, text, [charts.lines(series, axis, main)])
 
 
 def _choices(peers: ColumnPeers, main: str) -> Section:

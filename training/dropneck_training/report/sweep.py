@@ -75,20 +75,25 @@ def _by_bottleneck(runs: Sequence[Run]) -> dict[str, list[Run]]:
 
 
 def _scores(runs: Sequence[Run], main: str) -> Section:
-    unit = "columns" if runs[0].model.manifest.mode == "select" else "bytes"
+    unit = "bytes" if runs[0].model.code.widths else "cost" if runs[0].options.max_cost else "columns"
 
-    def size(run: Run) -> int:
-        return run.model.manifest.code.dims if unit == "columns" else run.model.manifest.code.bytes
+    def size(run: Run) -> float:
+        code, cost = run.model.manifest.code, run.model.manifest.training.cost
+        return {"bytes": code.bytes, "cost": cost or 0, "columns": code.dims}[unit]
 
     series = []
     for kind, group in _by_bottleneck(runs).items():
         group.sort(key=size)
         errors = [run.error for run in group]
         series.append(Line(kind, list(map(size, group)), [run.score for run in group], errors))
-    table = Table(("Model", unit.capitalize(), main), [(run.name, str(size(run)), run.score) for run in runs])
+    table = Table(
+        ("Model", unit.capitalize(), main), [(run.name, f"{size(run):g}", run.score) for run in runs]
+    )
     split = runs[0].model.manifest.training.split
     text = f"Exported models on the same test rows; a band is two standard errors each way. {split}"
-    return Section("Score against size", text, [lines(series, unit, main)], table)
+    return Section(
+        f"Score against {'cost' if unit == 'cost' else 'size'}", text, [lines(series, unit, main)], table
+    )
 
 
 def _stability(runs: Sequence[Run]) -> Section:

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import OptionError
+from dropneck.train_options import TrainOptions
 from dropneck_training.data import Unit
 from dropneck_training.search.training_data import Columns, TrainingData
 
@@ -22,6 +24,12 @@ class ColumnBudget:
     columns: float = math.inf
     cost: float = math.inf
 
+    @classmethod
+    def of(cls, options: TrainOptions) -> Self | None:
+        if not (options.keep or options.max_cost):
+            return None
+        return cls(options.keep or math.inf, options.max_cost or math.inf)
+
     def allows(self, columns: int, cost: float) -> bool:
         return columns <= self.columns and self.left(cost) >= 0
 
@@ -35,13 +43,15 @@ class ColumnBudget:
             raise OptionError(f"--require and --together keep {count} columns, and --keep is {self.columns}")
         if not self.allows(count, cost):
             raise OptionError(f"the columns of --require cost {cost:g}, and --max-cost is {self.cost:g}")
+        if (largest := max(len(unit.columns) for unit in data.units)) > self.columns:
+            raise OptionError(
+                f"--keep counts each of the {largest} columns of a --together group, and is {self.columns}; "
+                "raise it, or use --max-cost, which counts a group once"
+            )
         units = [unit for unit in data.optional if self.allows(count + len(unit.columns), cost + unit.cost)]
         if not (units or count):
-            cheapest = min(data.optional, key=lambda unit: (unit.cost, len(unit.columns)))
-            raise OptionError(
-                f"no column fits in the budget: the cheapest choice has {len(cheapest.columns)} for --keep, "
-                f"and costs {cheapest.cost:g} of --max-cost"
-            )
+            cheapest = min(unit.cost for unit in data.optional)
+            raise OptionError(f"no column fits in --max-cost {self.cost:g}: the cheapest costs {cheapest:g}")
         return data.with_required(units)
 
     def spend(self, data: TrainingData, order: Iterable[Unit]) -> Columns:
@@ -58,8 +68,7 @@ class ColumnBudget:
     def prices(self, data: TrainingData) -> tuple[NDArray[np.float64], float]:
         """Both limits as one: each optional unit's price, with a mean near 1, and what there is to spend."""
         left = np.array([self.columns - len(data.required), self.cost - data.cost(data.required)])
-        shares = (np.array([(len(unit.columns), unit.cost) for unit in data.optional]) / left.clip(1e-9)).max(
-            1
-        )
-        mean = float(shares.mean()) or 1 / len(shares)
+        sizes = np.reshape([(len(unit.columns), unit.cost) for unit in data.optional], (-1, 2))
+        shares = (sizes / left.clip(1e-9)).max(axis=1)
+        mean = float(shares.sum() or 1) / max(1, len(shares))
         return (shares / mean).clip(_LEAST_PRICE), 1 / mean

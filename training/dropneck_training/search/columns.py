@@ -49,8 +49,8 @@ class Selection:
 def choose_columns(data: TrainingData, options: TrainOptions) -> Selection:
     if options.keep and options.keep > data.columns:
         raise OptionError(f"--keep is {options.keep}, and the number of usable columns is {data.columns}")
-    if options.keep or options.max_cost:
-        return _best_columns(data, ColumnBudget(options.keep or math.inf, options.max_cost or math.inf))
+    if budget := ColumnBudget.of(options):
+        return _best_columns(data, budget)
     if not data.optional:
         return Selection(data.required)
     if options.beta is not None:

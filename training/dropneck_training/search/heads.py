@@ -98,7 +98,7 @@ def _joint_candidates(
     if data.rows * data.labels.width > _MAX_LINEAR_OUTPUTS:
         return candidates
     linear = LinearModels(judged, sets, folds)
-    return [_Candidate("a linear head", linear.out_of_fold(), line), *candidates]
+    return [_Candidate("a linear model", linear.out_of_fold(), line), *candidates]
 
 
 def _with_trees(

@@ -1,7 +1,7 @@
 """The training rows as every search uses them: in memory, scaled, and on the training device."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -201,15 +201,17 @@ class TrainingData:
             for head, link in zip(self.heads, self.labels.links(), strict=True)
         }
 
-    def calibrated(self, networks: Networks) -> Networks:
-        """With each classifier, and its held-out answers, calibrated on those."""
+    def calibrated(self, networks: Networks, flat: Collection[str] = ()) -> Networks:
+        """With each classifier and its held-out answers calibrated. Those named `flat` give the base rate."""
         heads, held_out = dict(networks.heads), dict(networks.held_out)
         every = zip(self.heads, np.nan_to_num(self.split.y.T), self.labels.weights.cpu().numpy(), strict=True)
         for head, y, weights in every:
             if head.classes:
                 held = held_out[head.name]
                 base_rate = np.bincount(y.astype(int), weights, head.width) / len(y)
-                calibration = Calibration(held.answers, y[held.rows], base_rate, weights[held.rows])
+                calibration = Calibration(
+                    held.answers, y[held.rows], base_rate, weights[held.rows], head.name in flat
+                )
                 heads[head] = nn.Sequential(heads[head], calibration)
                 held_out[head.name] = held._replace(answers=calibration(torch.tensor(held.answers)).numpy())
         return replace(networks, heads=heads, held_out=held_out)

@@ -29,7 +29,7 @@ def suits_trees(data: TrainingData, held_out: Tensor, max_width: int = _MAX_WIDT
 class Trees(nn.Module):
     """From features to one head's outputs, as a network would give them.
 
-    The features must be the same to the bit in every runtime, or a row could fall on either side of a split.
+    The features must be the same to the bit in every runtime, as sines are not, or a row could change sides.
     """
 
     def __init__(
@@ -63,6 +63,13 @@ class Trees(nn.Module):
         X, y, weights = (each[rows].cpu().numpy() for each in arrays)
         # Bins take much longer to find with weights, even equal ones.
         self.model.fit(X, y, sample_weight=weights if np.ptp(weights) else None, **validation)
+        # scikit-learn keeps its trees private, but the export is checked against its predictions.
+        self._trees = [tree.nodes for each in self.model._predictors for tree in each]
+        for (
+            nodes
+        ) in self._trees:  # a threshold is often a value of the data, whose last bit varies by runtime
+            thresholds = nodes["num_threshold"]
+            thresholds[:] = (thresholds + 1e-6 * abs(thresholds)).astype(np.float32)
         self.rounds: int = self.model.n_iter_
         if not self.classifies:  # squared error on logarithms gives less than the mean
             some = rows.nonzero()[:: 1 + len(X) // 2000, 0]
@@ -79,23 +86,16 @@ class Trees(nn.Module):
         return nn.functional.pad(outputs, (self.width - outputs.shape[1], 0))  # two classes have one score
 
     def emit(self, graph: Graph, x: str) -> str:
-        """scikit-learn keeps these trees private, but the export is checked against its predictions."""
-        trees = [tree.nodes for each in self.model._predictors for tree in each]
-        nodes, sizes = np.concatenate(trees), list(map(len, trees))
+        nodes, sizes = np.concatenate(self._trees), list(map(len, self._trees))
         base = np.ravel(self.model._baseline_prediction) + self.shift
-        tree, leaf = np.repeat(np.arange(len(trees)), sizes), nodes["is_leaf"] == 1
+        tree, leaf = np.repeat(np.arange(len(sizes)), sizes), nodes["is_leaf"] == 1
         number = np.concatenate(list(map(np.arange, sizes)))
-        # Rounded down, a threshold parts float32 values just as it does in float64.
-        thresholds = nodes["num_threshold"].astype(np.float32)
-        thresholds = np.where(
-            thresholds > nodes["num_threshold"], np.nextafter(thresholds, -np.inf), thresholds
-        )
         attributes: dict[str, Any] = {
             "nodes_treeids": tree,
             "nodes_nodeids": number,
             "nodes_featureids": nodes["feature_idx"],
             "nodes_modes": np.where(leaf, "LEAF", "BRANCH_LEQ"),
-            "nodes_values": thresholds,
+            "nodes_values": nodes["num_threshold"],
             "nodes_truenodeids": nodes["left"],
             "nodes_falsenodeids": nodes["right"],
             "target_treeids": tree[leaf],

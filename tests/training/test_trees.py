@@ -1,0 +1,40 @@
+"""Boosted trees as a head."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from torch import nn
+
+from dropneck.model.codes import FloatCode
+from dropneck.train_options import TrainOptions
+from dropneck_training import train
+from dropneck_training.compute import CPU
+from dropneck_training.data import load_dataset
+from dropneck_training.export.model import export
+from dropneck_training.nn.graph import Networks
+from dropneck_training.search.training_data import TrainingData
+from dropneck_training.search.trees import Trees
+from tests.samples import customers
+
+
+def test_trees_ship_where_a_target_turns_on_sharp_edges():
+    random = np.random.default_rng(0)
+    X = random.random((1500, 3))
+    y = random.normal(size=20)[(X[:, 1] * 20).astype(int)] + 0.05 * random.normal(size=1500)
+    model = train(np.floor(X * 200), y, keep=1)
+    assert model.kept_columns == ["x1"]
+    assert "boosted trees" in model.manifest.training.method.partition(";")[2]
+    assert model.info.scores["r2"] > 0.99
+    onnx.checker.check_model(model.files["decoder.onnx"], full_check=True)
+
+
+@pytest.mark.parametrize("target", ["churn", "plan", "spend"])
+def test_exported_trees_agree_with_scikit_learn_on_ties_gaps_and_categories(target):
+    data = TrainingData.of(load_dataset(customers(), None, TrainOptions(target=target)), 0, CPU)
+    encoder, features = data.encoded(range(data.columns), None)
+    trees = Trees(data, features, torch.ones(data.rows, dtype=bool), rounds=10)
+    heads = {data.heads[0]: nn.Sequential(encoder, trees, data.losses[0].link())}
+    model = export(Networks(data.inputs, FloatCode.of(data.columns), data.scaler, heads=heads), data.raw())
+    (found,) = model.run_all(model.plan(predicts=True), data.raw())
+    assert found == pytest.approx(heads[data.heads[0]](data.scaled).numpy(), rel=1e-4, abs=1e-5)

@@ -1,0 +1,55 @@
+"""An exported model's scores on rows that it never saw, and what they say about relying on it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dropneck import Model
+from dropneck.evaluation.metrics import Values, chance_score, main_score, measure
+from dropneck.evaluation.scores import outputs_to_score
+from dropneck.model.heads import Head
+from dropneck_training.data import Split
+from dropneck_training.search.training_data import TrainingData
+
+_ROWS_A_PIECE = 1024
+_WEAK = 0.3  # of the way from guessing to a perfect score: a ROC AUC of 0.65
+_ROWS_TO_RULE_OUT = 100  # with fewer, a model that learned nothing is no sign that there is nothing to learn
+
+
+def answers(model: Model, data: TrainingData, test: Split) -> list[Values]:
+    """Float codes, and each head's outputs. The rows are read in pieces, since they may not fit in memory."""
+    pieces = (data.raw(test.take(slice(at, at + _ROWS_A_PIECE))) for at in range(0, len(test), _ROWS_A_PIECE))
+    return outputs_to_score(model, pieces, "float")
+
+
+def no_better_than_base_rate(heads: Sequence[Head], outputs: Sequence[Values], test: Split) -> list[str]:
+    """The classifiers whose probabilities have no lower a log loss."""
+    return [
+        head.name
+        for head, own, y in zip(heads, outputs, test.y.T, strict=True)
+        if head.classes and measure("d2_log_loss", head, own, y, test.weights).score <= 0
+    ]
+
+
+def lack_of_signal(
+    heads: Sequence[Head], outputs: Sequence[Values], test: Split, folds: int = 0
+) -> list[str]:
+    """A finding for each head whose interval reaches down to guessing. Its top says which finding."""
+    findings = []
+    for head, own, y in zip(heads, outputs, test.y.T, strict=True):
+        found, chance = (
+            main_score(head, own, y, test.groups, test.weights),
+            chance_score(head, y, test.weights),
+        )
+        (low, high), rows = found.over_folds(folds).interval(), np.count_nonzero(~np.isnan(y))
+        if low > chance:
+            continue
+        facts = f"on {rows:,} rows it scores {low:.2f} to {high:.2f}, where guessing scores {chance:.2f}"
+        if rows >= _ROWS_TO_RULE_OUT and high < chance + _WEAK * (1 - chance):
+            findings.append(f"No signal was found for {head.name!r}: {facts}. Do not rely on what was kept.")
+        else:
+            findings.append(
+                f"Too few rows to tell whether {head.name!r} can be predicted: {facts}. Do not rely on what "
+                "was kept until more rows bear it out."
+            )
+    return findings
