@@ -84,7 +84,7 @@ def _best_columns(data: TrainingData, budget: ColumnBudget) -> Selection:
 
 
 def _best_of(data: TrainingData, budget: ColumnBudget, simple: Selection | None, luck: float) -> Selection:
-    """The rows that compare the sets have also chosen them, so `simple` must be beaten by more than luck."""
+    """The rows that compare the sets also chose them, so where luck matters, `simple` must lose by more."""
     gated = _by_gates(data, budget, budget.affordable(data))
     data, finalists = data.sample(2 * QUICK_ROWS), [simple] if simple else []
     held_out = data.held_out(_FOLDS)
@@ -102,7 +102,9 @@ def _best_of(data: TrainingData, budget: ColumnBudget, simple: Selection | None,
         for columns in sets:
             found[columns] = min(found[columns], trees.out_of_fold(columns), key=lambda each: each.nats(data))
     best = min(finalists, key=lambda each: nats(each.columns))
-    return best if not simple or found[best.columns].beats(found[simple.columns], data, 1.0, luck) else simple
+    if simple and simple.repeat and not found[best.columns].beats(found[simple.columns], data, 1.0, luck):
+        return simple
+    return best
 
 
 def _by_gates(data: TrainingData, budget: ColumnBudget, shortlist: Columns) -> list[Columns]:

@@ -25,6 +25,8 @@ _MAX_OUTPUTS = 5000  # members × outputs; with thousands of classes, one long t
 _MAX_LINEAR_OUTPUTS = 500_000  # rows × outputs; among more, it would take long and seldom win
 _NETWORK_OPTIMISM = 3.0
 """In nats over all rows. Each member keeps its best step by the rows that then judge it."""
+_TREES_MARGIN = 0.005
+"""In nats a row. One network answers a held-out row, and their served mean does a little better."""
 
 
 class _Candidate(NamedTuple):
@@ -61,7 +63,7 @@ def fit_heads(data: TrainingData, selection: Selection) -> tuple[Networks, list[
         if others and others[0].replaces(best, own, 1.0, _NETWORK_OPTIMISM / data.rows):
             best = others[0]
         if suits_trees(own, folds) and (trees := _with_trees(own, folds, candidates[-1], best)):
-            best = trees if trees.replaces(best, own, 2.0, luck) else best
+            best = trees if trees.replaces(best, own, 2.0, luck + _TREES_MARGIN) else best
         served = nn.Sequential(best.served(), loss.link())
         heads[head] = loss.extrapolating(served, kept.scaler, ranges, kept.scaled)
         held_out |= own.answers(best.found.rows, kept.scaled[best.found.rows], best.found.outputs)
