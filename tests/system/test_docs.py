@@ -16,7 +16,10 @@ from tests.server.process import serving
 ROOT = Path(__file__).parents[2]
 PAGES = [
     "README.md",
-    *(f"docs/{name}.md" for name in ("select", "compress", "device", "commands", "methods", "serving")),
+    *(
+        f"docs/{name}.md"
+        for name in ("select", "compress", "decisions", "device", "commands", "methods", "serving")
+    ),
 ]
 CURL = "curl --fail-with-body --retry 3 --retry-all-errors "  # a person is slower than the server's scan
 SET_UP = ("make test", "pip ", "source ", "docker ")  # this environment, and the install and image tests

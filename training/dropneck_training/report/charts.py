@@ -96,7 +96,7 @@ def shares(series: Sequence[Line], x_name: str, y_name: str, reference: Line) ->
     def draw(axes: Axes) -> None:
         plot(axes, series, x_name, y_name)
         axes.plot(reference.x, reference.y, "--", color="#8a9794", linewidth=1, label=reference.name)
-        axes.update_datalim([(0, 0)])
+        axes.set(xlim=(-0.02, None), ylim=(-0.02, min(1.03, axes.get_ylim()[1])))
 
     return chart(draw, HALF)
 

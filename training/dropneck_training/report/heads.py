@@ -11,7 +11,7 @@ from dropneck_training.report.page import Section
 
 _MAX_CLASSES = 26
 _MAX_POINTS = 1000
-_BINS, _MIN_ROWS_A_BIN = 10, 15
+_BINS, _MIN_EXPECTED_A_BIN = 10, 6
 
 
 def head_sections(head: Head, outputs: Values, y: Values, weights: Values) -> list[Section]:
@@ -39,7 +39,12 @@ def _decision(head: ClassificationHead, outputs: Values, y: Values, weights: Val
     every = 1 + len(recalls) // _MAX_POINTS
     curves = [
         Line("every threshold", recalls[:-1:every], precisions[:-1:every], marker=""),
-        Line(f"from {0.5 if head.threshold is None else head.threshold}", [recall], [precision], marker="*"),
+        Line(
+            f"the model's, {0.5 if head.threshold is None else head.threshold}",
+            [recall],
+            [precision],
+            marker="*",
+        ),
     ]
     bins = _calibration(chances, is_positive, weights)
     top = max(*bins.x, *bins.y)
@@ -58,12 +63,11 @@ def _decision(head: ClassificationHead, outputs: Values, y: Values, weights: Val
 
 
 def _calibration(chances: Values, is_positive: Values, weights: Values) -> Line:
-    """Bins are even in the rows' standard deviations, or a rare class would have its likely rows in one."""
+    """Each bin expects as many rows of the rarer class, or its likely rows would all be in one."""
     order = np.argsort(chances, kind="stable")
-    spread = np.sqrt(chances * (1 - chances) + 1e-6)[order].cumsum()
-    count = min(_BINS, max(1, len(order) // _MIN_ROWS_A_BIN))
-    points = []
-    for rows in filter(len, np.split(order, spread.searchsorted(spread[-1] * np.arange(1, count) / count))):
+    rarer = (chances if is_positive.mean() < 0.5 else 1 - chances)[order].cumsum()
+    count, points = int(np.clip(rarer[-1] // _MIN_EXPECTED_A_BIN, 2, _BINS)), []
+    for rows in filter(len, np.split(order, rarer.searchsorted(rarer[-1] * np.arange(1, count) / count))):
         expected, found = (np.average(each[rows], weights=weights[rows]) for each in (chances, is_positive))
         error = np.sqrt(expected * (1 - expected)) * np.linalg.norm(weights[rows]) / weights[rows].sum()
         points.append((expected, found, error))
