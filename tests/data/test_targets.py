@@ -5,10 +5,9 @@ import pandas as pd
 import pytest
 
 from dropneck.errors import OptionError
+from dropneck.evaluation.outliers import target_outliers
 from dropneck.train_options import TrainOptions
 from dropneck_training.data import load_dataset
-from dropneck_training.data.splits import Split
-from dropneck_training.data.targets import target_outliers
 
 
 def inputs(rows):
@@ -17,7 +16,7 @@ def inputs(rows):
 
 def wild(y, x=None):
     x = inputs(len(y)) if x is None else x
-    return np.flatnonzero(target_outliers(Split(x, np.arange(len(y)), "float64", y[:, None]), 0)).tolist()
+    return np.flatnonzero(target_outliers(y, x.__getitem__)).tolist()
 
 
 @pytest.mark.parametrize(("top", "signal"), [(100, 0), (100, 1), (40, 1), (250, 1)])

@@ -11,6 +11,7 @@ from dropneck.errors import DataError
 from dropneck.evaluation.recall import Recall, nearest
 from dropneck.evaluation.scores import evaluate
 from dropneck.train_options import TrainOptions
+from dropneck_training import train
 from dropneck_training.compute import CPU
 from dropneck_training.data import load_dataset
 from dropneck_training.search.training_data import TrainingData
@@ -43,6 +44,22 @@ def test_pr_auc_is_about_the_class_that_was_rare_in_training_whatever_the_file_h
     assert evaluate(model, table)[0]["pr_auc"] == pytest.approx(
         average_precision_score(table.churn == rare, chances)
     )
+
+
+@pytest.mark.parametrize("wild", [999999, -9999, 1.2e6])
+def test_a_wild_target_is_left_out_as_in_training(spend, tmp_path, wild):
+    model, table = Model.load(spend), customers(200, seed=1)
+    table.assign(spend=table.spend.mask(table.index == 7, wild)).to_csv(tmp_path / "t.csv", index=False)
+    found = evaluate(model, tmp_path / "t.csv")
+    assert found.scores == pytest.approx(evaluate(model, table.drop(index=7)).scores)
+    assert found.warnings[-1] in load_dataset(tmp_path / "t.csv", None, TrainOptions(target="spend")).warnings
+    assert (found.rows, "line 9" in found.warnings[-1]) == (199, True)
+
+
+def test_a_large_amount_like_those_of_training_is_scored_although_it_is_alone_in_the_file():
+    X = np.random.default_rng(0).normal(size=(400, 1))
+    y = X[:, 0] + 500.0 * (np.arange(400) % 40 == 0)
+    assert evaluate(train(X, y, keep=1), X[:39], y[:39]).rows == 39
 
 
 def test_it_needs_no_torch(churn, neighbours, tmp_path):

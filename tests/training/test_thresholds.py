@@ -63,7 +63,7 @@ def test_a_stored_threshold_decides_and_leaves_the_probabilities_calibrated(trai
     assert next(iter(scores)) == "pr_auc"
     assert scores["recall"] == pytest.approx(np.mean(found.predictions[is_fraud] == "fraud"))
     assert scores["recall"] == pytest.approx(0.8, abs=0.1)
-    assert f"'fraud' from a probability of {target.threshold}: base_rate 0.0" in cli("inspect", folder)
+    assert f"'fraud' from a probability of {target.threshold}; base_rate 0.0" in cli("inspect", folder)
 
 
 def test_by_default_the_likelier_class_is_predicted_and_a_note_says_what_that_misses():

@@ -23,7 +23,7 @@ CODE, MODEL_ID = "code", "model_id"
 
 @dataclass(frozen=True, kw_only=True)
 class BulkJob(ABC):
-    """Its `repr` is stored in each part that it writes, and so leaves out what cannot change a part."""
+    """Its `str` is stored in each part that it writes, and so leaves out what cannot change a part."""
 
     ids: tuple[str, ...] = ()
     """Columns of the input to copy to the output."""
@@ -67,7 +67,10 @@ class Encode(BulkJob):
 
 @dataclass(frozen=True, kw_only=True)
 class Predict(BulkJob):
-    interval: float | None = None
+    interval: float | None = field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        return repr(self) if self.interval is None else f"{self!r} with the interval {self.interval}"
 
     def plan(self, model: Runtime) -> Plan:
         return model.plan(predicts=True, interval=self.interval)

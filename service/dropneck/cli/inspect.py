@@ -175,9 +175,8 @@ def _score_lines(info: ModelInfo, training: Training) -> list[tuple[str, str]]:
         heading, about = _SCORE_HEADINGS.get(name, "Score"), f"{target}: " * bool(target)
         if heading == "Decision":
             own = targets.get(target, info.targets[0])
-            about += (
-                f"{own.positive!r} from a probability of {0.5 if own.threshold is None else own.threshold}: "
-            )
+            threshold = 0.5 if own.threshold is None else own.threshold
+            about += f"predicts {own.positive!r} from a probability of {threshold}; "
         lines.setdefault((heading, about), []).append(
             f"{name} {score_text(value, training.intervals.get(key))}"
         )

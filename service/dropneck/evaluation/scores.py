@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from dropneck.errors import DataError, OptionError
 from dropneck.evaluation.metrics import MEAN, Estimate, Values, all_scores, mean_score
+from dropneck.evaluation.outliers import outlier_warning, target_outliers
 from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
 from dropneck.io import Features, Findings, ReadOptions, Source, check_count, listed, open_source, read_labels
 from dropneck.model import Runtime
 from dropneck.model.codes import CodeFormat
 from dropneck.model.columns import LARGEST, OUT_OF_RANGE
-from dropneck.model.heads import ClassificationHead, Head
+from dropneck.model.heads import ClassificationHead, Head, RegressionHead
 from dropneck.model.preprocessing import Array
 
 if TYPE_CHECKING:
@@ -164,6 +165,14 @@ def answer_file(
     check_count(y, len(outputs[0]), source.title)
     if weights is not None:
         y[weights == 0] = np.nan
+    for head, field, own, found in zip(heads, fields, y.T, outputs, strict=True):
+        if (
+            head.kind == "regress"
+            and field is not None
+            and (wild := _outliers(head, own, found[:, :1])).any()
+        ):
+            remarks.append(outlier_warning(head.name, np.flatnonzero(wild), field.origin))
+            own[wild] = np.nan
     remarks += [
         f"No row of {source.title} has a label in {head.name!r}, so it is not scored."
         for head, has_labels in zip(heads, have_labels(y), strict=True)
@@ -252,6 +261,13 @@ def weights_in(source: Source, column: object, warnings: list[str]) -> NDArray[n
         return read_weights(source.whole([own]).fields[own])
     warnings.append(f"There is no weight {column!r} in {source.title}, so its rows all count alike.")
     return None
+
+
+def _outliers(head: RegressionHead, y: Values, predictions: Values) -> Values:
+    """Training judges its test rows beside its own. Here its range and its predictions stand in for those."""
+    low, high = head.range or (np.inf, -np.inf)
+    wild = target_outliers(y, predictions.__getitem__, beside=predictions[:, 0]) & ((y < low) | (y > high))
+    return wild if wild.sum() < np.count_nonzero(~np.isnan(y)) else np.zeros_like(wild)
 
 
 def _groups_in(source: Source, column: object) -> Values | None:

@@ -110,6 +110,8 @@ class RegressionHead(Record):
     name: str
     output: str = "prediction"
     metric: AmountMetric | None = None
+    range: tuple[float, float] | None = None
+    """Of its training labels, rounded outward."""
     intervals: Intervals | None = None
 
     def answer(self, outputs: NDArray[Any], options: AnswerOptions) -> Answer:

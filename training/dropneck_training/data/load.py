@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError
+from dropneck.evaluation.outliers import outlier_warning, target_outliers
 from dropneck.evaluation.scores import label_fields, read_target, read_targets, read_weights, weights_in
 from dropneck.io import Features, Origin, check_count, listed
 from dropneck.io.field import GAP_WORDS, Field
@@ -20,13 +21,12 @@ from dropneck_training.data.copies import find_copies, joined_groups, with_copie
 from dropneck_training.data.roles import Roles, group_numbers, key_field, order_ranks, read_roles
 from dropneck_training.data.schema import TableSchema, VisibleRows, checked_array
 from dropneck_training.data.splits import Floats, Index, Mask, Split, folds, held_out, is_too_few_to_hold_out
-from dropneck_training.data.targets import describe_target, seen_in_training, target_outliers, with_options
+from dropneck_training.data.targets import describe_target, seen_in_training, with_options
 from dropneck_training.data.units import Unit, units_of
 
 MIN_ROWS = 10
 
 _FOLDS = 5
-_MAX_PLACES = 10  # named in one note
 _HARMLESS_OVERLAP = 0.01  # leaving out this share of the test rows deserves a note, and more a warning
 
 
@@ -179,14 +179,10 @@ def _without_outliers(
     split: Split, at: int, head: Head, origin: Origin, remarks: _Remarks, beside: Floats | None = None
 ) -> Split:
     """Training rows are judged alone, and test rows `beside` them. A row stays for its other labels."""
-    if not len(split) or not (outliers := target_outliers(split, at, beside)).any() or outliers.all():
+    outliers = target_outliers(split.y[:, at], lambda rows: split.take(rows).array(), beside)
+    if outliers.all() or not outliers.any():
         return split
-    rows = split.rows[outliers].tolist()
-    places = ", ".join(map(origin.place, rows[:_MAX_PLACES])) + (", …" if len(rows) > _MAX_PLACES else "")
-    remarks.warnings.append(
-        f"Left out for a value of {head.name!r} so far from all others that it looks like a mistake, or "
-        f"like a code for a missing value: {_rows(len(rows))} ({places})."
-    )
+    remarks.warnings.append(outlier_warning(head.name, split.rows[outliers], origin))
     y = split.y.copy()
     y[outliers, at] = np.nan
     return _with_a_label(replace(split, y=y))

@@ -1,6 +1,6 @@
-"""A target column: the task that it sets, its classes, and numbers that cannot be real."""
+"""A target column: the task that it sets, its classes, and the options that concern it."""
 
-import re
+import math
 from collections.abc import Sequence
 from typing import Any, get_args
 
@@ -16,21 +16,13 @@ from dropneck.model.manifest import Manifest, Task
 from dropneck.train_options import TrainOptions
 from dropneck_training.data.association import SIGNIFICANT, effect, input_evidence
 from dropneck_training.data.categories import count_categories, holds_versions
-from dropneck_training.data.splits import Floats, Index, Mask, Split
+from dropneck_training.data.splits import Floats, Index
 
 MAX_CLASSES = 10_000
 FEW_CLASSES = 20
 
 _MANY_VALUES = 100
 _MAX_ORDERED_ROUGHNESS = 0.25  # higher would question classes whose similar ones are numbered together
-
-# An outlier lies this many times as far from the median as any other. Several need a wider gap, and may
-# be only a few: more of them, or nearer ones, are a rare outcome that belongs in the mean. So is one value
-# that recurs, such as a prize, unless it is absurd.
-_GAP_FOR_ONE, _GAP_FOR_SEVERAL, _GAP_FOR_EQUALS, _MAX_WILD_ROWS = 10, 50, 5_000, 5
-_MIN_TAIL_ROWS, _ROWS_FOR_RANGES = 10, 2_000
-_SURPRISE = 12  # a Pareto tail has so wide a gap with probability e⁻¹²
-_SENTINEL = re.compile(r"-?(9{3,}(\.9+)?|32767|32768|65535|2147483647|2147483648|4294967295)")
 
 
 def describe_target(field: Field, task: Task | None, store: NDArray[Any]) -> Head:
@@ -50,12 +42,15 @@ def describe_target(field: Field, task: Task | None, store: NDArray[Any]) -> Hea
 
 
 def seen_in_training(head: Head, y: Floats) -> Head:
-    """The head without the classes that the training labels `y` lack. They must still vary."""
+    """The head with only the classes, or the range, of the training labels `y`. They must still vary."""
     values, counts = np.unique(y[~np.isnan(y)], return_counts=True)
     if len(values) < 2:
         raise DataError(f"the target {head.name!r} is the same in every training row; it must vary")
     if head.classes is None:
-        return head
+        # Rounded outward, so that a model holds no row's exact value.
+        step = 10.0 ** math.floor(math.log10(values[-1] - values[0]))
+        low, high = math.floor(values[0] / step) * step, math.ceil(values[-1] / step) * step
+        return head.model_copy(update={"range": (float(f"{low:.15g}"), float(f"{high:.15g}"))})
     classes = tuple(head.classes[int(position)] for position in values)
     positive = int(counts[1] <= counts[0]) if len(classes) == 2 else None
     return ClassificationHead(name=head.name, classes=classes, positive=positive)
@@ -121,19 +116,6 @@ def are_class_numbers(numbers: Floats, store: NDArray[Any]) -> bool:
     return bool(values[-1] != 100)  # marks and percentages end there
 
 
-def target_outliers(split: Split, y_column: int, beside: Floats | None = None) -> Mask:
-    """Codes for a missing value, such as −9999, and a few numbers far beyond any tail of the rest.
-
-    Numbers that the inputs account for are real, however large. `beside` has more numbers to judge by.
-    """
-    y = np.r_[split.y[:, y_column], () if beside is None else beside]
-    outliers = _sentinels(y)
-    rows = np.flatnonzero(~outliers & ~np.isnan(y))
-    far = rows[_beyond_the_tail(np.abs(y[rows] - np.median(y[rows])))]
-    outliers[far] = not _share_an_input(split, far[far < len(split)])
-    return outliers[: len(split)]
-
-
 def _infer_task(field: Field, store: NDArray[Any]) -> Task:
     kind = infer_kind(field).kind
     if kind == "date":
@@ -166,48 +148,3 @@ def _run_on(values: Floats, counts: Index) -> bool:
     top = max(2, len(counts) // 5)
     thins_out = len(counts) > 5 and counts[-top:].max() * 10 < counts.max()
     return bool(numbered and not thins_out and counts.mean() >= 2)
-
-
-def _sentinels(y: Floats) -> Mask:
-    """A run of nines or an integer limit at either end, far from the rest or alone in being negative."""
-    values, found = np.unique(y[~np.isnan(y)]), []
-    for end in (0, -1, 0, -1):
-        rest = np.delete(values, end)
-        if len(rest) >= _MIN_TAIL_ROWS and _SENTINEL.fullmatch(f"{values[end]:.12g}"):
-            middle = np.median(rest)
-            if abs(values[end] - middle) > _GAP_FOR_ONE * np.abs(rest - middle).max() or (
-                values[end] < 0 <= rest[0]
-            ):
-                found.append(values[end])
-                values = rest
-    return np.isin(y, found)
-
-
-def _beyond_the_tail(distances: Floats) -> Index:
-    """The rows above a gap that even a Pareto tail, fitted to the rows below it, would not leave.
-
-    In such a tail, j times the gap between the logarithms of the j-th largest value and the next is
-    exponential, with the same mean for every j (Rényi). Hill's estimator is that mean, further down.
-    """
-    order = np.argsort(-distances, kind="stable")[: np.count_nonzero(distances)]
-    gaps = -np.diff(np.log(distances[order]))
-    most = min(max(_MAX_WILD_ROWS, len(distances) // 2000), max(1, len(distances) // 50))
-    for count in range(min(most, len(gaps) - _MIN_TAIL_ROWS), 0, -1):
-        below = gaps[count : count + max(2 * _MIN_TAIL_ROWS, len(gaps) // 10)]
-        usual = (below * np.arange(1, len(below) + 1)).mean()
-        several = _GAP_FOR_SEVERAL if gaps[: count - 1].any() else _GAP_FOR_EQUALS
-        least = np.log(_GAP_FOR_ONE if count == 1 else several)
-        if gaps[count - 1] > max(least, _SURPRISE * usual / count):
-            return order[:count]
-    return order[:0]
-
-
-def _share_an_input(inputs: Split, rows: Index) -> bool:
-    """Whether several rows are nearly alone in some range of an input, as the winners of a prize are."""
-    if len(rows) < 2:
-        return False
-    cells = inputs.take(rows).array()
-    sample = np.vstack([cells, inputs.sample(_ROWS_FOR_RANGES, 0).array()])
-    alike = ((cells.min(axis=0) <= sample) & (sample <= cells.max(axis=0))).mean(axis=0)
-    chance = len(rows) * alike[alike > 0] ** (len(rows) - 1) * len(alike)
-    return bool((chance < 100 * SIGNIFICANT).any())
