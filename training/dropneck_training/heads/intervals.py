@@ -99,7 +99,8 @@ class SpreadFit(Learner):
         return (self._losses(rows) * ~self._is_held[:, rows]).mean(dim=1).sum()
 
     def validation_loss(self) -> Tensor:
-        return (self._losses(slice(None)) * self._is_held).sum(dim=1)
+        """One for all members: each stopping by its own fold would flatter that fold's scores."""
+        return (self._losses(slice(None)) * self._is_held).sum()
 
     def scores(self) -> NDArray[np.float32]:
         """Fits the spreads, and gives each row's score."""
