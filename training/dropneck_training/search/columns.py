@@ -16,12 +16,13 @@ from dropneck_training.search.budget import ColumnBudget
 from dropneck_training.search.elimination import TreeJudge
 from dropneck_training.search.ensemble import Ensemble, compared
 from dropneck_training.search.gates import Gates
+from dropneck_training.search.linear import LinearModels
 from dropneck_training.search.rankings import Rankings
 from dropneck_training.search.settings import between, for_comparing, restarts, suits_gates
 from dropneck_training.search.sizes import doubling, smallest_enough
 from dropneck_training.search.swaps import MAX_SWAPPED_COLUMNS, MAX_SWAPPED_ROWS, Swapper
 from dropneck_training.search.training_data import QUICK_ROWS, Columns, TrainingData
-from dropneck_training.search.validation import optimism
+from dropneck_training.search.validation import OutOfFold, optimism
 
 Curve = Mapping[float, Estimate]
 """The cross-validated score at some costs. By default, a cost is a number of columns."""
@@ -32,6 +33,7 @@ _SHORTLIST = 4
 _FOLDS = 3
 _MAX_RANKED_OUTPUTS = 32  # no few columns part more classes linearly, and the lasso would be slow
 _HARMLESS_OPTIMISM = 0.01
+_ROWS_FOR_NETWORKS = 1000  # with fewer, a quick network may misjudge columns that suit a linear head
 
 
 @dataclass(frozen=True)
@@ -85,42 +87,55 @@ def _best_columns(data: TrainingData, budget: ColumnBudget) -> Selection:
 
 def _best_of(data: TrainingData, budget: ColumnBudget, simple: Selection | None, luck: float) -> Selection:
     """The rows that compare the sets also chose them, so where luck matters, `simple` must lose by more."""
-    gated = _by_gates(data, budget, budget.affordable(data))
-    data, finalists = data.sample(2 * QUICK_ROWS), [simple] if simple else []
-    held_out = data.held_out(_FOLDS)
-    if (trees := TreeJudge(data, held_out)).suits:
+    finalists = [simple] if simple else []
+    rivals = [Selection(columns, _GATES) for columns in _by_gates(data, budget)]
+    if len(rivals[0].columns) <= MAX_SWAPPED_COLUMNS and data.rows <= MAX_SWAPPED_ROWS:
+        report_progress("Swapping columns", 0)
+        starts, refine = finalists + rivals, Swapper(data, budget).refine
+        swapped = in_parallel([partial(refine, each.columns) for each in starts], data.device)
+        rivals += [
+            Selection(new, f"{old.method} and swaps") for old, new in zip(starts, swapped, strict=True)
+        ]
+    data = data.sample(2 * QUICK_ROWS)
+    trees = TreeJudge(data, held_out := data.held_out(_FOLDS))
+    if trees.suits:
         finalists.append(Selection(trees.eliminate(budget), "elimination with boosted trees"))
-    if len(sets := dict.fromkeys([*(each.columns for each in finalists), *gated])) == 1:
-        return finalists[0] if finalists else Selection(gated[0], _GATES)
-    found = compared(data, list(sets), held_out)
+    if len(sets := _sets(finalists + rivals)) == 1:
+        return (finalists + rivals)[0]
+    found = compared(data, sets, held_out)
 
-    def nats(columns: Columns) -> float:
-        return found[columns].nats(data)
-
-    finalists.append(Selection(min(gated, key=nats), _GATES))
-    if trees.suits and len(sets := dict.fromkeys(each.columns for each in finalists)) > 1:
+    def judge_also(sets: list[Columns], judge: Callable[[Columns], OutOfFold]) -> None:
+        """A set is worth what the best kind of head makes of it."""
         for columns in sets:
-            found[columns] = min(found[columns], trees.out_of_fold(columns), key=lambda each: each.nats(data))
-    best = min(finalists, key=lambda each: nats(each.columns))
+            found[columns] = min(found[columns], judge(columns), key=lambda each: each.nats(data))
+
+    def best_of(selections: list[Selection]) -> Selection:
+        return min(selections, key=lambda each: found[each.columns].nats(data))
+
+    if simple and data.rows < _ROWS_FOR_NETWORKS:
+        judge_also(sets, lambda own: LinearModels(data, [own] * _FOLDS, held_out).out_of_fold())
+    finalists.append(best_of(rivals))
+    if trees.suits and len(sets := _sets(finalists)) > 1:
+        judge_also(sets, trees.out_of_fold)
+    best = best_of(finalists)
     if simple and simple.repeat and not found[best.columns].beats(found[simple.columns], data, 1.0, luck):
         return simple
     return best
 
 
-def _by_gates(data: TrainingData, budget: ColumnBudget, shortlist: Columns) -> list[Columns]:
-    """What each restart keeps, as it is and after swaps."""
-    data = data.only(shortlist)
+def _sets(selections: list[Selection]) -> list[Columns]:
+    return list(dict.fromkeys(each.columns for each in selections))
+
+
+def _by_gates(data: TrainingData, budget: ColumnBudget) -> list[Columns]:
+    """What the restarts keep."""
+    data = data.only(shortlist := budget.affordable(data))
     prices, goal = budget.prices(data)
     if (wider := between(data, len(prices), _SHORTLIST * goal)) <= len(prices) / 2:
         kept = Gates(data, (prices, round(wider)), effort=0.25).learn().kept()
         data, shortlist = data.only(kept), tuple(shortlist[at] for at in kept)
     orders = Gates(data, budget.prices(data), restarts(data)).learn().by_probability()
-    found = list(dict.fromkeys(budget.spend(data, order) for order in orders))
-    if len(found[0]) <= MAX_SWAPPED_COLUMNS and data.rows <= MAX_SWAPPED_ROWS:
-        report_progress("Swapping columns", 0)
-        swapper = Swapper(data, budget)
-        found += in_parallel([partial(swapper.refine, start) for start in found], data.device)
-    return [tuple(shortlist[at] for at in columns) for columns in found]
+    return list(dict.fromkeys(tuple(shortlist[at] for at in budget.spend(data, order)) for order in orders))
 
 
 class SizeCurve:

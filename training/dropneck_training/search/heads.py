@@ -42,10 +42,11 @@ class _Candidate(NamedTuple):
         return _Candidate(self.name, found, lambda: nn.Sequential(self.served(), Slice(start, stop)))
 
     def replaces(self, simpler: "_Candidate", data: TrainingData, errors: float, margin: float) -> bool:
-        """By the loss, which is steadier than a score; but never at a price in the score that is aimed at."""
+        """By the loss, which is steadier than a score; but not if the score that is aimed at falls."""
         if not self.found.beats(simpler.found, data, errors, margin):
             return False
-        return data.labels.score(*self.found).score >= data.labels.score(*simpler.found).score
+        score, error = data.labels.score(*self.found)
+        return score + error / 2 >= data.labels.score(*simpler.found).score
 
 
 def fit_heads(data: TrainingData, selection: Selection) -> tuple[Networks, list[str]]:

@@ -49,6 +49,8 @@ class Swapper:
         groups = np.arange(data.rows) if data.split.groups is None else data.split.groups
         # A row must not be predicted by itself, nor by its own group.
         self.barred = torch.from_numpy(groups[:, None] == groups).float().to(data.device)
+        # A group's rows lie together and vote alike, so with groups it takes more to hear several.
+        self.neighbours = min(round(_NEIGHBOURS * min(3, data.rows / len(np.unique(groups)))), data.rows - 1)
         self.blocks = [slice(start, start + _ROWS_A_BLOCK) for start in range(0, data.rows, _ROWS_A_BLOCK)]
 
     @without_denormals()
@@ -80,7 +82,7 @@ class Swapper:
         distances, near = [], []
         for rows in self.blocks:
             apart = (left[rows] @ right.T).add_(self.barred[rows], alpha=_FAR)
-            near.append(_smallest(apart, min(_NEIGHBOURS, len(points) - 1)))
+            near.append(_smallest(apart, self.neighbours))
             distances.append(apart.gather(1, near[-1]))
         return torch.cat(distances), torch.cat(near)
 
