@@ -105,9 +105,10 @@ def _best_of(data: TrainingData, budget: ColumnBudget, simple: Selection | None,
     found = compared(data, sets, held_out)
 
     def judge_also(sets: list[Columns], judge: Callable[[Columns], OutOfFold]) -> None:
-        """A set is worth what the best kind of head makes of it."""
+        """A set is worth what the best head makes of it: the networks, another, or their mean."""
         for columns in sets:
-            found[columns] = min(found[columns], judge(columns), key=lambda each: each.nats(data))
+            first, second = found[columns], judge(columns)
+            found[columns] = min(first, second, first.blend(second), key=lambda each: each.nats(data))
 
     def best_of(selections: list[Selection]) -> Selection:
         return min(selections, key=lambda each: found[each.columns].nats(data))

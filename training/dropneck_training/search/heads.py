@@ -117,17 +117,19 @@ def _with_trees(
         theirs, so_far = (
             OutOfFold(*(part[: len(outputs)] for part in each.found)) for each in (networks, rival)
         )
-        blends = {share: theirs._replace(outputs=theirs.outputs.lerp(outputs, share)) for share in (0.5, 1.0)}
-        share, found = min(blends.items(), key=lambda each: each[1].nats(data))
+        alone = OutOfFold(outputs, theirs.rows)
+        found = min(alone, alone.blend(theirs), key=lambda each: each.nats(data))
         if not found.beats(so_far, data, errors=len(rounds) / len(folds)):
             return None
 
     def served() -> nn.Module:
         every_row = torch.ones_like(folds[0])
         final = nn.Sequential(encoder.cpu(), Trees(data, features, every_row, rounds=round(np.mean(rounds))))
-        return final if share == 1 else _Average(networks.served(), final)
+        return final if found is alone else _Average(networks.served(), final)
 
-    return _Candidate("boosted trees" if share == 1 else "boosted trees with small networks", found, served)
+    return _Candidate(
+        "boosted trees" if found is alone else "boosted trees with small networks", found, served
+    )
 
 
 class _Average(nn.Module):

@@ -24,6 +24,9 @@ class OutOfFold(NamedTuple):
     def nats(self, data: TrainingData) -> float:
         return float(data.labels.nats(self.losses(data)[None]))
 
+    def blend(self, other: "OutOfFold") -> "OutOfFold":
+        return OutOfFold((self.outputs + other.outputs) / 2, self.rows)
+
     def beats(self, other: "OutOfFold", data: TrainingData, errors: float = 1.0, margin: float = 0.0) -> bool:
         """Whether its loss is lower by so many standard errors of the difference, and `margin` nats more."""
         gains = (other.losses(data) - self.losses(data)).sum(dim=1).double().cpu().numpy()
