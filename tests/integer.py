@@ -40,6 +40,7 @@ def _uneven():
 
 KINDS = {
     "pixels": lambda: (*bars(), TrainOptions()),
+    "dark pixels": lambda: (bars()[0] ** np.float32(3) / 2**16, bars()[1], TrainOptions()),
     "uneven array": lambda: (*_uneven(), TrainOptions()),
     "table": lambda: (_table().drop(columns="joined"), None, TrainOptions(target="churn")),
     "table of doubles": lambda: (_timed(), None, TrainOptions(target="churn")),

@@ -20,7 +20,7 @@ from tests.integer import AWKWARD, awkward_rows, random_encoder
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror"]
-CASES = [("pixels", 4), ("uneven array", 1), ("table", 3), ("table of doubles", 8)]
+CASES = [("pixels", 4), ("uneven array", 1), ("table", 3), ("table of doubles", 8), ("dark pixels", 6)]
 
 
 class Compiled:
@@ -68,7 +68,7 @@ def test_c_onnxruntime_and_torch_give_the_same_bits(built, kind, bits):
     assert compiled.library.encoder_self_test()
 
 
-@pytest.mark.parametrize(("kind", "bits"), CASES[1:])
+@pytest.mark.parametrize(("kind", "bits"), CASES[1:4])
 @given(data=st.data())
 def test_any_finite_readings_get_the_same_code(built, kind, bits, data):
     compiled, _, rows = built(kind, bits)

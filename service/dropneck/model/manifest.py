@@ -38,7 +38,7 @@ class IntegerEncoder(Record):
 
     @property
     def layout(self) -> str:
-        return f"{self.features:,} inputs × {self.units} hidden units"
+        return f"{self.features:,} features × {self.units} units"
 
 
 class Encoder(Record):

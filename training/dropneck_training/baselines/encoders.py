@@ -24,7 +24,7 @@ class EncoderScore(NamedTuple):
 def encoder_sizes(encoder: SmallEncoder, test: Split) -> list[EncoderScore]:
     """Pilot runs with this encoder's ranking of the features, and in its proportions; the smallest first."""
     search = encoder.search
-    designs = filter(search.fits, map(encoder.design.scaled, _SHARES))
+    designs = filter(search.fits, (search.scaled(encoder.design, share) for share in _SHARES))
     distinct = {(each.features, search.units(each)): each for each in designs}
     return in_parallel(
         [partial(_score, search, each, test) for each in distinct.values()], search.data.device

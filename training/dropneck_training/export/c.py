@@ -17,7 +17,7 @@ from dropneck.io import whole_file
 from dropneck.model import Runtime
 from dropneck.model.manifest import ENCODER
 
-_KINDS = ("ramp", "match", "cycle")
+_KINDS = ("ramp", "bend", "match", "cycle")
 _LINE = 108
 _MAX_STRING = 4095  # C99 promises no longer one
 _MAX_TEST_BYTES = 512

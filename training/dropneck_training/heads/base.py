@@ -38,7 +38,7 @@ class Objective(ABC):
         """How long a code may train on so many rows."""
 
     @abstractmethod
-    def network(self, bottleneck: Bottleneck) -> nn.Module:
+    def network(self, bottleneck: Bottleneck, layers: int) -> nn.Module:
         """A new network from the bottleneck's (rows, outputs) to what `Batch.loss` takes."""
 
     @abstractmethod

@@ -41,7 +41,7 @@ class Similarity(Objective):
     def steps(self, rows: int, batch: int) -> int:
         return min(3000, 100 + rows // 5)
 
-    def network(self, bottleneck: Bottleneck) -> nn.Module:
+    def network(self, bottleneck: Bottleneck, layers: int) -> nn.Module:
         return _InverseTemperature(bottleneck.prefixes, bottleneck.outputs)
 
     @torch.no_grad()

@@ -103,8 +103,8 @@ class Supervised(Objective):
     def steps(self, rows: int, batch: int) -> int:
         return min(_MAX_STEPS, 400 + _EPOCHS * rows // batch)
 
-    def network(self, bottleneck: Bottleneck) -> nn.Module:
-        return _CodeHeads(bottleneck, self.width)
+    def network(self, bottleneck: Bottleneck, layers: int) -> nn.Module:
+        return _CodeHeads(bottleneck, self.width, layers)
 
     def batches(self, features: Tensor, trains_on: Tensor, settings: Settings) -> Iterator[Batch]:
         pool = trains_on.any(dim=0).nonzero()[:, 0]
@@ -181,10 +181,11 @@ class _CodeHeads(nn.Module):
     masks: Tensor
     inverse_temperature: Tensor
 
-    def __init__(self, bottleneck: Bottleneck, outputs: int) -> None:
+    def __init__(self, bottleneck: Bottleneck, outputs: int, layers: int) -> None:
         super().__init__()
-        self.hidden = SkipLayer(bottleneck.outputs, CODE_HEAD_UNITS)
-        self.last = nn.Linear(self.hidden.width, outputs)
+        *widths, last = (bottleneck.outputs + CODE_HEAD_UNITS * depth for depth in range(layers + 1))
+        self.hidden = nn.Sequential(*(SkipLayer(width, CODE_HEAD_UNITS) for width in widths))
+        self.last = nn.Linear(last, outputs)
         masks = torch.arange(bottleneck.outputs) < torch.tensor(bottleneck.prefixes)[:, None, None]
         self.register_buffer("masks", masks.float())
         self.register_buffer("inverse_temperature", torch.ones(outputs))

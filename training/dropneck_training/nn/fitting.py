@@ -35,6 +35,8 @@ class Settings:
     mixup: float = 0.0
     """How far a row may move towards another, as does its label (Zhang et al., 2018)."""
     label_smoothing: float = 0.0
+    head_layers: int = 1
+    """Hidden layers after a code."""
     is_heavy: bool = False
     """Whether its operations are long enough to share among threads, as a convolution's are."""
     checks: int = 20

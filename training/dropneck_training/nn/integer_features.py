@@ -23,6 +23,7 @@ from dropneck_training.nn.graph import Graph
 from dropneck_training.nn.integer_layers import TOP, Tables, power_of_two
 
 _FLAG = 64  # about two standard deviations of a number's feature, so that both need weights of one size
+_KNEE, _CROWDED = 16, 0.25
 _MAX_EXPONENT = 126
 _TICK_EXPONENT = -6  # a cycle counts in ticks of 64 seconds
 _MAX_RANGE_RATIO = 4  # sharing one scale may cost an array's median column two of its eight bits
@@ -75,6 +76,22 @@ class _Ramp(_Block):
         return graph.op("Clip", whole, np.array(0, dtype), np.array(TOP, dtype))
 
 
+class _Bend(_Ramp):
+    """A ramp that gives half its height to its first 16 steps, for values that crowd there."""
+
+    kind = "bend"
+
+    def levels(self, whole: Tensor) -> Tensor:
+        steps = super().levels(whole)
+        return (steps >> 1) + 8 * steps.clamp(max=_KNEE)
+
+    def write(self, graph: Graph, whole: str, dtype: type, tables: Tables) -> str:
+        steps = graph.cast(super().write(graph, whole, dtype, tables), np.uint8)
+        zero, one, eight, knee = (np.array(each, np.uint8) for each in (0, 1, 8, _KNEE))
+        steep = graph.op("Mul", graph.op("Clip", steps, zero, knee), eight)
+        return graph.op("Add", graph.op("BitShift", steps, one, direction="RIGHT"), steep)
+
+
 class _Match(_Block):
     """One value of a category or a boolean."""
 
@@ -110,7 +127,9 @@ class IntegerFeatures(nn.Module):
     def __init__(self, inputs: Inputs, features: Sequence[tuple[type[_Block], Feature]]) -> None:
         super().__init__()
         self.inputs = inputs
-        by_kind = {kind: [each for own, each in features if own is kind] for kind in (_Ramp, _Match, _Cycle)}
+        kinds = _Ramp, _Bend, _Match, _Cycle
+        by_kind = {kind: [each for own, each in features if own is kind] for kind in kinds}
+        self.is_bent = bool(by_kind[_Bend])
         self._blocks = [kind(each) for kind, each in by_kind.items() if each]
         self.owner = torch.cat([block.column for block in self._blocks])
         is_plain = self.owner.tolist() == self._blocks[0].column.tolist() == list(range(len(inputs.kept)))
@@ -126,7 +145,7 @@ class IntegerFeatures(nn.Module):
         """The bytes of the tables that each feature takes. Leaving others out never makes it more."""
 
     @classmethod
-    def candidates(cls, inputs: Inputs, rows: Array) -> Self:
+    def candidates(cls, inputs: Inputs, rows: Array, may_bend: bool = True) -> Self:
         """All the features that gates may choose among. Pixels and the like share one scale."""
         sample = rows[:: 1 + len(rows) // ROWS_FOR_STATISTICS].T.astype(np.float64)
         values = [cells[~np.isnan(cells)] for cells in sample]
@@ -134,8 +153,10 @@ class IntegerFeatures(nn.Module):
         if inputs.source == "array":
             lows, highs = np.array([_usual_range(each) for each in values]).T
             if highs.max() - lows.min() <= _MAX_RANGE_RATIO * np.median(highs - lows):
-                window = _window(lows.min(), highs.max(), limit)
-                return cls(inputs, [(_Ramp, Feature(at, *window, 0)) for at in range(len(values))])
+                (exponent, offset), kind = _window(lows.min(), highs.max(), limit), _Ramp
+                if may_bend and np.mean((sample - lows.min()) * 2.0**exponent < _KNEE) > _CROWDED:
+                    offset, kind = int(lows.min() * 2.0**exponent), _Bend
+                return cls(inputs, [(kind, Feature(at, exponent, offset, 0)) for at in range(len(values))])
         bins = min(8, 400 // len(values), len(rows) // 60)
         features = (_features(at, each, values[at], bins, limit) for at, each in enumerate(inputs.kept))
         return cls(inputs, [each for own in features for each in dict.fromkeys(own)])

@@ -184,5 +184,5 @@ class Compressor(Learner):
 
     def _attach(self, projection: nn.Linear, bottleneck: Bottleneck) -> None:
         self.projection, self.bottleneck = projection, bottleneck
-        self.network = self.objective.network(bottleneck)
+        self.network = self.objective.network(bottleneck, self.settings.head_layers)
         self.to(self.data.device)

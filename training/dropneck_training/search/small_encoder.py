@@ -35,8 +35,8 @@ _USUAL_BITS, _FEWER_BITS, _MORE_BITS = 4, (2, 1), (8,)
 _MIN_FEATURES, _MIN_UNITS, _MAX_UNITS = 4, 4, 256
 _MAX_NOISE = 1.2
 _NOISE_MARGIN = 0.1
-"""The share of its loss by which less noise must win, since a pilot ends before overfitting sets in."""
-_PILOT_STEPS = 1200
+"""The share of its loss by which less noise must win in a pilot that ends long before overfitting sets in."""
+_PILOT_STEPS = 1000
 _ROWS_FOR_SCALES = 20_000
 _GATE_TRAVEL = 130  # their learning rate times the steps, at most
 _GOAL_AT, _LAST_SHARE = 0.7, 1 / 16
@@ -58,21 +58,20 @@ class Design(NamedTuple):
     def kept(self) -> list[int]:
         return sorted(self.ranking[: self.features])
 
-    def scaled(self, share: float) -> "Design":
-        """Of the same proportions, at another size."""
-        features = min(round(self.features * math.sqrt(share)), len(self.ranking), MAX_INPUTS)
-        noise = min(_MAX_NOISE, self.noise * math.sqrt(share)) if self.noise < _MAX_NOISE else _MAX_NOISE
-        return self._replace(size=round(self.size * share), features=features, noise=noise)
-
 
 def fit_small_encoder(data: TrainingData, options: TrainOptions) -> "SmallEncoder":
     """Gates propose a design, and pilot runs try others near it."""
     size, budget = int((options.encoder_kb or 0) * KB), Budget(_USUAL_BITS, options.widths)
-    search = Search(data, range(data.columns) if options.selects(data.inputs.source) else data.required)
+    required = range(data.columns) if options.selects(data.inputs.source) else data.required
+    search = Search(data, required)
     search.refuse_below_least(size, budget)
     noisy = search.by_gates(size, budget, usual_noise(size, data.rows))
+    if search.candidates.is_bent:
+        straight = Search(data, required, may_bend=False)
+        search = straight if straight.losses(noisy)[0] < search.losses(noisy)[0] - search.margin else search
     quieter = [noisy._replace(noise=noisy.noise * share) for share in (1 / 3, 0)]
-    if (best := search.walk(noisy, quieter, _NOISE_MARGIN)) != noisy:  # it hid detail from the gates too
+    margin = _NOISE_MARGIN * (1 - _pilot_effort(for_encoder(data, 0)))
+    if (best := search.walk(noisy, quieter, margin)) != noisy:  # it hid detail from the gates too
         best = search.walk(best, [search.by_gates(size, budget, best.noise)])
     best = search.walk(best, [best._replace(features=best.features // 3**power) for power in range(1, 6)])
     for depths in (_FEWER_BITS, _MORE_BITS):
@@ -84,15 +83,17 @@ def fit_small_encoder(data: TrainingData, options: TrainOptions) -> "SmallEncode
 class Search:
     """Every feature that an encoder could read, standardised, and what is known of each design."""
 
-    def __init__(self, data: TrainingData, required: Iterable[int]) -> None:
+    def __init__(self, data: TrainingData, required: Iterable[int], may_bend: bool = True) -> None:
         self.data, self._required = data, set(required)
-        self.candidates = IntegerFeatures.candidates(data.inputs, data.raw())
+        self.candidates = IntegerFeatures.candidates(data.inputs, data.raw(), may_bend)
         values = data.through(self.candidates).float()
         mean, spread = values.mean(dim=0), values.std(dim=0)
         spread = spread.clamp(min=min(_MIN_SPREAD, float(spread.max()) / 2 + 1))
         self.features = values.sub_(mean).div_(spread)
         self.scale, self.shift = 1 / spread.cpu(), (-mean / spread).cpu()
         self._fewest = min(max(_MIN_FEATURES, len(self._required)), len(mean))
+        self.margin = max(0.02, float(data.validates.sum().rsqrt()))
+        """The share of its loss by which a pilot may win by chance."""
         self._losses: dict[Design, float] = {}
 
     def refuse_below_least(self, size: int, budget: Budget) -> None:
@@ -104,15 +105,20 @@ class Search:
             )
 
     def by_gates(self, size: int, budget: Budget, noise: float) -> Design:
-        """It has as many features as leave room for the units that the gates kept."""
         gates = _Gates(self, size, budget, noise)
-        gates.fit_bottleneck("Choosing inputs and units")
-        order, owner, units = gates.order(), self.candidates.owner.tolist(), max(_MIN_UNITS, gates.units)
+        gates.fit_bottleneck("Choosing features and units")
+        order, owner = gates.order(), self.candidates.owner.tolist()
         best_of_required = {owner[at]: at for at in reversed(order) if owner[at] in self._required}
-        ranking = list(dict.fromkeys([*best_of_required.values(), *order]))
-        spent = (self.candidates.sizes[ranking] + units).cumsum(dim=0) + _size(0, units, budget)
-        features = min(max(int((spent <= size).sum()), self._fewest), MAX_INPUTS)
-        return Design(size, budget, noise, tuple(ranking), features)
+        ranking = tuple(dict.fromkeys([*best_of_required.values(), *order]))
+        return self._filled(Design(size, budget, noise, ranking, 0), gates.units)
+
+    def scaled(self, design: Design, share: float) -> Design:
+        """Of about the same proportions, at another size."""
+        size, rows = round(design.size * share), self.data.rows
+        noise = design.noise * (usual_noise(size, rows) / usual_noise(design.size, rows))
+        return self._filled(
+            design._replace(size=size, noise=noise), round(self.units(design) * math.sqrt(share))
+        )
 
     def units(self, design: Design) -> int:
         tables = int(self.candidates.sizes[design.kept].sum())
@@ -122,17 +128,28 @@ class Search:
     def fits(self, design: Design) -> bool:
         return design.features >= self._fewest and self.units(design) >= _MIN_UNITS
 
-    def walk(self, best: Design, steps: list[Design], margin: float = 0.02) -> Design:
+    def walk(self, best: Design, steps: list[Design], margin: float = 0.0) -> Design:
         """Try the steps until one is worse. A step is taken if it wins by more than chance would."""
-        margin = max(margin, int(self.data.validates.sum()) ** -0.5)
         for other in filter(self.fits, steps):
-            new = [each for each in dict.fromkeys((best, other)) if each not in self._losses]
-            losses = in_parallel([partial(self._loss, each) for each in new], self.data.device)
-            self._losses |= zip(new, losses, strict=True)
-            if (gain := self._losses[best] - self._losses[other]) < 0:
+            before, after = self.losses(best, other)
+            if after > before:
                 break
-            best = other if gain > margin else best
+            best = other if before - after > max(margin, self.margin) else best
         return best
+
+    def losses(self, *designs: Design) -> list[float]:
+        """On the validation rows, after a pilot run of each."""
+        new = [each for each in dict.fromkeys(designs) if each not in self._losses]
+        found = in_parallel([partial(self._loss, each) for each in new], self.data.device)
+        self._losses |= zip(new, found, strict=True)
+        return [self._losses[each] for each in designs]
+
+    def _filled(self, design: Design, units: int) -> Design:
+        """With as many features as leave room for these units."""
+        units = max(_MIN_UNITS, units)
+        spent = (self.candidates.sizes[list(design.ranking)] + units).cumsum(dim=0)
+        features = int((spent <= design.size - _size(0, units, design.budget)).sum())
+        return design._replace(features=min(max(features, self._fewest), MAX_INPUTS))
 
     def _loss(self, design: Design) -> float:
         return SmallEncoder(self, design).rehearse().loss
@@ -160,8 +177,8 @@ class SmallEncoder(Compressor):
 
     def rehearse(self) -> Validation:
         """A short training, to compare designs by."""
-        stage = f"Trying {self.shape.features} inputs × {self.shape.units} units"
-        return self.validated(stage, min(1, _PILOT_STEPS / self.settings.steps))
+        stage = f"Trying {self.shape.features} features × {self.shape.units} units"
+        return self.validated(stage, _pilot_effort(self.settings))
 
     def networks(self) -> Networks:
         networks, code = super().networks(), self.bottleneck.deterministic().code
@@ -231,13 +248,19 @@ def usual_noise(size: int, rows: int) -> float:
 
 def for_encoder(data: TrainingData, noise: float) -> Settings:
     steps, batch = min(6000, 300 + data.rows // 2), round(between(data, 128, 256))
-    smoothing = 0.1 * (noise == _MAX_NOISE)
-    return Settings(steps, 1e-2, 0.05, batch, noise=noise, label_smoothing=smoothing, patience=8)
+    layers, smoothing = round(between(data, 1, 2)), 0.1 * (noise == _MAX_NOISE)
+    return Settings(
+        steps, 1e-2, 0.05, batch, head_layers=layers, noise=noise, label_smoothing=smoothing, patience=8
+    )
 
 
 def for_gates(data: TrainingData, noise: float, features: int) -> Settings:
     steps = min(round(between(data, 1400, 4000)), 200 + data.rows + 2 * features)
-    return replace(for_encoder(data, noise), steps=steps, learning_rate=5e-3, batch=128)
+    return replace(for_encoder(data, noise), steps=steps, learning_rate=5e-3, batch=128, head_layers=1)
+
+
+def _pilot_effort(settings: Settings) -> float:
+    return min(1, _PILOT_STEPS / settings.steps)
 
 
 def _size(features: int, units: int, budget: Budget) -> int:
