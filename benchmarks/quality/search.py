@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from itertools import product
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import faiss
 import numpy as np
@@ -74,17 +74,32 @@ def ours(rows: Array, size: int, seed: int) -> Codec:
     )
 
 
-def of_faiss(recipe: Callable[[int, int], str], rows: Array, size: int, seed: int) -> Codec:
+def fitted_index(recipe: str, rows: Array, seed: int) -> Any:
     """With Faiss's default settings. The seed orders the rows, and so decides its starting centroids."""
-    index = faiss.index_factory(rows.shape[1], recipe(size, rows.shape[1]))
+    index = faiss.index_factory(rows.shape[1], recipe)
     index.train(np.random.default_rng(seed).permutation(rows))
+    return index
+
+
+def of_faiss(recipe: Callable[[int, int], str], rows: Array, size: int, seed: int) -> Codec:
+    index = fitted_index(recipe(size, rows.shape[1]), rows, seed)
+    return Codec(index.sa_encode, index.sa_decode)
+
+
+def residual(rows: Array, size: int, seed: int, widest: dict[tuple[int, int], Any] = {}) -> Codec:
+    key = rows[0].tobytes(), seed
+    if key not in widest or widest[key].rq.M < size:
+        widest[key] = fitted_index(f"RQ{size}x8", rows, seed)
+    index = faiss.IndexResidualQuantizer(rows.shape[1], size, 8)
+    index.rq.initialize_from(widest[key].rq)
+    index.is_trained = True
     return Codec(index.sa_encode, index.sa_decode)
 
 
 METHODS = {
     OURS: ours,
     "OPQ": partial(of_faiss, lambda size, dims: f"OPQ{size}_{-(-dims // size) * size},PQ{size}np"),
-    "RQ": partial(of_faiss, lambda size, dims: f"RQ{size}x8"),
+    "RQ": residual,
     "LSQ": partial(of_faiss, lambda size, dims: f"LSQ{size}x8"),
     # One bit a principal component. Its factors for each row come on top, and the table shows them.
     "RaBitQ": partial(of_faiss, lambda size, dims: f"PCAR{min(8 * size, dims)},RaBitQ"),
