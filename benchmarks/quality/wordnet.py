@@ -33,7 +33,9 @@ def main() -> None:
     parser.add_argument("--wordnet", type=Path, default=Path("/usr/share/wordnet"))
     given = parser.parse_args()
     name, dtype = EMBEDDERS[given.set]
-    vectors = SentenceTransformer(name, model_kwargs={"dtype": dtype}).encode(glosses(given.wordnet), batch_size=64)
+    vectors = SentenceTransformer(name, model_kwargs={"dtype": dtype}).encode(
+        glosses(given.wordnet), batch_size=64
+    )
     for part, rows in PARTS.items():
         np.save(given.data / f"{given.set}-{part}.npy", vectors[rows])
 

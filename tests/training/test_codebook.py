@@ -1,5 +1,4 @@
 import json
-from itertools import islice
 
 import numpy as np
 import onnxruntime as ort
@@ -15,7 +14,8 @@ from dropneck.evaluation.recall import unit
 from dropneck.model.runtime import as_near
 from dropneck.train_options import TrainOptions
 from dropneck_training import train
-from dropneck_training.bottlenecks.codebook import BeamSearch, Grid, Lookup, codebooks
+from dropneck_training.bottlenecks.codebook import BeamSearch, Block, Grid, Lookup
+from dropneck_training.bottlenecks.codebook_fitting import _centroids, blocks
 from dropneck_training.compute import CPU, seeded
 from dropneck_training.nn.graph import Graph, port
 from tests.samples import clusters, customers
@@ -34,10 +34,11 @@ def whole_numbers(seed, reach, *shape):
 
 
 @settings(max_examples=15)
-@given(st.integers(1, 4), st.integers(1, 9), st.sampled_from([1, 300]), st.integers(0, 99))
+@given(st.integers(1, 7), st.integers(1, 9), st.sampled_from([1, 300]), st.integers(0, 99))
 def test_onnx_and_torch_agree_exactly_even_on_ties(size, dims, reach, seed):
     books, rows = whole_numbers(seed, reach, size, 256, dims), whole_numbers(seed + 1, 2 * reach, 11, dims)
-    search, lookup = BeamSearch(books), Lookup(books, Grid(torch.ones(dims), 0.5))
+    search = BeamSearch([Block(part, tilt) for part, tilt in zip(books.split(3), (0.25, 0, 0), strict=False)])
+    lookup = Lookup(books, Grid(torch.ones(dims), 0.5))
     packed = search(rows)
     np.testing.assert_array_equal(through_onnx(search, rows.numpy(), np.uint8), packed)
     for prefix in (packed[:, :1].contiguous(), packed):
@@ -49,16 +50,31 @@ def test_the_beam_beats_taking_the_nearest_entry_each_time():
     greedy = rows.clone()
     for book in books:
         greedy -= book[torch.cdist(greedy, book).argmin(dim=1)]
-    beam = rows - Lookup(books, Grid(torch.zeros(16), 1.0))(BeamSearch(books)(rows))
+    beam = rows - Lookup(books, Grid(torch.zeros(16), 1.0))(BeamSearch([Block(books)])(rows))
     assert beam.square().mean() < 0.97 * greedy.square().mean()
 
 
-def test_a_training_rows_residual_is_nearly_as_large_as_an_unseen_rows():
-    known, unseen = whole_numbers(0, 300, 2, 3000, 48)
+@pytest.mark.parametrize("rows", [2000, 4000], ids=["k-means alone", "trained"])
+def test_a_training_rows_residual_is_nearly_as_large_as_an_unseen_rows(rows):
+    known, unseen = whole_numbers(0, 300, 2, rows, 48)
     with seeded(0, CPU):
-        for book in islice(codebooks(known), 4):
-            unseen -= book[torch.cdist(unseen, book).argmin(dim=1)]
-    assert float(known.square().mean() / unseen.square().mean()) > 0.88
+        (block,) = blocks(known, 3)
+    unseen -= block.sums(block.search(unseen))
+    assert float(known.square().mean() / unseen.square().mean()) > 0.85
+
+
+def test_training_a_block_finds_parts_that_k_means_mixes_up():
+    parts, random = whole_numbers(0, 100, 3, 200, 40), np.random.default_rng(0)
+    known, unseen = sum(part[random.integers(200, size=(2, 9000))] for part in parts)
+    with seeded(0, CPU):
+        errors = [
+            (unseen - block.sums(block.search(unseen))).square().mean()
+            for block in (
+                Block(torch.stack([_centroids(rows, 6) for rows in [known.clone()] * 3])),
+                *blocks(known, 3),
+            )
+        ]
+    assert errors[1] < 0.8 * errors[0]
 
 
 def test_no_entry_is_a_row_of_the_data_however_often_it_is_copied():

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 import torch
 from torch import Tensor, nn
@@ -13,15 +12,8 @@ from dropneck.model.codes import CodebookCode, Distance
 from dropneck.model.heads import ReconstructionHead
 from dropneck.model.runtime import SUMS
 from dropneck.train_options import TrainOptions
-from dropneck_training.bottlenecks.codebook import (
-    ENTRIES,
-    BeamSearch,
-    Grid,
-    Lookup,
-    codebooks,
-    nearest_entries,
-    usual_rows,
-)
+from dropneck_training.bottlenecks.codebook import ENTRIES, BeamSearch, Block, Grid, Lookup
+from dropneck_training.bottlenecks.codebook_fitting import blocks, usual_rows
 from dropneck_training.data import Split
 from dropneck_training.nn import extractors
 from dropneck_training.nn.graph import Networks
@@ -30,6 +22,7 @@ from dropneck_training.progress import report_progress
 from dropneck_training.search.training_data import TrainingData
 
 _MAX_VALUES = 2**26  # in all the codebooks: 128 MB in each ONNX file, and several times that once loaded
+_MAX_BYTES = 512  # the beam search's tables take nearly 1 MB for each, once loaded
 _MAX_PRODUCTS = 5e11  # in one pass of the rows through all the codebooks; a fit then takes about two minutes
 _ENOUGH_ROWS = 20_000  # fewer cost more recall than the time is worth, whatever the budget
 _MAX_BYTES_SEARCHED = 128  # with no budget; encoding slows with each byte, which a scalar code's does not
@@ -41,13 +34,13 @@ class Codebooks:
     distance: Distance
     front: nn.Module
     grid: Grid
-    books: Tensor
-    """(bytes, 256, dims)."""
+    blocks: list[Block]
 
     def networks(self) -> Networks:
-        size, _, dims = self.books.shape
+        books = torch.cat([block.served for block in self.blocks])
+        size, _, dims = books.shape
         code = CodebookCode.of(dims, size, self.distance)
-        quantiser, lookup = nn.Sequential(self.grid, BeamSearch(self.books)), Lookup(self.books, self.grid)
+        quantiser, lookup = nn.Sequential(self.grid, BeamSearch(self.blocks)), Lookup(books, self.grid)
         head = ReconstructionHead(dims=dims), nn.Sequential(lookup, _as_compared(self.distance))
         return Networks(self.data.inputs, code, self.front, quantiser, dict([head]), {SUMS: lookup})
 
@@ -60,7 +53,7 @@ def fit_codebooks(data: TrainingData, options: TrainOptions) -> tuple[Codebooks,
     """The trained code, and a note if its size was searched for."""
     distance, front = _space(data, options.distance)
     dims = data.through(front, data.split.take(slice(1))).shape[1]
-    limit = max(1, _MAX_VALUES // (ENTRIES * dims))
+    limit = max(1, min(_MAX_BYTES, _MAX_VALUES // (ENTRIES * dims)))
     size = max(options.bytes) if options.bytes else min(limit, dims, _MAX_BYTES_SEARCHED)
     if size > limit:
         raise OptionError(
@@ -71,12 +64,12 @@ def fit_codebooks(data: TrainingData, options: TrainOptions) -> tuple[Codebooks,
     vectors, notes = data.through(front).cpu(), list[str]()
     if not options.bytes:
         size, notes = _fewest_bytes(data, vectors, distance, size, options.tolerance)
-    grid, coming = _fit(vectors, data.device)
-    books = torch.empty(size, ENTRIES, dims)
-    for at in range(size):
-        report_progress("Fitting the codebooks", at / size)
-        books[at] = next(coming)
-    return Codebooks(data, distance, front, grid, books), notes
+    (grid, coming), fitted = _fit(vectors, size, distance, data.device), list[Block]()
+    report_progress("Fitting the codebooks", 0)
+    for block in coming:
+        fitted.append(block)
+        report_progress("Fitting the codebooks", sum(len(each.books) for each in fitted) / size)
+    return Codebooks(data, distance, front, grid, fitted), notes
 
 
 def _space(data: TrainingData, asked: Distance | None) -> tuple[Distance, nn.Module]:
@@ -97,21 +90,20 @@ def _as_compared(distance: Distance) -> nn.Module:
     return nn.Sequential(*unit, Cast("float32"))
 
 
-def _fit(vectors: Tensor, device: torch.device) -> tuple[Grid, Iterator[Tensor]]:
+def _fit(
+    vectors: Tensor, size: int, distance: Distance, device: torch.device
+) -> tuple[Grid, Iterator[Block]]:
     rows = usual_rows(vectors)
     grid = Grid.around(rows)
-    return grid, codebooks(in_chunks(grid, rows).to(device))
+    return grid, blocks(in_chunks(grid, rows).to(device), size, distance == "cosine")
 
 
 def _fewest_bytes(
     data: TrainingData, vectors: Tensor, distance: Distance, most: int, tolerance: float
 ) -> tuple[int, list[str]]:
-    """Add codebooks until recall among validation rows is within `tolerance` of 1.
-
-    Those rows take the nearest entry of each codebook as it comes, so the beam will do a little better.
-    """
+    """Add codebooks until recall among validation rows is within `tolerance` of 1."""
     validates = data.validates.cpu()
-    grid, books = _fit(vectors[~validates], data.device)
+    grid, coming = _fit(vectors[~validates], most, distance, data.device)
     rows = vectors[validates][torch.randperm(int(validates.sum()))]
     queries, collection = rows[: max(1, len(rows) // 5)], rows[len(rows) // 5 :]
 
@@ -119,9 +111,10 @@ def _fewest_bytes(
         return nearest_at_any_scale(queries.numpy(), candidates.numpy(), NEIGHBOURS, distance)
 
     truth, residuals, size, score = found_among(collection), grid(collection), 0, 0.0
-    for size, book in enumerate(islice(books, most), 1):
+    entries = (block.sums(column[:, None]) for block in coming for column in block.search(residuals).T)
+    for size, entry in enumerate(entries, 1):
         report_progress("Finding the fewest bytes", size / most)
-        residuals -= book[nearest_entries(residuals, book)]
+        residuals -= entry
         rebuilt = _as_compared(distance)(collection - residuals * grid.step)
         if (score := overlap(found_among(rebuilt), truth)) >= 1 - tolerance:
             break
