@@ -45,12 +45,16 @@ class Ledger:
         torch.set_num_threads(1)
         threadpool_limits(1)
 
+    def has(self, key: Sequence[object]) -> bool:
+        return " / ".join(map(str, key)) in self._recorded()
+
+    def _recorded(self) -> dict[str, Figures]:
+        is_kept = self._resume and self._path.exists()
+        return dict(map(json.loads, self._path.read_text().splitlines())) if is_kept else {}
+
     def run(self, key: Sequence[object], job: Callable[[], Figures]) -> Figures:
-        name = " / ".join(map(str, key))
-        if self._resume and self._path.exists():
-            done = dict(map(json.loads, self._path.read_text().splitlines()))
-            if name in done:
-                return done[name]
+        if (name := " / ".join(map(str, key))) in (done := self._recorded()):
+            return done[name]
         start = time.process_time()
         figures = job()
         figures.setdefault("seconds", time.process_time() - start)

@@ -6,7 +6,8 @@ decoded vectors are brought back to unit length.
 
 import time
 from argparse import Namespace
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from itertools import product
 from statistics import fmean
@@ -65,13 +66,17 @@ SETS = {
 }
 
 
-def ours(rows: Array, size: int, seed: int) -> Codec:
-    """Ten rows stand in for a test set, so that every method trains on all of `rows`."""
-    model = train(rows, task="similarity", bytes=size, seed=seed, test=-rows[:10], device="cpu")
-    return Codec(
-        lambda rows: model.run_all(model.plan("packed"), rows)[0],
-        lambda packed: model.decode(packed).predictions,
-    )
+def ours(rows: Array, sizes: Sequence[int], seed: int) -> Iterator[Codec]:
+    """One model serves every size. Ten rows stand in for a test set, so that it trains on all of `rows`."""
+    model = train(rows, task="similarity", bytes=max(sizes), seed=seed, test=-rows[:10], device="cpu")
+    packed = {}
+
+    def encode(size: int, rows: Array) -> Array:
+        if not packed:
+            packed["whole"] = model.encode(rows, format="packed")
+        return packed["whole"][:, :size]
+
+    return (Codec(partial(encode, size), lambda codes: model.decode(codes).predictions) for size in sizes)
 
 
 def fitted_index(recipe: str, rows: Array, seed: int) -> Any:
@@ -81,67 +86,86 @@ def fitted_index(recipe: str, rows: Array, seed: int) -> Any:
     return index
 
 
-def of_faiss(recipe: Callable[[int, int], str], rows: Array, size: int, seed: int) -> Codec:
-    index = fitted_index(recipe(size, rows.shape[1]), rows, seed)
-    return Codec(index.sa_encode, index.sa_decode)
+def of_faiss(
+    recipe: Callable[[int, int], str], rows: Array, sizes: Sequence[int], seed: int
+) -> Iterator[Codec]:
+    for size in sizes:
+        index = fitted_index(recipe(size, rows.shape[1]), rows, seed)
+        yield Codec(index.sa_encode, index.sa_decode)
 
 
-def residual(rows: Array, size: int, seed: int, widest: dict[tuple[int, int], Any] = {}) -> Codec:
-    key = rows[0].tobytes(), seed
-    if key not in widest or widest[key].rq.M < size:
-        widest[key] = fitted_index(f"RQ{size}x8", rows, seed)
-    index = faiss.IndexResidualQuantizer(rows.shape[1], size, 8)
-    index.rq.initialize_from(widest[key].rq)
-    index.is_trained = True
-    return Codec(index.sa_encode, index.sa_decode)
+def residual(rows: Array, sizes: Sequence[int], seed: int) -> Iterator[Codec]:
+    """It fits one codebook after another, so the widest one's first few are those of a narrower fit."""
+    widest = fitted_index(f"RQ{max(sizes)}x8", rows, seed)
+    for size in sizes:
+        index = faiss.IndexResidualQuantizer(rows.shape[1], size, 8)
+        index.rq.initialize_from(widest.rq)
+        index.is_trained = True
+        yield Codec(index.sa_encode, index.sa_decode)
 
 
 METHODS = {
     OURS: ours,
-    "OPQ": partial(of_faiss, lambda size, dims: f"OPQ{size}_{-(-dims // size) * size},PQ{size}np"),
-    "RQ": residual,
     "LSQ": partial(of_faiss, lambda size, dims: f"LSQ{size}x8"),
-    # One bit a principal component. Its factors for each row come on top, and the table shows them.
+    "RQ": residual,
+    "OPQ": partial(of_faiss, lambda size, dims: f"OPQ{size}_{-(-dims // size) * size},PQ{size}np"),
+    # One bit a principal component, and 8 bytes of factors on top.
     "RaBitQ": partial(of_faiss, lambda size, dims: f"PCAR{min(8 * size, dims)},RaBitQ"),
 }
 
 
-def measure(method: str, rows: Rows, truth: Array, size: int, seed: int) -> Figures:
+def scored(found: Array, truth: Array) -> Figures:
+    recalls = (found[:, :, None] == truth[:, None, :]).any(axis=1).mean(axis=1)
+    return {"recall": float(recalls.mean()), "error": float(recalls.std() / np.sqrt(len(recalls)))}
+
+
+def loaded(name: str, where: Namespace) -> tuple[Rows, Array]:
+    """A set at unit length, and each query's true neighbours."""
+    rows = Rows(*(normalize(part.astype(np.float32)) for part in SETS[name](where)))
+    return rows, nearest(rows.queries, rows.collection, NEIGHBOURS)
+
+
+def measure(codecs: Callable[[], Iterator[Codec]], rows: Rows, truth: Array) -> Figures:
     start = time.process_time()
-    codec = METHODS[method](rows.fitted, size, seed)
+    codec = next(codecs())
     fitted = time.process_time()
     packed = codec.encode(rows.collection)
-    encoded = time.process_time()
+    speed = len(packed) / (time.process_time() - fitted)
     found = nearest(rows.queries, normalize(codec.decode(packed)), NEIGHBOURS)
-    recalls = (found[:, :, None] == truth[:, None, :]).any(axis=1).mean(axis=1)
-    return {
-        "recall": float(recalls.mean()),
-        "error": float(recalls.std() / np.sqrt(len(recalls))),
-        "stored": packed.shape[1],
-        "seconds": fitted - start,
-        "rows_a_second": len(packed) / (encoded - fitted),
-    }
+    return scored(found, truth) | {"seconds": fitted - start, "rows_a_second": speed}
 
 
 def compare(name: str, where: Namespace, ledger: Ledger) -> None:
-    @cache
-    def trial() -> tuple[Rows, Array]:
-        rows = Rows(*(normalize(part.astype(np.float32)) for part in SETS[name](where)))
-        return rows, nearest(rows.queries, rows.collection, NEIGHBOURS)
+    """Sizes share their fits, so costs are shown only for a run at one size."""
+    rows, truth = loaded(name, where)
+    runs = defaultdict(list)
+    for method, seed in product(where.methods, where.seeds):
+        missing = [size for size in where.sizes if not ledger.has((name, method, size, seed))]
+        codecs = cache(partial(METHODS[method], rows.fitted, missing, seed))
+        for size in where.sizes:
+            job = partial(measure, codecs, rows, truth)
+            runs[method, size].append(ledger.run((name, method, size, seed), job))
 
-    def run(method: str, size: int, seed: int) -> Figures:
-        return ledger.run((name, method, size, seed), lambda: measure(method, *trial(), size, seed))
+    def mean(key: str, method: str, size: int = where.sizes[0]) -> float:
+        return fmean(run[key] for run in runs[method, size])
 
-    lines = []
-    for size, method in product(where.sizes, where.methods):
-        runs = [run(method, size, seed) for seed in where.seeds]
-        mean = {key: fmean(each[key] for each in runs) for key in runs[0]}
-        spread = float(np.ptp([each["recall"] for each in runs]))
-        costs = f"{mean['seconds']:.1f}", f"{mean['rows_a_second']:,.0f}"
-        lines.append((size, method, round(mean["stored"]), mean["recall"], mean["error"], spread, *costs))
-    print(name)
-    headings = "Bytes", "Code", "Stored", "Recall@10", "Standard error", "Range over seeds"
-    show_table((*headings, "Training, CPU s", "Rows encoded a second"), lines)
+    def recall(method: str, size: int) -> str:
+        spread = np.ptp([run["recall"] for run in runs[method, size]])
+        return f"{mean('recall', method, size):.3f} ({mean('error', method, size):.3f}, {spread:.3f})"
+
+    print(f"{name}: recall@10 (standard error over the queries, range over the seeds)")
+    show_table(
+        ("Code", *where.sizes),
+        ((each, *(recall(each, size) for size in where.sizes)) for each in where.methods),
+    )
+    if len(where.sizes) == 1:
+        show_table(
+            ("Code", "Training, CPU s", "Rows encoded a second"),
+            (
+                (each, f"{mean('seconds', each):.1f}", f"{mean('rows_a_second', each):,.0f}")
+                for each in where.methods
+            ),
+        )
 
 
 def main() -> None:

@@ -20,6 +20,7 @@ SUMS = "sums"
 
 _ENCODER_OUTPUTS = {"float": "codes", "packed": "packed"}
 _BATCH_ROWS = 1024
+_BEAM_ROWS = 128  # a beam search of more rows outgrows the processor's cache, and takes twice as long a row
 
 
 class Plan(NamedTuple):
@@ -169,10 +170,11 @@ class Runtime:
     def run_all(self, plan: Plan, rows: Array | Iterable[Array]) -> list[NDArray[Any]]:
         """`run` for any number of rows, in pieces: onnxruntime keeps the memory of its largest batch."""
         results, done = [], 0
+        step = _BEAM_ROWS if self.code.decoded_from == "packed" else _BATCH_ROWS
         for chunk in [rows] if isinstance(rows, np.ndarray) else rows:
-            for start in range(0, len(chunk), _BATCH_ROWS):
+            for start in range(0, len(chunk), step):
                 try:
-                    results.append(self.run(plan, chunk[start : start + _BATCH_ROWS]))
+                    results.append(self.run(plan, chunk[start : start + step]))
                 except RowError as error:
                     raise RowError(error.problem, done + start + (error.row or 0), error.column) from None
             done += len(chunk)

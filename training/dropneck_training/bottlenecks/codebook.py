@@ -51,8 +51,8 @@ class Grid(nn.Module):
 class Block:
     """A beam search through a few codebooks, which keeps the best few paths at each.
 
-    Adding the entry c to a path p lowers |x − p|² / 2 by x·c − |c|² / 2 − p·c, and a path's gain is the sum of
-    those. Only x·c takes a product with the row; p·c is summed from tables of the entries' own products.
+    Adding the entry c to a path p lowers |x − p|² / 2 by x·c − |c|² / 2 − p·c, and a path's gain is their
+    sum. Only x·c takes a product with the row; p·c is summed from tables of the entries' own products.
     """
 
     def __init__(self, books: Tensor, tilt: float = 0.0) -> None:

@@ -1,7 +1,7 @@
 """Fitting additive codebooks, a block at a time: k-means starts each, and the beam search then trains them.
 
-k-means fits a codebook to all that the earlier ones left. Training a block together lets each entry specialise,
-since the other codebooks will explain the rest (competitive quantisation: Ozan, Kiranyaz and Gabbouj, 2016).
+k-means fits a codebook to all that the earlier ones left. Training a block together lets each entry
+specialise, as the others explain the rest (competitive quantisation: Ozan, Kiranyaz and Gabbouj, 2016).
 """
 
 import math
@@ -104,8 +104,8 @@ def _trained(rows: Tensor, count: int, steps: int) -> tuple[Tensor, Tensor, Tens
 def _centroids(residuals: Tensor, rounds: int) -> Tensor:
     """A codebook by k-means, which is subtracted from `residuals` in place.
 
-    A row's own centroid is always worked out without it. It would otherwise hold the row to its first cluster,
-    and later codebooks would see smaller errors than those of unseen rows.
+    A row's own centroid is always worked out without it. It would otherwise hold the row to its first
+    cluster, and later codebooks would see smaller errors than those of unseen rows.
     """
     lengths = torch.linalg.vector_norm(residuals, dim=1).square()
     clusters = max(1, min(ENTRIES, len(residuals) // (2 * MIN_ROWS)))
