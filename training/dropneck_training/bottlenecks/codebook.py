@@ -65,7 +65,7 @@ class Block:
     def search(self, x: Tensor) -> Tensor:
         """(rows, codebooks) of positions in `entries`."""
         tables = [products(self.entries[: at * ENTRIES], -book) for at, book in enumerate(self.books)]
-        return torch.cat([self._search(part, tables) for part in x.split(_ROWS_A_CHUNK)])
+        return torch.cat([self._search(part, tables) for part in torch.split(x, _ROWS_A_CHUNK)])
 
     def sums(self, paths: Tensor) -> Tensor:
         return functional.embedding_bag(paths, self.served.flatten(0, 1), mode="sum")

@@ -127,7 +127,7 @@ def _centroids(residuals: Tensor, rounds: int) -> Tensor:
     nearest = _nearest(residuals, lengths, book, members, shares)
     stretches = 1 + shares * (nearest == members)
     for rows, entries, stretch in zip(
-        *(each.split(512) for each in (residuals, nearest, stretches)), strict=True
+        *(torch.split(each, 512) for each in (residuals, nearest, stretches)), strict=True
     ):
         rows.sub_(book.index_select(0, entries)).mul_(stretch[:, None])
     return book
@@ -137,7 +137,7 @@ def _nearest(rows: Tensor, lengths: Tensor, book: Tensor, members: Tensor, share
     """Each row's nearest entry. Without the row, its own cluster's lies 1 + `shares` times as far from it."""
     costs, found = book.square().sum(dim=1) / 2, []
     for part, length, own, share in zip(
-        *(each.split(1024) for each in (rows, lengths, members, shares)), strict=True
+        *(torch.split(each, 1024) for each in (rows, lengths, members, shares)), strict=True
     ):
         gains = products(part, book).sub_(costs)
         apart = length / 2 - gains.gather(1, own[:, None])[:, 0]
