@@ -18,7 +18,7 @@ from dropneck_training.search.ensemble import Ensemble, compared
 from dropneck_training.search.gates import Gates
 from dropneck_training.search.linear import LinearModels
 from dropneck_training.search.rankings import Rankings
-from dropneck_training.search.settings import between, for_comparing, restarts, suits_gates
+from dropneck_training.search.settings import ROWS_FOR_NETWORKS, between, for_comparing, restarts, suits_gates
 from dropneck_training.search.sizes import doubling, smallest_enough
 from dropneck_training.search.swaps import MAX_SWAPPED_COLUMNS, MAX_SWAPPED_ROWS, Swapper
 from dropneck_training.search.training_data import QUICK_ROWS, Columns, TrainingData
@@ -33,7 +33,6 @@ _SHORTLIST = 4
 _FOLDS = 3
 _MAX_RANKED_OUTPUTS = 32  # no few columns part more classes linearly, and the lasso would be slow
 _HARMLESS_OPTIMISM = 0.01
-_ROWS_FOR_NETWORKS = 1000  # with fewer, a quick network may misjudge columns that suit a linear head
 
 
 @dataclass(frozen=True)
@@ -113,7 +112,7 @@ def _best_of(data: TrainingData, budget: ColumnBudget, simple: Selection | None,
     def best_of(selections: list[Selection]) -> Selection:
         return min(selections, key=lambda each: found[each.columns].nats(data))
 
-    if simple and data.rows < _ROWS_FOR_NETWORKS:
+    if simple and data.rows < ROWS_FOR_NETWORKS:
         judge_also(sets, lambda own: LinearModels(data, [own] * _FOLDS, held_out).out_of_fold())
     finalists.append(best_of(rivals))
     if trees.suits and len(sets := _sets(finalists)) > 1:

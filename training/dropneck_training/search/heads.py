@@ -16,7 +16,7 @@ from dropneck_training.progress import report_progress
 from dropneck_training.search.columns import Selection
 from dropneck_training.search.ensemble import Ensemble
 from dropneck_training.search.linear import LinearModels
-from dropneck_training.search.settings import between, for_heads
+from dropneck_training.search.settings import ROWS_FOR_NETWORKS, between, for_heads
 from dropneck_training.search.training_data import MAX_VALIDATION_ROWS, TrainingData
 from dropneck_training.search.trees import Trees, suits_trees
 from dropneck_training.search.validation import OutOfFold, optimism, validation_rows
@@ -41,12 +41,14 @@ class _Candidate(NamedTuple):
         found = self.found._replace(outputs=self.found.outputs[:, start:stop])
         return _Candidate(self.name, found, lambda: nn.Sequential(self.served(), Slice(start, stop)))
 
-    def replaces(self, simpler: "_Candidate", data: TrainingData, errors: float, margin: float) -> bool:
-        """By the loss, which is steadier than a score; but not if the score that is aimed at falls."""
-        if not self.found.beats(simpler.found, data, errors, margin):
-            return False
+    def lead(self, other: "_Candidate", data: TrainingData) -> float:
+        """In the score that is aimed at, in its own standard errors."""
         score, error = data.labels.score(*self.found)
-        return score + error / 2 >= data.labels.score(*simpler.found).score
+        return (score - data.labels.score(*other.found).score) / error
+
+    def replaces(self, simpler: "_Candidate", data: TrainingData, errors: float, margin: float) -> bool:
+        """By the loss, which is steadier than a score; but not if the score falls."""
+        return self.found.beats(simpler.found, data, errors, margin) and self.lead(simpler, data) > -0.5
 
 
 def fit_heads(data: TrainingData, selection: Selection) -> tuple[Networks, list[str]]:
@@ -60,10 +62,13 @@ def fit_heads(data: TrainingData, selection: Selection) -> tuple[Networks, list[
     ranges, stop = kept.encoded(range(kept.columns), 0)[0].cpu(), 0
     for at, (head, loss) in enumerate(zip(kept.heads, kept.losses, strict=True)):
         own, stop = kept.for_head(at), stop + loss.width
-        best, *others = candidates = [each.of_head(stop - loss.width, stop) for each in joint]
-        if others and others[0].replaces(best, own, 1.0, _NETWORK_OPTIMISM / data.rows):
-            best = others[0]
-        if suits_trees(own, folds) and (trees := _with_trees(own, folds, candidates[-1], best)):
+        simplest, networks = (each.of_head(stop - loss.width, stop) for each in (joint[0], joint[-1]))
+        # A line's few gross errors widen the error of its loss, and so could hide that it is worse.
+        is_better = networks.lead(simplest, own) > 2 or networks.replaces(
+            simplest, own, float(data.rows < ROWS_FOR_NETWORKS), _NETWORK_OPTIMISM / data.rows
+        )
+        best = networks if is_better else simplest
+        if suits_trees(own, folds) and (trees := _with_trees(own, folds, networks, best)):
             best = trees if trees.replaces(best, own, 2.0, luck + _TREES_MARGIN) else best
         served = nn.Sequential(best.served(), loss.link())
         heads[head] = loss.extrapolating(served, kept.scaler, ranges, kept.scaled)

@@ -13,6 +13,9 @@ from dropneck_training.heads.supervised import CODE_HEAD_UNITS
 from dropneck_training.nn.fitting import Settings
 from dropneck_training.search.training_data import TrainingData
 
+ROWS_FOR_NETWORKS = 1000
+"""With fewer, a linear model gets the benefit of the doubt, and helps to judge sets of columns."""
+
 _FEW_ROWS, _MANY_ROWS = 8_000, 48_000
 _MAX_PRODUCTS = 1.1e12
 """Multiplications in the forward passes of one fit: about a minute of one core. Past it, steps are cut."""
