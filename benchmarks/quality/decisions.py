@@ -23,6 +23,7 @@ from dropneck import Model
 from dropneck_training import train
 
 SPLITS, RECALL, LEVEL = 5, 0.8, 0.9
+MANY_COLUMNS = 10  # from which dropneck is also left to choose among them
 BOOSTERS: dict[str, dict[str, Any]] = {
     "default": {},
     "shallow": {
@@ -162,10 +163,11 @@ def measure(name: str, splits: list[Case], ledger: Ledger) -> None:
         found[best] = tried[best]
     rival = (min if is_amount else max)(found.values(), key=lambda each: each[aim].mean())
     found[f"{OURS}, all columns"] = runs(f"{OURS}, all", partial(ours, require=list(splits[0].table)))
-    found[f"{OURS}, no budget"] = runs(OURS, ours)
+    if splits[0].table.shape[1] >= MANY_COLUMNS:
+        found[f"{OURS}, no budget"] = runs(OURS, ours)
     for each in found.values():
         each[f"{aim} less the best peer's"] = each[aim] - rival[aim]
-    headings = [*found[f"{OURS}, no budget"]]
+    headings = [*found[f"{OURS}, all columns"]]
     print(name)
     show_table(
         ("Method", *headings),

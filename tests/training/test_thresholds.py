@@ -60,7 +60,7 @@ def test_a_stored_threshold_decides_and_leaves_the_probabilities_calibrated(trai
     assert ((found.predictions == "fraud") == (chances >= target.threshold)).all()
     assert chances.mean() == pytest.approx(is_fraud.mean(), rel=0.2)
     scores = evaluate(model, new).scores
-    assert next(iter(scores)) == "pr_auc"
+    assert next(iter(scores)) == "d2_log_loss"
     assert scores["recall"] == pytest.approx(np.mean(found.predictions[is_fraud] == "fraud"))
     assert scores["recall"] == pytest.approx(0.8, abs=0.1)
     assert f"'fraud' from a probability of {target.threshold}; base_rate 0.0" in cli("inspect", folder)

@@ -68,8 +68,9 @@ def with_options(heads: Sequence[Head], options: TrainOptions, like: Manifest | 
             own = (str(each).removeprefix(f"{head.name}=") for each in options.positive)
             found = [at for at in positions_among(list(own), head.classes).tolist() if at >= 0]
             change |= {"positive": found[-1]} if found else {}
-            if options.min_recall or options.min_precision:  # ROC AUC hardly sees a rare class's precision
-                change.setdefault("metric", "pr_auc")
+            if options.min_recall or options.min_precision:
+                # ROC AUC hardly sees a rare class's precision, and PR AUC is too noisy to size by.
+                change.setdefault("metric", "log_loss")
     if (options.min_recall or options.min_precision) and not any(
         head.classes and head.width == 2 for head in heads
     ):
