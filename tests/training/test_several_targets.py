@@ -7,6 +7,7 @@ import pytest
 
 from dropneck import Model
 from dropneck.errors import DataError, OptionError
+from dropneck.evaluation.scores import evaluate
 from dropneck.train_options import TrainOptions
 from dropneck_training import train
 from dropneck_training.data import load_dataset
@@ -60,6 +61,12 @@ def test_evaluate_scores_each_target_on_the_rows_that_have_its_label(both, cli):
     )
 
 
+def test_evaluate_passes_over_a_target_that_the_file_lacks(both):
+    found = evaluate(Model.load(both), customers(30, seed=1).drop(columns="spend"))
+    assert {name.partition(".")[0] for name in found.scores} == {"churn"}
+    assert "'spend', so it is not scored" in found.warnings[-1]
+
+
 def test_kind_settles_one_targets_task_and_a_wild_value_costs_only_its_own_label():
     table = customers(200).assign(stars=np.arange(200) % 5 + 1)
     table.loc[7, "spend"] = 999999
@@ -67,6 +74,14 @@ def test_kind_settles_one_targets_task_and_a_wild_value_costs_only_its_own_label
     data = load_dataset(table, None, options)
     assert [head.kind for head in data.heads] == ["regress", "regress", "classify"]
     assert np.isnan(np.vstack([data.train.y, data.test.y])).sum(axis=0).tolist() == [0, 1, 0]
+
+
+def test_a_row_without_a_label_needs_no_weight_and_one_of_no_weight_is_left_out():
+    table = customers(200).assign(counts=np.arange(200.0))
+    table.loc[5, ["churn", "spend", "counts"]] = None
+    data = load_dataset(table, None, TrainOptions(target=["churn", "spend"], weight="counts"))
+    assert {"Left out for want of a label: 1 row.", "Left out for a weight of 0: 1 row."} <= set(data.notes)
+    assert "counts" not in data.inputs.kept_names
 
 
 @pytest.mark.parametrize(

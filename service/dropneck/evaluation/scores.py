@@ -157,13 +157,10 @@ def answer_file(
     source, heads, trained = features.source, with_positives(model), model.manifest.training.options
     fields = label_fields(source, labels, [head.name for head in heads], options)
     y = read_targets(source, fields, heads)
-    weights, groups = (
-        weights_in(source, trained.get("weight"), remarks),
-        _groups_in(source, trained.get("group_by")),
-    )
     outputs = outputs_to_score(model, read_rows(model, features, findings, allow_drift))
     check_count(y, len(outputs[0]), source.title)
-    if weights is not None:
+    groups = _groups_in(source, trained.get("group_by"))
+    if (weights := weights_in(source, trained.get("weight"), y, remarks)) is not None:
         y[weights == 0] = np.nan
     for head, field, own, found in zip(heads, fields, y.T, outputs, strict=True):
         if (
@@ -242,8 +239,10 @@ def read_target(field: "Field", head: Head) -> NDArray[np.float64]:
     return numbers
 
 
-def read_weights(field: "Field") -> NDArray[np.float64]:
+def read_weights(field: "Field", y: Values) -> NDArray[np.float64]:
+    """Of mean 1. A row without a label needs none."""
     weights = field.cells("number")
+    weights = np.where(np.isnan(weights) & np.isnan(y).all(axis=1), 0, weights)
     if (bad := ~((weights >= 0) & (weights <= LARGEST))).any():
         raise field.origin.error(
             "a weight is a number, 0 or more, in every row", int(bad.argmax()), field.name
@@ -253,12 +252,12 @@ def read_weights(field: "Field") -> NDArray[np.float64]:
     return np.asarray(weights / weights.mean())
 
 
-def weights_in(source: Source, column: object, warnings: list[str]) -> NDArray[np.float64] | None:
+def weights_in(source: Source, column: object, y: Values, warnings: list[str]) -> NDArray[np.float64] | None:
     """From the `column` that training was given, if it was given one."""
     if not isinstance(column, str):
         return None
     if own := source.names.match(column):
-        return read_weights(source.whole([own]).fields[own])
+        return read_weights(source.whole([own]).fields[own], y)
     warnings.append(f"There is no weight {column!r} in {source.title}, so its rows all count alike.")
     return None
 

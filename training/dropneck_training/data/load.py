@@ -147,12 +147,11 @@ def _labelled(
 ) -> Split:
     """The rows with a weight, and with at least one of their labels."""
     split = Split(store, np.arange(len(y)), dtype, y, _strata(heads, y), weights=weights)
-    if weights is not None:
-        split = split.take(weights > 0)
-        remarks.weightless += len(y) - len(split)
     labelled = _with_a_label(split) if heads else split
+    weighted = labelled if labelled.weights is None else labelled.take(labelled.weights > 0)
     remarks.unlabelled += len(split) - len(labelled)
-    return labelled
+    remarks.weightless += len(labelled) - len(weighted)
+    return weighted
 
 
 def _with_a_label(split: Split) -> Split:
@@ -160,9 +159,11 @@ def _with_a_label(split: Split) -> Split:
 
 
 def _usable_rows(roles: Roles, heads: Sequence[Head], remarks: _Remarks) -> Split:
-    values, weights = roles.inputs.values, None if roles.weight is None else read_weights(roles.weight)
+    values = roles.inputs.values
+    y = _labels(roles.targets, heads, len(values))
+    weights = None if roles.weight is None else read_weights(roles.weight, y)
     dtype = "float32" if np.can_cast(values.dtype, np.float32) else "float64"
-    split = _labelled(values, dtype, heads, _labels(roles.targets, heads, len(values)), weights, remarks)
+    split = _labelled(values, dtype, heads, y, weights, remarks)
     counts = {f"rows with a label in {head.name!r}": len(split.labelled(at)) for at, head in enumerate(heads)}
     for rows, count in (counts or {"rows": len(split)}).items():
         if count < MIN_ROWS:
@@ -260,7 +261,7 @@ def _test_file(
         y = read_targets(source, label_fields(source, labels, [head.name for head in heads], options), heads)
     check_count(y, len(chunk), source.title)
     held = _labelled(
-        store, inputs.dtype, heads, y, weights_in(source, options.weight, remarks.warnings), remarks
+        store, inputs.dtype, heads, y, weights_in(source, options.weight, y, remarks.warnings), remarks
     )
     for at, head in enumerate(heads):
         if not head.classes:
