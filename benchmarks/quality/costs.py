@@ -9,7 +9,7 @@ from benchmarks.quality.columns import SETS, Case, lead, ours
 from benchmarks.quality.frame import OURS, Figures, Ledger, arguments, show_table
 from benchmarks.quality.peer_selectors import Array, forward_selection
 
-TABLES = ["telco-churn", "bank-marketing", "ames-housing", "california-housing"]
+TABLES = ["telco-churn", "bank-marketing", "california-housing"]
 MAX_COST = 15
 
 
