@@ -47,6 +47,11 @@ def test_the_selector_takes_names_or_positions(X, options):
     assert selector.get_support(indices=True).tolist() == [4, 5]
 
 
+def test_free_columns_are_all_kept():
+    selector = DropBottleneckSelector(cost={0: 0, 1: 0}).fit(TABLE.to_numpy()[:20, :2], Y[:20])
+    assert selector.get_support().all()
+
+
 @given(st.lists(st.sampled_from([0, 0.1, 0.2, 1, 7]), min_size=7, max_size=7), st.integers(1, 7), st.data())
 def test_a_budget_is_never_passed_and_nothing_more_would_fit(costs, keep, draw):
     options = TrainOptions.of({"cost": dict(zip(TABLE, costs, strict=True)), "together": "ax,ay,az"})

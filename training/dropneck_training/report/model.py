@@ -38,10 +38,9 @@ def model_report(manifest: Manifest, evidence: Evidence) -> str:
     inputs, code, (main, value) = manifest.inputs, manifest.code, next(iter(manifest.scores.items()))
     sections, figures, training = [], [], manifest.training
     if evidence.columns or manifest.encoder.integer:
-        figures.append((f"{len(inputs.kept):,} of {len(inputs.names):,}", "columns kept"))
+        cost = "" if training.cost is None else f", at a cost of {training.cost:.10g}"
+        figures.append((f"{len(inputs.kept):,} of {len(inputs.names):,}", f"columns kept{cost}"))
         sections += [_pixels(evidence.usable, inputs)] if len(inputs.shape or ()) in (2, 3) else []
-    if training.cost is not None:
-        figures.append((f"{training.cost:.10g}", "their cost"))
     if evidence.columns:
         sections += [
             _ranking(evidence.columns.kept, score_name(main), training),

@@ -70,5 +70,7 @@ class ColumnBudget:
         left = np.array([self.columns - len(data.required), self.cost - data.cost(data.required)])
         sizes = np.reshape([(len(unit.columns), unit.cost) for unit in data.optional], (-1, 2))
         shares = (sizes / left.clip(1e-9)).max(axis=1)
-        mean = float(shares.sum() or 1) / max(1, len(shares))
+        if not shares.any():
+            return np.ones(len(shares)), len(shares)
+        mean = float(shares.mean())
         return (shares / mean).clip(_LEAST_PRICE), 1 / mean
