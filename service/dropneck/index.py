@@ -1,6 +1,7 @@
 """Searching packed codes with Faiss."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -113,7 +114,7 @@ class Index:
 
 
 class _Scalar:
-    """A product quantiser with one value a group. At 4 bits a value, Faiss has a much faster scan for it.
+    """A product quantiser whose groups are one value, or as many as fill the 4 bits of Faiss's fast scan.
 
     Under Hamming distance each level is a corner of a simplex, at a squared distance of 1 from the others.
     """
@@ -121,25 +122,32 @@ class _Scalar:
     def __init__(self, model: Model, bytes: int) -> None:
         self._code = code = model.code
         assert code.quantiser
-        self._dims, self._levels = code.dims_at(bytes), code.quantiser.values(np.arange(2**code.bits))
+        dims, self._levels = code.dims_at(bytes), code.quantiser.values(np.arange(2**code.bits))
         corners = np.eye(len(self._levels), dtype=np.float32) * np.float32(0.5**0.5)
         self._centroids = corners if code.metric == "hamming" else self._levels[:, None]
+        values = 4 // code.bits if code.bits < 3 and dims * code.bits % 4 == 0 else 1
+        self._groups, self._bits = dims // values, values * code.bits
+        levels = np.array(list(product(range(len(self._levels)), repeat=values)))
+        self._table = np.tile(self._centroids[levels].ravel(), self._groups)
 
     def index(self, lists: int | None) -> Any:
-        faiss, bits, width = _faiss(), self._code.bits, self._dims * self._centroids.shape[1]
+        faiss, width = _faiss(), len(self._table) >> self._bits
         if lists:  # the inverted fast scan cannot hand back the vectors that it finds
-            index = faiss.IndexIVFPQ(faiss.IndexFlatL2(width), width, lists, self._dims, bits)
+            index = faiss.IndexIVFPQ(faiss.IndexFlatL2(width), width, lists, self._groups, self._bits)
             index.by_residual = False
         else:
-            index = (faiss.IndexPQFastScan if bits == 4 else faiss.IndexPQ)(width, self._dims, bits)
-        faiss.copy_array_to_vector(np.tile(self._centroids.ravel(), self._dims), index.pq.centroids)
+            index = (faiss.IndexPQFastScan if self._bits == 4 else faiss.IndexPQ)(
+                width, self._groups, self._bits
+            )
+        faiss.copy_array_to_vector(self._table, index.pq.centroids)
         index.is_trained = not lists
         return index
 
     def is_own(self, index: Any) -> bool:
         """Or another scalar model's of the same layout: the index holds nothing that tells them apart."""
-        own = np.tile(self._centroids.ravel(), self._dims)
-        return hasattr(index, "pq") and np.array_equal(_faiss().vector_to_array(index.pq.centroids), own)
+        return hasattr(index, "pq") and np.array_equal(
+            _faiss().vector_to_array(index.pq.centroids), self._table
+        )
 
     def placed(self, codes: FloatCodes) -> FloatCodes:
         if self._code.metric != "hamming":

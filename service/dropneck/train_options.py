@@ -114,6 +114,9 @@ class TrainOptions(ReadOptions):
     bytes: Widths = Field(
         None, min_length=1, description="Compress to this many bytes a row; 4,8,16 gives nested codes."
     )
+    bits: int | None = Field(
+        None, ge=1, le=8, description="Fix a scalar code's bits a value: 1 is a bit vector, and 8 is int8."
+    )
     encoder_kb: float | None = Field(
         None, gt=0, le=65_536, description="With --bytes: an integer encoder of at most this many kilobytes."
     )
@@ -175,8 +178,9 @@ class TrainOptions(ReadOptions):
     @model_validator(mode="before")
     @classmethod
     def _default_bottleneck(cls, given: Any) -> Any:
-        """β prices the features that gates keep, and so means nothing to codebooks."""
-        if isinstance(given, Mapping) and given.get("task") == "similarity" and given.get("beta") is None:
+        """β and a depth in bits are both about a scalar code's values, and mean nothing to codebooks."""
+        is_for_search = isinstance(given, Mapping) and given.get("task") == "similarity"
+        if is_for_search and given.get("beta") is None and given.get("bits") is None:
             return {"bottleneck": "codebook", **given}
         return given
 
@@ -202,6 +206,8 @@ class TrainOptions(ReadOptions):
             raise ValueError("--bottleneck codebook rebuilds rows for search, so it needs --task similarity")
         if self.bottleneck == "codebook" and self.beta is not None:
             raise ValueError("--bottleneck codebook takes --bytes or --tolerance, not --beta")
+        if self.bottleneck == "codebook" and self.bits:
+            raise ValueError("--bits is the depth of a scalar code, so it needs --bottleneck drop")
         return self
 
     @model_validator(mode="after")
@@ -248,6 +254,7 @@ class TrainOptions(ReadOptions):
     def _reasons_to_compress(self) -> list[str]:
         reasons = {
             "--bytes": self.bytes,
+            "--bits": self.bits,
             "--mode compress": self.mode == "compress",
             f"--bottleneck {self.bottleneck}": self.bottleneck != "drop",
             "--task similarity": self.task == "similarity",

@@ -40,7 +40,9 @@ def rounding(bits, metric):
     return export(Networks(inputs, code, nn.Sequential(), quantiser), ROWS)
 
 
-@pytest.fixture(scope="module", params=["cosine", "dot", "l2", "3 l2", "4 l2", "2 hamming", "4 hamming"])
+@pytest.fixture(
+    scope="module", params=["cosine", "dot", "l2", "2 l2", "3 l2", "4 l2", "1 hamming", "4 hamming"]
+)
 def model(request):
     bits, _, metric = request.param.rpartition(" ")
     if bits:

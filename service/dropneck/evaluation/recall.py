@@ -76,7 +76,9 @@ class Recall:
             codes, dims = stored, code.dims_at(width)
             if code.decoded_from == "packed":
                 (codes,) = model.run_all(model.plan(predicts=True, bytes=width, from_codes=True), stored)
-            return self.of_codes(queries[:, :dims], codes[:, :dims], code.metric or "l2")
+            # Bit vectors come in the same order by L2 as by Hamming distance, and far sooner.
+            metric = "l2" if code.bits == 1 else code.metric or "l2"
+            return self.of_codes(queries[:, :dims], codes[:, :dims], metric)
 
         return list(map(at, widths))
 

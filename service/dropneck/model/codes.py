@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from operator import not_
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -27,6 +28,9 @@ class Quantiser(Record):
 
     low: float
     step: float = Field(gt=0)
+    signed: bool = Field(
+        False, exclude_if=not_, description="Whether each byte holds level − 128 as an int8."
+    )
 
     def values(self, levels: NDArray[Any]) -> FloatCodes:
         return levels.astype(np.float32) * np.float32(self.step) + np.float32(self.low)
@@ -131,13 +135,15 @@ class ScalarCode(_Code):
             raise ValueError("dims, bits and bytes disagree")
         if self.bits > 8 or self.widths[-1:] != (self.bytes,):
             raise ValueError("a scalar code has at most 8 bits a value, and `bytes` as its last width")
+        if self.quantiser.signed and self.bits != 8:
+            raise ValueError("only a code of 8 bits a value can be signed")
         return self
 
     def unpack(self, packed: PackedCodes) -> FloatCodes:
         dims = self.dims_at(packed.shape[1])
         stream = np.unpackbits(packed, axis=1, count=dims * self.bits, bitorder="little")
         levels = stream.reshape(len(packed), dims, self.bits) @ (1 << np.arange(self.bits, dtype=np.uint8))
-        return self.quantiser.values(levels)
+        return self.quantiser.values(levels ^ 128 if self.quantiser.signed else levels)
 
 
 class CodebookCode(_Code):

@@ -187,13 +187,9 @@ class Runtime:
 
     def query_vectors(self, array: Array) -> NDArray[np.float32]:
         """What a search compares with the widest float codes: unrounded, where the metric allows."""
-        code = self.code
-        if code.metric == "hamming":
+        if self.code.metric == "hamming":
             return self.run_all(self.plan("float"), array)[0]
-        values = self.unquantised(array)
-        return (
-            values.clip(*code.quantiser.values(np.array([0, 2**code.bits - 1]))) if code.quantiser else values
-        )
+        return self.unquantised(array)
 
     def codebooks(self, bytes: int) -> NDArray[np.float32]:
         """(bytes, 256, dims) entries whose sums are the rebuilt rows, before any is scaled to unit length.

@@ -23,6 +23,8 @@ class Budget:
     bits: int
     widths: tuple[int, ...] = ()
     beta: float | None = None
+    is_fixed: bool = False
+    """Whether the user named the bits. A code of 1 or 8 is then a store's own bit vector or int8 vector."""
 
     @property
     def dims(self) -> tuple[int, ...]:
@@ -32,6 +34,9 @@ class Budget:
     def code(self, dims: int, quantiser: Quantiser, metric: Literal["l2", "hamming"]) -> ScalarCode:
         size = -(-dims * self.bits // 8)
         widths = self.widths or (size,)
+        if self.is_fixed:
+            quantiser = quantiser.model_copy(update={"signed": self.bits == 8})
+            metric = "hamming" if self.bits == 1 else metric
         return ScalarCode(
             dims=dims, bits=self.bits, bytes=size, widths=widths, quantiser=quantiser, metric=metric
         )

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dropneck_training.bottlenecks.codebook import ENTRIES, REACH, Block, argmax, products
-from dropneck_training.nn.layers import in_chunks
+from dropneck_training.nn.layers import in_chunks, principal_axes
 
 MIN_ROWS = 5
 """Distinct rows behind an entry. One of fewer would be nearly a row of the data, and generalises badly."""
@@ -54,22 +54,13 @@ def blocks(residuals: Tensor, size: int, is_cosine: bool = False) -> Iterator[Bl
             books, tilt = torch.stack([_centroids(residuals, _ROUNDS_ALONE) for _ in range(count)]), 0.0
         else:
             (dims, steps), tilt = _LATER if start else _FIRST, _TILT * (is_cosine and not start and count > 1)
-            axes = _widest_axes(residuals, dims * (count if start else _BLOCK))
+            axes = principal_axes(residuals, dims * (count if start else _BLOCK))
             rows = residuals @ axes
             books, paths, stretches = _trained(rows, count, steps)
             left = (rows - Block(books, tilt).sums(paths)).mul_(stretches[:, None])
             residuals.addmm_(left.sub_(rows), axes.T)
             books = books @ axes.T
         yield Block(books.round().clamp(-REACH, REACH).cpu(), tilt)
-
-
-def _widest_axes(rows: Tensor, count: int) -> Tensor:
-    """(dims, at most `count`) orthonormal directions that hold the most of the rows' variance."""
-    sample = rows[torch.randperm(len(rows))[:8192]]
-    if rows.shape[1] > 1024:
-        return torch.svd_lowrank(sample, count, niter=3)[2]
-    axes: Tensor = torch.linalg.eigh((sample.T @ sample).double())[1][:, -count:].float().contiguous()
-    return axes
 
 
 def _trained(rows: Tensor, count: int, steps: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -130,6 +130,8 @@ def _pack(graph: Graph, levels: str, code: Code) -> str:
 
     A level starts in one byte, shifted by its offset there. Bits past that byte's end move to the next.
     """
+    if code.quantiser and code.quantiser.signed:
+        return graph.cast(graph.op("Mod", graph.op("Add", levels, 128.0), 256.0, fmod=1), np.uint8)
     each = np.arange(code.dims)
     byte, offset = np.divmod(each * code.bits, 8)
     place = np.zeros((code.dims, code.bytes), np.float32)

@@ -12,7 +12,7 @@ from dropneck.evaluation.recall import NEIGHBOURS, nearest, overlap
 from dropneck_training.bottlenecks import Bottleneck
 from dropneck_training.heads.base import Batch, Objective, Validation
 from dropneck_training.nn.fitting import OwnLearningRate, Settings
-from dropneck_training.nn.layers import in_chunks
+from dropneck_training.nn.layers import in_chunks, principal_axes
 
 _ANCHORS, _FROM_EACH, _POOL = 64, 7, 48
 """A batch is 64 rows, each with 7 of its 48 nearest. Its cost grows with the square of its size."""
@@ -51,7 +51,8 @@ class Similarity(Objective):
         """Start from the linear map that best gives the rows' principal components."""
         some = self.train[:: 1 + len(self.train) // 4000]
         hidden = in_chunks(body.eval(), features[some])
-        wanted = _rotated_components(self.points[some], ends)
+        centred = self.points[some] - self.points[some].mean(dim=0)
+        wanted = centred @ rotated_axes(centred, ends)
         centre = hidden.mean(dim=0)
         projection.weight.copy_(_ridge((hidden - centre).double(), wanted.double()).T)
         projection.bias.copy_(-projection.weight @ centre)
@@ -74,12 +75,14 @@ class Similarity(Objective):
         return self._batch(rows, features[rows], self.points[rows])
 
     def validate(self, network: nn.Module, codes: Callable[[Tensor], Tensor], rows: Tensor) -> Validation:
-        truth = self.near[rows, :NEIGHBOURS]
-        recalls = [
-            overlap(self._nearest(each[rows], each, truth.shape[1]).cpu().numpy(), truth.cpu().numpy())
-            for each in network(codes(torch.arange(len(self.points), device=rows.device)))
-        ]
+        every = network(codes(torch.arange(len(self.points), device=rows.device)))
+        recalls = [self.recall(rows, each[rows], each) for each in every]
         return Validation(recalls[-1], -sum(math.log(recall + 0.01) for recall in recalls) / len(recalls))
+
+    def recall(self, rows: Tensor, queries: Tensor, codes: Tensor) -> float:
+        """Of the held-out `rows`, as `queries` among the `codes` of all rows."""
+        truth = self.near[rows, :NEIGHBOURS]
+        return overlap(self._nearest(queries, codes, truth.shape[1]).cpu().numpy(), truth.cpu().numpy())
 
     def _nearest(self, queries: Tensor, rows: Tensor, count: int) -> Tensor:
         found = nearest(queries.cpu().numpy(), rows[self.train].cpu().numpy(), count)
@@ -124,15 +127,21 @@ def _closeness(x: Tensor) -> Tensor:
     return torch.addmm(-x.square().sum(dim=1), 2 * x, x.T)
 
 
-def _rotated_components(points: Tensor, ends: tuple[int, ...]) -> Tensor:
-    """Principal components, rotated at random within each width's block to suit one quantiser step."""
-    points = points - points.mean(dim=0)
-    components = points @ torch.svd_lowrank(points, min(ends[-1] + 16, *points.shape), niter=4)[2]
-    blocks = []
+def rotated_axes(points: Tensor, ends: tuple[int, ...], rounds: int = 0) -> Tensor:
+    """(dims, the last end) to the principal components of centred points, at about unit variance.
+
+    Those of each width are rotated, so that one quantiser step suits them all: at random, and then for
+    `rounds` towards the corners of a cube (iterative quantisation: Gong and Lazebnik, 2011).
+    """
+    axes, sample, blocks = principal_axes(points, max(ends)), points[:: 1 + len(points) // 8192], []
     for start, end in pairwise(sorted({0, *ends})):
-        block = components[:, start:end] if end <= components.shape[1] else components
-        blocks.append(block @ nn.init.orthogonal_(block.new_empty(block.shape[1], end - start)))
-    return torch.cat(blocks, dim=1) / blocks[0].std().clamp(min=1e-6)
+        own = axes[:, start:end] if end <= axes.shape[1] else axes
+        components, rotation = sample @ own, nn.init.orthogonal_(own.new_empty(own.shape[1], end - start))
+        for _ in range(rounds):
+            left, _, right = torch.linalg.svd(components.T @ (components @ rotation).sign(), False)
+            rotation = left @ right
+        blocks.append(own @ rotation)
+    return torch.cat(blocks, dim=1) / (sample @ blocks[0]).std().clamp(min=1e-6)
 
 
 def _ridge(x: Tensor, y: Tensor) -> Tensor:

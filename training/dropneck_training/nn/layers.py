@@ -144,6 +144,16 @@ def pruned(layer: nn.Linear, units: Tensor) -> nn.Linear:
 
 
 @torch.no_grad()
+def principal_axes(rows: Tensor, count: int) -> Tensor:
+    """(dims, at most `count`) orthonormal directions in which the rows are longest, the longest first."""
+    sample = rows[torch.randperm(len(rows))[:8192]]
+    if rows.shape[1] > 1024:
+        return torch.svd_lowrank(sample, min(count, *sample.shape), niter=3)[2]
+    axes: Tensor = torch.linalg.eigh((sample.T @ sample).double())[1].flip(1)[:, :count].float().contiguous()
+    return axes
+
+
+@torch.no_grad()
 def in_chunks(network: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
     """`network(rows)` with no gradient, and with temporaries that do not grow with the rows."""
     size = min(4096, max(1, _CELLS_A_CHUNK // rows[0].numel()))

@@ -11,6 +11,7 @@ from dropneck_training.compute import in_parallel
 from dropneck_training.heads.base import Validation
 from dropneck_training.search.codebooks import Codebooks, fit_codebooks
 from dropneck_training.search.compressor import Compressor
+from dropneck_training.search.projection import Projection, fit_projection
 from dropneck_training.search.sizes import doubling, smallest_enough
 from dropneck_training.search.small_encoder import fit_small_encoder
 from dropneck_training.search.training_data import TrainingData
@@ -22,7 +23,7 @@ _MARGIN = 0.02
 _NOISE_MARGIN = 0.2
 """A pilot ends before overfitting sets in, so it flatters training without noise."""
 _UNCOMPRESSED = Budget(8, (128,))
-_MAX_ROWS_WITHOUT_LABELS = 30_000  # finding every row's neighbours is quadratic
+_MAX_ROWS_WITHOUT_LABELS = 20_000  # finding every row's neighbours is quadratic
 
 
 class _Choice(NamedTuple):
@@ -33,19 +34,27 @@ class _Choice(NamedTuple):
         return _Choice(replace(self.budget, bits=bits), self.regularised)
 
 
-def fit_code(data: TrainingData, options: TrainOptions) -> tuple[Compressor | Codebooks, list[str]]:
+def fit_code(
+    data: TrainingData, options: TrainOptions
+) -> tuple[Compressor | Codebooks | Projection, list[str]]:
     """The trained code, and a note if its size was searched for."""
     if options.encoder_kb:
         return fit_small_encoder(data, options), []
-    return (_fit_network if options.bottleneck in BOTTLENECKS else fit_codebooks)(data, options)
+    if options.bottleneck == "codebook":
+        return fit_codebooks(data, options)
+    data = data if data.heads else data.sample(_MAX_ROWS_WITHOUT_LABELS)
+    is_linear = (
+        options.bottleneck == "drop" and options.beta is None and not data.heads and data.module is None
+    )
+    return (fit_projection if is_linear else _fit_network)(data, options)
 
 
 def _fit_network(data: TrainingData, options: TrainOptions) -> tuple[Compressor, list[str]]:
-    data = data if data.heads else data.sample(_MAX_ROWS_WITHOUT_LABELS)
-    pilots, notes = _Pilots(data, options.bottleneck), list[str]()
+    pilots, notes = _Pilots(data, options.bottleneck, options.bits), list[str]()
     if options.beta is not None:  # the objective is then β's alone, with no noise added
         is_precise = any(head.kind == "regress" for head in data.heads)
-        choice = _Choice(Budget(8 if is_precise else _USUAL_BITS, beta=options.beta), False)
+        bits = options.bits or (8 if is_precise else _USUAL_BITS)
+        choice = _Choice(replace(pilots.usual, bits=bits, beta=options.beta), False)
     elif options.bytes:
         choice = pilots.best_bits(pilots.best_regulariser(options.widths))
     else:
@@ -55,14 +64,17 @@ def _fit_network(data: TrainingData, options: TrainOptions) -> tuple[Compressor,
 
 
 class _Pilots:
-    def __init__(self, data: TrainingData, bottleneck: str) -> None:
+    def __init__(self, data: TrainingData, bottleneck: str, bits: int | None) -> None:
         self.data, self.bottleneck = data, bottleneck
+        self.usual = Budget(bits or _USUAL_BITS, is_fixed=bool(bits))
         self.takes_noise = data.objective.takes_noise and data.extractor.takes_noise
         self.features = data.features.shape[1]
         self._results: dict[_Choice, Validation] = {}
 
     def best_regulariser(self, widths: tuple[int, ...]) -> _Choice:
-        plain, noisy = (_Choice(Budget(_USUAL_BITS, widths), regularised) for regularised in (False, True))
+        plain, noisy = (
+            _Choice(replace(self.usual, widths=widths), regularised) for regularised in (False, True)
+        )
         if not self.takes_noise:
             return plain
         without, with_noise = self._run(plain, noisy)
@@ -70,6 +82,8 @@ class _Pilots:
 
     def best_bits(self, usual: _Choice) -> _Choice:
         """Walk from the usual depth towards fewer bits, or else towards more, for as long as that helps."""
+        if usual.budget.is_fixed:
+            return usual
         self._run(usual, usual.at_bits(_FEWER_BITS[0]), usual.at_bits(_MORE_BITS[0]))
         for depths in (_FEWER_BITS, _MORE_BITS):
             best = usual
@@ -90,10 +104,10 @@ class _Pilots:
             reference = Compressor.pilot(self.data, wide, regularised, "Training without a bottleneck").score
 
         def at(size: int) -> tuple[_Choice, float]:
-            choice = _Choice(Budget(_USUAL_BITS, (size,)), regularised)
+            choice = _Choice(replace(self.usual, widths=(size,)), regularised)
             if size == most or self._run(choice)[0].score >= reference - 5 * tolerance:  # near enough to tune
                 choice = self.best_bits(choice)
-            return choice, self._results[choice].score
+            return choice, self._run(choice)[0].score
 
         size = smallest_enough(doubling(1, most), lambda size: at(size)[1] >= reference - tolerance, 1 / 4)
         choice, score = at(size)

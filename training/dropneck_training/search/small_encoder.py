@@ -61,7 +61,8 @@ class Design(NamedTuple):
 
 def fit_small_encoder(data: TrainingData, options: TrainOptions) -> "SmallEncoder":
     """Gates propose a design, and pilot runs try others near it."""
-    size, budget = int((options.encoder_kb or 0) * KB), Budget(_USUAL_BITS, options.widths)
+    size = int((options.encoder_kb or 0) * KB)
+    budget = Budget(options.bits or _USUAL_BITS, options.widths, is_fixed=bool(options.bits))
     required = range(data.columns) if options.selects(data.inputs.source) else data.required
     search = Search(data, required)
     search.refuse_below_least(size, budget)
@@ -75,7 +76,7 @@ def fit_small_encoder(data: TrainingData, options: TrainOptions) -> "SmallEncode
         best = search.walk(best, [search.by_gates(size, budget, best.noise)])
     best = search.walk(best, [best._replace(features=best.features // 3**power) for power in range(1, 6)])
     for depths in (_FEWER_BITS, _MORE_BITS):
-        if best.budget == budget:
+        if best.budget == budget and not budget.is_fixed:
             best = search.walk(best, [best._replace(budget=replace(budget, bits=bits)) for bits in depths])
     return SmallEncoder(search, best).learn("Training the encoder")
 
