@@ -1,12 +1,15 @@
 """Runs the commands and the Python of the README and the guides, in order, as a reader would."""
 
+import getpass
 import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -18,15 +21,32 @@ PAGES = [
     "README.md",
     *(
         f"docs/{name}.md"
-        for name in ("select", "compress", "decisions", "device", "commands", "methods", "serving")
+        for name in ("select", "compress", "search", "decisions", "device", "commands", "methods", "serving")
     ),
 ]
 CURL = "curl --fail-with-body --retry 3 --retry-all-errors "  # a person is slower than the server's scan
 SET_UP = ("make test", "pip ", "source ", "docker ")  # this environment, and the install and image tests
 
 
+@pytest.fixture
+def postgres(monkeypatch):
+    """A server of our own, with pgvector, on a socket in a temporary folder. It does not run as root."""
+    user = "nobody" if os.geteuid() == 0 else getpass.getuser()
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.chown(folder, user)
+        run = partial(subprocess.run, check=True, user=user, cwd=folder)
+        run(["initdb", "--pgdata=data", "--username=postgres", "--auth=trust", "--no-sync"])
+        run(["pg_ctl", "start", "--pgdata=data", "--log=log", f"--options=-k {folder} -h ''"])
+        monkeypatch.setenv("PGHOST", folder)
+        monkeypatch.setenv("PGUSER", "postgres")
+        yield
+        run(["pg_ctl", "stop", "--pgdata=data"])
+
+
 @pytest.mark.parametrize("page", PAGES)
-def test_the_pages_commands_work(page, tmp_path, monkeypatch):
+def test_the_pages_commands_work(page, tmp_path, monkeypatch, request):
+    if "psycopg" in (ROOT / page).read_text():
+        request.getfixturevalue("postgres")
     for folder in ("models/wine", "models/digits", "training/examples"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
