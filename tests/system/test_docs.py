@@ -32,15 +32,16 @@ SET_UP = ("make test", "pip ", "source ", "docker ")  # this environment, and th
 def postgres(monkeypatch):
     """A server of our own, with pgvector, on a socket in a temporary folder. It does not run as root."""
     user = "nobody" if os.geteuid() == 0 else getpass.getuser()
+    programs = Path(os.environ.get("DROPNECK_TEST_POSTGRES", ""))
     with tempfile.TemporaryDirectory() as folder:
         shutil.chown(folder, user)
         run = partial(subprocess.run, check=True, user=user, cwd=folder)
-        run(["initdb", "--pgdata=data", "--username=postgres", "--auth=trust", "--no-sync"])
-        run(["pg_ctl", "start", "--pgdata=data", "--log=log", f"--options=-k {folder} -h ''"])
+        run([programs / "initdb", "--pgdata=data", "--username=postgres", "--auth=trust", "--no-sync"])
+        run([programs / "pg_ctl", "start", "--pgdata=data", "--log=log", f"--options=-k {folder} -h ''"])
         monkeypatch.setenv("PGHOST", folder)
         monkeypatch.setenv("PGUSER", "postgres")
         yield
-        run(["pg_ctl", "stop", "--pgdata=data"])
+        run([programs / "pg_ctl", "stop", "--pgdata=data"])
 
 
 @pytest.mark.parametrize("page", PAGES)
