@@ -127,10 +127,10 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
     fitted = _fit(data, _compared_rows(dataset, options.seed), options, flat)
     model, kept, notes, doubts = fitted.model, fitted.kept, fitted.notes, fitted.warnings
     estimates, findings = _score(fitted, dataset, outputs) if kept.heads else ({}, [])
-    scores, searched = {name: each.score for name, each in estimates.items()}, None
+    searched = None
     if model.code.widths:
         recall = kept.recall(test, options.distance)
-        scores |= recall_scores(model, recall, options.widths or [model.code.bytes])
+        estimates |= recall_scores(model, recall, options.widths or [model.code.bytes])
         searched = len(recall.collection)
         if not (kept.heads or kept.searches_test_rows(test)):
             notes.append("With so few test rows, recall was measured among training rows, which flatters it.")
@@ -161,10 +161,10 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
         bounds=fitted.bounds,
     )
     return Trained(
-        annotated(model, scores, training),
+        annotated(model, {name: each.score for name, each in estimates.items()}, training),
         kept.stored,
         fitted.selection.curve,
-        next(iter(estimates.values()), Estimate(next(iter(scores.values())), 0.0)),
+        next(iter(estimates.values())),
         outputs,
         chosen or [kept.stored],
         [*dataset.warnings, *doubts],

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from dropneck.evaluation.metrics import Estimate
 from dropneck.model import Runtime
 from dropneck.model.codes import Distance, Metric
 from dropneck.model.columns import SOFT_LIMIT, centre_and_spread, level_count
@@ -22,8 +23,8 @@ _PAIRS_A_CHUNK = 1 << 21
 class Found(NamedTuple):
     """Shares of the true ten nearest."""
 
-    recall: float
-    rescored: float
+    recall: Estimate
+    rescored: Estimate
     """Among the first fifty: the recall once those are ranked again by the full rows."""
 
 
@@ -60,7 +61,7 @@ class Recall:
 
     def of_codes(self, queries: NDArray[Any], collection: NDArray[Any], metric: Metric = "l2") -> Found:
         found = nearest_at_any_scale(queries, collection, CANDIDATES, metric)
-        return Found(overlap(found[:, :NEIGHBOURS], self.truth), overlap(found, self.truth))
+        return Found(_estimate(found[:, :NEIGHBOURS], self.truth), _estimate(found, self.truth))
 
     def of_model(self, model: Runtime, widths: Sequence[int]) -> list[Found]:
         """At each width. A similarity model's queries are not quantised, since a search has no need to."""
@@ -117,7 +118,12 @@ def nearest_at_any_scale(
 
 def overlap(found: Index, truth: Index) -> float:
     """The share of the true neighbours that were found: recall@k, if both arrays are (queries, k)."""
-    return float((found[:, :, None] == truth[:, None, :]).any(axis=1).mean())
+    return _estimate(found, truth).score
+
+
+def _estimate(found: Index, truth: Index) -> Estimate:
+    shares = (found[:, :, None] == truth[:, None, :]).any(axis=1).mean(axis=1)
+    return Estimate(float(shares.mean()), float(shares.std() / np.sqrt(len(shares))))
 
 
 def unit(rows: Array) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import compress
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,7 +93,7 @@ def narrower_scores(
     }
 
 
-def recall_scores(model: Runtime, recall: Recall, widths: Sequence[int]) -> dict[str, float]:
+def recall_scores(model: Runtime, recall: Recall, widths: Sequence[int]) -> dict[str, Estimate]:
     """The last width's go without a suffix. Only a code that is meant for search is also rescored."""
     *narrower, widest = recall.of_model(model, widths)
     scores = {}
@@ -111,7 +111,14 @@ class Evaluation(NamedTuple):
     searched: int | None = None
     """How many of the rows recall is measured among."""
     intervals: Mapping[str, tuple[float, float]] = MappingProxyType({})
-    """At 95%, for the scores of heads."""
+    """At 95%."""
+
+    @classmethod
+    def of(
+        cls, found: Mapping[str, Estimate], rows: int, warnings: list[str], searched: int | None = None
+    ) -> Self:
+        intervals = {name: each.interval(name) for name, each in found.items()}
+        return cls({name: each.score for name, each in found.items()}, rows, warnings, searched, intervals)
 
 
 class Answered(NamedTuple):
@@ -127,11 +134,7 @@ class Answered(NamedTuple):
 
     def evaluation(self) -> Evaluation:
         scores = head_scores(self.heads, self.outputs, self.y, self.groups, self.weights)
-        rows = int((~np.isnan(self.y).all(axis=1)).sum())
-        intervals = {name: each.interval(name) for name, each in scores.items()}
-        return Evaluation(
-            {name: each.score for name, each in scores.items()}, rows, self.warnings, None, intervals
-        )
+        return Evaluation.of(scores, int((~np.isnan(self.y).all(axis=1)).sum()), self.warnings)
 
 
 def evaluate(
@@ -146,7 +149,7 @@ def evaluate(
     findings = Findings()
     rows = _sample(model, read_rows(model, Features.open(data, model.inputs, options), findings, allow_drift))
     recall = Recall.within(model.inputs, rows, model.code.distance)
-    return Evaluation(_like_for_like(model, recall), len(rows), findings.warnings, len(recall.collection))
+    return Evaluation.of(_like_for_like(model, recall), len(rows), findings.warnings, len(recall.collection))
 
 
 def answer_file(
@@ -290,7 +293,7 @@ def with_positives(model: Runtime) -> list[Head]:
     ]
 
 
-def _like_for_like(model: Runtime, recall: Recall) -> dict[str, float]:
+def _like_for_like(model: Runtime, recall: Recall) -> dict[str, Estimate]:
     """At the widest width; and again among as many rows as training searched, if that is fewer."""
     scores, then = recall_scores(model, recall, [model.code.bytes]), model.manifest.training.searched
     if then and then < len(recall.collection):

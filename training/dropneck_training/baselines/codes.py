@@ -77,7 +77,7 @@ def code_peers(data: TrainingData, test: Split, widths: tuple[int, ...]) -> Code
             TrainingData.of_numbers(train, some.split, data.heads, data.seed, data.device), queries
         )
         return CodeScores(
-            size, found.recall, mean_score(data.heads, outputs, test.y, weights=test.weights).score
+            size, found.recall.score, mean_score(data.heads, outputs, test.y, weights=test.weights).score
         )
 
     codes = {"PCA, 4 bits a value": PrincipalCodes.scalar, "sign bits after PCA": PrincipalCodes.signs}

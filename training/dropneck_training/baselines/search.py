@@ -37,7 +37,7 @@ def search_peers(
         rebuilt = components @ axes[: components.shape[1]] + centre
         rebuilt = unit(rebuilt) if recall.distance == "cosine" else rebuilt * scale
         found = recall.of_codes(queries, rebuilt, recall.distance)
-        return CodeScores(size, found.recall, found.rescored)
+        return CodeScores(size, found.recall.score, found.rescored.score)
 
     curves = {
         "OPQ": [point(size, _opq(known, new, size, random)) for size in widths],
