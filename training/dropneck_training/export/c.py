@@ -79,7 +79,7 @@ def c_sources(model: Runtime) -> dict[str, str]:
         "units": units,
         "kinds": [kind for kind in _KINDS if f"{kind}_offset" in constants],
         "tables": tables,
-        "scalars": {name: _literal(int(value)) for name, value in constants.items() if not value.ndim},
+        "scalars": {name: int(value) for name, value in constants.items() if not value.ndim},
         "size": sum(table.nbytes for table in tables.values()),
         "checksum": reduce(lambda total, value: (31 * total + value) % 2**32, values, 0),
         "cases": _cases(model),
@@ -107,10 +107,6 @@ def _cases(model: Runtime) -> list[tuple[list[str], list[str]]]:
 def _hex(values: NDArray[Any]) -> list[str]:
     size = values.itemsize
     return [f"0x{each:0{2 * size}x}" for each in values.view(f"u{size}").tolist()]
-
-
-def _literal(value: int) -> str:
-    return f"({value})" if value < 0 else str(value)
 
 
 def _quoted(text: str) -> str:

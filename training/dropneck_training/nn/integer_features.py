@@ -27,7 +27,7 @@ _KNEE, _CROWDED = 16, 0.25
 _MAX_EXPONENT = 126
 _TICK_EXPONENT = -6  # a cycle counts in ticks of 64 seconds
 _MAX_RANGE_RATIO = 4  # sharing one scale may cost an array's median column two of its eight bits
-_WHOLE = {"float32": (np.int32, 2.0**30), "float64": (np.int64, 2.0**62)}
+_WHOLE: dict[str, tuple[type, float]] = {"float32": (np.int32, 2.0**30), "float64": (np.int64, 2.0**62)}
 """For each type of reading, its integers and where they saturate. An offset stays near half of that."""
 
 
@@ -192,9 +192,17 @@ class IntegerFeatures(nn.Module):
         real, (integer, limit) = self.inputs.dtype, _WHOLE[self.inputs.dtype]
         if f"{block.kind}_column" in self.tables:
             x = graph.op("Gather", x, graph.cast(table("column"), np.int64), axis=1)
-        scaled = graph.op("Mul", x, power_of_two(graph, table("exponent"), real))
-        cut = graph.cast(graph.op("Clip", scaled, np.array(-limit, real), np.array(limit, real)), integer)
-        whole = graph.op("Sub", cut, graph.cast(table("offset"), integer))
+        scaled, offset = x, table("offset")
+        if block.exponent.any():
+            scaled = graph.op("Mul", x, power_of_two(graph, table("exponent"), real))
+        if isinstance(block, _Ramp) and not block.offset.any():  # pixels, in a quarter of the time
+            integer = np.uint8
+            whole = graph.cast(
+                graph.op("Clip", scaled, graph.cast(offset, real), np.array(TOP, real)), integer
+            )
+        else:
+            cut = graph.cast(graph.op("Clip", scaled, np.array(-limit, real), np.array(limit, real)), integer)
+            whole = graph.op("Sub", cut, graph.cast(offset, integer))
         levels = graph.cast(block.write(graph, whole, integer, self.tables), np.uint8)
         if self.inputs.source == "array":
             return levels

@@ -101,8 +101,8 @@ class Search:
         least = _size(self._fewest, _MIN_UNITS, budget) + self._fewest * int(self.candidates.sizes.max())
         if size < least:
             raise OptionError(
-                f"--encoder-kb is too small for an encoder from {self._fewest} inputs to "
-                f"{budget.widths[-1]} bytes; the least that would do is {math.ceil(100 * least / KB) / 100:g}"
+                f"--encoder-kb is too small for a {budget.widths[-1]}-byte code from {self._fewest} "
+                f"features; the least that would do is {math.ceil(100 * least / KB) / 100:g}"
             )
 
     def by_gates(self, size: int, budget: Budget, noise: float) -> Design:
