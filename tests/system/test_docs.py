@@ -52,11 +52,14 @@ def test_the_pages_commands_work(page, tmp_path, monkeypatch, request):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    blocks = re.findall(r"^```(sh|python)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+    blocks = re.findall(r"^```(sh|python|c)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
     assert blocks
     with ExitStack() as servers:
         address = "no server has been started"
         for language, text in blocks:
+            if language == "c":
+                Path("main.c").write_text(text)
+                continue
             steps = [text] if language == "python" else text.replace("\\\n", "").splitlines()
             for step in (step.replace("localhost:8000", address) for step in steps):
                 if language == "python":
