@@ -97,8 +97,9 @@ def _best_of(data: TrainingData, budget: ColumnBudget, simple: Selection | None,
         ]
     data = data.sample(2 * QUICK_ROWS)
     trees = TreeJudge(data, held_out := data.held_out(_FOLDS))
-    if trees.suits:
-        finalists.append(Selection(trees.eliminate(budget), "elimination with boosted trees"))
+    # Worth for the price alone would never buy two dear columns that only work as a pair.
+    for by_price in [False, *[True] * data.is_priced] if trees.suits else []:
+        finalists.append(Selection(trees.eliminate(budget, by_price), "elimination with boosted trees"))
     if len(sets := _sets(finalists + rivals)) == 1:
         return (finalists + rivals)[0]
     found = compared(data, sets, held_out)

@@ -27,8 +27,8 @@ class TreeJudge:
         outputs = [_outputs(self._fit(features, at), features[rows]) for at, rows in enumerate(self._rows)]
         return OutOfFold(torch.cat(outputs), torch.cat(self._rows))
 
-    def eliminate(self, budget: ColumnBudget) -> Columns:
-        """Drop the units whose shuffling costs least for their price, a few at a time, until the rest fit."""
+    def eliminate(self, budget: ColumnBudget, by_price: bool) -> Columns:
+        """Drop the units whose shuffling loses least, outright or for their price, until the rest fit."""
         data, order = self._data, list[Unit]()
         price = dict(zip(data.optional, budget.prices(data)[0], strict=True))
         affordable = budget.affordable(data)
@@ -38,7 +38,7 @@ class TreeJudge:
         ):
             report_progress("Eliminating columns with trees", len(order) / (len(order) + excess))
             worth = self._importances(left, fold := (fold + 1) % len(self._rows))
-            left.sort(key=lambda unit: -worth[unit] / price[unit])
+            left.sort(key=lambda unit: -worth[unit] / (price[unit] if by_price else 1))
             kept = len(left) - max(1, excess // 2)
             left, order = left[:kept], left[kept:] + order
         return budget.spend(data, left + order)
