@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dropneck.api import Model
 from dropneck.errors import MissingExtraError, OptionError, RowError, WrongModelError
-from dropneck.model.codes import Codes, FloatCodes, PackedCodes, stacked
+from dropneck.model.codes import Codes, FloatCodes, PackedCodes
 from dropneck.model.preprocessing import Rows
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Index:
     def add(self, packed: Codes) -> None:
         """A `uint8` array, or a sequence of `bytes` or base64. Longer codes are cut to the index's width."""
         self.model.check_origin(packed)
-        array = stacked(packed)
+        array = self.model.code.stacked(packed)
         if array.dtype != np.uint8 or not self.bytes <= array.shape[1] <= self.model.code.bytes:
             raise RowError(
                 f"expected packed codes of {self.bytes} bytes, got {array.shape[1]} values of {array.dtype}; "

@@ -22,6 +22,16 @@ MAX_BYTES = 1024
 PATH_OPTIONS = {"labels", "test", "like"}
 
 _MAX_COST = 1e15
+_DISPLACES = {
+    "bytes": {"beta", "mode"},
+    "beta": {"bytes"},
+    "bits": {"distance", "mode"},
+    "bottleneck": {"distance"},
+    "min_recall": {"min_precision"},
+    "min_precision": {"min_recall"},
+    "target": {"task", "metric", "positive", "min_recall", "min_precision"},
+}
+"""Under --like: the old model's options that each typed one could contradict."""
 
 
 def _as_names(value: Any) -> Any:
@@ -282,9 +292,15 @@ def _repeated(old: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:
         raise ValueError(f"--like keeps that model's columns, so it takes no --{typed[0].replace('_', '-')}")
     stored = {name: value for name, value in old.training.options.items() if name not in choosing}
     options: dict[str, Any] = {**stored, "mode": old.mode, "device": "auto"}
-    for rivals in ({"bytes", "beta"}, {"min_recall", "min_precision"}):
-        if rivals & given.keys():
-            options = {name: value for name, value in options.items() if name not in rivals}
+    if old.task == "similarity":
+        options.pop("target", None)
+    names = {str(name).casefold() for name in _as_names(given.get("target"))}
+    is_same_job = not old.targets or any(head.name.casefold() in names for head in old.targets)
+    for typed_option, displaced in _DISPLACES.items():
+        if typed_option in given and not (typed_option == "target" and is_same_job):
+            options = {name: value for name, value in options.items() if name not in displaced}
+    if "bits" in given and options.get("bottleneck") == "codebook":
+        del options["bottleneck"]
     if old.code.widths and not {"bytes", "beta"} & {*options, *given}:
         options["bytes"] = old.code.bytes
     if old.targets and "target" not in given:

@@ -4,7 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dropneck.errors import DataError
-from dropneck_training.data import Split, folds
+from dropneck.train_options import TrainOptions
+from dropneck_training.data import Split, folds, load_dataset
+from tests.samples import customers
 
 
 def part(rows, y=None, groups=None, ordered=False):
@@ -56,3 +58,9 @@ def test_a_huge_group_is_not_the_one_held_out(others):
     groups = np.r_[np.arange(others), np.full(others, -1)]
     for seed in range(8):
         assert folds(part(len(groups), groups % 2, groups), 5, seed)[-1] != 0
+
+
+def test_a_rare_class_of_any_target_is_spread_over_the_folds():
+    table = customers(300).assign(rare=["yes"] * 10 + ["no"] * 280 + [None] * 10)
+    data = load_dataset(table, None, TrainOptions(target=("churn", "rare")))
+    assert [int(np.nansum(test.y[:, 1])) for _, test in data.folds] == [2] * 5

@@ -4,7 +4,7 @@ from scipy.spatial.distance import cdist
 from sklearn.decomposition import PCA
 
 from dropneck import Index
-from dropneck.errors import OptionError
+from dropneck.errors import OptionError, RowError
 from dropneck.evaluation.recall import nearest, overlap, unit
 from dropneck_training import train
 from tests.samples import clusters, customers
@@ -34,6 +34,10 @@ def test_at_eight_bits_the_bytes_are_an_int8_vector(options):
         model.code.quantiser.step * cdist(small, small), cdist(codes, codes), atol=1e-4
     )
     np.testing.assert_array_equal(model.code.unpack(packed), codes)
+    np.testing.assert_array_equal(model.code.read(packed.view(np.int8)), codes)
+    for ambiguous in (small.astype(int), small.astype(int).tolist()):
+        with pytest.raises(RowError, match="as int8, or as bytes"):
+            model.code.read(ambiguous)
 
 
 def test_on_a_new_subject_it_keeps_as_many_neighbours_as_principal_components():

@@ -88,3 +88,10 @@ def test_like_refuses_what_would_change_the_columns(churn, demos):
         train(customers().drop(columns="plan"), like=churn)
     with pytest.raises(DataError, match="takes 64 values a row, and the array has 9"):
         train(np.zeros((20, 9)), np.arange(20) % 2, like=demos / "digits")
+
+
+def test_a_typed_option_displaces_the_old_ones_that_it_contradicts(weaker, neighbours):
+    assert TrainOptions.of({"like": weaker, "bytes": 2}).compresses("table")
+    assert TrainOptions.of({"like": weaker, "target": "income"}).metric is None
+    assert TrainOptions.of({"like": weaker, "target": "Churn"}).metric == "log_loss"
+    assert TrainOptions.of({"like": neighbours, "bits": 1}).bottleneck == "drop"

@@ -28,7 +28,7 @@ from dropneck_training.compute import ForkedJob, computing, in_parallel, trainin
 from dropneck_training.data import Dataset, Split, load_dataset
 from dropneck_training.export.folder import add_report, check_destination, save
 from dropneck_training.export.model import BATCH_SIZES, annotated, export
-from dropneck_training.export.scores import answers, lack_of_signal, no_better_than_base_rate
+from dropneck_training.export.scores import answers, lack_of_signal, no_better_than_base_rate, poor_coverage
 from dropneck_training.progress import report_progress, watching
 from dropneck_training.search.budget import ColumnBudget
 from dropneck_training.search.codes import fit_code
@@ -208,7 +208,8 @@ def _score(fitted: _Fitted, dataset: Dataset, outputs: list[Values]) -> tuple[di
     scores = head_scores(model.manifest.targets, outputs, *labels)
     scores |= narrower_scores(model, codes, next(iter(scores)), *labels)
     findings = lack_of_signal(model.manifest.targets, outputs, test, folds)
-    return {name: each.over_folds(folds) for name, each in scores.items()}, findings
+    scores = {name: each.over_folds(folds) for name, each in scores.items()}
+    return scores, findings + poor_coverage(scores)
 
 
 def _cross_validate(

@@ -111,7 +111,7 @@ def all_scores(
     ]
     if head.classes:
         names = ["accuracy", "balanced_accuracy", *["roc_auc", "pr_auc"] * _can_rank(y), "log_loss"]
-        names += ["base_rate", "precision", "recall", "f1"] * (head.width == 2)
+        names += ["base_rate", *["precision", "recall", "f1"] * _can_rank(y)] * (head.width == 2)
     return {
         name: estimate(name, head, outputs, y, groups, weights)
         for name in dict.fromkeys([main_metric(head, y), *names])

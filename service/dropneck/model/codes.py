@@ -56,6 +56,10 @@ class _Code(Record):
         return None
 
     @property
+    def is_signed(self) -> bool:
+        return bool(self.quantiser and self.quantiser.signed)
+
+    @property
     def layout(self) -> str:
         return f"{self.dims} × {self.bits} bits"
 
@@ -80,6 +84,13 @@ class _Code(Record):
             raise OptionError(f"this model's codes have {choice(self.widths)} bytes, not {size}")
         return size if format == "packed" else self.dims_at(size)
 
+    def stacked(self, codes: Codes) -> NDArray[Any]:
+        """One code a row: `uint8` if they are packed. Signed ones may come as `int8`."""
+        array = np.asarray(codes) if isinstance(codes, np.ndarray) else _stack(codes)
+        if array.ndim != 2 or not len(array):
+            raise RowError(f"expected one code a row and at least one row, got the shape {array.shape}")
+        return array.view(np.uint8) if self.is_signed and array.dtype == np.int8 else array
+
     def read(self, codes: Codes) -> NDArray[Any]:
         """What `Runtime.run` takes: (rows, dims), with zeros after the end of a shorter code.
 
@@ -87,7 +98,9 @@ class _Code(Record):
 
         Packed codes are a `uint8` array or a sequence of `bytes` or base64; anything else holds float codes.
         """
-        array = stacked(codes)
+        array = self.stacked(codes)
+        if self.is_signed and array.dtype.kind in "fi" and array.any() and (array == array.round()).all():
+            raise RowError("these look like the model's packed codes; give those as int8, or as bytes")
         if array.dtype != np.uint8:
             return self.pad(self._checked(array))
         if self.widths and array.shape[1] not in self.widths:
@@ -188,14 +201,6 @@ def choice(sizes: Sequence[int], joint: str = " or ") -> str:
     """Rising sizes for a message."""
     is_run = len(sizes) > 2 and sizes[-1] - sizes[0] == len(sizes) - 1
     return f"{sizes[0]} to {sizes[-1]}" if is_run else joint.join(map(str, sizes))
-
-
-def stacked(codes: Codes) -> NDArray[Any]:
-    """One code a row: `uint8` if they are packed."""
-    array = np.asarray(codes) if isinstance(codes, np.ndarray) else _stack(codes)
-    if array.ndim != 2 or not len(array):
-        raise RowError(f"expected one code a row and at least one row, got the shape {array.shape}")
-    return array
 
 
 def _stack(codes: Sequence[Any]) -> NDArray[Any]:

@@ -35,7 +35,7 @@ class Budget:
         size = -(-dims * self.bits // 8)
         widths = self.widths or (size,)
         if self.is_fixed:
-            quantiser = quantiser.model_copy(update={"signed": self.bits == 8})
+            quantiser = quantiser.model_copy(update={"signed": self.bits == 8 and metric == "l2"})
             metric = "hamming" if self.bits == 1 else metric
         return ScalarCode(
             dims=dims, bits=self.bits, bytes=size, widths=widths, quantiser=quantiser, metric=metric

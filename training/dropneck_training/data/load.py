@@ -76,7 +76,8 @@ def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> 
     copies[usable.rows] = np.arange(len(usable)) if found is None else found
     # Later rows must test earlier ones; and a code is scored by its neighbours too, which folds do not share.
     compresses = options.compresses("table" if isinstance(roles.inputs, TableSchema) else "array")
-    pools = test is None and ranks is None and not compresses and is_too_few_to_hold_out(usable)
+    rarer = [_runner_up(own) for head, own in zip(all_heads, usable.y.T, strict=True) if head.width == 2]
+    pools = test is None and ranks is None and not compresses and is_too_few_to_hold_out(usable, rarer)
     train, held = _split(usable, ranks, copies, options.seed if test is None and not pools else None, remarks)
     for at, (target, head) in enumerate(zip(roles.targets, all_heads, strict=True)):
         if not head.classes:
@@ -130,11 +131,17 @@ def _labels(targets: Sequence[Field], heads: Sequence[Head], rows: int) -> Float
 
 
 def _strata(heads: Sequence[Head], y: Floats) -> Index | None:
-    """The classes of the first head that has any. Rows without its label are one more."""
-    filled = (
-        np.nan_to_num(own, nan=head.width) for head, own in zip(heads, y.T, strict=True) if head.classes
-    )
-    return next((each.astype(np.intp) for each in filled), None)
+    """The classes of the head whose runner-up class is rarest. Rows without its label are one more."""
+    classifiers = [(head, own) for head, own in zip(heads, y.T, strict=True) if head.classes]
+    if not classifiers:
+        return None
+    head, own = min(classifiers, key=lambda each: _runner_up(each[1]))
+    return np.asarray(np.nan_to_num(own, nan=head.width), np.intp)
+
+
+def _runner_up(labels: Floats) -> int:
+    """How many rows the second commonest class has."""
+    return int(np.sort(np.bincount(labels[labels >= 0].astype(np.intp), minlength=2))[-2])
 
 
 def _labelled(

@@ -122,14 +122,15 @@ def held_out(split: Split, ranks: Index | None, seed: int) -> Mask:
     return held
 
 
-def is_too_few_to_hold_out(split: Split) -> bool:
-    """Whether a fifth of the rows would give a score that says little. Wide data needs twice as many."""
+def is_too_few_to_hold_out(split: Split, rarer: Sequence[int]) -> bool:
+    """Whether a fifth of the rows would give a score that says little. Wide data needs twice as many.
+
+    `rarer` is how many rows the rarer class has, for each target of two classes.
+    """
     fifth = len(split) / 5
     if fifth < _MIN_TEST_ROWS * (2 if split.store.shape[1] > len(split) else 1):
         return True
-    sizes = () if split.strata is None else np.bincount(split.strata)
-    is_rare = len(sizes) == 2 and min(sizes) / 5 < _MIN_RARE_TEST_ROWS
-    return bool(is_rare and len(split) <= _MAX_CROSS_VALIDATED_ROWS)
+    return any(rows / 5 < _MIN_RARE_TEST_ROWS for rows in rarer) and len(split) <= _MAX_CROSS_VALIDATED_ROWS
 
 
 def _numbered_groups(split: Split) -> tuple[Index, Index]:

@@ -130,7 +130,7 @@ def _pack(graph: Graph, levels: str, code: Code) -> str:
 
     A level starts in one byte, shifted by its offset there. Bits past that byte's end move to the next.
     """
-    if code.quantiser and code.quantiser.signed:
+    if code.is_signed:
         return graph.cast(graph.op("Mod", graph.op("Add", levels, 128.0), 256.0, fmod=1), np.uint8)
     each = np.arange(code.dims)
     byte, offset = np.divmod(each * code.bits, 8)

@@ -1,11 +1,11 @@
 """An exported model's scores on rows that it never saw, and what they say about relying on it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from dropneck import Model
-from dropneck.evaluation.metrics import Values, chance_score, main_score, measure
+from dropneck.evaluation.metrics import Estimate, Values, chance_score, main_score, measure
 from dropneck.evaluation.scores import outputs_to_score
 from dropneck.model.heads import Head
 from dropneck_training.data import Split
@@ -31,16 +31,24 @@ def no_better_than_base_rate(heads: Sequence[Head], outputs: Sequence[Values], t
     ]
 
 
+def poor_coverage(scores: Mapping[str, Estimate]) -> list[str]:
+    return [
+        f"The 90% intervals held only {found.score:.0%} of the test rows ({name}). They rest on too few "
+        "rows, or the test rows differ; do not rely on them."
+        for name, found in scores.items()
+        if name.endswith("coverage_90") and found.interval()[1] < 0.9
+    ]
+
+
 def lack_of_signal(
     heads: Sequence[Head], outputs: Sequence[Values], test: Split, folds: int = 0
 ) -> list[str]:
     """A finding for each head whose interval reaches down to guessing. Its top says which finding."""
     findings = []
     for head, own, y in zip(heads, outputs, test.y.T, strict=True):
-        found, chance = (
-            main_score(head, own, y, test.groups, test.weights),
-            chance_score(head, y, test.weights),
-        )
+        usual = head.model_copy(update={"metric": None})  # a rare class's accuracy would hide any signal
+        found = main_score(usual, own, y, test.groups, test.weights)
+        chance = chance_score(usual, y, test.weights)
         (low, high), rows = found.over_folds(folds).interval(), np.count_nonzero(~np.isnan(y))
         if low > chance:
             continue
