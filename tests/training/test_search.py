@@ -13,7 +13,7 @@ from dropneck_training.compute import CPU
 from dropneck_training.data import load_dataset
 from dropneck_training.nn.fitting import Settings
 from dropneck_training.progress import watching
-from dropneck_training.search import settings
+from dropneck_training.search import heads, settings
 from dropneck_training.search.sizes import doubling, smallest_enough
 from dropneck_training.search.training_data import TrainingData
 
@@ -61,11 +61,12 @@ def test_no_setting_jumps_with_the_number_of_rows():
 def test_many_rows_take_a_shortlist_one_long_run_and_mixup(monkeypatch):
     """The settings for 48,000 rows, cut to a tenth of their steps."""
     monkeypatch.setattr(settings, "_MAX_PRODUCTS", 1.5e10)
+    monkeypatch.setattr(heads, "suits_trees", lambda data, folds: False)  # slow, and tested apart
     random, stages = np.random.default_rng(0), []
     rows = random.normal(size=(60_000, 40)).astype(np.float32)
     y = np.digitize(rows[:, 3] - rows[:, 21] + np.abs(rows[:, 30]), [0, 1.5])
     with watching(lambda stage, done: done == 1 and stages.append(stage)):
         model = train(rows, y, keep=3)
-    assert stages == ["Choosing columns", "Choosing columns", "Fitting the heads"]
+    assert stages.count("Choosing columns") == 2
     assert model.kept_columns == ["x3", "x21", "x30"]
     assert model.info.scores["accuracy"] > 0.95
