@@ -65,13 +65,13 @@ def main() -> None:
         return peer.search(query, NEIGHBOURS, params=faiss.SearchParametersIVF(nprobe=probes))[1]
 
     lines = []
-    for count, tried in {None: [None], lists // 4: [4, 16, 64], lists: [16, 64]}.items():
+    for count, tried in {None: [None], lists: [4, 16, 64, 256]}.items():
         index = Index(model, lists=count)
         index.add(np.concatenate(packed))
         for probes in tried:
             name = f"dropneck, {probes} of {count} lists" if count else "dropneck, scanning all"
             lines.append(line(name, index.faiss, partial(of_ours, index, probes), queries, exact.I))
-    for probes in (16, 64, 256, lists):
+    for probes in (16, 64, lists):
         lines.append(
             line(f"IVF-PQ, {probes} of {lists} lists", peer, partial(of_peer, probes), queries, exact.I)
         )

@@ -29,6 +29,11 @@ class Neighbours(NamedTuple):
     """(queries, k) positions in the order of adding. With too few to find, −1 at an infinite distance."""
 
 
+class _Candidates(NamedTuple):
+    ids: NDArray[np.int64]
+    vectors: FloatCodes
+
+
 class Index:
     """A model's packed codes, in the Faiss index that can scan them as they are.
 
@@ -88,10 +93,9 @@ class Index:
         if not len(self):
             return found
         count = min(len(self), max(_MIN_CANDIDATES, _CANDIDATES * k))
-        options = None if probes is None else _faiss().SearchParametersIVF(nprobe=probes)
         step = 1 + _VALUES_A_PIECE // (count * self.faiss.d)
         for part in (slice(start, start + step) for start in range(0, len(queries), step)):
-            _, ids, vectors = self.faiss.search_and_reconstruct(queries[part], count, params=options)
+            ids, vectors = self._layout.candidates(self.faiss, queries[part], count, probes)
             vectors[ids < 0] = 0
             distances = np.where(ids < 0, np.inf, self._layout.distances(queries[part], vectors))
             order = np.lexsort((ids, distances))[:, :k]
@@ -162,6 +166,10 @@ class _Scalar:
     def add(self, index: Any, packed: PackedCodes) -> None:
         index.add(self.vectors(index, packed))
 
+    def candidates(self, index: Any, queries: FloatCodes, count: int, probes: int | None) -> _Candidates:
+        options = None if probes is None else _faiss().SearchParametersIVF(nprobe=probes)
+        return _Candidates(*index.search_and_reconstruct(queries, count, params=options)[1:])
+
     def distances(self, queries: FloatCodes, vectors: FloatCodes) -> NDArray[Any]:
         apart = np.linalg.norm(vectors - queries[:, None], axis=2)
         return np.asarray(np.square(apart).round() if self._code.metric == "hamming" else apart)
@@ -219,6 +227,32 @@ class _Codebook:
             lists = index.quantizer.assign(self.vectors(index, packed), 1).astype("<i8")
             stored = np.hstack([lists.view(np.uint8)[:, : index.coarse_code_size()], stored])
         index.add_sa_codes(stored, np.arange(index.ntotal, index.ntotal + len(packed)))
+
+    def candidates(self, index: Any, queries: FloatCodes, count: int, probes: int | None) -> _Candidates:
+        """Faiss would work a query's tables out again for each list, so the lists are scanned as one."""
+        if not hasattr(index, "nlist"):
+            return _Candidates(*index.search_and_reconstruct(queries, count)[1:])
+        from faiss.contrib.inspect_tools import get_invlist
+
+        pointer, scanner = _faiss().swig_ptr, index.get_InvertedListScanner(False, None, None)
+        found = _Candidates(
+            np.full((len(queries), count), -1), np.zeros((len(queries), count, index.d), np.float32)
+        )
+        near = index.quantizer.assign(queries, min(probes or index.nprobe, index.nlist))
+        for at, lists in enumerate(near.tolist()):
+            ids, codes = map(
+                np.concatenate, zip(*(get_invlist(index.invlists, each) for each in lists), strict=True)
+            )
+            query, apart = np.ascontiguousarray(queries[at]), np.empty(len(ids), np.float32)
+            scanner.set_query(pointer(query))
+            scanner.set_list(0, 0)
+            scanner.distances_to_codes(len(ids), pointer(codes), pointer(apart))
+            apart *= -1 if index.metric_type == _faiss().METRIC_INNER_PRODUCT else 1
+            best = np.argpartition(apart, count)[:count] if len(ids) > count else np.arange(len(ids))
+            found.ids[at, : len(best)] = ids[best]
+            found.vectors[at, : len(best)] = index.rq.decode(codes[best])
+        scanner.__swig_destroy__(scanner)  # Faiss never frees it, and setting `thisown` corrupts memory
+        return found
 
     def distances(self, queries: FloatCodes, vectors: FloatCodes) -> NDArray[Any]:
         if self._metric == "l2":
