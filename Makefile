@@ -10,7 +10,7 @@ serve: .venv/serve.installed
 	$(BIN)/dropneck serve models $(ARGS)
 
 test: .venv/dev.installed
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
 
 # The serving tests, against a plain install from wheels on the newest Python.
 test-newest: .venv/dev.installed
