@@ -240,9 +240,8 @@ class _Codebook:
         )
         near = index.quantizer.assign(queries, min(probes or index.nprobe, index.nlist))
         for at, lists in enumerate(near.tolist()):
-            ids, codes = map(
-                np.concatenate, zip(*(get_invlist(index.invlists, each) for each in lists), strict=True)
-            )
+            parts = [get_invlist(index.invlists, each) for each in lists]  # type: ignore[no-untyped-call]
+            ids, codes = map(np.concatenate, zip(*parts, strict=True))
             query, apart = np.ascontiguousarray(queries[at]), np.empty(len(ids), np.float32)
             scanner.set_query(pointer(query))
             scanner.set_list(0, 0)
