@@ -20,7 +20,7 @@ from sklearn.preprocessing import normalize
 from benchmarks.quality.frame import OURS, Figures, Ledger, arguments, show_table
 from benchmarks.quality.peer_codes import Array
 from benchmarks.quality.sets import banking77, fashion_mnist, withheld_intents
-from dropneck.evaluation.recall import NEIGHBOURS, nearest
+from dropneck.evaluation.recall import NEIGHBOURS, estimated_overlap, nearest
 from dropneck_training import train
 
 SIZES, SEEDS = (8, 16, 32, 64), (0, 1, 2)
@@ -115,8 +115,8 @@ METHODS = {
 
 
 def scored(found: Array, truth: Array) -> Figures:
-    recalls = (found[:, :, None] == truth[:, None, :]).any(axis=1).mean(axis=1)
-    return {"recall": float(recalls.mean()), "error": float(recalls.std() / np.sqrt(len(recalls)))}
+    recall, error = estimated_overlap(found, truth)
+    return {"recall": recall, "error": error}
 
 
 def loaded(name: str, where: Namespace) -> tuple[Rows, Array]:

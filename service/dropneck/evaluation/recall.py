@@ -61,7 +61,9 @@ class Recall:
 
     def of_codes(self, queries: NDArray[Any], collection: NDArray[Any], metric: Metric = "l2") -> Found:
         found = nearest_at_any_scale(queries, collection, CANDIDATES, metric)
-        return Found(_estimate(found[:, :NEIGHBOURS], self.truth), _estimate(found, self.truth))
+        return Found(
+            estimated_overlap(found[:, :NEIGHBOURS], self.truth), estimated_overlap(found, self.truth)
+        )
 
     def of_model(self, model: Runtime, widths: Sequence[int]) -> list[Found]:
         """At each width. A similarity model's queries are not quantised, since a search has no need to."""
@@ -118,10 +120,10 @@ def nearest_at_any_scale(
 
 def overlap(found: Index, truth: Index) -> float:
     """The share of the true neighbours that were found: recall@k, if both arrays are (queries, k)."""
-    return _estimate(found, truth).score
+    return estimated_overlap(found, truth).score
 
 
-def _estimate(found: Index, truth: Index) -> Estimate:
+def estimated_overlap(found: Index, truth: Index) -> Estimate:
     shares = (found[:, :, None] == truth[:, None, :]).any(axis=1).mean(axis=1)
     return Estimate(float(shares.mean()), float(shares.std() / np.sqrt(len(shares))))
 

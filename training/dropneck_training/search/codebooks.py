@@ -19,6 +19,7 @@ from dropneck_training.nn import extractors
 from dropneck_training.nn.graph import Networks
 from dropneck_training.nn.layers import Cast, UnitLength, in_chunks
 from dropneck_training.progress import report_progress
+from dropneck_training.search.sizes import bytes_note
 from dropneck_training.search.training_data import TrainingData
 
 _MAX_VALUES = 2**26  # in all the codebooks: 128 MB in each ONNX file, and several times that once loaded
@@ -118,8 +119,5 @@ def _fewest_bytes(
         rebuilt = _as_compared(distance)(collection - residuals * grid.step)
         if (score := overlap(found_among(rebuilt), truth)) >= 1 - tolerance:
             break
-    found = (
-        f"Chose {size} as the fewest bytes" if score >= 1 - tolerance else f"No size up to {size} bytes came"
-    )
     recall = f"a recall of {score:.3f} among {len(collection):,} validation rows"
-    return size, [f"{found} within {tolerance:g} of the full rows: {recall}."]
+    return size, [bytes_note(size, score >= 1 - tolerance, tolerance, "the full rows", recall)]

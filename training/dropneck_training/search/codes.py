@@ -12,7 +12,7 @@ from dropneck_training.heads.base import Validation
 from dropneck_training.search.codebooks import Codebooks, fit_codebooks
 from dropneck_training.search.compressor import Compressor
 from dropneck_training.search.projection import Projection, fit_projection
-from dropneck_training.search.sizes import doubling, smallest_enough
+from dropneck_training.search.sizes import bytes_note, doubling, smallest_enough
 from dropneck_training.search.small_encoder import fit_small_encoder
 from dropneck_training.search.training_data import TrainingData
 
@@ -112,9 +112,8 @@ class _Pilots:
         size = smallest_enough(doubling(1, most), lambda size: at(size)[1] >= reference - tolerance, 1 / 4)
         choice, score = at(size)
         is_enough = score >= reference - tolerance
-        found = f"Chose {size} as the fewest bytes" if is_enough else f"No size up to {size} bytes came"
         scores = f"{score:.3f} against {reference:.3f} on validation rows"
-        return choice, [f"{found} within {tolerance:g} of the uncompressed model: {scores}."]
+        return choice, [bytes_note(size, is_enough, tolerance, "the uncompressed model", scores)]
 
     def _run(self, *choices: _Choice) -> list[Validation]:
         new = [choice for choice in choices if choice not in self._results]

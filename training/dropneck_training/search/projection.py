@@ -22,7 +22,7 @@ from dropneck_training.nn.graph import Networks
 from dropneck_training.nn.layers import UnitLength, in_chunks
 from dropneck_training.progress import report_progress
 from dropneck_training.search.settings import for_code
-from dropneck_training.search.sizes import doubling, smallest_enough
+from dropneck_training.search.sizes import bytes_note, doubling, smallest_enough
 from dropneck_training.search.training_data import TrainingData
 
 _DEPTHS = (4, 2, 1, 3, 8)
@@ -123,12 +123,8 @@ def fit_projection(data: TrainingData, options: TrainOptions) -> tuple[Projectio
         most, wanted = min(MAX_BYTES, data.features.shape[1]), 1 - options.tolerance
         size = smallest_enough(doubling(1, most), lambda size: classic((size,)).recalls[0] >= wanted, 1 / 4)
         widths, (recall,) = (size,), classic((size,)).recalls
-        found = (
-            f"Chose {size} as the fewest bytes" if recall >= wanted else f"No size up to {size} bytes came"
-        )
-        notes = [
-            f"{found} within {options.tolerance:g} of the full rows: a recall of {recall:.3f} in validation."
-        ]
+        evidence = f"a recall of {recall:.3f} in validation"
+        notes = [bytes_note(size, recall >= wanted, options.tolerance, "the full rows", evidence)]
     starts = [classic(widths)]
     if data.inputs.source == "array" and starts[0].budget.bits > 1:
         starts.append(starts[0].at_unit_length())

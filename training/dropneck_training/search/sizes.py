@@ -24,3 +24,9 @@ def smallest_enough(sizes: list[int], is_enough: Callable[[int], bool], precisio
         middle = (too_small + size) // 2
         too_small, size = (too_small, middle) if is_enough(middle) else (middle, size)
     return size
+
+
+def bytes_note(size: int, is_enough: bool, tolerance: float, reference: str, evidence: str) -> str:
+    """What a search for the fewest bytes tells the user."""
+    found = f"Chose {size} as the fewest bytes" if is_enough else f"No size up to {size} bytes came"
+    return f"{found} within {tolerance:g} of {reference}: {evidence}."
