@@ -13,6 +13,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from dropneck.engine.scheduler import OverloadError
 from dropneck.errors import RowError
+from dropneck.http import heap
 from dropneck.http.errors import MethodError, SlowClientError, TooLargeError, status_of
 from dropneck.http.options import AppOptions
 
@@ -127,6 +128,8 @@ class Request:
             raise SlowClientError(f"the body did not arrive within {self.options.body_timeout:g} s") from None
         finally:
             pieces.clear()  # an error's traceback would keep them
+            if self._held and self._budget.used > self._budget.size // 4:
+                heap.trim()  # or bodies that arrive together take twice their size: in pieces, and joined
 
     async def send(self, message: Message) -> None:
         """ASGI's `send`, for the routes that FastAPI answers."""

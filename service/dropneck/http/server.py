@@ -5,12 +5,9 @@ one that could not.
 """
 
 import asyncio
-import ctypes
-import gc
 import logging
 import multiprocessing
 import os
-import platform
 import shutil
 import signal
 import socket
@@ -34,6 +31,7 @@ from dropneck.engine.logs import event, logging_to_stderr
 from dropneck.engine.metrics import SHARED_FOLDER
 from dropneck.engine.repository import Files, ModelPath, Repository
 from dropneck.errors import DropneckError, ModelError, OptionError
+from dropneck.http import heap
 from dropneck.http.app import app_for
 from dropneck.http.connection import Connection, Connections
 from dropneck.http.options import ServeOptions
@@ -43,7 +41,6 @@ _RESTART_SECONDS, _RETRY_START_SECONDS = 0.5, 5
 _CANNOT_START = 3  # a worker's exit code
 _SPARE_FILES = 128  # for models, metrics and pages
 _MEMORY_FOLDER = "/dev/shm"  # writable even in a container whose root is not
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def serve(options: ServeOptions) -> None:
@@ -84,7 +81,7 @@ def _run(repository: Repository, options: ServeOptions, listener: socket.socket)
     connections = Connections(app, _allow_connections(options.max_connections), options.body_timeout)
     protocol: Any = partial(Connection, connections)
     config = uvicorn.Config(app, http=protocol, ws="none", lifespan="off", log_config=None)
-    _tune_memory()
+    heap.tune()
     _Server(config, connections, listener, options.drain_seconds).run([listener])
 
 
@@ -99,19 +96,6 @@ def _allow_connections(wanted: int) -> int:
         files = max(soft, 2 * wanted + _SPARE_FILES)
         resource.setrlimit(resource.RLIMIT_NOFILE, (files if hard < 0 else min(files, hard), hard))
     return max(1, min(wanted, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_FILES))
-
-
-def _tune_memory() -> None:
-    # Otherwise each full collection walks every imported module, which stalls requests for 20 ms or more.
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(10_000)  # above what the requests of one batch hold alive
-    # Otherwise each large body's buffers go back to the kernel, and faulting them in again takes a third
-    # of the next request's time.
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 16 * 2**20)
-        mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
 
 
 class _Server(uvicorn.Server):
