@@ -21,10 +21,10 @@ lock clients requirements/clients.in
 
 # The rest take their versions from that one, so the images run what the tests ran.
 options="$options --constraints requirements/dev.txt"
-lock serve pyproject.toml
+lock serve pyproject.toml --extra text
 lock train pyproject.toml --extra train
 leave_cuda_to_torch train
-lock gpu pyproject.toml requirements/gpu.in --no-emit-package onnxruntime
+lock gpu pyproject.toml --extra text requirements/gpu.in --no-emit-package onnxruntime
 lock test-gpu pyproject.toml --extra dev requirements/gpu.in --no-emit-package onnxruntime
 lock system --group system
 
@@ -40,3 +40,6 @@ peer kserve kserve==0.21.0
 peer litserve litserve==0.2.19 httptools orjson uvloop
 peer mlserver mlserver==1.7.1 httptools 'uvloop==0.21.*'
 peer mosec mosec==0.9.8 orjson
+peer fastembed fastembed==0.10.1 fastapi httptools orjson uvicorn uvloop
+peer infinity 'infinity-emb[optimum,server,torch]==0.0.78' "$(grep '^torch==' requirements/torch.in)"
+leave_cuda_to_torch peers/infinity

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck import Model
-from dropneck.model.preprocessing import Array
+from dropneck.model.inputs import Array
 from dropneck_training.export.c import export_c
 
 BOARDS = {"cortex-m0": "microbit", "cortex-m4": "mps2-an386"}

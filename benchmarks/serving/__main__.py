@@ -5,13 +5,10 @@ python -m benchmarks.serving --chart docs/img/serving.png
 
 import argparse
 import os
-import random
 import statistics
-import sys
 import timeit
-from collections import defaultdict
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,46 +17,9 @@ from benchmarks.serving.contenders import CONTENDERS, Contender
 from benchmarks.serving.dialects import Dialect
 from benchmarks.serving.encoders import ROWS, write_compress_model, write_select_model
 from benchmarks.serving.load import WORKLOADS, Case, Timing, Workload, best, median
-from benchmarks.serving.process import LOAD_CORE, Server
+from benchmarks.serving.process import LOAD_CORE
+from benchmarks.serving.turns import Entry, Servers, take_turns
 from dropneck import Model
-
-
-@dataclass
-class Entry:
-    """One running server, frozen between its turns."""
-
-    name: str
-    server: Server
-    cases: dict[str, Case]
-    runs: dict[str, list[Timing]] = field(default_factory=lambda: defaultdict(list))
-
-    def take_turn(self, name: str) -> None:
-        self.server.thaw()
-        self.runs[name].append(self.cases[name].time(self.server))
-        self.cases[name].check(self.server)  # which also lets the requests that wrk left behind finish
-        self.server.freeze()
-        print(self.name, name, self.runs[name][-1], file=sys.stderr)
-
-
-@dataclass
-class Servers:
-    stack: ExitStack
-    environments: Path
-
-    def start(self, contender: Contender, model: Path, setting: str, cases: dict[str, Case]) -> Entry:
-        server = self.stack.enter_context(contender.serving(model, setting, self.environments))
-        for case in cases.values():
-            case.check(server)
-        server.freeze()
-        self.stack.callback(server.thaw)
-        return Entry(f"{contender.name} ({setting})", server, cases)
-
-    def start_settings(self, contender: Contender, folder: Path) -> list[Entry]:
-        model = Model.load(folder)
-        return [
-            self.start(contender, folder, setting, _workloads(contender, setting, model))
-            for setting in contender.settings
-        ]
 
 
 def main() -> None:
@@ -73,13 +33,13 @@ def main() -> None:
         compress = write_compress_model(Path(folder, "encoder"))
         select = write_select_model(Path(folder, "select"))
         servers = Servers(stack, options.environments)
-        entries = {each.name: servers.start_settings(each, compress) for each in contenders}
+        entries = {each.name: _start_settings(servers, each, compress) for each in contenders}
         everyone = [entry for settings in entries.values() for entry in settings]
         for name in WORKLOADS:
-            _take_turns([(entry, name) for entry in everyone if name in entry.cases], options.rounds)
+            take_turns([(entry, name) for entry in everyone if name in entry.cases], options.rounds)
         in_process = statistics.median(_in_process(Model.load(compress)) for _ in range(options.rounds))
         row_forms = servers.start(dropneck, select, "select", _row_forms(Model.load(select)))
-        _take_turns([(row_forms, name) for name in row_forms.cases], options.rounds)
+        take_turns([(row_forms, name) for name in row_forms.cases], options.rounds)
     timings = {name: _best_of(settings) for name, settings in entries.items()}
     report.print_comparison(timings, in_process)
     report.print_row_forms(_best_of([row_forms]))
@@ -96,12 +56,12 @@ def _parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _take_turns(turns: list[tuple[Entry, str]], rounds: int) -> None:
-    """Short turns in a shuffled order, so that a machine whose speed drifts treats every server alike."""
-    shuffler = random.Random(0)
-    for _ in range(rounds):
-        for entry, name in shuffler.sample(turns, len(turns)):
-            entry.take_turn(name)
+def _start_settings(servers: Servers, contender: Contender, folder: Path) -> list[Entry]:
+    model = Model.load(folder)
+    return [
+        servers.start(contender, folder, setting, _workloads(contender, setting, model))
+        for setting in contender.settings
+    ]
 
 
 def _best_of(settings: list[Entry]) -> dict[str, Timing]:

@@ -25,7 +25,7 @@ _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "BENTOML_DO_NOT_TRACK": "true", "
 @dataclass(frozen=True)
 class Contender:
     name: str
-    json: Dialect
+    json: Dialect | None = None
     binary: Dialect | None = None
     settings: tuple[str, ...] = ("plain",)
 
@@ -56,7 +56,7 @@ class Contender:
             variables = {
                 "BENCHMARK_PORT": str(port),
                 "BENCHMARK_SETTING": setting,
-                "BENCHMARK_ENCODER": str(model / "encoder.onnx"),
+                "BENCHMARK_MODEL": str(model),
                 "BENCHMARK_SCRATCH": scratch,
                 "BENTOML_HOME": scratch,
             }

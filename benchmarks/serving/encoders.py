@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from dropneck.model.codes import FloatCode, Quantiser, ScalarCode
 from dropneck.model.columns import NumberColumn
-from dropneck.model.preprocessing import Inputs
+from dropneck.model.inputs import Inputs
 from dropneck_training.export.folder import save
 from dropneck_training.export.model import export
 from dropneck_training.nn.graph import Graph, Networks

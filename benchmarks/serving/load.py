@@ -1,6 +1,7 @@
 """Workloads, and one timed run of one of them through wrk."""
 
 import json
+import os
 import statistics
 import subprocess
 import time
@@ -73,15 +74,21 @@ class Case:
         return len(reply.content)
 
     def time(self, server: Server) -> Timing:
-        with NamedTemporaryFile() as body:
-            Path(body.name).write_bytes(self.body)
-            load = [f"-c{self.workload.connections}", f"-d{self.workload.seconds}s"]
-            wrk = ["wrk", "-t1", *load, "--timeout", "10s", "-s", str(_SCRIPT)]
-            target = [server.url + self.dialect.path, "--", body.name, self.dialect.media_type]
-            command = ["taskset", "-c", str(LOAD_CORE), *wrk, *target, str(self.check(server))]
-            output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-        found = json.loads(output.splitlines()[-1])
-        return Timing(found.pop("per_second") * len(self.rows), **found)
+        url = server.url + self.dialect.path
+        return run_wrk(url, [self.body], self.dialect.media_type, self.check(server), self.workload)
+
+
+def run_wrk(url: str, bodies: list[bytes], media_type: str, reply_bytes: int, workload: Workload) -> Timing:
+    """Several `bodies` are sent in turn, and may hold no line break."""
+    with NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(b"\n".join(bodies))
+        load = [f"-c{workload.connections}", f"-d{workload.seconds}s"]
+        wrk = ["wrk", "-t1", *load, "--timeout", "10s", "-s", str(_SCRIPT)]
+        command = ["taskset", "-c", str(LOAD_CORE), *wrk, url, "--", file.name, media_type, str(reply_bytes)]
+        variables = os.environ | {"BODY_A_LINE": str(len(bodies) > 1)}
+        output = subprocess.run(command, check=True, capture_output=True, text=True, env=variables).stdout
+    found = json.loads(output.splitlines()[-1])
+    return Timing(found.pop("per_second") * workload.rows, **found)
 
 
 def median(timings: list[Timing]) -> Timing:

@@ -14,6 +14,18 @@ function init(arguments)
   wrong = 0
 end
 
+-- Without this function, wrk builds its one request only once.
+if os.getenv("BODY_A_LINE") == "True" then
+  local bodies, sent = {}, 0
+  function request()
+    if #bodies == 0 then
+      for line in wrk.body:gmatch("[^\n]+") do table.insert(bodies, line) end
+    end
+    sent = sent + 1
+    return wrk.format(nil, nil, nil, bodies[sent % #bodies + 1])
+  end
+end
+
 function response(status, headers, body)
   if status ~= 200 or math.abs(#body - expected) > 0.05 * expected then
     wrong = wrong + 1

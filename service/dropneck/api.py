@@ -1,7 +1,8 @@
 """A model as a Python program uses it."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -13,7 +14,7 @@ from dropneck.errors import DataWarning
 from dropneck.model import Plan, Runtime
 from dropneck.model.codes import CodeFormat, Codes
 from dropneck.model.heads import Label
-from dropneck.model.preprocessing import Array, Rows
+from dropneck.model.inputs import Array, Notice, Rows
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -32,6 +33,11 @@ class Predictions:
     """(rows,): the ends of the `interval` that was asked for."""
     targets: Mapping[str, "Predictions"] = field(default_factory=dict)
     """With several targets, each one's own, by name."""
+    top_classes: NDArray[Any] | None = None
+    top_probabilities: NDArray[np.float32] | None = None
+    """(rows, `top_k`), the likeliest first. They take the place of `probabilities`."""
+    unsure: NDArray[np.bool_] | None = None
+    """(rows,), for a model that was trained to `abstain`."""
 
 
 class Model(Runtime):
@@ -54,16 +60,17 @@ class Model(Runtime):
         bytes: int | None = None,
     ) -> NDArray[Any]:
         """Float codes as (rows, dims) `float32`, or packed ones as (rows, bytes) `uint8`."""
-        return _tagged(
-            self.run_all(self.plan(format, bytes=bytes), self._read(rows, columns))[0], self.model_id
-        )
+        plan = self.plan(format, bytes=bytes)
+        with self._reading(rows, columns) as pieces:
+            return _tagged(self.run_all(plan, pieces)[0], self.model_id)
 
     def queries(
         self, rows: "Rows | DataFrame", *, columns: Sequence[str] | None = None, bytes: int | None = None
     ) -> NDArray[np.float32]:
         """Rows as vectors to search float codes with. They are not quantised, and so find more neighbours."""
         dims = self.code.width("float", bytes)
-        return np.ascontiguousarray(self.query_vectors(self._read(rows, columns))[:, :dims])
+        with self._reading(rows, columns, is_query=True) as pieces:
+            return np.concatenate([self.query_vectors(piece)[:, :dims] for piece in pieces])
 
     def predict(
         self,
@@ -72,11 +79,12 @@ class Model(Runtime):
         columns: Sequence[str] | None = None,
         bytes: int | None = None,
         interval: float | None = None,
+        top_k: int | None = None,
     ) -> Predictions:
         """The same as `decode(encode(rows))`. With `interval=0.9`, an amount gets `lower` and `upper`."""
-        return self._predict(
-            self.plan(predicts=True, bytes=bytes, interval=interval), self._read(rows, columns)
-        )
+        plan = self.plan(predicts=True, bytes=bytes, interval=interval, top_k=top_k)
+        with self._reading(rows, columns) as pieces:
+            return self._predict(plan, pieces)
 
     def decode(
         self,
@@ -84,6 +92,7 @@ class Model(Runtime):
         *,
         model_id: str | None = None,
         interval: float | None = None,
+        top_k: int | None = None,
     ) -> Predictions:
         """Predictions from float or packed codes, of any width that this model serves.
 
@@ -91,7 +100,7 @@ class Model(Runtime):
         reply of `/encode`, in a file that `dropneck encode` wrote or a DataFrame of it, and by `model_id`.
         """
         self.check_id(model_id)
-        plan = self.plan(predicts=True, from_codes=True, interval=interval)
+        plan = self.plan(predicts=True, from_codes=True, interval=interval, top_k=top_k)
         if isinstance(codes, str | Path) or hasattr(codes, "columns"):
             from dropneck.bulk.jobs import StoredCodes
 
@@ -108,8 +117,8 @@ class Model(Runtime):
         for each in codes if isinstance(codes, list | tuple) else [codes]:
             self.check_id(getattr(each, "model_id", None))
 
-    def _predict(self, plan: Plan, array: Array) -> Predictions:
-        answers = zip(self.heads, self.answers(plan, self.run_all(plan, array)), strict=True)
+    def _predict(self, plan: Plan, rows: Array | Iterator[Array]) -> Predictions:
+        answers = zip(self.heads, self.answers(plan, self.run_all(plan, rows)), strict=True)
         targets = {head.name: Predictions(classes=head.classes, **answer) for head, answer in answers}  # type: ignore[arg-type]
         if len(targets) == 1:
             return targets.popitem()[1]
@@ -118,16 +127,21 @@ class Model(Runtime):
             np.rec.fromarrays([each.predictions for each in targets.values()], types), targets=targets
         )
 
-    def _read(self, rows: "Rows | DataFrame", columns: Sequence[str] | None) -> Array:
+    @contextmanager
+    def _reading(
+        self, rows: "Rows | DataFrame", columns: Sequence[str] | None, is_query: bool = False
+    ) -> Iterator[Iterator[Array]]:
+        """The encoder's input in pieces. Once they are used, it warns of what was odd in the rows."""
         if not isinstance(rows, np.ndarray | Sequence | Mapping) and hasattr(rows, "columns"):
             from dropneck.io import frame_cells
 
             rows = frame_cells(rows, self.inputs)
-        array = self.inputs.read(cast(Rows, rows), columns)
-        for notice in self.inputs.notices(array):
-            place = f"column {notice.column!r}, {notice.count} of the rows from row {notice.row}"
-            warnings.warn(f"{notice.code}: {place}: {notice.message}", DataWarning, stacklevel=3)
-        return array
+        notices: list[Notice] = []
+        yield self.preprocessor.pieces(self.inputs.read(cast(Rows, rows), columns), notices, is_query)
+        for notice in notices:
+            column = f"column {notice.column!r}, " * bool(notice.column)
+            place = f"{column}{notice.count} of the rows from row {notice.row}"
+            warnings.warn(f"{notice.code}: {place}: {notice.message}", DataWarning, stacklevel=4)
 
 
 class CodeArray(np.ndarray[Any, Any]):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dropneck.api import Model
 from dropneck.errors import MissingExtraError, OptionError, RowError, WrongModelError
 from dropneck.model.codes import Codes, FloatCodes, PackedCodes
-from dropneck.model.preprocessing import Rows
+from dropneck.model.inputs import Rows
 
 if TYPE_CHECKING:
     from pandas import DataFrame

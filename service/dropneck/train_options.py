@@ -20,6 +20,7 @@ from dropneck.model.manifest import Manifest, Mode, Task
 
 MAX_BYTES = 1024
 PATH_OPTIONS = {"labels", "test", "like"}
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
 _MAX_COST = 1e15
 _DISPLACES = {
@@ -29,7 +30,8 @@ _DISPLACES = {
     "bottleneck": {"distance"},
     "min_recall": {"min_precision"},
     "min_precision": {"min_recall"},
-    "target": {"task", "metric", "positive", "min_recall", "min_precision"},
+    "target": {"task", "metric", "positive", "min_recall", "min_precision", "abstain"},
+    "embedder": {"prompt"},
 }
 """Under --like: the old model's options that each typed one could contradict."""
 
@@ -115,6 +117,13 @@ class TrainOptions(ReadOptions):
         (), description="The column to predict; `y` in an .npz file. May be repeated."
     )
     labels: Path | None = Field(None, description="A file with one label a row, for an .npy array.")
+    text: str | None = Field(None, description="A column of text to embed and compress, as the only input.")
+    embedder: str | None = Field(
+        None, description=f"For --text: a sentence-transformers model's name or folder. Default: {EMBEDDER}."
+    )
+    prompt: str | None = Field(
+        None, description="For --text: put this before each text, in place of the embedder's own."
+    )
     keep: int | None = Field(
         None, ge=1, description="Select exactly this many input columns; with --bytes, compress those."
     )
@@ -155,6 +164,12 @@ class TrainOptions(ReadOptions):
     )
     min_precision: float | None = Field(
         None, gt=0, le=1, description="Store the threshold at which this share of the positives are right."
+    )
+    abstain: float | None = Field(
+        None,
+        gt=0,
+        lt=1,
+        description="Mark rows as unsure, at the confidence that marks this share of validation rows.",
     )
     weight: str | None = Field(None, description="The column that says how much each row counts.")
     test: Path | None = Field(None, description="Score on this file, and train on every row of the data.")
@@ -231,6 +246,16 @@ class TrainOptions(ReadOptions):
         return self
 
     @model_validator(mode="after")
+    def _check_text(self) -> Self:
+        if not self.text and (self.embedder or self.prompt is not None):
+            raise ValueError("--embedder and --prompt need --text, the column to embed")
+        if self.text and (selects := self._reasons_to_select()):
+            raise ValueError(f"{selects[0]} selects columns, and --text reads only one; give --bytes")
+        if self.text and self.encoder_kb:
+            raise ValueError("--encoder-kb is for a device, which has no room for the embedder of --text")
+        return self
+
+    @model_validator(mode="after")
     def _check(self) -> Self:
         if self.beta is not None and (self.keep or self.max_cost or self.bytes):
             raise ValueError("give one budget: --beta, or else --keep, --max-cost and --bytes")
@@ -246,8 +271,9 @@ class TrainOptions(ReadOptions):
             raise ValueError(f"{selects[0]} selects columns, and {compresses[-1]} compresses; choose one")
         if self.keep and len(set(self.require)) > self.keep:
             raise ValueError(f"--require names {len(set(self.require))} columns, and --keep is {self.keep}")
-        if self.task == "similarity" and self.weight:
-            raise ValueError("--weight is for a target, and --task similarity has none")
+        if self.task == "similarity" and (self.weight or self.abstain):
+            option = "--weight" if self.weight else "--abstain"
+            raise ValueError(f"{option} is for a target, and --task similarity has none")
         return self
 
     def _reasons_to_select(self) -> list[str]:

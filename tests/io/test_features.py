@@ -7,7 +7,7 @@ import pytest
 from dropneck.errors import DataError
 from dropneck.io import Features, Findings, Origin, frame_cells
 from dropneck.model.columns import DateColumn, NumberColumn
-from dropneck.model.preprocessing import Inputs
+from dropneck.model.inputs import Inputs
 
 
 def table_inputs(style=None):

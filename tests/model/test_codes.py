@@ -8,7 +8,7 @@ from torch import nn
 from dropneck.errors import OptionError, RowError
 from dropneck.model.codes import FloatCode, Quantiser, ScalarCode
 from dropneck.model.columns import NumberColumn
-from dropneck.model.preprocessing import Inputs
+from dropneck.model.inputs import Inputs
 from dropneck_training.export.model import encoder_graph
 from dropneck_training.nn.graph import Networks
 

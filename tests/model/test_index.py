@@ -10,7 +10,7 @@ from dropneck import Index, Model
 from dropneck.errors import MissingExtraError, OptionError, RowError, WrongModelError
 from dropneck.model.codes import Quantiser, ScalarCode
 from dropneck.model.columns import NumberColumn
-from dropneck.model.preprocessing import Inputs
+from dropneck.model.inputs import Inputs
 from dropneck_training import train
 from dropneck_training.bottlenecks.base import UniformQuantiser
 from dropneck_training.export.model import export

@@ -13,7 +13,7 @@ from dropneck.model.columns import (
     category_key,
     seconds_since_midnight,
 )
-from dropneck.model.preprocessing import Drift, Inputs
+from dropneck.model.inputs import Drift, Inputs
 
 
 def number(name, **more):

@@ -16,7 +16,7 @@ from dropneck.http.json_rows import RowReader
 from dropneck.http.json_text import read_numbers, tame_numbers
 from dropneck.http.npy import read_npy, write_npy
 from dropneck.model.columns import BooleanColumn, CategoryColumn, NumberColumn
-from dropneck.model.preprocessing import Inputs
+from dropneck.model.inputs import Inputs
 from tests.server.process import to_npy
 
 QUICK = settings(max_examples=100, derandomize=True, deadline=None, database=None)

@@ -5,7 +5,7 @@ import pytest
 
 from dropneck import Model
 from dropneck.model.columns import NumberColumn, TimeColumn
-from dropneck.model.preprocessing import Inputs
+from dropneck.model.inputs import Inputs
 from tests.server.handmade import array_inputs, write_classifier
 from tests.server.process import infer, outputs, refusal, serving, tensor
 from tests.server.rows import assert_close

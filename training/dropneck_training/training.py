@@ -26,6 +26,8 @@ from dropneck_training.baselines.encoders import encoder_sizes
 from dropneck_training.baselines.search import search_peers
 from dropneck_training.compute import ForkedJob, computing, in_parallel, training_device
 from dropneck_training.data import Dataset, Split, load_dataset
+from dropneck_training.data.text import as_table
+from dropneck_training.embedder.frozen import FrozenEmbedder
 from dropneck_training.export.folder import add_report, check_destination, save
 from dropneck_training.export.model import BATCH_SIZES, annotated, export
 from dropneck_training.export.scores import answers, lack_of_signal, no_better_than_base_rate, poor_coverage
@@ -34,6 +36,7 @@ from dropneck_training.search.budget import ColumnBudget
 from dropneck_training.search.codes import fit_code
 from dropneck_training.search.columns import Curve, Selection, choose_columns
 from dropneck_training.search.decisions import decide
+from dropneck_training.search.detector import fit_detector
 from dropneck_training.search.heads import fit_heads
 from dropneck_training.search.small_encoder import SmallEncoder
 from dropneck_training.search.training_data import Columns, TrainingData, rows_that_fit
@@ -84,7 +87,7 @@ def train(
     freeze: bool = False,
     **options: Any,
 ) -> Model:
-    """Train a model on a path, a DataFrame, or an array with the labels `y`.
+    """Train a model on a path or a DataFrame, or on an array or a list of texts with the labels `y`.
 
     `options` are those of `dropneck train`, such as `target="price", keep=10`. `test` is data of the same
     kind, or an `(X, y)` pair. `extractor` is a module to compress with in place of the default; `freeze`
@@ -92,6 +95,8 @@ def train(
     """
     if extractor is not None:
         options = {"bottleneck": "drop", **options, "mode": options.get("mode") or "compress"}
+    if (table := as_table(data, column := options.get("text") or "text")) is not data:
+        data, options = table, {**options, "text": column}
     settings = TrainOptions.of(options)
     if extractor is not None and settings.bottleneck == "codebook":
         raise OptionError("codebooks rebuild the row itself, so they take no `extractor`; leave either out")
@@ -124,7 +129,7 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
     """Fit and export a model, and score what was exported: on test rows, or by cross-validation."""
     test, (outputs, chosen) = dataset.test, _cross_validate(dataset, data, options)
     flat = no_better_than_base_rate(dataset.heads, outputs, test) if dataset.folds else []
-    fitted = _fit(data, _compared_rows(dataset, options.seed), options, flat)
+    fitted = _fit(data, _compared_rows(dataset, options.seed), options, flat, dataset.embedder)
     model, kept, notes, doubts = fitted.model, fitted.kept, fitted.notes, fitted.warnings
     estimates, findings = _score(fitted, dataset, outputs) if kept.heads else ({}, [])
     searched = None
@@ -149,7 +154,7 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
     training = Training(
         dropneck=version("dropneck"),
         # A model folder travels, so it holds no path of the machine that trained it.
-        options=options.model_dump(mode="json", exclude=PATH_OPTIONS, exclude_none=True),
+        options=options.model_dump(mode="json", exclude={*PATH_OPTIONS, "embedder"}, exclude_none=True),
         split=dataset.split,
         folds=len(dataset.folds),
         method=fitted.method,
@@ -172,7 +177,13 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
     )
 
 
-def _fit(data: TrainingData, test: Split, options: TrainOptions, flat: Collection[str] = ()) -> _Fitted:
+def _fit(
+    data: TrainingData,
+    test: Split,
+    options: TrainOptions,
+    flat: Collection[str] = (),
+    embedder: FrozenEmbedder | None = None,
+) -> _Fitted:
     """Choose the columns, fit a code and heads on those, calibrate them, and export them.
 
     The `test` rows give only the bounds of a code.
@@ -187,6 +198,7 @@ def _fit(data: TrainingData, test: Split, options: TrainOptions, flat: Collectio
         columns = selection.repeat(~data.validates) if selection.repeat else selection.columns
         compressor, notes = fit_code(data.only(columns), options)
         bounds, networks, kept = compressor.bounds(test), compressor.networks(), compressor.data
+        networks = replace(networks, detector=fit_detector(kept))
         encoder = compressor if isinstance(compressor, SmallEncoder) else None
     else:
         (networks, learners), kept = fit_heads(data, selection), data.only(selection.columns)
@@ -195,7 +207,7 @@ def _fit(data: TrainingData, test: Split, options: TrainOptions, flat: Collectio
         ]
     networks, advice, doubts = decide(kept.calibrated(networks, flat), kept, options)
     report_progress("Exporting and scoring", 0)
-    model = export(networks, kept.sample(max(BATCH_SIZES)).raw(), options.bottleneck)
+    model = export(networks, kept.sample(max(BATCH_SIZES)).raw(), options.bottleneck, embedder)
     notes = [*advice, *selection.notes, *notes]
     return _Fitted(model, kept, selection, "; ".join(method), bounds, encoder, notes, doubts)
 
@@ -220,9 +232,7 @@ def _cross_validate(
     def run(train: Split, test: Split, number: int) -> tuple[list[Values], Columns]:
         report_progress("Cross-validating", number / len(dataset.folds))
         with watching(lambda stage, done: None):
-            fitted = _fit(
-                TrainingData.of(replace(dataset, train=train), data.seed, data.device), test, options
-            )
+            fitted = _fit(data.of_fold(dataset, train), test, options)
         return answers(fitted.model, fitted.kept, test)[1:], fitted.kept.stored
 
     found = in_parallel([partial(run, *pair, at) for at, pair in enumerate(dataset.folds)], data.device)
@@ -274,10 +284,7 @@ class _Reporter(ExitStack):
     @cached_property
     def _folds(self) -> Folds:
         dataset, data = self._dataset, self._data
-        pairs = [
-            (TrainingData.of(replace(dataset, train=train), data.seed, data.device), test)
-            for train, test in dataset.folds
-        ]
+        pairs = [(data.of_fold(dataset, train), test) for train, test in dataset.folds]
         return Folds(pairs or [(data, self._test)], self._test)
 
     def _start_column_peers(self, budget: ColumnBudget, curve: Curve) -> ForkedJob[Any]:

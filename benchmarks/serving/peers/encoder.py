@@ -14,7 +14,7 @@ class Encoder:
     def __init__(self):
         options = ort.SessionOptions()
         options.intra_op_num_threads = 1
-        self._session = ort.InferenceSession(os.environ["BENCHMARK_ENCODER"], options)
+        self._session = ort.InferenceSession(os.environ["BENCHMARK_MODEL"] + "/encoder.onnx", options)
         self._input = self._session.get_inputs()[0]
 
     def __call__(self, rows):

@@ -68,12 +68,14 @@ class Encode(BulkJob):
 @dataclass(frozen=True, kw_only=True)
 class Predict(BulkJob):
     interval: float | None = field(default=None, repr=False)
+    top_k: int | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
-        return repr(self) if self.interval is None else f"{self!r} with the interval {self.interval}"
+        given = {"the interval": self.interval, "the top": self.top_k}
+        return repr(self) + "".join(f" with {name} {value}" for name, value in given.items() if value)
 
     def plan(self, model: Runtime) -> Plan:
-        return model.plan(predicts=True, interval=self.interval)
+        return model.plan(predicts=True, interval=self.interval, top_k=self.top_k)
 
     def columns(self, model: Runtime, outputs: list[NDArray[Any]]) -> dict[str, NDArray[Any]]:
         return _named_columns(model, model.answers(self.plan(model), outputs))
@@ -85,7 +87,9 @@ class Predict(BulkJob):
         about: dict[str, Any] = {MODEL_ID: model.model_id, "holds": "predictions"}
         if len(model.heads) > 1 or self.interval is not None:
             labels = {
-                model.field_name(at, "prediction") for at, head in enumerate(model.heads) if head.classes
+                model.field_name(at, name)
+                for at, head in enumerate(model.heads)
+                for name in ("prediction", "unsure") * bool(head.classes)
             }
             names = _named_columns(model, model.blank_answers(self.plan(model).options))
             about["columns"] = [name for name in names if name not in labels]
@@ -98,8 +102,13 @@ def _named_columns(model: Runtime, answers: list[Answer]) -> dict[str, NDArray[A
     columns: dict[str, NDArray[Any]] = {}
     for at, (head, answer) in enumerate(zip(model.heads, answers, strict=True)):
         own = {"prediction": answer.pop("predictions")}
-        for label, values in zip(head.classes or (), answer.pop("probabilities", np.empty(0)).T, strict=True):
-            own[f"probability_{str(label).lower() if isinstance(label, bool) else label}"] = values
+        if head.classes and "probabilities" in answer:
+            for label, values in zip(head.classes, answer.pop("probabilities").T, strict=True):
+                own[f"probability_{str(label).lower() if isinstance(label, bool) else label}"] = values
+        elif head.classes:
+            pairs = zip(answer.pop("top_classes").T, answer.pop("top_probabilities").T, strict=True)
+            for rank, (labels, values) in enumerate(pairs, 1):
+                own |= {f"top_{rank}_class": labels, f"top_{rank}_probability": values}
         columns |= {model.field_name(at, name): values for name, values in (own | answer).items()}
     return columns
 
@@ -110,7 +119,7 @@ class PredictCodes(Predict):
         return StoredCodes(model, data, self.read)
 
     def plan(self, model: Runtime) -> Plan:
-        return model.plan(predicts=True, from_codes=True, interval=self.interval)
+        return model.plan(predicts=True, from_codes=True, interval=self.interval, top_k=self.top_k)
 
 
 class StoredCodes:

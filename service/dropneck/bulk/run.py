@@ -35,6 +35,10 @@ def run(
     write = writer_for(out)
     if write is write_npy and job.ids:
         raise OptionError("an .npy file has no room for --id; write .parquet, .csv or .jsonl")
+    if write is write_npy and job.plan(model).options.top_k:
+        raise OptionError(
+            "an .npy file has no room for the labels of --top-k; write .parquet, .csv or .jsonl"
+        )
     notes = sidecars(out) if write is write_npy else []
     with whole_file(out, force=force, inputs=[data]) as partial:
         for note in notes:

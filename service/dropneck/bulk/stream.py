@@ -4,11 +4,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.bulk.jobs import BulkJob
@@ -16,12 +15,11 @@ from dropneck.errors import OptionError
 from dropneck.io import Chunk, Findings
 from dropneck.io.output import Columns
 from dropneck.model import Runtime
+from dropneck.model.inputs import Notice
 
 Progress = Callable[[float], None]
 """Told the share of a job that is done."""
 Computed = tuple[Chunk, list[NDArray[Any]], Findings]
-
-_BATCH_ROWS = 1_024  # more would not keep the model's activations in the processor's cache
 
 
 @dataclass
@@ -38,6 +36,8 @@ class Stream:
         self._threads, self._progress = threads, progress
         self._reader = job.open(model, data)
         self._ids = [self._reader.source.find(name) for name in job.ids]
+        self._is_over = False
+        """It stops the threads after a failure or a signal, since a chunk of long texts takes minutes."""
 
     def arrays(self) -> Iterator[Columns]:
         return ({"": self._job.matrix(self._model, outputs)} for _, outputs in self._recorded())
@@ -66,19 +66,21 @@ class Stream:
         """Only a few chunks are read ahead, which bounds the memory."""
         waiting: deque[Future[Computed]] = deque()
         with ThreadPoolExecutor(self._threads) as pool:
-            for chunk in self._reader.source.chunks([*self._reader.names, *self._ids]):
-                waiting.append(pool.submit(self._compute, chunk, self._reader.rows(chunk)))
-                if len(waiting) > self._threads + 1:
-                    yield waiting.popleft().result()
-            yield from (future.result() for future in waiting)
+            try:
+                for chunk in self._reader.source.chunks([*self._reader.names, *self._ids]):
+                    waiting.append(pool.submit(self._compute, chunk, self._reader.rows(chunk)))
+                    if len(waiting) > self._threads + 1:
+                        yield waiting.popleft().result()
+                yield from (future.result() for future in waiting)
+            finally:
+                self._is_over = True
 
     def _compute(self, chunk: Chunk, rows: Any) -> Computed:
-        model, from_codes = self._model, self._plan.from_codes
+        model, notices = self._model, list[Notice]()
         with chunk.origin.located():
-            array = model.code.read(rows) if from_codes else model.inputs.read(rows)
-        batches, count = [], max(1, len(array) // _BATCH_ROWS)
-        for start, stop in pairwise(len(array) * at // count for at in range(count + 1)):
-            with chunk.origin[start:stop].located():
-                batches.append(model.run(self._plan, array[start:stop]))
-        findings = Findings(len(array)) if from_codes else Findings.of(model.inputs, array, chunk.origin)
-        return chunk, [np.concatenate(output) for output in zip(*batches, strict=True)], findings
+            if self._plan.from_codes:
+                return chunk, model.run_all(self._plan, model.code.read(rows)), Findings(len(chunk))
+            array = model.inputs.read(rows)
+            pieces = takewhile(lambda _: not self._is_over, model.preprocessor.pieces(array, notices))
+            outputs = model.run_all(self._plan, pieces)
+        return chunk, outputs, Findings.of(model.inputs, array, notices, chunk.origin)

@@ -19,7 +19,19 @@ from dropneck.errors import DropneckError, MissingExtraError, OptionError
 
 _EXTRA_OF_PACKAGE = {
     **dict.fromkeys(["pandas", "pyarrow", "python_calamine"], "files"),
-    **dict.fromkeys(["torch", "onnx", "onnxscript", "matplotlib", "jinja2"], "train"),
+    **dict.fromkeys(
+        [
+            "torch",
+            "onnx",
+            "onnxscript",
+            "matplotlib",
+            "jinja2",
+            "sentence_transformers",
+            "transformers",
+            "tqdm",
+        ],
+        "train",
+    ),
     **dict.fromkeys(["sklearn", "scipy"], "evaluate"),
     **dict.fromkeys(["dask", "distributed"], "cluster"),
 }

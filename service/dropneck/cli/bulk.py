@@ -67,6 +67,9 @@ def predict(
         float | None,
         typer.Option(help="Add lower and upper, which hold this share of true amounts, such as 0.9."),
     ] = None,
+    top_k: Annotated[
+        int | None, typer.Option(help="Give only this many classes, the likeliest, in place of all.")
+    ] = None,
     allow_drift: AllowDrift = False,
     **options: Any,
 ) -> None:
@@ -76,7 +79,7 @@ def predict(
         raise OptionError("give either DATA or --codes FILE")
     shared, job = BulkOptions(**given(options)), Predict if codes is None else PredictCodes
     _run(
-        job(ids=shared.id, read=shared, allow_drift=allow_drift, interval=interval),
+        job(ids=shared.id, read=shared, allow_drift=allow_drift, interval=interval, top_k=top_k),
         model,
         source,
         out,

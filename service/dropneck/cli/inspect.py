@@ -26,6 +26,7 @@ _NAMES_SHOWN, _RIVALS_SHOWN = 60, 10
 _SCORE_HEADINGS = {
     **dict.fromkeys(["base_rate", "precision", "recall"], "Decision"),
     **dict.fromkeys(["coverage_90", "width_90"], "Interval"),
+    **dict.fromkeys(["answered", "accuracy_answered"], "Abstain"),
 }
 _WORSE = 3  # 1 is bad input, and 2 a bad option
 
@@ -111,6 +112,7 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
     facts = [
         ("Model", f"{info.name} ({info.model_id})"),
         ("Task", job),
+        *_text_facts(info),
         ("Kept", _kept(info, bool({"keep", "max_cost", "encoder_kb"} & training.options.keys()))),
         *_selection_facts(info, training),
         ("Size", f"{info.input_bytes:,} → {sizes} bytes a row"),
@@ -136,6 +138,15 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
     if split := training.split:
         facts.append(("Split", split + " Brackets hold 95% intervals." * bool(training.intervals)))
     return facts + [("Note", note) for note in info.notes]
+
+
+def _text_facts(info: ModelInfo) -> list[tuple[str, str]]:
+    if (embedder := info.embedder) is None:
+        return []
+    prompt = f", after the prompt {embedder.prompt!r}" * bool(embedder.prompt)
+    return [
+        ("Text", f"{info.input_columns[0]}, by {embedder.name}: up to {embedder.max_tokens:,} tokens{prompt}")
+    ]
 
 
 def encoder_facts(model: Runtime) -> list[tuple[str, str]]:
@@ -177,6 +188,8 @@ def _score_lines(info: ModelInfo, training: Training) -> list[tuple[str, str]]:
             own = targets.get(target, info.targets[0])
             threshold = 0.5 if own.threshold is None else own.threshold
             about += f"predicts {own.positive!r} from a probability of {threshold}; "
+        if heading == "Abstain":
+            about += f"unsure below a confidence of {targets.get(target, info.targets[0]).unsure_below}; "
         lines.setdefault((heading, about), []).append(
             f"{name} {score_text(value, training.intervals.get(key))}"
         )
@@ -189,5 +202,7 @@ def _kept(info: ModelInfo, is_selected: bool) -> str:
     columns = f"{len(kept)} of {len(info.input_columns)} columns: {names}"
     if info.mode == "select":
         return columns
+    if info.embedder:
+        return f"{code.layout}, learned from {info.embedder.dims} embedded values"
     source = columns if is_selected else f"{len(kept)} columns"
     return f"{code.layout}, learned from {source}"

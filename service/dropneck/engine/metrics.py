@@ -36,9 +36,24 @@ input_cells = Counter(
 )
 drift_cells = Counter(
     "dropneck_drift_cells_total",
-    "Encoded cells that were missing, an unseen category, or outside the training range.",
+    "Cells that were missing, an unseen category, out of the training range, or in an unfamiliar row.",
     ["model", "kind"],
     registry=registry,
+)
+predictions = Counter(
+    "dropneck_predictions_total",
+    "Predictions from rows or codes, by their class or their part of the training range.",
+    ["model", "target", "prediction"],
+    registry=registry,
+)
+confidence = Counter(
+    "dropneck_confidence_total",
+    "The sum of those classes' confidence.",
+    ["model", "target"],
+    registry=registry,
+)
+unsure = Counter(
+    "dropneck_unsure_total", "Those that were marked unsure.", ["model", "target"], registry=registry
 )
 model_loads = Counter(
     "dropneck_model_loads_total", "Attempts to load a model.", ["model", "result"], registry=registry

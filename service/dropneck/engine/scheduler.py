@@ -17,7 +17,9 @@ from dropneck.engine import metrics
 from dropneck.engine.served import ServedModel
 from dropneck.errors import DropneckError, RowError
 from dropneck.model import Plan
-from dropneck.model.preprocessing import Array, Notice
+from dropneck.model.inputs import Notice
+from dropneck.model.preprocessing import Familiar, with_part
+from dropneck.model.text import BATCH_TOKENS, batches, token_count
 
 T = TypeVar("T")
 
@@ -34,10 +36,21 @@ class Job:
 
     model: ServedModel
     plan: Plan
-    array: Array
+    array: NDArray[Any]
+    tokens: int = 0
+    """In all of its texts, if it has any."""
 
-    def notices(self) -> list[Notice]:
-        return [] if self.plan.from_codes else self.model.runtime.inputs.notices(self.array)
+    def tokenise(self, admit: Callable[[int], None]) -> None:
+        """Texts need this before they are scheduled, since their tokens tell how long they will take."""
+        if self.array.dtype.kind == "O":
+            self.array = self.model.runtime.preprocessor.tokenise(self.array, self.plan.is_query, admit)
+            self.tokens = token_count(self.array)
+
+    def result(self, outputs: list[NDArray[Any]], familiar: Familiar) -> "Result":
+        notices = (
+            [] if self.plan.from_codes else self.model.runtime.preprocessor.notices(self.array, familiar)
+        )
+        return Result(outputs, notices, familiar)
 
 
 @dataclass(slots=True, eq=False)
@@ -45,6 +58,7 @@ class Result:
     outputs: list[NDArray[Any]]
     """As from `Runtime.run`."""
     notices: list[Notice]
+    familiar: Familiar = None
 
 
 Done = Callable[[Result | Exception], None]
@@ -68,8 +82,11 @@ class Scheduler:
         # One thread: parsing holds the GIL anyway, and takes several times the body's memory.
         self._thread = ThreadPoolExecutor(1, "large-jobs")
 
+    def fits_batch(self, job: Job) -> bool:
+        return len(job.array) <= self.batch_rows and job.tokens <= BATCH_TOKENS
+
     def submit(self, job: Job, done: Done) -> _Queue:
-        """Add a job of up to `batch_rows` rows to a batch. Returns the queue that holds it, if any does."""
+        """Add a job that `fits_batch` to one. Returns the queue that holds it, if any does."""
         loop = asyncio.get_running_loop()
         if self._is_quiet and is_quick(job):
             self._is_quiet = False
@@ -104,7 +121,7 @@ class Scheduler:
 
         def work() -> T:
             job, finish = prepare()
-            return finish(Result(self._run_in_chunks(job, cancelled), job.notices()))
+            return finish(self._run_in_chunks(job, cancelled))
 
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)
@@ -137,34 +154,37 @@ class Scheduler:
             metrics.queue_depth.set(self.depth)
 
     def _take(self, queue: _Queue) -> _Queue:
-        jobs, rows = [], 0
+        jobs, rows, tokens = [], 0, 0
         for job in queue:
-            if (rows := rows + len(job.array)) > self.batch_rows:
+            if (rows := rows + len(job.array)) > self.batch_rows or (
+                tokens := tokens + job.tokens
+            ) > BATCH_TOKENS:
                 break
             jobs.append(job)
         return {job: queue.pop(job) for job in jobs}
 
-    def _run_in_chunks(self, job: Job, cancelled: threading.Event) -> list[NDArray[Any]]:
+    def _run_in_chunks(self, job: Job, cancelled: threading.Event) -> Result:
         """onnxruntime keeps the memory of the largest batch that it has seen."""
         outputs: list[NDArray[Any]] = []
-        for start in range(0, len(job.array), self.batch_rows):
+        familiar = None
+        for rows in batches(job.array, self.batch_rows):
             if cancelled.is_set():
                 raise CancelledError
-            rows = slice(start, start + self.batch_rows)
             try:
-                parts = job.model.run(job.plan, job.array[rows])
+                parts, own = job.model.run(job.plan, job.array[rows])
             except RowError as error:
-                raise RowError(error.problem, start + (error.row or 0), error.column) from None
-            job.model.count(job.plan, job.array[rows])
+                raise RowError(error.problem, rows.start + (error.row or 0), error.column) from None
+            job.model.count(job.plan, job.array[rows], parts, own)
+            familiar = with_part(familiar, len(job.array), rows, own)
             outputs = outputs or [np.empty((len(job.array), *part.shape[1:]), part.dtype) for part in parts]
             for output, part in zip(outputs, parts, strict=True):
                 output[rows] = part
-        return outputs
+        return job.result(outputs, familiar)
 
 
 def is_quick(job: Job, copies: int = 1) -> bool:
     """Whether so many such jobs may run on the event loop, going by the model's speed at warm-up."""
-    return copies * len(job.array) * job.model.seconds_per_row <= _MAX_SECONDS_ON_LOOP
+    return copies * (job.tokens or len(job.array)) * job.model.seconds_per_step <= _MAX_SECONDS_ON_LOOP
 
 
 def _withdrawn() -> Any:
@@ -174,7 +194,8 @@ def _withdrawn() -> Any:
 async def _run_batch(batch: _Queue) -> None:
     whole = next(iter(batch))
     if len(batch) > 1:
-        whole = Job(whole.model, whole.plan, np.concatenate([job.array for job in batch]))
+        array = np.concatenate([job.array for job in batch])
+        whole = Job(whole.model, whole.plan, array, token_count(array))
     outcome = _attempt(whole) if is_quick(whole) else await asyncio.to_thread(_attempt, whole)
     if isinstance(outcome, Result) or len(batch) == 1:
         _hand_out(batch, whole, outcome)
@@ -185,7 +206,7 @@ async def _run_batch(batch: _Queue) -> None:
 
 def _attempt(job: Job) -> Result | Exception:
     try:
-        return Result(job.model.run(job.plan, job.array), job.notices())
+        return job.result(*job.model.run(job.plan, job.array))
     except Exception as error:  # noqa: BLE001 (it is raised again in the request that caused it)
         return error
 
@@ -197,6 +218,10 @@ def _hand_out(batch: _Queue, whole: Job, outcome: Result | Exception) -> None:
             done(outcome)
         else:
             rows = slice(stop, stop := stop + len(job.array))
-            done(Result([output[rows] for output in outcome.outputs], outcome.notices and job.notices()))
+            outputs = [output[rows] for output in outcome.outputs]
+            familiar = None if outcome.familiar is None else outcome.familiar[rows]
+            done(job.result(outputs, familiar) if outcome.notices else Result(outputs, []))
     if isinstance(outcome, Result):
-        asyncio.get_running_loop().call_soon(whole.model.count, whole.plan, whole.array)
+        asyncio.get_running_loop().call_soon(
+            whole.model.count, whole.plan, whole.array, outcome.outputs, outcome.familiar
+        )

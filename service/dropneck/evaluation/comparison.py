@@ -82,30 +82,38 @@ def compare(
 
 def changes_for_clients(new: Manifest, old: Manifest) -> list[str]:
     """A sentence for each way in which a request or a reply of the old model would not suit the new."""
-    kinds = {column.name: column.kind for column in old.inputs.kept}
+    now, before = new.raw_inputs, old.raw_inputs
+    kinds = {column.name: column.kind for column in before.kept}
     needed, shared = _new_columns(new, old), _shared_targets(new, old)
-    retyped = [
-        column.name for column in new.inputs.kept if kinds.get(column.name, column.kind) != column.kind
-    ]
+    retyped = [column.name for column in now.kept if kinds.get(column.name, column.kind) != column.kind]
     lost = [head.name for at, head in enumerate(old.targets) if at not in [theirs for _, theirs in shared]]
     relabelled = [
         new.targets[ours].name
         for ours, theirs in shared
         if new.targets[ours].classes != old.targets[theirs].classes
     ]
+    sure = [
+        new.targets[ours].name
+        for ours, theirs in shared
+        if _abstains(old.targets[theirs]) and not _abstains(new.targets[ours])
+    ]
     widths = sorted(set(old.code.widths) - set(new.code.widths))
     changes = {
         f"It needs {listed(needed)}, which the old model did not.": needed,
         f"It reads {listed(retyped)} as another kind of value.": retyped,
-        "Its list rows hold other columns, or the same in another order.": new.inputs.names
-        != old.inputs.names,
-        "Rows of only the kept columns have changed.": not needed and new.inputs.kept_names != tuple(kinds),
+        "Its list rows hold other columns, or the same in another order.": now.names != before.names,
+        "Rows of only the kept columns have changed.": not needed and now.kept_names != tuple(kinds),
         f"It no longer predicts {listed(lost)}.": lost,
         "Its replies change between one target and `targets`.": (len(new.heads) > 1) != (len(old.heads) > 1),
         f"It has other classes for {listed(relabelled)}, so the probabilities have moved.": relabelled,
+        f"It no longer marks rows as `unsure` for {listed(sure)}.": sure,
         f"It has no codes of {', '.join(map(str, widths))} bytes.": widths,
     }
     return [sentence for sentence, applies in changes.items() if applies]
+
+
+def _abstains(head: Head) -> bool:
+    return head.kind == "classify" and head.unsure_below is not None
 
 
 def _shared_targets(new: Manifest, old: Manifest) -> list[tuple[int, int]]:
@@ -120,7 +128,7 @@ def _shared_targets(new: Manifest, old: Manifest) -> list[tuple[int, int]]:
 
 
 def _new_columns(new: Manifest, old: Manifest) -> list[str]:
-    return [name for name in new.inputs.kept_names if name not in old.inputs.kept_names]
+    return [name for name in new.raw_inputs.kept_names if name not in old.raw_inputs.kept_names]
 
 
 def _difference(new: Answered, at: int, other: Head, outputs: Values) -> Difference:

@@ -3,8 +3,8 @@
 `y` holds numbers, or class positions. A position of −1 is a class that the model does not know, and is wrong.
 Rows whose label is NaN, or whose weight is 0, play no part.
 
-`outputs` may have further columns, which say what the model decided: the predicted class's position, or the
-ends of a 90% interval. Rows that several models answered can so be scored together.
+`outputs` may have further columns, which say what the model decided: whether it is unsure and the predicted
+class's position, or the ends of a 90% interval. Rows that several models answered can so be scored together.
 """
 
 from collections.abc import Callable, Sequence
@@ -112,6 +112,7 @@ def all_scores(
     if head.classes:
         names = ["accuracy", "balanced_accuracy", *["roc_auc", "pr_auc"] * _can_rank(y), "log_loss"]
         names += ["base_rate", *["precision", "recall", "f1"] * _can_rank(y)] * (head.width == 2)
+        names += ["answered", "accuracy_answered"] * (head.unsure_below is not None)
     return {
         name: estimate(name, head, outputs, y, groups, weights)
         for name in dict.fromkeys([main_metric(head, y), *names])
@@ -209,6 +210,17 @@ def _hit_rate(
     return Influenced(rates.sum() / count, weights * slopes / count)
 
 
+def _is_answered(head: ClassificationHead, outputs: Values) -> Values:
+    if outputs.shape[1] > head.width:
+        return np.asarray(outputs[:, head.width] == 0)
+    return head.confidence(outputs) >= (head.unsure_below or 0)
+
+
+def _accuracy_answered(head: ClassificationHead, outputs: Values, y: Values, weights: Values) -> Influenced:
+    weights = weights * _is_answered(head, outputs)
+    return _mean(choices(head, outputs) == y, weights) if weights.any() else Influenced(0.0, weights)
+
+
 def _roc_auc(levels: Values, positive: Values, weights: Values) -> Influenced:
     """DeLong's method: a row's placement is the share of the other class that it is rightly ranked by."""
     hits, others = (np.bincount(levels, weights * each) for each in (positive, ~positive))
@@ -254,6 +266,8 @@ _METRICS: dict[str, Callable[[Any, Values, Values, Values], Influenced]] = {
     ),
     "width_90": lambda head, outputs, y, weights: _mean(outputs[:, 2] - outputs[:, 1], weights),
     "accuracy": lambda head, outputs, y, weights: _mean(choices(head, outputs) == y, weights),
+    "answered": lambda head, outputs, y, weights: _mean(_is_answered(head, outputs), weights),
+    "accuracy_answered": _accuracy_answered,
     "balanced_accuracy": partial(_hit_rate, 1.0, every=True),
     "roc_auc": partial(_ranking, _roc_auc),
     "pr_auc": partial(_ranking, _average_precision),

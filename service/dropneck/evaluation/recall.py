@@ -10,7 +10,7 @@ from dropneck.evaluation.metrics import Estimate
 from dropneck.model import Runtime
 from dropneck.model.codes import Distance, Metric
 from dropneck.model.columns import SOFT_LIMIT, centre_and_spread, level_count
-from dropneck.model.preprocessing import Array, Inputs
+from dropneck.model.inputs import Array, Inputs
 
 Index = NDArray[np.intp]
 

@@ -17,7 +17,7 @@ from dropneck.model import Runtime
 from dropneck.model.codes import CodeFormat
 from dropneck.model.columns import LARGEST, OUT_OF_RANGE
 from dropneck.model.heads import ClassificationHead, Head, RegressionHead
-from dropneck.model.preprocessing import Array
+from dropneck.model.inputs import Array, Inputs, Notice
 
 if TYPE_CHECKING:
     from dropneck.io.field import Field
@@ -37,7 +37,8 @@ def outputs_to_score(model: Runtime, rows: Array | Iterable[Array], *formats: Co
         zip(model.heads, model.answers(plan, found), strict=True), len(formats)
     ):
         if isinstance(head, ClassificationHead):
-            found[at] = np.column_stack([found[at], head.choices(found[at]).astype(np.float32)])
+            decided = answer.get("unsure", np.zeros(len(found[at]))), head.choices(found[at])
+            found[at] = np.column_stack([found[at], np.array(decided, np.float32).T])
         else:
             unknown = np.full(len(found[at]), np.nan)
             found[at] = np.column_stack(
@@ -147,8 +148,11 @@ def evaluate(
     if model.manifest.targets:
         return answer_file(model, data, labels, options, allow_drift).evaluation()
     findings = Findings()
-    rows = _sample(model, read_rows(model, Features.open(data, model.inputs, options), findings, allow_drift))
-    recall = Recall.within(model.inputs, rows, model.code.distance)
+    rows = _sample(
+        model.manifest.inputs,
+        read_rows(model, Features.open(data, model.inputs, options), findings, allow_drift),
+    )
+    recall = Recall.within(model.manifest.inputs, rows, model.code.distance)
     return Evaluation.of(_like_for_like(model, recall), len(rows), findings.warnings, len(recall.collection))
 
 
@@ -183,10 +187,12 @@ def answer_file(
 
 def read_rows(model: Runtime, features: Features, findings: Findings, allow_drift: bool) -> Iterator[Array]:
     for chunk in features.source.chunks(features.names):
+        notices: list[Notice] = []
         with chunk.origin.located():
             array = model.inputs.read(features.rows(chunk))
-        findings.add(Findings.of(model.inputs, array, chunk.origin))
-        yield array
+            pieces = list(model.preprocessor.pieces(array, notices))
+        findings.add(Findings.of(model.inputs, array, notices, chunk.origin))
+        yield np.concatenate(pieces)
     if not allow_drift:
         findings.check_drift(model.inputs, features.source.title, finished=True)
 
@@ -284,7 +290,8 @@ def _groups_in(source: Source, column: object) -> Values | None:
 
 def with_positives(model: Runtime) -> list[Head]:
     """Format 1 lacks which of two classes was rarer, so that is the less likely one for a typical row."""
-    typical = model.run(model.plan(predicts=True), model.inputs.read([model.inputs.example()]))
+    inputs = model.manifest.inputs
+    typical = model.run(model.plan(predicts=True), inputs.read([inputs.example()]))
     return [
         head.model_copy(update={"positive": int(outputs.argmin())})
         if isinstance(head, ClassificationHead) and head.width == 2 and head.positive is None
@@ -297,15 +304,15 @@ def _like_for_like(model: Runtime, recall: Recall) -> dict[str, Estimate]:
     """At the widest width; and again among as many rows as training searched, if that is fewer."""
     scores, then = recall_scores(model, recall, [model.code.bytes]), model.manifest.training.searched
     if then and then < len(recall.collection):
-        fewer = Recall(model.inputs, recall.queries, recall.collection[:then], model.code.distance)
+        fewer = Recall(model.manifest.inputs, recall.queries, recall.collection[:then], model.code.distance)
         scores[among(RECALL, then)] = fewer.of_model(model, [model.code.bytes])[0].recall
     return scores
 
 
-def _sample(model: Runtime, chunks: Iterable[Array]) -> Array:
+def _sample(inputs: Inputs, chunks: Iterable[Array]) -> Array:
     """As many rows as recall needs, at random and in random order."""
     random, most = np.random.default_rng(0), MAX_SEARCHED + MAX_QUERIES
-    rows, lots = np.empty((0, len(model.inputs.kept)), model.inputs.dtype), np.empty(0)
+    rows, lots = np.empty((0, len(inputs.kept)), inputs.dtype), np.empty(0)
     for chunk in chunks:
         new = random.random(len(chunk))
         wanted = new < (lots[-1] if len(lots) == most else 1)

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 from dropneck.cores import usable_cores
 from dropneck.engine.repository import ModelPath, Repository
 from dropneck.engine.scheduler import Scheduler
-from dropneck.http import native, routes, v2
+from dropneck.http import native, openai, routes, v2
 from dropneck.http.errors import MethodError, UnknownRouteError
 from dropneck.http.inference import Endpoint, Reader
 from dropneck.http.middleware import Middleware
@@ -23,6 +23,7 @@ from dropneck.http.options import AppOptions
 _READERS: dict[str, Reader] = {
     "/encode": partial(native.read, False),
     "/predict": partial(native.read, True),
+    openai.PATH: openai.read,
     **dict.fromkeys(routes.INFER_PATHS, v2.read),
 }
 
@@ -54,6 +55,7 @@ def app_for(repository: Repository, options: AppOptions) -> Middleware:
     api.router.routes += [Route(path, endpoint, methods=["POST"]) for path, endpoint in endpoints.items()]
     api.include_router(routes.router)
     api.include_router(routes.v2_router)
+    api.include_router(routes.openai_router)
     api.openapi = cache(partial(_describe, api, options))  # type: ignore[method-assign]
     app = Middleware(api, {path: endpoints[path] for path in endpoints if "{" not in path}, options)
     weakref.finalize(app, repository.close)

@@ -30,7 +30,7 @@ class Endpoint:
     """A route as a plain ASGI application, which spares it FastAPI's parsing and validation."""
 
     def __init__(self, path: str, read: Reader, repository: Repository, scheduler: Scheduler) -> None:
-        self._path, self._read, self._repository, self._scheduler = path, read, repository, scheduler
+        self._path, self._reader, self._repository, self._scheduler = path, read, repository, scheduler
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request: Request = scope[REQUEST]
@@ -46,9 +46,9 @@ class Endpoint:
         if scheduler.depth >= scheduler.batch_rows or b"content-encoding" in request.headers:
             return False
         request.admit_bytes(len(body))
-        job, write, is_binary = self._read(self._repository, request, body)
+        job, write, is_binary = self._read(request, body)
         is_small = job.array.nbytes + _admit_reply(request, job, is_binary) <= SMALL
-        if not (is_small and len(job.array) <= scheduler.batch_rows and is_quick(job, scheduler.depth + 1)):
+        if not (is_small and scheduler.fits_batch(job) and is_quick(job, scheduler.depth + 1)):
             return False
 
         def finish(outcome: Result | Exception) -> None:
@@ -66,13 +66,18 @@ class Endpoint:
         plain = _if_small(request, body)
         if plain is None:
             return await _unless_gone(request, scheduler.run_large(lambda: self._read_large(request, body)))
-        job, write, is_binary = self._read(self._repository, request, plain)
+        job, write, is_binary = self._read(request, plain)
         reply_bytes = _admit_reply(request, job, is_binary)
         request.hold(len(plain) + job.array.nbytes + reply_bytes)
-        if len(job.array) > scheduler.batch_rows or reply_bytes > _MAX_ON_LOOP:
+        if not scheduler.fits_batch(job) or reply_bytes > _MAX_ON_LOOP:
             return await _unless_gone(request, scheduler.run_large(lambda: (job, write)))
         result = scheduler.run_batched(job)
         return write(await (result if is_quick(job) else _unless_gone(request, result)))
+
+    def _read(self, request: Request, body: bytes) -> Inference:
+        inference = self._reader(self._repository, request, body)
+        inference[0].tokenise(request.admit_tokens)
+        return inference
 
     def _read_large(self, request: Request, body: bytes) -> tuple[Job, Callable[[Result], Reply]]:
         if _is_compressed(request):
@@ -80,7 +85,7 @@ class Endpoint:
             if plain is None:
                 raise TooLargeError(f"a compressed body has at most {_MAX_MEMBERS:,} members")
             request.admit_bytes(len(body := plain))
-        job, write, is_binary = self._read(self._repository, request, body)
+        job, write, is_binary = self._read(request, body)
         _admit_reply(request, job, is_binary)
         return job, write
 

@@ -12,7 +12,7 @@ from dropneck.http import json_text
 from dropneck.http.json_text import Scalar, Text, pack_doubles
 from dropneck.model.codes import Code
 from dropneck.model.columns import NumberColumn, type_name
-from dropneck.model.preprocessing import Array, Inputs
+from dropneck.model.inputs import Array, Inputs
 
 _CELLS_AT_A_TIME = 100_000
 

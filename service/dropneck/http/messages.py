@@ -27,6 +27,7 @@ SMALL = 64 * 1024
 
 _BODIES_IN_BUDGET = 8
 _ERROR_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 503: [(b"retry-after", b"1")]}
+_OPENAI_CODES = {"unauthorized": "invalid_api_key", "unknown_model": "model_not_found"}
 _PLAIN_ID = re.compile(rb"[\w.:-]{1,128}")
 _WEIGHT = re.compile(rb";\s*q\s*=\s*([0-9]*\.?[0-9]+)")
 _new_ids = map((secrets.token_hex(6).encode() + b"-%x").__mod__, itertools.count())
@@ -49,11 +50,23 @@ def error_reply(error: Exception, path: str = "", message: str | None = None) ->
     details: dict[str, object] = {"code": code, "message": message or str(error)}
     if isinstance(error, RowError):
         details |= {key: at for key, at in (("row", error.row), ("column", error.column)) if at is not None}
-    reply = json_reply({"error": details["message"] if path.split("/")[1:2] == ["v2"] else details}, status)
+    api = path.split("/")[1:2]
+    if api == ["v1"]:
+        status, details = _as_openai(status, details)
+    reply = json_reply({"error": details["message"] if api == ["v2"] else details}, status)
     reply.headers += _ERROR_HEADERS.get(status, [])
     if isinstance(error, MethodError):
         reply.headers.append((b"allow", error.allowed.encode()))
     return reply
+
+
+def _as_openai(status: int, details: dict[str, object]) -> tuple[int, dict[str, object]]:
+    return 400 if status == 422 else status, {
+        "message": details["message"],
+        "type": "server_error" if status >= 500 else "invalid_request_error",
+        "param": "input" if "row" in details else None,
+        "code": _OPENAI_CODES.get(str(details["code"]), details["code"]),
+    }
 
 
 class MemoryBudget:
@@ -102,6 +115,13 @@ class Request:
                 "send fewer at a time, or raise the server's --max-rows"
             )
         self.rows = rows
+
+    def admit_tokens(self, tokens: int) -> None:
+        if tokens > self.options.max_tokens:
+            raise TooLargeError(
+                f"the texts of a request hold at most {self.options.max_tokens:,} tokens; "
+                "send fewer at a time, or raise the server's --max-tokens"
+            )
 
     def admit_bytes(self, size: int) -> None:
         if size > self.options.max_body_mib * 2**20:

@@ -28,7 +28,7 @@ from dropneck.model import Plan, Runtime
 from dropneck.model.codes import CodeFormat
 from dropneck.model.columns import OUT_OF_RANGE
 from dropneck.model.heads import Answer, AnyHead, as_matrix
-from dropneck.model.preprocessing import Array
+from dropneck.model.inputs import Array
 
 BARE_CODES = b"application/octet-stream"
 
@@ -52,6 +52,13 @@ class _SharedOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     interval: Annotated[
         Annotated[float, Meta(gt=0, lt=1)] | None,
         Meta(description="For /predict: add `lower` and `upper`, which hold this share of true amounts."),
+    ] = None
+    top_k: Annotated[
+        Annotated[int, Meta(ge=1)] | None,
+        Meta(description="For /predict: give only so many classes, the likeliest."),
+    ] = None
+    input_type: Annotated[
+        Literal["document", "query"] | None, Meta(description="A query gets the embedder's query prompt.")
     ] = None
 
 
@@ -145,10 +152,14 @@ def _prepared(model: ServedModel, predicts: bool, options: _Options, accept: byt
             bytes=options.bytes,
             from_codes=options.input == "codes",
             interval=options.interval,
+            top_k=options.top_k,
+            is_query=options.input_type == "query",
         )
         columns = inputs.kept_names if options.columns == "kept" else options.columns
         shapes = ((len(inputs.names),), inputs.shape) if columns is None else ((len(columns),),)
         is_binary = prefers(accept, npy.MEDIA_TYPE)
+        if is_binary and options.top_k:
+            raise OptionError("an .npy reply has no room for the labels of `top_k`; ask for JSON")
         write = partial(_write_npy if is_binary else _write_json, runtime, plan)
         prepared = _Prepared(plan, columns, shapes if inputs.is_numeric else (), write, is_binary)
         last = model.cache[_Prepared] = key, prepared
@@ -265,7 +276,9 @@ def _query_options(query: bytes) -> _Options:
         if name not in QueryOptions.__struct_fields__ or name in given:
             fields = ", ".join(QueryOptions.__struct_fields__)
             raise OptionError(f"the query takes {fields}, each once; it has {quote(name)}")
-        given[name] = int(value) if name == "bytes" and value.isdecimal() and len(value) < 10 else value
+        given[name] = (
+            int(value) if name in ("bytes", "top_k") and value.isdecimal() and len(value) < 10 else value
+        )
         if name == "interval" and _DECIMAL.fullmatch(value):
             given[name] = float(value)
     try:
@@ -301,11 +314,13 @@ def _json_fields(head: AnyHead, answer: Answer) -> Mapping[str, object]:
     if head.classes is None:
         return answer
     # orjson refuses a label that is an integer beyond 64 bits.
-    return {
-        "predictions": orjson.Fragment(msgspec.json.encode(answer.pop("predictions").tolist())),
-        "classes": orjson.Fragment(msgspec.json.encode(head.classes)),
-        **answer,
-    }
+    labels = {"predictions": answer.pop("predictions").tolist()}
+    labels |= (
+        {"top_classes": answer.pop("top_classes").tolist()}
+        if "top_classes" in answer
+        else {"classes": head.classes}
+    )
+    return {**{name: orjson.Fragment(msgspec.json.encode(each)) for name, each in labels.items()}, **answer}
 
 
 def _write_npy(runtime: Runtime, plan: Plan, result: Result) -> Reply:

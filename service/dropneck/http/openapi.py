@@ -8,12 +8,13 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import Field
 from pydantic.json_schema import models_json_schema
 
+from dropneck.http import openai
 from dropneck.http.errors import STATUSES
 from dropneck.http.native import BodyOptions, QueryOptions
-from dropneck.http.routes import INFER_PATHS, OPEN_PATHS, V2_TAG, TensorMetadata
+from dropneck.http.routes import INFER_PATHS, OPEN_PATHS, OPENAI_TAG, V2_TAG, TensorMetadata
 from dropneck.http.v2 import V2Request
 from dropneck.model.heads import Label
-from dropneck.model.preprocessing import Notice
+from dropneck.model.inputs import Notice
 from dropneck.model.record import Record
 
 Json = dict[str, Any]
@@ -27,7 +28,7 @@ _ERRORS = {
     404: "No model has that name.",
     408: "The body did not arrive in time.",
     409: "The `model_id` is not served.",
-    413: "The body is too large, holds too many rows, or would make too large a reply.",
+    413: "The body is too large, holds too many rows or tokens, or would make too large a reply.",
     415: "The Content-Encoding is neither gzip nor deflate.",
     422: "The rows or the options do not fit the model.",
     503: "Overloaded; try again after `Retry-After` seconds.",
@@ -51,8 +52,10 @@ _V2_EXAMPLE = {"inputs": [{"name": "inputs", "shape": [1, 64], "datatype": "FP32
 
 class RowsRequest(BodyOptions, frozen=True, kw_only=True):
     inputs: Annotated[
-        list[dict[str, Any] | list[Any]],
-        msgspec.Meta(min_length=1, description="Objects with the kept columns, or lists of all the columns."),
+        list[dict[str, Any] | list[Any] | str],
+        msgspec.Meta(
+            min_length=1, description="Objects with the kept columns, lists of all the columns, or texts."
+        ),
     ]
     warnings: Annotated[Any, msgspec.Meta(description="Ignored.")] = None
 
@@ -61,6 +64,10 @@ class CodesRequest(BodyOptions, frozen=True, kw_only=True):
     model_id: Annotated[str, msgspec.Meta(description="The one that /encode returned with these codes.")]
     codes: Annotated[list[list[float] | str], msgspec.Meta(min_length=1, description="Floats, or base64.")]
     warnings: Annotated[Any, msgspec.Meta(description="Ignored, so a reply of /encode is a request.")] = None
+
+
+class EmbeddingRequest(openai.EmbeddingOptions, frozen=True, kw_only=True):
+    input: str | Annotated[list[str], msgspec.Meta(min_length=1)]
 
 
 class _NativeReply(Record):
@@ -79,6 +86,9 @@ class TargetAnswer(Record):
     )
     classes: list[Label] = Field([], description="Only for a classifier.")
     probabilities: list[list[float]] = Field([], description="In the order of `classes`.")
+    top_classes: list[list[Label]] = Field([], description="With `top_k`, in place of `classes`.")
+    top_probabilities: list[list[float]] = Field([], description="With `top_k`, in place of `probabilities`.")
+    unsure: list[bool] = Field([], description="Only for a model that was trained with --abstain.")
     lower: list[float] = Field([], description="Only for an amount, if an `interval` was asked for.")
     upper: list[float] = Field([], description="As `lower`.")
 
@@ -89,6 +99,31 @@ class PredictReply(TargetAnswer, _NativeReply):
 
 class TargetsReply(_NativeReply):
     targets: dict[str, TargetAnswer] = Field(description="For a model with several, by name.")
+
+
+class Embedding(Record):
+    object: Literal["embedding"]
+    index: int
+    embedding: list[float] | str = Field(
+        description="The float code, or its little-endian float32 in base64."
+    )
+
+
+class EmbeddingReply(_NativeReply):
+    object: Literal["list"]
+    data: list[Embedding]
+    usage: dict[Literal["prompt_tokens", "total_tokens"], int]
+
+
+class OpenAIErrorDetails(Record):
+    message: str
+    type: str
+    param: str | None
+    code: str
+
+
+class OpenAIError(Record):
+    error: OpenAIErrorDetails
 
 
 class ErrorDetails(Record):
@@ -131,6 +166,7 @@ def describe_api(api: FastAPI, needs_key: bool) -> Json:
         ),
         **document["paths"],
         **{path: _infer(path) for path in INFER_PATHS},
+        openai.PATH: _embeddings(),
     }
     for path, item in document["paths"].items():
         for method, operation in item.items():
@@ -138,9 +174,18 @@ def describe_api(api: FastAPI, needs_key: bool) -> Json:
             if needs_key and path not in OPEN_PATHS:
                 operation["security"] = [{"key": []}]
     _, requests = msgspec.json.schema_components(
-        [RowsRequest, CodesRequest, V2Request], ref_template=_SCHEMAS + "{name}"
+        [RowsRequest, CodesRequest, V2Request, EmbeddingRequest], ref_template=_SCHEMAS + "{name}"
     )
-    bodies = (EncodeReply, PredictReply, TargetsReply, ErrorReply, V2Reply, V2Error)
+    bodies = (
+        EncodeReply,
+        PredictReply,
+        TargetsReply,
+        ErrorReply,
+        V2Reply,
+        V2Error,
+        EmbeddingReply,
+        OpenAIError,
+    )
     _, replies = models_json_schema(
         [(body, "validation") for body in bodies], ref_template=_SCHEMAS + "{model}"
     )
@@ -192,13 +237,35 @@ def _infer(path: str) -> Json:
     return {"post": operation}
 
 
+def _embeddings() -> Json:
+    operation = {
+        "operationId": "embeddings",
+        "tags": [OPENAI_TAG],
+        "summary": "Texts to float codes",
+        "description": "What does not fit the model gets 400 here, as from OpenAI, and never 422.",
+        "requestBody": {
+            "required": True,
+            "content": {"application/json": {"schema": _reference(EmbeddingRequest)}},
+        },
+        "responses": {
+            "200": {
+                "description": "One code a text.",
+                "content": {"application/json": {"schema": _reference(EmbeddingReply)}},
+            }
+        },
+    }
+    return {"post": operation}
+
+
 def _add_errors(path: str, method: str, operation: Json) -> None:
     statuses = [] if path in OPEN_PATHS else [401, 403]
     statuses += [404] * ("{name}" in path) + [409] * ("{version}" in path)
-    error = {"application/json": {"schema": _reference(V2Error if path.startswith("/v2") else ErrorReply)}}
+    shape = {"/v1": OpenAIError, "/v2": V2Error}.get(path[:3], ErrorReply)
+    error = {"application/json": {"schema": _reference(shape)}}
     operation["responses"].pop("422", None)  # FastAPI's guess for any route with a parameter
     for status in _ERRORS if method == "post" else statuses:
-        operation["responses"][str(status)] = {"description": _ERRORS[status], "content": error}
+        if (shape, status) != (OpenAIError, 422):
+            operation["responses"][str(status)] = {"description": _ERRORS[status], "content": error}
 
 
 def _any_of(*bodies: type) -> Json:

@@ -1,10 +1,10 @@
-"""The routes that FastAPI answers: models, health and metrics, their v2 forms, and the pages."""
+"""The routes that FastAPI answers: models, health and metrics, their v2 and OpenAI forms, and the pages."""
 
 import asyncio
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from fastapi import APIRouter, Depends, Request, Response
@@ -21,7 +21,7 @@ from dropneck.model.info import ModelInfo
 from dropneck.model.manifest import REPORT
 from dropneck.model.record import Record
 
-V2_TAG = "Open Inference Protocol"
+V2_TAG, OPENAI_TAG = "Open Inference Protocol", "OpenAI"
 INFER_PATHS = ("/v2/models/{name}/infer", "/v2/models/{name}/versions/{version}/infer")
 
 _STATIC = Path(__file__).parent / "static"
@@ -86,6 +86,22 @@ class ModelMetadata(Record):
     outputs: list[TensorMetadata]
 
 
+class OpenAIModel(Record):
+    id: str
+    object: Literal["model"] = "model"
+    created: int
+    owned_by: str = "dropneck"
+
+    @classmethod
+    def of(cls, model: ServedModel) -> Self:
+        return cls(id=model.name, created=model.loaded_at)
+
+
+class OpenAIModelList(Record):
+    object: Literal["list"] = "list"
+    data: list[OpenAIModel]
+
+
 async def _repository(request: Request) -> Repository:
     repository: Repository = request.app.state.repository
     return repository
@@ -98,6 +114,7 @@ _MODEL_NOT_READY: _Responses = {503: {"model": ModelReady, "description": "Its i
 
 router = APIRouter()
 v2_router = APIRouter(prefix="/v2", tags=[V2_TAG])
+openai_router = APIRouter(prefix="/v1", tags=[OPENAI_TAG])
 
 
 @router.get("/models", tags=["models"], summary="List the models")
@@ -163,6 +180,19 @@ async def version_ready(name: str, version: str, repository: Models, response: R
     return ModelReady(name=name, ready=await _probe([repository.find(name, version)], response))
 
 
+@openai_router.get("/models", summary="List the models that take text")
+async def list_text_models(repository: Models) -> OpenAIModelList:
+    models = repository.models.values()
+    return OpenAIModelList(
+        data=[OpenAIModel.of(each) for each in models if each.runtime.preprocessor.embedding]
+    )
+
+
+@openai_router.get("/models/{name}", summary="Retrieve a model")
+async def retrieve_model(name: str, repository: Models) -> OpenAIModel:
+    return OpenAIModel.of(repository.named(name))
+
+
 async def _probe(models: list[ServedModel], response: Response) -> bool:
     is_ready = bool(models) and await asyncio.to_thread(lambda: all(each.is_healthy() for each in models))
     response.status_code = 200 if is_ready else 503
@@ -170,7 +200,7 @@ async def _probe(models: list[ServedModel], response: Response) -> bool:
 
 
 def _metadata(runtime: Runtime) -> ModelMetadata:
-    inputs, names = runtime.inputs, v2.output_names(runtime)
+    inputs, names = runtime.inputs, v2.output_names(runtime, v2.V2Parameters())
     if inputs.source == "array":
         given = [(inputs.vector or "inputs", v2.datatype_of(np.dtype(inputs.dtype)), [-1, len(inputs.names)])]
     else:
@@ -178,7 +208,7 @@ def _metadata(runtime: Runtime) -> ModelMetadata:
         given = [(column.name, datatypes.get(column.kind, "BYTES"), [-1]) for column in inputs.kept]
     # Read off real outputs, so that the metadata cannot disagree with them.
     plan = v2.plan_for(runtime, names, v2.V2Parameters())
-    outputs = runtime.run(plan, inputs.read([inputs.example()]))
+    outputs = runtime.run(plan, runtime.manifest.inputs.read([runtime.manifest.inputs.example()]))
     return ModelMetadata(
         name=runtime.name,
         versions=[runtime.model_id],

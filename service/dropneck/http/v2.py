@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Mapping
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -22,7 +22,7 @@ from dropneck.model import Plan, Runtime
 from dropneck.model.codes import CodeFormat
 from dropneck.model.columns import Cells, Column
 from dropneck.model.heads import Answer, AnswerOptions
-from dropneck.model.preprocessing import Array, Inputs
+from dropneck.model.inputs import Array, Inputs
 
 DATATYPES: Mapping[str, np.dtype[Any]] = {
     "BOOL": np.dtype("?"),
@@ -60,9 +60,7 @@ class V2OutputParameters(msgspec.Struct, frozen=True):
 
 
 class V2RequestedOutput(msgspec.Struct, gc=False):
-    name: Annotated[
-        str, Meta(description="One that the metadata lists; with `interval`, also `lower` or `upper`.")
-    ]
+    name: Annotated[str, Meta(description="One that the metadata lists, or that `interval` or `top_k` adds.")]
     parameters: V2OutputParameters | None = None
 
 
@@ -70,6 +68,10 @@ class V2Parameters(msgspec.Struct, frozen=True):
     model_id: Annotated[str | None, Meta(description="Needed with codes, unless it is the version.")] = None
     bytes: Annotated[int | None, Meta(description="One of a nested model's widths.")] = None
     interval: Annotated[float | None, Meta(description="Adds `lower` and `upper` to an amount.")] = None
+    top_k: Annotated[
+        Annotated[int, Meta(ge=1)] | None, Meta(description="Only so many classes, the likeliest.")
+    ] = None
+    input_type: Annotated[Literal["document", "query"] | None, Meta(description="For texts.")] = None
     binary_data_output: bool = False
 
 
@@ -85,8 +87,8 @@ _Located = Mapping[str, tuple[V2Input, memoryview | None]]
 """Each input by name, with its binary data if it has any."""
 
 
-def output_names(runtime: Runtime, from_codes: bool = False, interval: float | None = None) -> list[str]:
-    fields = [*_flat(runtime, runtime.blank_answers(AnswerOptions(interval)))]
+def output_names(runtime: Runtime, asked: V2Parameters, from_codes: bool = False) -> list[str]:
+    fields = [*_flat(runtime, runtime.blank_answers(AnswerOptions(asked.interval, asked.top_k)))]
     if from_codes:
         return fields or ["predictions"]  # which `plan` refuses, with the reason
     return ["codes", *["packed"] * bool(runtime.code.widths), *fields]
@@ -96,7 +98,13 @@ def plan_for(runtime: Runtime, names: list[str], asked: V2Parameters, from_codes
     formats = [_FORMATS[name] for name in names if name in _FORMATS]
     predicts = len(formats) < len(names)
     return runtime.plan(
-        *formats, predicts=predicts, bytes=asked.bytes, from_codes=from_codes, interval=asked.interval
+        *formats,
+        predicts=predicts,
+        bytes=asked.bytes,
+        from_codes=from_codes,
+        interval=asked.interval,
+        top_k=asked.top_k,
+        is_query=asked.input_type == "query",
     )
 
 
@@ -132,7 +140,7 @@ def read(repository: Repository, request: Request, body: bytes) -> Inference:
     from_codes = name in _FORMATS and name != runtime.inputs.vector
     if from_codes and parameters.model_id is None and "version" not in path:
         raise OptionError("codes need their model_id, as the model's version or the parameter `model_id`")
-    offered = output_names(runtime, from_codes, parameters.interval)
+    offered = output_names(runtime, parameters, from_codes)
     wanted = _wanted(message, offered, parameters.binary_data_output)
     plan = plan_for(runtime, list(wanted), parameters, from_codes)
     if name is not None and from_codes:
@@ -140,7 +148,7 @@ def read(repository: Repository, request: Request, body: bytes) -> Inference:
     else:
         array = _rows(runtime.inputs, located, name)
     write = partial(_write, runtime, plan, message.id or request.id.decode(), wanted)
-    is_binary = all(wanted[name] for name in wanted if not name.endswith("predictions"))
+    is_binary = all(wanted[name] for name in wanted if not name.endswith(("predictions", "top_classes")))
     return Job(model, plan, array), write, is_binary
 
 
@@ -280,7 +288,7 @@ def _write(runtime: Runtime, plan: Plan, request_id: str, wanted: dict[str, bool
     outputs, binaries = [], []
     for name, array in named_outputs(runtime, plan, list(wanted), result.outputs).items():
         output: dict[str, object] = {"name": name, "datatype": datatype_of(array.dtype), "shape": array.shape}
-        texts = list(map(str, array)) if output["datatype"] == "BYTES" else None
+        texts = list(map(str, array.flat)) if output["datatype"] == "BYTES" else None
         if wanted[name]:
             binaries.append(array.ravel().data.cast("B") if texts is None else _join_texts(texts))
             output["parameters"] = {"binary_data_size": len(binaries[-1])}

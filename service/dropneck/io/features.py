@@ -10,7 +10,7 @@ from dropneck.errors import DataError
 from dropneck.io.formats import open_source
 from dropneck.io.places import Origin, listed
 from dropneck.io.source import Chunk, ReadOptions, Source
-from dropneck.model.preprocessing import Array, Inputs, range_text
+from dropneck.model.inputs import Array, Inputs, Notice, range_text
 
 # A column is in other units when this share of its values is far out. Zeros are alike in every unit.
 _DRIFT_SHARE = 1 / 3
@@ -102,9 +102,9 @@ class Findings:
     far: dict[str, FarValues] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, inputs: Inputs, array: Array, origin: Origin) -> Self:
+    def of(cls, inputs: Inputs, array: Array, notices: list[Notice], origin: Origin) -> Self:
         """Of one chunk, as `Inputs.read` gave it."""
-        findings, notices = cls(len(array)), inputs.notices(array)
+        findings = cls(len(array))
         for each in notices:
             place = ", ".join(filter(None, [origin.file, origin.place(each.row)]))
             findings.notices[each.column, f"{each.message} ({each.code})"] = place, each.count
@@ -132,7 +132,10 @@ class Findings:
     @property
     def warnings(self) -> list[str]:
         return [
-            f"{place}{f' and {rows - 1:,} more' if rows > 1 else ''}, column {column!r}: {message}"
+            place
+            + f" and {rows - 1:,} more" * (rows > 1)
+            + f", column {column!r}" * bool(column)
+            + f": {message}"
             for (column, message), (place, rows) in self.notices.items()
         ]
 

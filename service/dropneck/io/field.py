@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -54,7 +54,7 @@ class Field:
     def is_nested(self) -> bool:
         return bool(pa.types.is_nested(self.values.type))
 
-    def cells(self, kind: Kind) -> NDArray[Any]:
+    def cells(self, kind: Kind | Literal["text"]) -> NDArray[Any]:
         """`float64`, `datetime64`, `timedelta64` or objects; NaN, NaT or `None` if missing."""
         if self.is_nested:
             raise self.origin.error("expected one value a cell, got a list or an object", column=self.name)
@@ -64,6 +64,7 @@ class Field:
             "time": self._times,
             "boolean": self._booleans,
             "category": self._categories,
+            "text": self._texts,
         }[kind]()
 
     def style(self, kind: Kind) -> Any:
@@ -168,6 +169,9 @@ class Field:
             problem = f"{quoted(self.text, row)} is neither true nor false; correct the cell, or empty it"
             raise self.origin.error(problem, row, self.name)
         return _objects(words, _BOOLEANS.get)
+
+    def _texts(self) -> NDArray[Any]:
+        return _objects(self.text)
 
     def _categories(self) -> NDArray[Any]:
         stored = self._plain.type

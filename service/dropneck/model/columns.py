@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -260,8 +260,16 @@ class CategoryColumn(_Column):
         return "any text" if self.has_other else self.categories[0]
 
 
+class TextColumn(_Column):
+    """What a text model reads. Its cells become numbers by way of an embedder, and not by `read`."""
+
+    kind: Literal["text"] = "text"
+    example: ClassVar[str] = "This is an example of a text."
+
+
 Column = Annotated[
-    NumberColumn | CategoryColumn | DateColumn | TimeColumn | BooleanColumn, Field(discriminator="kind")
+    NumberColumn | CategoryColumn | DateColumn | TimeColumn | BooleanColumn | TextColumn,
+    Field(discriminator="kind"),
 ]
 
 

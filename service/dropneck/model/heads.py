@@ -24,6 +24,7 @@ class AnswerOptions(NamedTuple):
     """What a caller asks for beside the prediction. Each applies to the heads that it suits."""
 
     interval: float | None = None
+    top_k: int | None = None
 
 
 class ClassificationHead(Record):
@@ -40,6 +41,8 @@ class ClassificationHead(Record):
     """Of two classes, the position of the one that precision, recall and the threshold are about."""
     threshold: float | None = Field(None, ge=0, le=1)
     """The probability from which the positive class is predicted. Without one, the likeliest class is."""
+    unsure_below: float | None = Field(None, ge=0, le=1, exclude_if=lambda value: value is None)
+    """The `confidence` below which a row is marked as unsure."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -52,7 +55,24 @@ class ClassificationHead(Record):
         return len(self.classes)
 
     def answer(self, outputs: NDArray[Any], options: AnswerOptions) -> Answer:
-        return {"predictions": self._labels[self.choices(outputs)], "probabilities": outputs}
+        answer = {"predictions": self._labels[self.choices(outputs)]}
+        if options.top_k is None:
+            answer["probabilities"] = outputs
+        else:
+            top = np.argsort(-outputs, axis=1, kind="stable")[:, : options.top_k]
+            answer["top_classes"] = self._labels[top]
+            answer["top_probabilities"] = np.take_along_axis(outputs, top, axis=1)
+        if self.unsure_below is not None:
+            answer["unsure"] = self.confidence(outputs) < self.unsure_below
+        return answer
+
+    def confidence(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
+        """The predicted class's probability. With a threshold, the odds are scaled so that 0.5 lies at it."""
+        if self.threshold is None or self.positive is None:
+            return np.asarray(outputs.max(axis=1), np.float64)
+        chance = outputs[:, self.positive].astype(np.float64)
+        yes, no = chance * (1 - self.threshold) + 1e-30, (1 - chance) * self.threshold + 1e-30
+        return np.asarray(np.maximum(yes, no) / (yes + no))
 
     def choices(self, outputs: NDArray[Any]) -> NDArray[np.intp]:
         """The position of each row's predicted class."""
@@ -146,11 +166,11 @@ AnyHead = Annotated[Head | ReconstructionHead, Field(discriminator="kind")]
 
 
 def as_matrix(answers: Sequence[Answer]) -> NDArray[Any]:
-    """For a format that holds only numbers: the fields side by side, but for a classifier's labels."""
+    """For a format that holds only numbers: each classifier's probabilities, and all of another head."""
     parts = [
         array.reshape(len(array), -1)
         for answer in answers
         for name, array in answer.items()
-        if name != "predictions" or "probabilities" not in answer
+        if name == "probabilities" or "probabilities" not in answer
     ]
     return parts[0] if len(parts) == 1 else np.hstack(parts)

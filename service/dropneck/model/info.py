@@ -6,6 +6,7 @@ from pydantic import Field, JsonValue
 
 from dropneck.model.codes import Code
 from dropneck.model.heads import ClassificationHead, Head, Label
+from dropneck.model.inputs import Inputs
 from dropneck.model.manifest import Manifest, Mode, Task
 from dropneck.model.record import Record
 
@@ -16,6 +17,7 @@ class TargetInfo(Record):
     classes: tuple[Label, ...] | None = None
     positive: Label | None = Field(None, description="Of two classes, the one that `threshold` is about.")
     threshold: float | None = Field(None, description="The probability from which `positive` is predicted.")
+    unsure_below: float | None = Field(None, description="The confidence below which a row is `unsure`.")
     max_interval: float | None = Field(None, description="For an amount, the highest `interval` it takes.")
 
     @classmethod
@@ -25,8 +27,28 @@ class TargetInfo(Record):
             return cls(name=head.name, task=head.kind, max_interval=level)
         positive = None if head.positive is None else head.classes[head.positive]
         return cls(
-            name=head.name, task=head.kind, classes=head.classes, positive=positive, threshold=head.threshold
+            name=head.name,
+            task=head.kind,
+            classes=head.classes,
+            positive=positive,
+            threshold=head.threshold,
+            unsure_below=head.unsure_below,
         )
+
+
+class EmbedderInfo(Record):
+    name: str
+    dims: int
+    max_tokens: int = Field(description="A longer text is cut.")
+    prompt: str = Field(description="It goes before every text.")
+    query_prompt: str = Field(description="It goes before a search query instead.")
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> Self | None:
+        if (embedder := inputs.embedder) is None:
+            return None
+        prompts = {"prompt": embedder.prompt.text, "query_prompt": embedder.query_prompt.text}
+        return cls(name=embedder.name, dims=len(inputs.names), max_tokens=embedder.max_tokens, **prompts)
 
 
 class ModelInfo(Record):
@@ -43,8 +65,9 @@ class ModelInfo(Record):
     targets: tuple[TargetInfo, ...]
     input_columns: tuple[str, ...] = Field(description="What a list row holds, in order.")
     input_shape: tuple[int, ...] | None = Field(description="The shape of a nested row, for images.")
-    input_bytes: int = Field(description="Bytes a row before encoding, at four a column.")
+    input_bytes: int = Field(description="Bytes a row before encoding, at four a column or embedded value.")
     kept_columns: tuple[str, ...] = Field(description="The columns that the model reads.")
+    embedder: EmbedderInfo | None = Field(description="For a model that takes text.")
     code: Code
     scores: dict[str, float] = Field(description="On rows held out of training; the main score first.")
     notes: tuple[str, ...] = Field(description="What training found, such as a leak or a lack of signal.")
@@ -52,7 +75,7 @@ class ModelInfo(Record):
 
     @classmethod
     def of(cls, name: str, manifest: Manifest, device: str) -> Self:
-        inputs, target = manifest.inputs, next(iter(manifest.targets), None)
+        inputs, target = manifest.raw_inputs, next(iter(manifest.targets), None)
         return cls(
             name=name,
             model_id=manifest.model_id,
@@ -65,8 +88,9 @@ class ModelInfo(Record):
             targets=tuple(map(TargetInfo.of, manifest.targets)),
             input_columns=inputs.names,
             input_shape=inputs.shape,
-            input_bytes=4 * len(inputs.names),
+            input_bytes=4 * len(manifest.inputs.names),
             kept_columns=inputs.kept_names,
+            embedder=EmbedderInfo.of(manifest.inputs),
             code=manifest.code,
             scores=manifest.scores,
             notes=manifest.training.notes,

@@ -10,14 +10,16 @@ from pydantic import ConfigDict, Field, JsonValue, ValidationError, model_valida
 from dropneck.errors import ModelError
 from dropneck.model.codes import Code
 from dropneck.model.heads import AnyHead, Head
-from dropneck.model.preprocessing import Inputs
+from dropneck.model.inputs import Inputs
 from dropneck.model.record import Record
+from dropneck.model.text import TextInputs
 
 FORMAT_VERSION = 2
 KB = 1024
 MANIFEST, ENCODER, DECODER, SPREAD = "manifest.json", "encoder.onnx", "decoder.onnx", "spread.onnx"
 EXAMPLE, REPORT = "example.json", "report.html"
-FILES = (MANIFEST, ENCODER, DECODER, SPREAD, EXAMPLE, REPORT)
+EMBEDDER, TOKENIZER, DETECTOR = "embedder.onnx", "tokenizer.json", "detector.onnx"
+FILES = (MANIFEST, EMBEDDER, TOKENIZER, DETECTOR, ENCODER, DECODER, SPREAD, EXAMPLE, REPORT)
 
 Mode = Literal["select", "compress"]
 Task = Literal["classify", "regress", "similarity"]
@@ -99,7 +101,7 @@ class Manifest(Record):
     networks: str
     """SHA-256 of the ONNX graphs before `model_id` was written into their metadata."""
     files: dict[str, str]
-    """SHA-256 of each ONNX file."""
+    """SHA-256 of each ONNX file that training made."""
     scores: dict[str, float] = Field(default_factory=dict)
     """On the test rows. The first is the one that training aims at."""
     training: Training = Training()
@@ -112,6 +114,12 @@ class Manifest(Record):
         if self.code.decoded_from == "packed" and [head.kind for head in self.heads] != ["reconstruct"]:
             raise ValueError("this kind of code has one head, which rebuilds the row")
         return self
+
+    @property
+    def raw_inputs(self) -> Inputs:
+        """What a user sends. `inputs` is what the encoder takes, which for a text is its vector."""
+        embedder = self.inputs.embedder
+        return TextInputs.of(embedder.column) if embedder else self.inputs
 
     @property
     def mode(self) -> Mode:

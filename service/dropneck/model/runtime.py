@@ -11,9 +11,22 @@ from dropneck.errors import DeviceError, InferenceError, ModelError, OptionError
 from dropneck.model.codes import CodeFormat
 from dropneck.model.heads import Answer, AnswerOptions, RegressionHead
 from dropneck.model.info import ModelInfo
-from dropneck.model.manifest import DECODER, ENCODER, FILES, MANIFEST, SPREAD, digest, parse_manifest
-from dropneck.model.preprocessing import Array
+from dropneck.model.inputs import Array
+from dropneck.model.manifest import (
+    DECODER,
+    DETECTOR,
+    EMBEDDER,
+    ENCODER,
+    FILES,
+    MANIFEST,
+    SPREAD,
+    TOKENIZER,
+    digest,
+    parse_manifest,
+)
+from dropneck.model.preprocessing import Preprocessor
 from dropneck.model.session import Session, devices_to_try
+from dropneck.model.text import Embedding
 
 SUMS = "sums"
 """A codebook decoder's second output."""
@@ -31,6 +44,7 @@ class Plan(NamedTuple):
     bytes: int | None
     from_codes: bool
     options: AnswerOptions
+    is_query: bool
 
 
 def agree(found: NDArray[Any], expected: NDArray[Any], spread: float = 1.0) -> bool:
@@ -57,7 +71,7 @@ def as_near(found: NDArray[Any], expected: NDArray[Any], rows: NDArray[Any]) -> 
 
 
 class Runtime:
-    """`inputs.read` makes an array of rows and `code.read` one of codes; `run` takes either from there.
+    """`run` takes rows from `inputs.read` by way of the `preprocessor`, or codes from `code.read`.
 
     One instance may be used from several threads.
     """
@@ -68,7 +82,7 @@ class Runtime:
         self.files = files
         self.manifest = manifest = parse_manifest(self._file(MANIFEST))
         self.model_id = manifest.model_id
-        self.inputs, self.code, self.heads = manifest.inputs, manifest.code, manifest.heads
+        self.inputs, self.code, self.heads = manifest.raw_inputs, manifest.code, manifest.heads
         self._head_outputs = [head.output for head in self.heads]
         self._spread_outputs = [
             head.output for head in self.heads if head.kind == "regress" and head.intervals
@@ -115,6 +129,8 @@ class Runtime:
         bytes: int | None = None,
         from_codes: bool = False,
         interval: float | None = None,
+        top_k: int | None = None,
+        is_query: bool = False,
     ) -> Plan:
         """Refuse what this model cannot compute, before any row is read."""
         for format in ("float", *formats):
@@ -128,7 +144,9 @@ class Runtime:
             raise OptionError("codes can be predicted from, but not encoded again")
         if interval is not None:
             self._check_interval(interval, predicts)
-        return Plan(formats, predicts, bytes, from_codes, AnswerOptions(interval))
+        if top_k is not None:
+            self._check_top_k(top_k, predicts)
+        return Plan(formats, predicts, bytes, from_codes, AnswerOptions(interval, top_k), is_query)
 
     def run(self, plan: Plan, array: Array) -> list[NDArray[Any]]:
         """The codes in each of the plan's formats, and then each head's outputs if it predicts."""
@@ -229,6 +247,14 @@ class Runtime:
                     "takes more training rows"
                 )
 
+    def _check_top_k(self, count: int, predicts: bool) -> None:
+        if not predicts:
+            raise OptionError("`top_k` is for predictions, not for codes")
+        if not any(head.classes for head in self.heads):
+            raise OptionError(f"`top_k` is for classes, and the model {self.name!r} predicts none")
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise OptionError("`top_k` is a whole number, 1 or more")
+
     def _with_spreads(self, codes: Array, outputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
         """They have a graph of their own, since onnxruntime computes all outputs, wanted or not."""
         amounts = [each for head, each in zip(self.heads, outputs, strict=True) if head.kind == "regress"]
@@ -265,12 +291,27 @@ class Runtime:
         self._encoder = self._open(ENCODER, device, threads)
         self._decoder = self._open(DECODER, device, threads) if self.heads else None
         self._spread = self._open(SPREAD, device, threads) if self._spread_outputs else None
+        detector = self._open(DETECTOR, device, threads) if DETECTOR in self.manifest.files else None
+        self.preprocessor = Preprocessor(self.inputs, self._open_embedder(device, threads), detector)
         self._self_test()
 
-    def _open(self, name: str, device: str, threads: int) -> Session:
-        if digest(self._file(name)) != self.manifest.files.get(name):
+    def _verified(self, name: str, hashes: Mapping[str, str]) -> bytes:
+        if digest(self._file(name)) != hashes.get(name):
             raise ModelError(f"{name} does not match its hash in {MANIFEST}: it is damaged or half copied")
-        session = Session(self.files[name], device, threads)
+        return self.files[name]
+
+    def _open_embedder(self, device: str, threads: int) -> Embedding | None:
+        if (embedder := self.manifest.inputs.embedder) is None:
+            return None
+        session = Session(self._verified(EMBEDDER, embedder.files), device, threads)
+        embedding = Embedding(embedder, self._verified(TOKENIZER, embedder.files), session)
+        (vector,) = embedding.embed(embedding.tokenise(self.inputs.read([self.inputs.example()])))
+        if not agree(vector[: len(embedder.self_test)], np.array(embedder.self_test)):
+            raise ModelError(f"{EMBEDDER} fails its self-test on {device}")
+        return embedding
+
+    def _open(self, name: str, device: str, threads: int) -> Session:
+        session = Session(self._verified(name, self.manifest.files), device, threads)
         if session.metadata.get("model_id") != self.model_id:
             raise ModelError(f"{name} belongs to another model")
         return session
@@ -278,7 +319,7 @@ class Runtime:
     def _self_test(self) -> None:
         test, is_searched = self.manifest.self_test, self.code.decoded_from == "packed"
         try:
-            rows, codes = np.array(test.inputs, self.inputs.dtype), np.array(test.codes, np.float32)
+            rows, codes = np.array(test.inputs, self.manifest.inputs.dtype), np.array(test.codes, np.float32)
             values, expected = np.array(test.values), [np.array(head.outputs) for head in test.heads]
         except ValueError:
             raise ModelError(f"the self-test vectors in {MANIFEST} are ragged") from None

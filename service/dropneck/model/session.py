@@ -46,16 +46,18 @@ def devices_to_try(device: str) -> list[str]:
 
 
 class Session:
-    """One ONNX graph with one input, on one of `devices_to_try`."""
+    """One ONNX graph, on one of `devices_to_try`."""
 
     def __init__(self, graph: bytes, device: str, threads: int) -> None:
         self._session = _on_cpu(graph, threads) if device == "cpu" else _on_gpu(graph, device, threads)
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self._input: str = self._session.get_inputs()[0].name
 
-    def run(self, outputs: list[str], array: NDArray[Any]) -> list[NDArray[Any]]:
+    def run(self, outputs: list[str], array: NDArray[Any], **others: NDArray[Any]) -> list[NDArray[Any]]:
+        """`array` is its first input."""
+        others[self._input] = array
         try:
-            results: list[NDArray[Any]] = self._session.run(outputs, {self._input: array})
+            results: list[NDArray[Any]] = self._session.run(outputs, others)
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise InferenceError(f"onnxruntime failed: {error}") from error
         for result in results:

@@ -13,7 +13,8 @@ from dropneck.evaluation.scores import label_fields, read_target, read_targets, 
 from dropneck.io import Features, Origin, check_count, listed
 from dropneck.io.field import GAP_WORDS, Field
 from dropneck.model.heads import Head
-from dropneck.model.preprocessing import Inputs
+from dropneck.model.inputs import Inputs
+from dropneck.model.text import TextInputs
 from dropneck.train_options import TrainOptions
 from dropneck_training.data.association import find_leaks, target_evidence
 from dropneck_training.data.categories import spelling_notes
@@ -22,7 +23,9 @@ from dropneck_training.data.roles import Roles, group_numbers, key_field, order_
 from dropneck_training.data.schema import TableSchema, VisibleRows, checked_array
 from dropneck_training.data.splits import Floats, Index, Mask, Split, folds, held_out, is_too_few_to_hold_out
 from dropneck_training.data.targets import describe_target, seen_in_training, with_options
+from dropneck_training.data.text import as_table, embedded
 from dropneck_training.data.units import Unit, units_of
+from dropneck_training.embedder.frozen import FrozenEmbedder
 
 MIN_ROWS = 10
 
@@ -50,6 +53,7 @@ class Dataset:
     """A sentence for each thing that the user should know, such as columns or rows that were left out."""
     warnings: tuple[str, ...] = ()
     """Notes that put the model in doubt, such as a leak."""
+    embedder: FrozenEmbedder | None = None
 
 
 @dataclass
@@ -123,6 +127,7 @@ def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> 
         split=" ".join([_split_sentence(roles, train, held, test is not None, len(pairs)), *remarks.split]),
         notes=(*roles.notes, *column_notes, *remarks.notes, *_label_notes(roles, heads, held, remarks)),
         warnings=tuple(remarks.warnings),
+        embedder=roles.embedder,
     )
 
 
@@ -252,13 +257,16 @@ def _test_file(
     remarks: _Remarks,
 ) -> Split:
     data, labels = test if isinstance(test, tuple) and len(test) == 2 else (test, None)
-    features = Features.open(data, inputs, options)
+    text = inputs.embedder and TextInputs.of(inputs.embedder.column)
+    features = Features.open(as_table(data, text.names[0]) if text else data, text or inputs, options)
     source = features.source
     group = None if roles.group is None else source.names.match(roles.group.name)
     chunk = source.whole(list(dict.fromkeys([*features.names, *filter(None, [group])])))
     rows = features.rows(chunk)
     array = rows if isinstance(rows, np.ndarray) and inputs.source == "array" else None
-    if array is None:
+    if roles.embedder:
+        store = embedded(roles.embedder, chunk.fields[features.names[0]], "test texts", remarks.notes)
+    elif array is None:
         with chunk.origin.located():
             store = inputs.read(rows)
     else:

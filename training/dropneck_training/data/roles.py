@@ -13,12 +13,14 @@ from dropneck.io import Chunk, Kind, Names, Source, check_count, listed, open_so
 from dropneck.io.field import Field, infer_kind
 from dropneck.model import Runtime
 from dropneck.model.columns import positions_among
+from dropneck.model.inputs import Inputs
 from dropneck.model.manifest import Manifest, Task
-from dropneck.model.preprocessing import Inputs
 from dropneck.train_options import TrainOptions
 from dropneck_training.data.categories import count_categories
 from dropneck_training.data.schema import ArraySchema, Schema, TableSchema
 from dropneck_training.data.splits import Index
+from dropneck_training.data.text import embedded, embedder_for
+from dropneck_training.embedder.frozen import FrozenEmbedder
 
 _MAX_POINT_LENGTH = 3
 
@@ -35,6 +37,7 @@ class Roles:
     weight: Field | None
     like: Manifest | None
     notes: list[str]
+    embedder: FrozenEmbedder | None = None
 
 
 def read_roles(data: Any, y: Any, options: TrainOptions) -> Roles:
@@ -43,7 +46,10 @@ def read_roles(data: Any, y: Any, options: TrainOptions) -> Roles:
     wanted = _target_names(source, y, options)
     given = options.group_by, options.order_by, options.weight
     keys = {source.names.match(name) for name in given if name}
-    like = Runtime.load(options.like).manifest if options.like else None
+    old = Runtime.load(options.like) if options.like else None
+    if options.text:
+        return _text_roles(source, y, wanted, options, old)
+    like = old.manifest if old else None
     spare = options.ignore if source.array is None else source.names
     if like and like.inputs.source == "table":
         own = {source.find(name): name for name in like.inputs.kept_names}
@@ -83,6 +89,38 @@ def read_roles(data: Any, y: Any, options: TrainOptions) -> Roles:
         inputs = ArraySchema(array, chunk.origin, names, candidates, vector)
     keyed = [key_field(chunk, array, name) if name else None for name in (group, order, weight)]
     return Roles(inputs, required, targets, tasks, keyed[0], keyed[1], keyed[2], like, notes)
+
+
+def _text_roles(
+    source: Source, y: Any, wanted: list[str], options: TrainOptions, like: Runtime | None
+) -> Roles:
+    """Every name is checked before the texts are embedded, which may take minutes."""
+    column = source.find(str(options.text))
+    keys = [name and source.find(name) for name in (options.group_by, options.order_by, options.weight)]
+    ignored = [source.find(name) for name in options.ignore]
+    if column in (*wanted, *ignored):
+        raise OptionError(
+            f"--text names {column!r}, which is {'ignored' if column in ignored else 'a target'}"
+        )
+    if like and not like.manifest.inputs.embedder:
+        raise OptionError("the --like model takes no text, so leave out --text or --like")
+    chunk = source.whole([column, *wanted, *filter(None, keys)])
+    targets, taken = _targets(source, chunk, y, wanted, options)
+    _check(taken, keys[0], [column], [])
+    known = Names(dict.fromkeys([*source.names, *(target.name for target in targets)]))
+    kinds = _like_kinds(like.manifest, options.task) if like else {}
+    kinds |= {known.find(name, source.title): kind for name, kind in options.kind}
+    tasks = [_task(target.name, kinds.get(target.name), options.task) for target in targets]
+    unused = [name for name in source.names if name not in {column, *taken, *keys, *ignored}]
+    notes = [f"The text in {column!r} is the only input. Not read: {listed(unused)}."] if unused else []
+    embedder = embedder_for(chunk.fields[column], options, like)
+    vectors = embedded(embedder, chunk.fields[column], "texts", notes)
+    names = tuple(f"x{position}" for position in range(vectors.shape[1]))
+    inputs = ArraySchema(vectors, chunk.origin, names, names, None, embedder.record)
+    group, order, weight = (chunk.fields[name] if name else None for name in keys)
+    return Roles(
+        inputs, [], targets, tasks, group, order, weight, like.manifest if like else None, notes, embedder
+    )
 
 
 def key_field(chunk: Chunk, array: NDArray[Any] | None, name: str) -> Field:
@@ -179,7 +217,9 @@ def _like_names(like: Inputs, array_names: tuple[str, ...] | None, title: str) -
 def _like_kinds(like: Manifest, task: Task | None) -> dict[str, Kind]:
     """Of the targets, and of the columns but those of which it knew only whether they are filled in."""
     kinds: dict[str, Kind] = {
-        column.name: column.kind for column in like.inputs.kept if not getattr(column, "has_other", False)
+        column.name: column.kind
+        for column in like.inputs.kept
+        if column.kind != "text" and not getattr(column, "has_other", False)
     }
     for head in () if task else like.targets:
         kinds[head.name] = "category" if head.classes else "number"

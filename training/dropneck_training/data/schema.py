@@ -2,11 +2,12 @@
 
 import math
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +27,7 @@ from dropneck.model.columns import (
     positions_among,
 )
 from dropneck.model.heads import Label
-from dropneck.model.preprocessing import Array, Inputs
+from dropneck.model.inputs import Array, Embedder, Inputs
 from dropneck_training.data.association import SIGNIFICANT, effect
 from dropneck_training.data.categories import (
     are_codes,
@@ -88,6 +89,7 @@ class ArraySchema:
     names: tuple[str, ...]
     candidates: Sequence[str]
     vector: str | None
+    embedder: Embedder | None = None
 
     @cached_property
     def values(self) -> NDArray[Any]:
@@ -118,7 +120,14 @@ class ArraySchema:
     def _blank(self) -> Inputs:
         kept = tuple(NumberColumn(name=name, low=0, high=0, typical=0) for name in self.candidates)
         shape = self.array.shape[1:] if self.array.ndim > 2 else None
-        return Inputs(source="array", names=self.names, kept=kept, shape=shape, vector=self.vector)
+        return Inputs(
+            source="array",
+            names=self.names,
+            kept=kept,
+            shape=shape,
+            vector=self.vector,
+            embedder=self.embedder,
+        )
 
 
 def checked_array(inputs: Inputs, array: NDArray[Any], origin: Origin) -> NDArray[Any]:
@@ -169,7 +178,8 @@ class TableSchema:
                 raise DataError(f"--require names {each.name!r}, which is {column}: no value in it repeats")
             else:
                 left_out[column].append(each.name)
-        notes += [f"Left out as {reason}: {listed(names)}." for reason, names in left_out.items()]
+        for reason, names in left_out.items():
+            notes.append(f"Left out as {reason}: {listed(names)}.{_remedy(reason, names[0])}")
         if codes := [each.name for each in self._columns if each.holds_codes and each.name in cells]:
             notes.append(
                 f"Read as categories, not numbers: {listed(codes)}. --kind COLUMN=number undoes that."
@@ -227,7 +237,7 @@ class _TableColumn:
         self.holds_codes = kind == "number" and not self._is_declared and holds_versions(field, cells)
         return ("category", field.cells("category")) if self.holds_codes else (kind, cells)
 
-    def cells(self, kind: Kind) -> NDArray[Any]:
+    def cells(self, kind: Kind | Literal["text"]) -> NDArray[Any]:
         return self._cells if kind == self._kind else replace(self._field).cells(kind)
 
     def tells_rows_apart(self) -> bool:
@@ -351,12 +361,17 @@ class _TableColumn:
             return fault
         if is_filled[train.rows].all():
             return fault
-        notes.append(f"The model reads only whether {self.name!r} is filled in, since it is {fault}.")
+        remedy = _remedy(fault, self.name)
+        notes.append(f"The model reads only whether {self.name!r} is filled in, since it is {fault}.{remedy}")
         blanks = field.cells("category")[train.rows[is_filled[train.rows] == 0]].tolist()
         words = [str(each) for each in count_categories(blanks) if str(each).lower() in GAP_WORDS]
         return CategoryColumn(
             name=self.name, has_gaps=None in blanks, categories=tuple(words), has_other=True
         )
+
+
+def _remedy(fault: str, column: str) -> str:
+    return f" To learn from the text instead, use --text {shlex.quote(column)}." if fault == _TEXT else ""
 
 
 def _mean_words(texts: Sequence[Any]) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError
-from dropneck.model.preprocessing import Array
+from dropneck.model.inputs import Array
 
 Index = NDArray[np.intp]
 Floats = NDArray[np.float64]

@@ -75,6 +75,10 @@ def with_options(heads: Sequence[Head], options: TrainOptions, like: Manifest | 
         head.classes and head.width == 2 for head in heads
     ):
         raise OptionError(f"a threshold is for two classes, not for {_described(heads)}")
+    if options.abstain and not any(head.classes for head in heads):
+        raise OptionError(
+            f"--abstain is for classes, not for {_described(heads)}; ask predict for --interval"
+        )
     if options.metric and not any(change.get("metric") == options.metric for change in changes):
         raise OptionError(f"--metric {options.metric} does not suit {_described(heads)}")
     if len(set(options.positive)) > sum("positive" in change for change in changes):

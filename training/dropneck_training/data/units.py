@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dropneck.errors import OptionError
 from dropneck.io import Names
-from dropneck.model.preprocessing import Inputs
+from dropneck.model.inputs import Inputs
 from dropneck.train_options import TrainOptions
 
 

@@ -14,8 +14,10 @@ from dropneck import Model
 from dropneck.errors import ExportError, InferenceError, ModelError
 from dropneck.model.codes import Code
 from dropneck.model.columns import Column, RangedColumn, level_count
+from dropneck.model.inputs import Array, Inputs
 from dropneck.model.manifest import (
     DECODER,
+    DETECTOR,
     ENCODER,
     EXAMPLE,
     MANIFEST,
@@ -28,15 +30,17 @@ from dropneck.model.manifest import (
     digest,
     identify,
 )
-from dropneck.model.preprocessing import Array
 from dropneck.model.runtime import agree, as_near
+from dropneck_training.embedder.frozen import FrozenEmbedder
 from dropneck_training.nn.graph import Graph, Networks, port, stamped
 
 BATCH_SIZES = (1, 2, 7, 1000)
 _SELF_TEST_ROWS = 3
 
 
-def export(networks: Networks, rows: Array, bottleneck: str = "drop") -> Model:
+def export(
+    networks: Networks, rows: Array, bottleneck: str = "drop", embedder: FrozenEmbedder | None = None
+) -> Model:
     """`rows` are raw values of the kept columns, on which onnxruntime must agree with torch."""
     vectors, inputs = _self_test(networks, rows), networks.inputs
     graphs = {ENCODER: encoder_graph(networks, len(vectors.values[0]))}
@@ -54,12 +58,17 @@ def export(networks: Networks, rows: Array, bottleneck: str = "drop") -> Model:
         files={},
         self_test=vectors,
     )
+    if networks.detector:  # it has no say in a code or its meaning, and so none in the id
+        graphs[DETECTOR] = _detector_graph(networks.detector, inputs)
     model_id = identify(json.loads(draft.model_dump_json()))
     metadata = {"model_id": model_id, "columns": json.dumps(inputs.kept_names)}
     files = {name: stamped(graph, metadata) for name, graph in graphs.items()}
     hashes = {name: digest(content) for name, content in files.items()}
+    files |= embedder.files if embedder else {}
     files[MANIFEST] = _stored(draft, {"model_id": model_id, "files": hashes})
-    files[EXAMPLE] = json.dumps({"model_id": model_id, "inputs": [inputs.example()]}).encode() + b"\n"
+    files[EXAMPLE] = (
+        json.dumps({"model_id": model_id, "inputs": [draft.raw_inputs.example()]}).encode() + b"\n"
+    )
     try:
         model = Model("model", files)
         _check(model, networks, rows)
@@ -113,6 +122,11 @@ def _decoder_graph(networks: Networks) -> onnx.ModelProto:
     for name, module in networks.taps.items():
         outputs.append((graph.module(module, source.name), port(name, np.float32, networks.code.dims)))
     return graph.finish("decoder", source, outputs)
+
+
+def _detector_graph(detector: nn.Module, inputs: Inputs) -> onnx.ModelProto:
+    graph, source = Graph(), port("inputs", inputs.dtype, len(inputs.kept))
+    return graph.finish("detector", source, [(graph.module(detector, source.name), port("familiar", bool))])
 
 
 def _spread_graph(networks: Networks) -> onnx.ModelProto:

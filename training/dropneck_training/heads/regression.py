@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from dropneck.model.heads import RegressionHead
-from dropneck.model.preprocessing import Array
+from dropneck.model.inputs import Array
 from dropneck_training.heads.base import HeadLoss
 from dropneck_training.nn.features import FeatureEncoder
 from dropneck_training.nn.graph import Graph

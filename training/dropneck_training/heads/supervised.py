@@ -15,7 +15,7 @@ from torch.nn.functional import normalize
 
 from dropneck.evaluation.metrics import Estimate, mean_score
 from dropneck.model.heads import Head
-from dropneck.model.preprocessing import Array
+from dropneck.model.inputs import Array
 from dropneck_training.bottlenecks import Bottleneck
 from dropneck_training.heads.base import Batch, HeadLoss, Objective, Validation
 from dropneck_training.heads.classification import ClassificationLoss

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from dropneck.errors import ExportError
 from dropneck.model.columns import RangedColumn
-from dropneck.model.preprocessing import Array, Inputs
+from dropneck.model.inputs import Array, Inputs
 from dropneck_training.nn.features import FeatureEncoder
 from dropneck_training.nn.graph import Graph
 from dropneck_training.nn.layers import SkipLayer, UnitLength, in_chunks

@@ -18,8 +18,8 @@ from torch import nn
 from dropneck.errors import ExportError
 from dropneck.model.codes import Code
 from dropneck.model.heads import AnyHead
+from dropneck.model.inputs import Inputs
 from dropneck.model.manifest import IntegerEncoder
-from dropneck.model.preprocessing import Inputs
 
 OPSET = 18
 ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 3
@@ -61,6 +61,8 @@ class Networks:
     held_out: Mapping[str, HeldOut] = field(default_factory=dict)
     """For each head that has a target, by its name. It is never exported."""
     integer: IntegerEncoder | None = None
+    detector: nn.Module | None = None
+    """(rows, kept columns) of raw values to whether each row is like the training rows."""
 
 
 @runtime_checkable
@@ -157,10 +159,10 @@ class Graph:
         return str(self._constants[-1].name)
 
 
-def port(name: str, dtype: DTypeLike, width: int | str) -> onnx.ValueInfoProto:
+def port(name: str, dtype: DTypeLike, *width: int | str) -> onnx.ValueInfoProto:
     """An input or output of any number of rows. A width that is a name may be any number too."""
     element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    return helper.make_tensor_value_info(name, element, ["rows", width])
+    return helper.make_tensor_value_info(name, element, ["rows", *width])
 
 
 def stamped(model: onnx.ModelProto, metadata: Mapping[str, str]) -> bytes:

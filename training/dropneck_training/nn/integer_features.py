@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from dropneck.model.columns import ROWS_FOR_STATISTICS, Column, level_count
-from dropneck.model.preprocessing import Array, Inputs
+from dropneck.model.inputs import Array, Inputs
 from dropneck_training.nn.features import periods
 from dropneck_training.nn.graph import Graph
 from dropneck_training.nn.integer_layers import TOP, Tables, power_of_two

@@ -15,7 +15,7 @@ from dropneck.model.columns import (
     centre_and_spread,
     level_count,
 )
-from dropneck.model.preprocessing import Array, Inputs
+from dropneck.model.inputs import Array, Inputs
 from dropneck_training.nn.graph import Graph
 
 _MISSING_NUMBER, _MISSING_DATE = -6.0, -2e4  # each outside what a present value can become

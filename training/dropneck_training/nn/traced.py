@@ -1,11 +1,6 @@
 """Any torch module in an ONNX graph, by way of torch's own exporter."""
 
-import logging
-import warnings
-
 import numpy as np
-import onnx
-import onnx.inliner
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +8,7 @@ from dropneck.errors import DropneckError, ExportError
 from dropneck.model.runtime import agree
 from dropneck.model.session import Session
 from dropneck_training.nn.graph import OPSET, Graph, port
+from dropneck_training.tracing import first_line, trace
 
 
 class Traced(nn.Module):
@@ -28,11 +24,9 @@ class Traced(nn.Module):
 
     def emit(self, graph: Graph, x: str) -> str:
         try:
-            model = onnx.inliner.inline_local_functions(self._trace())
+            model = trace(self.module, (torch.zeros(3, self.inputs),), 0, OPSET)
         except Exception as error:  # the exporter runs the user's code, which may raise anything
-            cause = str(error.__cause__ or error).strip().partition("\n")[0]
-            raise ExportError(f"torch cannot export the extractor to ONNX: {cause}") from error
-        _forget_origins(model.graph)
+            raise ExportError(f"torch cannot export the extractor to ONNX: {first_line(error)}") from error
         return graph.include(model.graph, x)
 
     @torch.no_grad()
@@ -51,30 +45,3 @@ class Traced(nn.Module):
             raise ExportError(
                 "the extractor is random in eval mode, or one row's result depends on the others"
             )
-
-    def _trace(self) -> onnx.ModelProto:
-        log = logging.getLogger("torch.onnx")
-        level = log.level
-        log.setLevel(logging.ERROR)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                program = torch.onnx.export(
-                    self.module.eval(),
-                    (torch.zeros(3, self.inputs),),  # an example of one row would fix the batch size at 1
-                    dynamic_shapes=({0: torch.export.Dim("rows")},),
-                    opset_version=OPSET,
-                    verbose=False,
-                )
-        finally:
-            log.setLevel(level)
-        return program.model_proto  # type: ignore[union-attr]
-
-
-def _forget_origins(graph: onnx.GraphProto) -> None:
-    """The exporter notes stack traces on nodes and weights, with the paths of the machine that trained."""
-    for item in (graph, *graph.node, *graph.initializer, *graph.value_info, *graph.input, *graph.output):
-        item.ClearField("metadata_props")
-        item.ClearField("doc_string")
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        if attribute.HasField("g"):
-            _forget_origins(attribute.g)

@@ -18,7 +18,11 @@ def head_sections(head: Head, outputs: Values, y: Values, weights: Values) -> li
     if not isinstance(head, ClassificationHead):
         return [_residuals(outputs, y)]
     can_rank = head.width == 2 and len(np.unique(y == head.positive)) == 2
-    return [*([_decision(head, outputs, y, weights)] if can_rank else []), _confusion(head, outputs, y)]
+    return [
+        *([_decision(head, outputs, y, weights)] if can_rank else []),
+        *([] if head.unsure_below is None else [_abstaining(head, outputs, y, weights)]),
+        _confusion(head, outputs, y),
+    ]
 
 
 def _residuals(outputs: Values, y: Values) -> Section:
@@ -60,6 +64,26 @@ def _decision(head: ClassificationHead, outputs: Values, y: Values, weights: Val
         "right. The second chart groups the rows by their probability, with two standard errors each way."
     )
     return Section("Precision, recall and calibration", text, pictures)
+
+
+def _abstaining(head: ClassificationHead, outputs: Values, y: Values, weights: Values) -> Section:
+    order = np.argsort(-head.confidence(outputs[:, : head.width]), kind="stable")
+    answered, right = weights[order].cumsum(), (weights * (choices(head, outputs) == y))[order].cumsum()
+    shown = np.unique(np.linspace(len(y) // 10, len(y) - 1, _MAX_POINTS).astype(int))
+    share, accuracy, overall = (
+        measure(name, head, outputs, y, weights).score
+        for name in ("answered", "accuracy_answered", "accuracy")
+    )
+    curves = [
+        Line("the surest rows first", answered[shown] / answered[-1], (right / answered)[shown], marker=""),
+        Line(f"the model's, at a confidence of {head.unsure_below}", [share], [accuracy], marker="*"),
+    ]
+    text = (
+        f"The model marks {1 - share:.1%} of the test rows as unsure. It is right on {accuracy:.1%} of the "
+        f"others, against {overall:.1%} of all."
+    )
+    picture = charts.chart(lambda axes: charts.plot(axes, curves, "share answered", "accuracy"))
+    return Section("Accuracy against the share answered", text, [picture])
 
 
 def _calibration(chances: Values, is_positive: Values, weights: Values) -> Line:

@@ -9,8 +9,8 @@ import numpy as np
 from dropneck.evaluation.metrics import Values
 from dropneck.evaluation.scores import RECALL, RESCORED, at_width
 from dropneck.model.info import score_text
+from dropneck.model.inputs import Inputs
 from dropneck.model.manifest import KB, IntegerEncoder, Manifest, Training
-from dropneck.model.preprocessing import Inputs
 from dropneck_training.baselines.codes import CodePeers, CodeScores
 from dropneck_training.baselines.columns import ColumnEvidence, ColumnPeers, KeptColumn
 from dropneck_training.baselines.encoders import EncoderScore
@@ -51,6 +51,8 @@ def model_report(manifest: Manifest, evidence: Evidence) -> str:
     if shape := manifest.encoder.integer:
         figures.append((f"{shape.bytes / KB:.3g} KB", f"the encoder: {shape.layout}"))
         sections.append(_encoder_sizes(evidence.encoder_sizes, shape, score_name(main), value))
+    if inputs.embedder:
+        figures.append((f"{len(inputs.names):,} values", f"a text, from {inputs.embedder.name}"))
     if evidence.codes:
         figures.append((code.layout, "the learned code"))
         sections.append(_codes(manifest, evidence.codes))

@@ -17,6 +17,8 @@ _SCORE_NAMES = {
     "coverage_90": "coverage of the 90% intervals",
     "width_90": "their mean width",
     "f1": "F1",
+    "answered": "share answered",
+    "accuracy_answered": "accuracy of those answered",
     "d2_mae": "D² of MAE",
     "d2_": "D² of ",
 }

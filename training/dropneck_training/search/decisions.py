@@ -1,5 +1,6 @@
 """What fitted heads need before a user can act on them: thresholds for classes, and intervals for amounts."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -35,6 +36,8 @@ def decide(networks: Networks, data: TrainingData, options: TrainOptions) -> Dec
             head = _with_intervals(head, at, networks, data, spreads)
         elif isinstance(head, ClassificationHead) and head.width == 2:
             head = _with_threshold(head, at, networks.held_out[head.name], data, options, notes, warnings)
+        if isinstance(head, ClassificationHead) and options.abstain:
+            head = _abstaining(head, networks.held_out[head.name], options.abstain)
         heads[head] = module
     return Decided(replace(networks, heads=heads, spreads=spreads), notes, warnings)
 
@@ -86,6 +89,13 @@ def _with_threshold(
             f"--min-recall, --min-precision or --metric f1; the last gave {text(best)} on validation rows."
         )
     return head
+
+
+def _abstaining(head: ClassificationHead, held: HeldOut, share: float) -> ClassificationHead:
+    """At the widest code. Rows count alike, since a share of the requests is what someone must look at."""
+    least = float(np.quantile(head.confidence(held.answers), share))
+    digits = 3 - math.floor(math.log10(max(min(least, 1 - least), 1e-9)))
+    return head.model_copy(update={"unsure_below": round(least, digits)})
 
 
 def _with_intervals(

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from dropneck.model.preprocessing import Array
+from dropneck.model.inputs import Array
 from dropneck_training.nn.fitting import Learner, Settings, fit
 from dropneck_training.nn.layers import BatchedMLP, Mean, in_chunks
 from dropneck_training.search.settings import for_comparing

@@ -14,7 +14,7 @@ from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
 from dropneck.model.codes import Distance
 from dropneck.model.columns import NumberColumn, level_count
 from dropneck.model.heads import Head
-from dropneck.model.preprocessing import Array, Inputs
+from dropneck.model.inputs import Array, Inputs
 from dropneck_training.compute import all_threads
 from dropneck_training.data import Dataset, Index, Split, Unit, folds
 from dropneck_training.heads.base import HeadLoss, Objective
@@ -63,6 +63,10 @@ class TrainingData:
         data = cls._of(dataset.inputs, dataset.heads, dataset.train, seed, device)
         required = (unit for unit in dataset.units if set(unit.columns) & set(dataset.required))
         return replace(data, units=dataset.units, required=data.with_required(required))
+
+    def of_fold(self, dataset: Dataset, train: Split) -> Self:
+        """For other training rows of the dataset, scaled afresh."""
+        return self.of(replace(dataset, train=train), self.seed, self.device)
 
     @classmethod
     def of_numbers(

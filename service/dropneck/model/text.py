@@ -1,0 +1,135 @@
+"""Text as a model's input: reading it, cutting it into tokens, and embedding those."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import JsonValue
+
+from dropneck.errors import MissingExtraError, ModelError, RowError
+from dropneck.model.columns import Cells, TextColumn, type_name
+from dropneck.model.inputs import EMPTY, Array, Drift, Embedder, Inputs, Notice, Rows
+from dropneck.model.session import Session
+
+BATCH_TOKENS = 2048
+"""In one run of an embedder. A few hundred already keep a core busy, and more only take memory."""
+CHARACTERS_A_TOKEN = 32
+"""At most, on average. It bounds the work on a text of which only the start will be used."""
+
+Tokens = NDArray[np.void]
+"""(rows, 1) records of `TOKENS`."""
+TOKENS = np.dtype([("ids", object), ("count", np.int64), ("is_cut", bool), ("is_empty", bool)])
+
+
+class TextInputs(Inputs):
+    """A table of one column, whose rows may also be bare strings. `read` gives (rows, 1) of `str`."""
+
+    @classmethod
+    def of(cls, column: str) -> Self:
+        return cls(source="table", names=(column,), kept=(TextColumn(name=column),))
+
+    def example(self) -> JsonValue:
+        return TextColumn.example
+
+    def read(self, rows: Rows, columns: Sequence[str] | None = None) -> Array:
+        is_series = hasattr(rows, "iloc") or (isinstance(rows, np.ndarray) and rows.ndim == 1)
+        return super().read(rows.tolist() if is_series else rows, columns)  # type: ignore[union-attr]
+
+    def notices(self, array: Array) -> list[Notice]:
+        """They depend on the tokens, and so come from `Embedding`."""
+        return []
+
+    def drift(self, array: Array) -> Drift:
+        return Drift(0, 0, 0)
+
+    def _kept_cells(
+        self, row: object, index: int, columns: Sequence[str] | None, positions: list[int]
+    ) -> list[Any]:
+        if not isinstance(row, Mapping | list | tuple | np.ndarray):
+            return [row]
+        if not isinstance(row, Mapping) and columns is None and len(row) != 1:
+            raise RowError(f"this model takes a text, not a list of {len(row)} values", index)
+        return super()._kept_cells(row, index, columns, positions)
+
+    def _from_columns(self, cells: Sequence[Cells]) -> Array:
+        """A missing text is an empty one, since a CSV file cannot tell them apart."""
+        texts = np.empty((len(cells[0]), 1), object)
+        if not len(texts):
+            raise RowError(EMPTY)
+        for row, cell in enumerate(cells[0]):
+            is_missing = cell is None or (isinstance(cell, float) and cell != cell)
+            if not (is_missing or isinstance(cell, str)):
+                raise RowError(f"this model takes a text, not {type_name(cell)}", row, self.names[0])
+            texts[row, 0] = "" if is_missing else cell.strip()
+        return texts
+
+
+class Embedding:
+    """A frozen embedder with its tokeniser. Its graph gives a text the same vector in any batch."""
+
+    def __init__(self, embedder: Embedder, tokenizer: bytes, session: Session) -> None:
+        try:
+            from tokenizers import Tokenizer
+        except ModuleNotFoundError:
+            raise MissingExtraError("text") from None
+        self._embedder, self._session = embedder, session
+        try:
+            self._tokenizer = Tokenizer.from_buffer(tokenizer)
+        except Exception as error:  # its errors share no narrower base
+            raise ModelError(f"the tokeniser cannot be read: {error}") from error
+
+    def tokenise(
+        self, texts: NDArray[Any], is_query: bool = False, admit: Callable[[int], None] | None = None
+    ) -> Tokens:
+        """`admit` is told the number of tokens so far, and may raise to stop the work."""
+        embedder, total = self._embedder, 0
+        prompt, reach = embedder.prompt_for(is_query).text, CHARACTERS_A_TOKEN * embedder.max_tokens
+        tokens = np.empty((len(texts), 1), TOKENS)
+        for row, text in enumerate(texts[:, 0]):
+            try:
+                ids = self._tokenizer.encode(prompt + text[:reach]).ids
+            except (TypeError, UnicodeError):
+                problem = "the text is not valid Unicode: it holds half of a surrogate pair"
+                raise RowError(problem, row, embedder.column) from None
+            is_cut = len(text) > reach or len(ids) > embedder.max_tokens
+            del ids[embedder.max_tokens - embedder.closing_tokens : len(ids) - embedder.closing_tokens]
+            tokens[row, 0] = np.array(ids, np.int32), len(ids), is_cut, not text
+            if admit:
+                admit(total := total + max(len(ids), min(len(text), reach) // CHARACTERS_A_TOKEN))
+        return tokens
+
+    def embed(self, tokens: Tokens, is_query: bool = False) -> Array:
+        """The texts go in end to end, so no time is spent on padding."""
+        skipped = np.array(self._embedder.prompt_for(is_query).unpooled)
+        parts = [
+            self._session.run(
+                ["vectors"], np.concatenate(part["ids"]), lengths=part["count"].copy(), unpooled=skipped
+            )[0]
+            for part in (tokens[rows, 0] for rows in batches(tokens, len(tokens)))
+        ]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def notices(self, tokens: Tokens) -> list[Notice]:
+        embedder = self._embedder
+        cut = f"the text is longer than the model's {embedder.max_tokens:,} tokens, and was cut"
+        return [
+            *Notice.about(tokens["is_cut"][:, 0], "text_cut", cut, embedder.column),
+            *Notice.about(tokens["is_empty"][:, 0], "empty_text", "the text is empty", embedder.column),
+        ]
+
+
+def token_count(array: NDArray[Any]) -> int:
+    """0 for an array of anything but tokens."""
+    return int(array["count"].sum()) if array.dtype.kind == "V" else 0
+
+
+def batches(array: NDArray[Any], rows: int) -> Iterator[slice]:
+    """Runs of at most so many rows, and of at most `BATCH_TOKENS` unless one text has more."""
+    start = 0
+    while start < len(array):
+        size = rows
+        if array.dtype.kind == "V":
+            ends = array["count"][start : start + min(rows, BATCH_TOKENS), 0].cumsum()
+            size = max(1, int(ends.searchsorted(BATCH_TOKENS, "right")))
+        yield slice(start, start := start + size)

@@ -1,0 +1,59 @@
+"""A column of text as the array of its vectors."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dropneck.errors import DataError, OptionError
+from dropneck.io.field import Field
+from dropneck.model import Runtime
+from dropneck.model.inputs import Array
+from dropneck.model.text import TextInputs
+from dropneck.train_options import EMBEDDER, TrainOptions
+from dropneck_training.embedder.frozen import FrozenEmbedder
+
+_FINDINGS = {
+    "text_cut": "Cut to the embedder's {tokens:,} tokens",
+    "empty_text": "Empty, and used as they are",
+}
+
+
+def as_table(data: Any, column: str) -> Any:
+    """A list, an array or a Series of texts as a DataFrame, and anything else as it is."""
+    is_listed = isinstance(data, list | tuple) or getattr(data, "ndim", None) == 1
+    if not (is_listed and any(isinstance(each, str) for each in data)):
+        return data
+    import pandas as pd
+
+    return pd.DataFrame({column: list(data)})
+
+
+def embedder_for(field: Field, options: TrainOptions, like: Runtime | None) -> FrozenEmbedder:
+    """--like takes the old model's own, so it needs no download and cannot get a later revision."""
+    if len(field.text.drop_null().unique()) < 2:
+        raise DataError(f"the column {field.name!r} of --text has the same text in every row")
+    old = FrozenEmbedder.of(like) if like else None
+    if old and options.embedder is None:
+        if options.prompt not in (None, old.record.prompt.text):
+            raise OptionError(
+                "--like keeps that model's embedder with its prompt; name --embedder to change it"
+            )
+        return old.changed(column=field.name)
+    from dropneck_training.embedder.export import export_embedder  # its libraries take seconds to import
+
+    return export_embedder(
+        options.embedder or EMBEDDER, field.name, options.prompt, options.task == "similarity"
+    )
+
+
+def embedded(embedder: FrozenEmbedder, field: Field, which: str, notes: list[str]) -> Array:
+    """`which` is what the user would call these texts."""
+    cells: Mapping[str, NDArray[np.object_]] = {field.name: field.cells("text")}
+    with field.origin.located():
+        vectors, notices = embedder.embed(TextInputs.of(field.name).read(cells), f"Embedding the {which}")
+    for each in notices:
+        finding = _FINDINGS[each.code].format(tokens=embedder.record.max_tokens)
+        notes.append(f"{finding}: {each.count:,} of the {which}, from {field.origin.place(each.row)}.")
+    return vectors

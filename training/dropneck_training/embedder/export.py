@@ -1,0 +1,172 @@
+"""From the hub or a folder to a `FrozenEmbedder`, which must give sentence-transformers' own vectors."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dropneck.errors import DropneckError, ExportError, OptionError
+from dropneck.model.columns import TextColumn
+from dropneck.model.inputs import Embedder, Prompt
+from dropneck.model.manifest import EMBEDDER, TOKENIZER, digest
+from dropneck_training.embedder.frozen import FrozenEmbedder
+from dropneck_training.embedder.packing import packed
+from dropneck_training.progress import report_progress
+from dropneck_training.tracing import first_line, trace
+
+MAX_TOKENS = 2048
+"""Attention takes memory by the square of the length: 200 MB for 12 heads here, and 3 GB at 8,192."""
+
+_OPSET = 20  # the first with Gelu
+_MAX_WEIGHTS = 500_000_000  # an ONNX file holds 2 GB
+_DOCUMENT_PROMPTS = ("document", "passage", "corpus")
+_SELF_TEST_VALUES = 16
+_PROBES = ("", "Où est ma carte ? 我的卡 🙂", "My card has NOT arrived,\nand I ordered it 2 weeks ago.")
+
+
+def export_embedder(name: str, column: str, prompt: str | None, for_search: bool) -> FrozenEmbedder:
+    """For search, rows get the model's prompt for documents; otherwise they get its default one."""
+    report_progress("Loading the embedder", 0)
+    with _quiet_libraries():
+        model = _load(name)
+        report_progress("Exporting the embedder", 0)
+        try:
+            graph = packed(trace(_OneText(model), _example(model), 1, _OPSET)).SerializeToString()
+        except Exception as error:  # the exporter runs the model's layers, which may raise anything
+            raise ExportError(
+                f"torch cannot export the embedder {name!r} to ONNX: {first_line(error)}"
+            ) from error
+        files = {EMBEDDER: graph, TOKENIZER: _tokenizer_file(model)}
+        for_rows, for_queries = _prompts(model, for_search) if prompt is None else (prompt, prompt)
+        record = Embedder(
+            name=Path(name).resolve().name if Path(name).is_dir() else name,  # a model holds no local path
+            column=column,
+            max_tokens=model.max_seq_length,
+            closing_tokens=_closing_tokens(model),
+            prompt=_prompt(model, for_rows),
+            query_prompt=_prompt(model, for_queries),
+            files={file: digest(content) for file, content in files.items()},
+            self_test=(),
+        )
+        return _checked(FrozenEmbedder(record, files), model)
+
+
+class _OneText(nn.Module):
+    """The model's own modules, on tokens that have no padding."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.stages = nn.ModuleList(model)
+
+    def forward(self, ids: Tensor, skipped: Tensor) -> Tensor:
+        transformer, *others = self.stages
+        features = transformer({"input_ids": ids.long()})
+        features["attention_mask"] = (torch.arange(ids.shape[1]) >= skipped)[None].long()
+        for stage in others:
+            features = stage(features)
+        vector: Tensor = features["sentence_embedding"]
+        return vector
+
+
+@contextmanager
+def _quiet_libraries() -> Iterator[None]:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # or each later fork prints a warning
+    import tqdm
+    from transformers import logging
+
+    tqdm.tqdm.monitor_interval = 0  # its thread would keep training from forking
+    level, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    with warnings.catch_warnings(action="ignore"):
+        logging.disable_progress_bar()
+        try:
+            yield
+        finally:
+            logging.set_verbosity(level)
+            if had_bars:
+                logging.enable_progress_bar()
+
+
+def _load(name: str) -> Any:
+    from sentence_transformers import SentenceTransformer
+
+    # Eager attention also overrules a configuration that asks for a kernel from the hub.
+    settings = {"dtype": torch.float32, "attn_implementation": "eager"}
+    try:
+        model = SentenceTransformer(name, device="cpu", trust_remote_code=False, model_kwargs=settings)
+    except Exception as error:  # from the network, the file system or any of three libraries
+        if "trust_remote_code" in str(error):
+            raise OptionError(
+                f"the embedder {name!r} comes with code of its own, which dropneck never runs"
+            ) from None
+        raise OptionError(
+            f"cannot load the embedder {name!r}, which is to be a sentence-transformers folder or a model on "
+            f"the Hugging Face hub: {str(error).strip().partition(chr(10))[0]}"
+        ) from error
+    if not (hasattr(model[0], "auto_model") and hasattr(model.tokenizer, "backend_tokenizer")):
+        raise OptionError(f"the embedder {name!r} is not a transformer with a fast tokeniser; choose another")
+    if sum(each.numel() for each in model.parameters()) > _MAX_WEIGHTS:
+        raise OptionError(f"the embedder {name!r} has over {_MAX_WEIGHTS:,} weights; choose a smaller one")
+    model.max_seq_length = min(model.max_seq_length or MAX_TOKENS, MAX_TOKENS)
+    return model.eval()
+
+
+def _example(model: Any) -> tuple[Tensor, Tensor]:
+    return model.preprocess([TextColumn.example])["input_ids"].int(), torch.tensor(0)
+
+
+def _tokenizer_file(model: Any) -> bytes:
+    """The server cuts texts itself, so that it can tell when it has."""
+    tokenizer = model.tokenizer.backend_tokenizer
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return str(tokenizer.to_str()).encode()
+
+
+def _closing_tokens(model: Any) -> int:
+    is_special = model.tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
+    return int(is_special[::-1].index(0))
+
+
+def _prompts(model: Any, for_search: bool) -> tuple[str, str]:
+    """For rows, and for queries."""
+    usual = model.prompts.get(model.default_prompt_name) or ""
+    if not for_search:
+        return usual, usual
+    for_documents = next(filter(None, map(model.prompts.get, _DOCUMENT_PROMPTS)), "")
+    for_queries = model.prompts.get("query") or ""
+    return (for_documents, for_queries) if for_documents or for_queries else (usual, usual)
+
+
+def _prompt(model: Any, text: str) -> Prompt:
+    is_pooled = all(getattr(stage, "include_prompt", True) for stage in model)
+    return Prompt(
+        text=text, unpooled=0 if is_pooled else model.preprocess([""], prompt=text).get("prompt_length", 0)
+    )
+
+
+def _checked(frozen: FrozenEmbedder, model: Any) -> FrozenEmbedder:
+    """With its self-test, once it agrees with the library on short, odd and overlong texts."""
+    record = frozen.record
+    texts = [TextColumn.example, *_PROBES, " ".join(map(str, range(record.max_tokens)))]
+    for is_query in (True, False)[record.prompt == record.query_prompt :]:
+        prompt = record.prompt_for(is_query).text
+        expected = model.encode(texts, prompt=prompt, batch_size=1, show_progress_bar=False)
+        try:
+            tokens = frozen.embedding.tokenise(np.array(texts, object)[:, None], is_query)
+            found = frozen.embedding.embed(tokens, is_query)
+        except DropneckError as error:
+            raise ExportError(f"the embedder {record.name!r} does not run as ONNX: {error}") from error
+        if found.shape != expected.shape or not np.allclose(found, expected, atol=1e-3 * expected.std()):
+            raise ExportError(
+                f"as ONNX, the embedder {record.name!r} gives other vectors than sentence-transformers does; "
+                "choose another"
+            )
+    return frozen.changed(self_test=tuple(expected[0, :_SELF_TEST_VALUES].tolist()))

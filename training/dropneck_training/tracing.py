@@ -1,0 +1,44 @@
+"""torch's own ONNX exporter, kept quiet and without the traces of where it ran."""
+
+import logging
+import warnings
+from typing import Any
+
+import onnx
+import onnx.inliner
+import torch
+from torch import Tensor, nn
+
+
+def trace(module: nn.Module, example: tuple[Tensor, ...], free_axis: int, opset: int) -> onnx.ModelProto:
+    """`free_axis` of the first input may have any length. In the example it must be longer than 1."""
+    free: list[dict[int, Any]] = [{free_axis: torch.export.Dim.DYNAMIC}, *[{}] * (len(example) - 1)]
+    log = logging.getLogger("torch.onnx")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                module.eval(), example, dynamic_shapes=free, opset_version=opset, verbose=False
+            )
+    finally:
+        log.setLevel(level)
+    model: onnx.ModelProto = program.model_proto  # type: ignore[union-attr]
+    model = onnx.inliner.inline_local_functions(model) if model.functions else model
+    _forget_origins(model.graph)
+    return model
+
+
+def first_line(error: BaseException) -> str:
+    """The exporter wraps the cause in pages of advice."""
+    return str(error.__cause__ or error).strip().partition("\n")[0]
+
+
+def _forget_origins(graph: onnx.GraphProto) -> None:
+    """The exporter notes stack traces on nodes and weights, with the paths of the machine that trained."""
+    for item in (graph, *graph.node, *graph.initializer, *graph.value_info, *graph.input, *graph.output):
+        item.ClearField("metadata_props")
+        item.ClearField("doc_string")
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.HasField("g"):
+            _forget_origins(attribute.g)
