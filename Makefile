@@ -12,10 +12,10 @@ serve: .venv/serve.installed
 test: .venv/dev.installed
 	$(BIN)/pytest --numprocesses 2 $(ARGS)
 
-# The serving tests, against a plain install from wheels on the newest Python.
+# The serving tests, against an install from wheels, without torch, on the newest Python.
 test-newest: .venv/dev.installed
 	$(NEWEST) -m venv .venv-newest
-	.venv-newest/bin/pip install --quiet --only-binary :all: --constraint requirements/serve.txt --editable .
+	.venv-newest/bin/pip install --quiet --only-binary :all: --constraint requirements/dev.txt --editable ".[text]"
 	DROPNECK_TEST_PYTHON=$(CURDIR)/.venv-newest/bin/python $(BIN)/pytest tests/server $(ARGS)
 
 # Needs root, and the programs that .ci/run installs. For the GPU and training images: ARGS="-m large"
@@ -46,7 +46,7 @@ locks: | $(BIN)/pip
 	UV=$(BIN)/uv sh requirements/lock.sh $(ARGS)
 
 .venv/%.installed: requirements/%.txt pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --requirement $<
+	$(BIN)/pip install --constraint requirements/dev.txt --requirement $<
 	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@
 

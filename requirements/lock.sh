@@ -21,10 +21,11 @@ lock clients requirements/clients.in
 
 # The rest take their versions from that one, so the images run what the tests ran.
 options="$options --constraints requirements/dev.txt"
-lock serve pyproject.toml --extra text
+# A server reads its tokeniser from the model, so the images leave out the client that would download one.
+echo huggingface-hub | lock serve pyproject.toml --extra text --excludes -
 lock train pyproject.toml --extra train
 leave_cuda_to_torch train
-lock gpu pyproject.toml --extra text requirements/gpu.in --no-emit-package onnxruntime
+echo huggingface-hub | lock gpu pyproject.toml --extra text --excludes - requirements/gpu.in --no-emit-package onnxruntime
 lock test-gpu pyproject.toml --extra dev requirements/gpu.in --no-emit-package onnxruntime
 lock system --group system
 

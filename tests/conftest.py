@@ -27,9 +27,9 @@ def cli(monkeypatch, capsys, tmp_path):
         monkeypatch.setattr(sys, "argv", ["dropneck", *map(str, arguments)])
         with pytest.raises(SystemExit) as exit:
             main()
-        printed = "".join(capsys.readouterr())
-        assert exit.value.code == code, printed
-        return printed
+        out, err = capsys.readouterr()
+        assert exit.value.code == code, out + err
+        return out if out and "--json" in arguments else out + err
 
     return run
 
@@ -86,6 +86,24 @@ def neighbours(trained):
     from tests.samples import clusters
 
     return trained("neighbours", clusters()[0], task="similarity", bytes=(4, 8))
+
+
+@pytest.fixture(scope="session")
+def embedder(tmp_path_factory):
+    """The folder of a tiny sentence-transformers model."""
+    from tests.texts import write_embedder
+
+    return write_embedder(tmp_path_factory.mktemp("embedders") / "tiny")
+
+
+@pytest.fixture(scope="session")
+def queues(trained, embedder):
+    """Text to 1 or 2 bytes, from which it classifies, and abstains."""
+    from tests.texts import tickets
+
+    return trained(
+        "queues", tickets(), text="body", target="queue", embedder=str(embedder), bytes=(1, 2), abstain=0.1
+    )
 
 
 @pytest.fixture(scope="session")

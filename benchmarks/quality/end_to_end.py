@@ -37,15 +37,19 @@ def trained_and_served(split: Split, *budget: str) -> Iterator[httpx.Client]:
             out=folder / "model",
         )
         print(f"Training took {seconds:.0f} s, report included, and {gigabytes:.2f} GB")
-        with subprocess.Popen(
-            [DROPNECK, "serve", folder / "model", "--port", "0"], stderr=subprocess.PIPE
-        ) as server:
-            try:
-                url = next(event["url"] for event in map(json.loads, server.stderr) if "url" in event)
-                with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
-                    yield client
-            finally:
-                server.terminate()
+        with served(folder / "model") as client:
+            yield client
+
+
+@contextmanager
+def served(model: Path) -> Iterator[httpx.Client]:
+    with subprocess.Popen([DROPNECK, "serve", model, "--port", "0"], stderr=subprocess.PIPE) as server:
+        try:
+            url = next(event["url"] for event in map(json.loads, server.stderr) if "url" in event)
+            with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+                yield client
+        finally:
+            server.terminate()
 
 
 def post(client: httpx.Client, route: str, **body: object) -> dict:

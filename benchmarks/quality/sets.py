@@ -34,10 +34,10 @@ def banking77(folder: Path) -> Split:
     return Split(train["X"].astype(np.float32), train["y"], test["X"].astype(np.float32), test["y"])
 
 
-def withheld_intents(split: Split, count: int = 20) -> tuple[Split, Split]:
+def withheld_intents(split: Split, count: int = 20, seed: int = 0) -> tuple[Split, Split]:
     """The rows of all classes but a random `count`, and the rows of those."""
     X, y, X_test, y_test = split
-    withheld = np.random.default_rng(0).permutation(np.unique(y))[:count]
+    withheld = np.random.default_rng(seed).permutation(np.unique(y))[:count]
     new, new_test = np.isin(y, withheld), np.isin(y_test, withheld)
     return (
         Split(X[~new], y[~new], X_test[~new_test], y_test[~new_test]),

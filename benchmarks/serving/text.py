@@ -110,10 +110,8 @@ def main() -> None:
             ),
         )
         rival = best(peers)
-        print(
-            f"dropneck ÷ the best peer: {own.rows_per_second / rival.rows_per_second:.2f} of the texts a second, "
-            f"and {own.p99_ms / rival.p99_ms:.2f} of the p99\n"
-        )
+        speed, tail = own.rows_per_second / rival.rows_per_second, own.p99_ms / rival.p99_ms
+        print(f"dropneck ÷ the best peer: {speed:.2f} of the texts a second, and {tail:.2f} of the p99\n")
 
 
 if __name__ == "__main__":

@@ -70,7 +70,7 @@ def test_useless_columns_are_left_out_with_a_note(table):
     assert data.notes == (
         "Left out as constant: 'site'.",
         "Left out as ID-like: 'row', 'customer_id', 'code'.",
-        "Left out as free text: 'remark'.",
+        "Left out as free text: 'remark'. To learn from the text instead, use --text remark.",
         "Left out as empty: 'nothing'.",
         "Left out as made of lists or objects: 'tags'.",
     )

@@ -26,6 +26,12 @@ def list_rows(model, count, seed=0):
     return [[row.get(name, 0) for name in names] for row in object_rows(model, count, seed)]
 
 
+def without_unfamiliar(reply):
+    """Rows that are drawn column by column are unlike any that a compress model was trained on."""
+    warnings = [each for each in reply.pop("warnings", []) if each["code"] != "unfamiliar_row"]
+    return reply | ({"warnings": warnings} if warnings else {})
+
+
 def column_of(model, kind):
     return next(column for column in model.manifest.inputs.kept if column.kind == kind)
 

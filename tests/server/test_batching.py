@@ -19,7 +19,7 @@ from tests.server.rows import assert_close, object_rows
 def served(models):
     """The digits demo, noting the rows and the thread of each run."""
     served = ServedModel(models["digits"])
-    served.seconds_per_row, served.runs, run = 0, [], served.run
+    served.seconds_per_step, served.runs, run = 0, [], served.run
 
     def noting(plan, array):
         served.runs.append((len(array), threading.current_thread() is threading.main_thread()))
@@ -110,9 +110,9 @@ def test_a_request_that_is_withdrawn_does_not_run(served):
     assert served.runs == [(3, True)]
 
 
-@pytest.mark.parametrize(("seconds_per_row", "is_on_loop"), [(1e-6, True), (0.01, False)])
-def test_a_slow_model_runs_off_the_event_loop(served, seconds_per_row, is_on_loop):
-    served.seconds_per_row = seconds_per_row
+@pytest.mark.parametrize(("seconds_per_step", "is_on_loop"), [(1e-6, True), (0.01, False)])
+def test_a_slow_model_runs_off_the_event_loop(served, seconds_per_step, is_on_loop):
+    served.seconds_per_step = seconds_per_step
     run_together(jobs_for(served, [1, 1]))
     assert served.runs == [(2, is_on_loop)]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.server.process import NPY, from_npy, infer, outputs, refusal, tensor, to_npy
-from tests.server.rows import assert_close, column_of, list_rows, object_rows
+from tests.server.rows import assert_close, column_of, list_rows, object_rows, without_unfamiliar
 
 EVERY = ["wine", "digits", "churn", "spend", "both", "neighbours", "similarity", "pixels"]
 PREDICTING = [name for name in EVERY if name != "similarity"]
@@ -27,13 +27,13 @@ def test_every_form_of_row_gives_the_models_own_codes(server, models, name, coun
     for form in forms:
         reply = server.post("/encode", {"model": name, **form}).json()
         assert_close(reply.pop("codes"), model.encode(objects))
-        assert reply == {"model": name, "model_id": model.model_id}
+        assert without_unfamiliar(reply) == {"model": name, "model_id": model.model_id}
 
 
 @pytest.mark.parametrize("name", PREDICTING)
 def test_predicting_from_a_code_equals_predicting_from_the_row(server, models, name):
     request = {"model": name, "inputs": object_rows(models[name], 20)}
-    from_rows = server.post("/predict", request).json()
+    from_rows = without_unfamiliar(server.post("/predict", request).json())
     for format in ["float", "packed"] if models[name].manifest.code.widths else ["float"]:
         encoded = server.post("/encode", {**request, "format": format}).json()
         assert server.post("/predict", encoded).json() == from_rows
@@ -140,7 +140,7 @@ def test_a_codebook_model_predicts_the_rebuilt_rows_from_any_prefix(server, mode
     request = {"model": "neighbours", "inputs": object_rows(model, 3)}
     expected = model.encode(request["inputs"], bytes=3)
     reply = server.post("/predict", {**request, "bytes": 3}).json()
-    assert set(reply) == {"model", "model_id", "predictions"}
+    assert set(without_unfamiliar(reply)) == {"model", "model_id", "predictions"}
     assert_close(reply["predictions"], expected)
     packed, floats = (
         server.post("/encode", {**request, "format": each}).json() for each in ("packed", "float")

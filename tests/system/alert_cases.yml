@@ -49,14 +49,30 @@ tests:
           - {labels: '{alertname="DropneckModelRefused",model="new"}', value: 1}
           - {labels: '{alertname="DropneckModelRefused",model="replaced"}', value: 1}
 
-  - name: values outside the training range, and not gaps
+  - name: values outside the training range or in unfamiliar rows, and not gaps
     interval: 1m
     input_series:
       - {series: 'dropneck_input_cells_total{model="drifting"}', values: 0+100x40}
       - {series: 'dropneck_drift_cells_total{model="drifting",kind="outside"}', values: 0+10x40}
+      - {series: 'dropneck_input_cells_total{model="swapped"}', values: 0+100x40}
+      - {series: 'dropneck_drift_cells_total{model="swapped",kind="unfamiliar"}', values: 0+95x40}
       - {series: 'dropneck_input_cells_total{model="sparse"}', values: 0+100x40}
       - {series: 'dropneck_drift_cells_total{model="sparse",kind="gap"}', values: 0+50x40}
     promql_expr_test:
       - expr: count by (alertname, model) (ALERTS{alertstate="firing"})
         eval_time: 35m
-        exp_samples: [{labels: '{alertname="DropneckInputsDrift",model="drifting"}', value: 1}]
+        exp_samples:
+          - {labels: '{alertname="DropneckInputsDrift",model="drifting"}', value: 1}
+          - {labels: '{alertname="DropneckInputsDrift",model="swapped"}', value: 1}
+
+  - name: confidence that falls below the day's
+    interval: 5m
+    input_series:
+      - {series: 'dropneck_predictions_total{model="falling",target="y",prediction="a"}', values: 0+100x300}
+      - {series: 'dropneck_confidence_total{model="falling",target="y"}', values: 0+90x280 25250+50x19}
+      - {series: 'dropneck_predictions_total{model="steady",target="y",prediction="a"}', values: 0+100x300}
+      - {series: 'dropneck_confidence_total{model="steady",target="y"}', values: 0+50x300}
+    promql_expr_test:
+      - expr: count by (alertname, model) (ALERTS{alertstate="firing"})
+        eval_time: 24h50m
+        exp_samples: [{labels: '{alertname="DropneckConfidenceFalls",model="falling"}', value: 1}]

@@ -21,7 +21,17 @@ PAGES = [
     "README.md",
     *(
         f"docs/{name}.md"
-        for name in ("select", "compress", "search", "decisions", "device", "commands", "methods", "serving")
+        for name in (
+            "select",
+            "compress",
+            "search",
+            "text",
+            "decisions",
+            "device",
+            "commands",
+            "methods",
+            "serving",
+        )
     ),
 ]
 CURL = "curl --fail-with-body --retry 3 --retry-all-errors "  # a person is slower than the server's scan

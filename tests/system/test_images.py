@@ -91,6 +91,12 @@ def test_it_predicts_as_a_numeric_user_and_stops_cleanly(image, models, workers)
     assert server.process.returncode == 0
 
 
+def test_it_takes_text_with_no_client_for_the_hub(image, queues):
+    assert "huggingface_hub" not in image.packages()
+    with serving_from(image, queues, "/models") as (server, _):
+        assert server.post("/predict", {"inputs": ["refund my invoice"]}).json()["predictions"] == ["billing"]
+
+
 def test_the_health_check_passes_only_while_it_serves(image, models):
     form, *check = image.config["Healthcheck"]["Test"]
     assert form == "CMD"

@@ -35,7 +35,7 @@ def test_the_wheel_and_the_sdist_hold_the_demos_and_no_other_model(dist):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_serves_without_torch_and_trains_with_the_extra(
-    source, dist, checkout, csv_file, tmp_path, monkeypatch
+    source, dist, checkout, csv_file, queues, tmp_path, monkeypatch
 ):
     # The pip that comes with Python 3.11 wants a host in the URL.
     url = next(dist.glob("*.whl")).as_uri() if source == "wheel" else f"git+file://localhost{checkout}"
@@ -54,6 +54,12 @@ def test_an_install_serves_without_torch_and_trains_with_the_extra(
         assert server.get("/static/index.js").status_code == 200
     refused = subprocess.run([*dropneck, "train", *train_arguments(csv_file, "mine")], capture_output=True)
     assert b"[train]" in refused.stderr
+    assert b"[text]" in subprocess.run([*dropneck, "inspect", queues], capture_output=True).stderr
+
+    subprocess.run([*install, f"dropneck[text] @ {url}"], check=True)
+    assert not list(tmp_path.glob("venv/lib/*/site-packages/torch*"))
+    with serving(queues, program=dropneck) as server:
+        assert server.post("/predict", {"inputs": ["refund my invoice"]}).json()["predictions"] == ["billing"]
 
     subprocess.run([*install, f"dropneck[train] @ {url}"], check=True)
     train(dropneck, csv_file, "mine")

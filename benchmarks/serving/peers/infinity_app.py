@@ -26,8 +26,9 @@ ort.InferenceSession.__init__ = on_one_thread
 sys.argv[1:] = (
     f"v2 --engine {engine} --batch-size {batch_size} --device cpu --dtype float32 --pooling-method mean "
     f"--no-bettertransformer --no-model-warmup --host 127.0.0.1 --port {PORT} --url-prefix /v1 "
-    "--served-model-name minilm --log-level warning --model-id"
-).split() + [os.environ["BENCHMARK_MODEL"]]
+    "--served-model-name minilm --log-level warning --model-id ."
+).split()
+os.chdir(os.environ["BENCHMARK_MODEL"])  # it finds no ONNX file by an absolute path
 
 from infinity_emb.cli import cli  # noqa: E402 (it reads the variables as it is imported)
 

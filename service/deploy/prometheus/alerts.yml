@@ -48,3 +48,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Over 5% of the values sent to {{ $labels.model }} are unlike any in its training data."
+
+      # Requests made of codes have no values to check, but their predictions show a change too.
+      - alert: DropneckConfidenceFalls
+        expr: |
+          sum by (model, target) (rate(dropneck_confidence_total[30m]))
+            / sum by (model, target) (rate(dropneck_predictions_total[30m]))
+          < sum by (model, target) (rate(dropneck_confidence_total[1d]))
+            / sum by (model, target) (rate(dropneck_predictions_total[1d])) - 0.1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The mean confidence of {{ $labels.model }} is over 0.1 below that of the last day."

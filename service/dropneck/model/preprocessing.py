@@ -24,7 +24,7 @@ class Preprocessor:
     """
 
     def __init__(self, inputs: Inputs, embedding: Embedding | None, detector: Session | None) -> None:
-        self.inputs, self.embedding, self._detector = inputs, embedding, detector
+        self.inputs, self.embedding, self.detector = inputs, embedding, detector
 
     def tokenise(
         self, array: Array, is_query: bool = False, admit: Callable[[int], None] | None = None
@@ -35,9 +35,9 @@ class Preprocessor:
         """Queries are worded unlike the documents that they look for, so they are never unfamiliar."""
         if self.embedding:
             array = self.embedding.embed(array, is_query)
-        if self._detector is None or (is_query and self.embedding):
+        if self.detector is None or (is_query and self.embedding):
             return array, None
-        (familiar,) = self._detector.run(["familiar"], array)
+        (familiar,) = self.detector.run(["familiar"], array)
         return array, familiar if b"\0" in familiar.tobytes() else None  # a tenth of the fixed cost of `all`
 
     def notices(self, array: NDArray[Any], familiar: Familiar) -> list[Notice]:

@@ -13,7 +13,8 @@ from dropneck.model.inputs import EMPTY, Array, Drift, Embedder, Inputs, Notice,
 from dropneck.model.session import Session
 
 BATCH_TOKENS = 2048
-"""In one run of an embedder. A few hundred already keep a core busy, and more only take memory."""
+"""In a batch of texts, which then takes a small embedder a third of a second."""
+_RUN_TOKENS = 512  # in one run of the graph; more would outgrow the processor's cache
 CHARACTERS_A_TOKEN = 32
 """At most, on average. It bounds the work on a text of which only the start will be used."""
 
@@ -106,7 +107,7 @@ class Embedding:
             self._session.run(
                 ["vectors"], np.concatenate(part["ids"]), lengths=part["count"].copy(), unpooled=skipped
             )[0]
-            for part in (tokens[rows, 0] for rows in batches(tokens, len(tokens)))
+            for part in (tokens[rows, 0] for rows in batches(tokens, len(tokens), _RUN_TOKENS))
         ]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
@@ -124,12 +125,12 @@ def token_count(array: NDArray[Any]) -> int:
     return int(array["count"].sum()) if array.dtype.kind == "V" else 0
 
 
-def batches(array: NDArray[Any], rows: int) -> Iterator[slice]:
-    """Runs of at most so many rows, and of at most `BATCH_TOKENS` unless one text has more."""
+def batches(array: NDArray[Any], rows: int, tokens: int = BATCH_TOKENS) -> Iterator[slice]:
+    """Runs of at most so many rows, and of at most so many tokens unless one text has more."""
     start = 0
     while start < len(array):
         size = rows
         if array.dtype.kind == "V":
-            ends = array["count"][start : start + min(rows, BATCH_TOKENS), 0].cumsum()
-            size = max(1, int(ends.searchsorted(BATCH_TOKENS, "right")))
+            ends = array["count"][start : start + min(rows, tokens), 0].cumsum()
+            size = max(1, int(ends.searchsorted(tokens, "right")))
         yield slice(start, start := start + size)

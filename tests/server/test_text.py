@@ -1,0 +1,124 @@
+"""A text model over HTTP: our routes, v2, and OpenAI's own client."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import openai
+import pytest
+
+from dropneck import Model
+from tests.server.process import infer, outputs, refusal, serving, tensor
+from tests.texts import tickets
+
+KEY = "a-long-secret"
+TEXTS = tickets(40, seed=2).body.tolist()
+
+
+@pytest.fixture(scope="module")
+def model(queues):
+    return Model.load(queues)
+
+
+@pytest.fixture(scope="module")
+def server(queues, demos, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    for each in (queues, demos / "wine"):
+        (folder / each.name).symlink_to(each)
+    with serving(folder, "--max-tokens", 5000, DROPNECK_API_KEY=KEY) as server:
+        server.client.headers["authorization"] = f"Bearer {KEY}"
+        yield server
+        assert "Traceback" not in server.log.read_text()
+
+
+@pytest.fixture
+def client(server):
+    with openai.OpenAI(base_url=f"{server.url}/v1", api_key=KEY) as client:
+        yield client
+
+
+def predict(server, rows, **fields):
+    return server.post("/predict", {"model": "queues", "inputs": rows, **fields})
+
+
+def test_texts_get_the_answers_that_python_gives(server, model):
+    expected = model.predict(TEXTS)
+    for rows in (TEXTS, [{"body": each, "other": 1} for each in TEXTS], [[each] for each in TEXTS]):
+        reply = predict(server, rows).json()
+        assert reply["predictions"] == expected.predictions.tolist()
+        assert reply["unsure"] == expected.unsure.tolist()
+    assert server.post("/predict", server.get("/models/queues").json()["example"]).status_code == 200
+    for name, shape in (("body", [40]), ("inputs", [40]), ("inputs", [40, 1])):
+        found = outputs(infer(server, "queues", tensor(name, TEXTS, "BYTES", shape)))
+        np.testing.assert_array_equal(np.float32(found["codes"]), model.encode(TEXTS))
+        assert found["unsure"].tolist() == expected.unsure.tolist()
+    assert server.get("/v2/models/queues").json()["inputs"] == [
+        {"name": "body", "datatype": "BYTES", "shape": [-1]}
+    ]
+
+
+def test_requests_that_share_a_batch_keep_their_own_answers_and_warnings(server, model):
+    def ask(text):
+        return server.post("/encode", {"model": "queues", "inputs": [text]}).json()
+
+    with ThreadPoolExecutor(16) as pool:
+        replies = list(pool.map(ask, [each for text in TEXTS for each in (text, "late " * 99)]))
+    np.testing.assert_allclose([each["codes"][0] for each in replies[::2]], model.encode(TEXTS), rtol=1e-6)
+    are_cut = ["text_cut" in str(each.get("warnings")) for each in replies]
+    assert are_cut == [False, True] * len(TEXTS)
+
+
+def test_many_texts_run_in_parts_and_too_many_tokens_are_refused(server, model):
+    reply = predict(server, [*TEXTS * 10, ""]).json()
+    assert reply["predictions"][:-1] == model.predict(TEXTS).predictions.tolist() * 10
+    assert {(each["code"], each["row"]) for each in reply["warnings"]} >= {("empty_text", 400)}
+    for rows in (TEXTS * 30, ["a" + " " * 700 + "a"] * 400):
+        reply = predict(server, rows)
+        assert reply.status_code == 413
+        assert "5,000 tokens" in reply.text
+
+
+def test_what_is_no_text_is_refused(server):
+    assert refusal(predict(server, ["late", 5])) == (422, 1, "body")
+    assert refusal(predict(server, [[0.5] * 24]))[:2] == (422, 0)
+    assert server.post_npy("/predict", np.ones((2, 1)), model="queues").status_code == 422
+    for broken in (b"\\ud83d", b"\xff"):
+        reply = server.post("/predict", b'{"model": "queues", "inputs": ["%b"]}' % broken)
+        assert reply.status_code == 400
+
+
+@pytest.mark.parametrize("encoding", [openai.omit, "float"], ids=["base64", "float"])
+def test_the_openai_client_gets_the_float_codes(client, model, encoding):
+    reply = client.embeddings.create(model="queues", input=TEXTS, encoding_format=encoding)
+    np.testing.assert_allclose([each.embedding for each in reply.data], model.encode(TEXTS), rtol=1e-6)
+    assert [each.index for each in reply.data] == list(range(len(TEXTS)))
+    assert reply.usage.total_tokens == sum(len(each.split()) + 2 for each in TEXTS)
+    short = model.encode(TEXTS[:1], bytes=1)
+    reply = client.embeddings.create(model="queues", input=TEXTS[0], dimensions=short.size, user="me")
+    np.testing.assert_array_equal([reply.data[0].embedding], short)
+
+
+def test_the_openai_client_lists_the_models_that_take_text(client):
+    assert [each.id for each in client.models.list()] == ["queues"]
+    assert client.models.retrieve("queues").object == "model"
+
+
+@pytest.mark.parametrize(
+    ("fields", "error", "code", "says"),
+    [
+        ({"model": "absent"}, openai.NotFoundError, "model_not_found", "no model is called"),
+        ({"model": "wine"}, openai.BadRequestError, "bad_option", "takes no text"),
+        ({"input": [[101, 7]]}, openai.BadRequestError, "bad_rows", "token ids"),
+        ({"input": []}, openai.BadRequestError, "bad_rows", "no rows"),
+        ({"dimensions": 1536}, openai.BadRequestError, "bad_option", "`dimensions` is"),
+        (
+            {"extra_headers": {"Authorization": "Bearer no"}},
+            openai.AuthenticationError,
+            "invalid_api_key",
+            "key",
+        ),
+    ],
+)
+def test_the_openai_client_understands_our_errors(client, fields, error, code, says):
+    with pytest.raises(error, match=says) as raised:
+        client.embeddings.create(**{"model": "queues", "input": "late", **fields})
+    assert (raised.value.code, raised.value.type) == (code, "invalid_request_error")

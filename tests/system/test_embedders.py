@@ -1,0 +1,41 @@
+"""Real embedders from the Hugging Face hub, and tiny ones of other architectures, against their library."""
+
+import numpy as np
+import onnx
+import pytest
+from sentence_transformers import SentenceTransformer
+
+from dropneck_training.embedder.export import export_embedder
+from tests.texts import tickets, write_embedder
+
+TEXTS = [*tickets(20).body, "", "Ça va ? Привет, 世界 🙂 [SEP] <pad>", "The parcel came late. " * 200]
+TINY = {
+    "roberta": {},
+    "mpnet": {},
+    "modernbert": {"pooling": "cls", "num_hidden_layers": 2, "local_attention": 8},
+    "qwen3": {"pooling": "lasttoken", "num_key_value_heads": 1, "head_dim": 16},
+}
+
+
+def check(name, prompt=None):
+    frozen, texts = export_embedder(name, "body", prompt, for_search=True), np.array(TEXTS, object)[:, None]
+    found, notices = frozen.embed(texts, "")
+    assert {each.code for each in notices} == {"text_cut", "empty_text"}
+    expected = SentenceTransformer(name, device="cpu").encode_document(TEXTS, prompt=prompt, batch_size=1)
+    np.testing.assert_allclose(found, expected, atol=2e-5)
+    np.testing.assert_array_equal(found, [frozen.embed(text[None], "")[0][0] for text in texts])
+    graph = onnx.load_from_string(frozen.files["embedder.onnx"]).graph
+    assert sum(node.op_type == "MatMul" for node in graph.node) >= 4, "the dense layers run text by text"
+
+
+@pytest.mark.parametrize(
+    ("name", "prompt"),
+    [("sentence-transformers/all-MiniLM-L6-v2", None), ("intfloat/e5-small-v2", "query: ")],
+)
+def test_a_real_embedder_gives_its_own_vectors_in_any_batch(name, prompt):
+    check(name, prompt)
+
+
+@pytest.mark.parametrize("architecture", TINY)
+def test_other_architectures_do_too(architecture, tmp_path):
+    check(str(write_embedder(tmp_path, architecture, **TINY[architecture])))

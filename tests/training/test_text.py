@@ -1,0 +1,165 @@
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dropneck import Index, Model
+from dropneck.errors import DataError, DataWarning, ModelError, OptionError, RowError
+from dropneck.model.text import TOKENS, batches
+from dropneck_training import train
+from dropneck_training.progress import watching
+from tests.texts import MAX_TOKENS, PROMPTS, tickets
+
+NEW = tickets(120, seed=1)
+TEXTS = NEW.body.tolist()
+
+
+@pytest.fixture(scope="module")
+def model(queues):
+    return Model.load(queues)
+
+
+@pytest.fixture(scope="module")
+def finder(embedder):
+    return train(tickets().body, task="similarity", bytes=8, embedder=str(embedder))
+
+
+def vectors(model, texts, is_query=False):
+    return np.concatenate([*model.preprocessor.pieces(model.inputs.read(texts), [], is_query)])
+
+
+def test_it_learns_from_text_and_reads_it_in_every_form(model):
+    assert (model.predict(TEXTS).predictions == NEW.queue).mean() > 0.9
+    codes = model.encode(TEXTS)
+    forms = [
+        NEW,
+        NEW.body,
+        np.array(TEXTS),
+        NEW.to_dict("records"),
+        [[each] for each in TEXTS],
+        {"body": TEXTS},
+    ]
+    for rows in (*forms, [f" {each}\n" for each in TEXTS]):
+        np.testing.assert_array_equal(model.encode(rows), codes)
+    assert model.info.input_columns == ("body",)
+    assert "The text in 'body' is the only input. Not read: 'number'." in model.info.notes
+
+
+def test_the_vectors_are_those_of_sentence_transformers(embedder, model, finder):
+    from sentence_transformers import SentenceTransformer
+
+    own, texts = SentenceTransformer(str(embedder)), [*TEXTS[:5], "", "Ünknown 字", "late parcel " * 40]
+    np.testing.assert_allclose(vectors(model, texts), own.encode(texts), atol=1e-5)
+    np.testing.assert_allclose(vectors(finder, texts), own.encode_document(texts), atol=1e-5)
+    np.testing.assert_allclose(vectors(finder, texts, is_query=True), own.encode_query(texts), atol=1e-5)
+    assert finder.info.embedder.query_prompt == PROMPTS["query"]
+
+
+@settings(max_examples=25)
+@given(st.lists(st.sampled_from(TEXTS) | st.text(max_size=200), min_size=2, max_size=60))
+def test_a_text_has_the_same_vector_bit_for_bit_in_any_batch(model, texts):
+    np.testing.assert_array_equal(vectors(model, texts), [vectors(model, [each])[0] for each in texts])
+
+
+@given(st.lists(st.integers(1, 30), max_size=40), st.integers(1, 9), st.integers(1, 50))
+def test_batches_hold_every_text_once_and_keep_to_their_limits(counts, rows, most):
+    tokens = np.zeros((len(counts), 1), TOKENS)
+    tokens["count"][:, 0] = counts
+    parts = [counts[part] for part in batches(tokens, rows, most)]
+    assert [count for part in parts for count in part] == counts
+    assert all(len(part) == 1 or (1 < len(part) <= rows and sum(part) <= most) for part in parts)
+
+
+def test_a_search_finds_texts_of_the_same_kind(finder):
+    stored, index = tickets(), Index(finder)
+    index.add(finder.encode(stored.body, format="packed"))
+    found = index.search(TEXTS, k=3).ids
+    assert (stored.queue.to_numpy()[found] == NEW.queue.to_numpy()[:, None]).mean() > 0.6
+
+
+def test_long_and_empty_texts_are_answered_with_a_warning(model):
+    fits = "late " * (MAX_TOKENS - 2)
+    with pytest.warns(DataWarning) as raised:
+        codes = model.encode([fits, fits + "refund", fits + " " * 10**6 + "card", "", None, np.nan])
+    assert (codes[:3] == codes[0]).all()
+    assert (codes[3:] == codes[3]).all()
+    said = "\n".join(str(each.message) for each in raised)
+    assert "text_cut: column 'body', 2 of the rows from row 1" in said
+    assert "empty_text: column 'body', 3 of the rows from row 3" in said
+    assert raised[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("row", "problem"),
+    [("a\ud83d", "not valid Unicode"), (7, "not a number"), ([0.1, 0.2], "a list of 2 values")],
+)
+def test_what_is_no_text_is_refused_with_its_row(model, row, problem):
+    with pytest.raises(RowError, match=f"row 1.*{problem}"):
+        model.predict(["late parcel", row])
+
+
+def test_the_folder_stands_alone_and_its_id_covers_the_embedder(queues, embedder, tmp_path):
+    assert not any(str(embedder.parent).encode() in path.read_bytes() for path in queues.iterdir())
+    copy = shutil.copytree(queues, tmp_path / "copy")
+    (copy / "tokenizer.json").write_text((queues / "tokenizer.json").read_text().replace("refund", "rebate"))
+    with pytest.raises(ModelError, match=r"tokenizer\.json does not match its hash"):
+        Model.load(copy)
+    manifest = json.loads((copy / "manifest.json").read_text())
+    manifest["inputs"]["embedder"]["files"]["tokenizer.json"] = "0" * 64
+    (copy / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(ModelError, match="no longer gives its model_id"):
+        Model.load(copy)
+
+
+def test_files_get_one_answer_a_row(cli, queues, model):
+    NEW.assign(body=["", *TEXTS[1:]]).rename(columns=str.upper).to_csv("new.csv", sep=";", index=False)
+    assert "line 2, column 'body': the text is empty" in cli("predict", queues, "new.csv", "--out", "p.csv")
+    assert pd.read_csv("p.csv").prediction[1:].tolist() == model.predict(TEXTS[1:]).predictions.tolist()
+    cli("encode", queues, "new.csv", "--out", "codes.parquet")
+    assert model.decode("codes.parquet").predictions.tolist() == pd.read_csv("p.csv").prediction.tolist()
+    assert "accuracy_answered" in cli("evaluate", queues, "new.csv", "--against", queues)
+
+
+def test_a_sweep_embeds_once_and_like_needs_no_download(queues, model, tmp_path):
+    from dropneck.train_options import TrainOptions
+    from dropneck_training.sweep import sweep
+
+    stages = []
+    with watching(lambda stage, done: stages.append(stage) if done == 0 else None):
+        runs = sweep(
+            tickets(100), [TrainOptions(like=queues, bytes=size) for size in (1, 2)], 0, tmp_path / "s", False
+        )
+    assert [stage for stage in stages if "mbed" in stage] == ["Embedding the texts"]
+    assert {run.model.files["embedder.onnx"] for run in runs} == {model.files["embedder.onnx"]}
+
+
+def test_an_embedders_own_code_is_never_run(embedder, tmp_path):
+    copy = shutil.copytree(embedder, tmp_path / "copy")
+    (copy / "mine.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    stages = json.loads((copy / "modules.json").read_text())
+    stages[-1]["type"] = "mine.Normalize"
+    (copy / "modules.json").write_text(json.dumps(stages))
+    with pytest.raises(OptionError, match="comes with code of its own"):
+        train(NEW, text="body", target="queue", embedder=str(copy))
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ({"text": "body", "keep": 2}, "--text reads only one"),
+        ({"text": "body", "bytes": 2, "encoder_kb": 2}, "no room for the embedder"),
+        ({"embedder": "some/model"}, "need --text"),
+        ({"text": "queue"}, "which is a target"),
+        ({"text": "bdy"}, "did you mean 'body'"),
+        ({"text": "same"}, "the same text in every row"),
+        ({"text": "body", "embedder": "/no/such/folder"}, "cannot load the embedder"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_embedded(options, problem):
+    with pytest.raises((OptionError, DataError), match=problem):
+        train(NEW.assign(same="hello"), target="queue", **options)
