@@ -33,7 +33,7 @@ def main() -> None:
         compress = write_compress_model(Path(folder, "encoder"))
         select = write_select_model(Path(folder, "select"))
         servers = Servers(stack, options.environments)
-        entries = {each.name: _start_settings(servers, each, compress) for each in contenders}
+        entries = {each.name: start_settings(servers, each, compress) for each in contenders}
         everyone = [entry for settings in entries.values() for entry in settings]
         for name in WORKLOADS:
             take_turns([(entry, name) for entry in everyone if name in entry.cases], options.rounds)
@@ -56,7 +56,7 @@ def _parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _start_settings(servers: Servers, contender: Contender, folder: Path) -> list[Entry]:
+def start_settings(servers: Servers, contender: Contender, folder: Path) -> list[Entry]:
     model = Model.load(folder)
     return [
         servers.start(contender, folder, setting, _workloads(contender, setting, model))

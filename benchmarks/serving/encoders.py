@@ -13,6 +13,7 @@ from dropneck_training.export.folder import save
 from dropneck_training.export.model import export
 from dropneck_training.nn.graph import Graph, Networks
 from dropneck_training.nn.scaler import Scaler
+from dropneck_training.search.detector import AtMost, Measures
 
 ROWS = np.random.default_rng(0).standard_normal((256, 784), np.float32)
 
@@ -28,13 +29,15 @@ class _Levels(nn.Module):
         return graph.op("Clip", levels, 0.0, _TOP_LEVEL)
 
 
-def write_compress_model(folder: Path) -> Path:
-    """A perceptron of 784 → 256 → 32, with 8 bits a value."""
+def write_compress_model(folder: Path, checks_rows: bool = True) -> Path:
+    """A perceptron of 784 → 256 → 32, with 8 bits a value, and a detector as large as a trained one."""
     torch.manual_seed(0)
     encoder = nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 32))
     quantiser = Quantiser(low=_LOW, step=_STEP)
     code = ScalarCode(dims=32, bits=8, bytes=32, widths=(32,), quantiser=quantiser, metric="l2")
-    save(export(Networks(_inputs(range(784)), code, encoder, _Levels()), ROWS), folder)
+    measures = Measures(torch.randn(784, 16), torch.zeros(16), torch.ones(16, 2))
+    detector = nn.Sequential(measures, AtMost(torch.full([2], 1e30))) if checks_rows else None
+    save(export(Networks(_inputs(range(784)), code, encoder, _Levels(), detector=detector), ROWS), folder)
     return folder
 
 

@@ -37,8 +37,9 @@ class Preprocessor:
             array = self.embedding.embed(array, is_query)
         if self.detector is None or (is_query and self.embedding):
             return array, None
-        (familiar,) = self.detector.run(["familiar"], array)
-        return array, familiar if b"\0" in familiar.tobytes() else None  # a tenth of the fixed cost of `all`
+        (passed,) = self.detector.run(["passed"], array)
+        has_failed = b"\0" in passed.tobytes()  # at a tenth of the fixed cost of `all`
+        return array, passed[:, 0] & passed[:, 1] if has_failed else None
 
     def notices(self, array: NDArray[Any], familiar: Familiar) -> list[Notice]:
         """For the array that `prepare` was given, or a part of it."""

@@ -126,7 +126,7 @@ def _decoder_graph(networks: Networks) -> onnx.ModelProto:
 
 def _detector_graph(detector: nn.Module, inputs: Inputs) -> onnx.ModelProto:
     graph, source = Graph(), port("inputs", inputs.dtype, len(inputs.kept))
-    return graph.finish("detector", source, [(graph.module(detector, source.name), port("familiar", bool))])
+    return graph.finish("detector", source, [(graph.module(detector, source.name), port("passed", bool, 2))])
 
 
 def _spread_graph(networks: Networks) -> onnx.ModelProto:

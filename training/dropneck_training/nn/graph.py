@@ -62,7 +62,7 @@ class Networks:
     """For each head that has a target, by its name. It is never exported."""
     integer: IntegerEncoder | None = None
     detector: nn.Module | None = None
-    """(rows, kept columns) of raw values to whether each row is like the training rows."""
+    """(rows, kept columns) of raw values to (rows, 2) checks, which a row like the training rows passes."""
 
 
 @runtime_checkable
@@ -159,10 +159,10 @@ class Graph:
         return str(self._constants[-1].name)
 
 
-def port(name: str, dtype: DTypeLike, *width: int | str) -> onnx.ValueInfoProto:
+def port(name: str, dtype: DTypeLike, width: int | str) -> onnx.ValueInfoProto:
     """An input or output of any number of rows. A width that is a name may be any number too."""
     element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    return helper.make_tensor_value_info(name, element, ["rows", *width])
+    return helper.make_tensor_value_info(name, element, ["rows", width])
 
 
 def stamped(model: onnx.ModelProto, metadata: Mapping[str, str]) -> bytes:

@@ -5,7 +5,7 @@ anywhere, so a few of those directions are enough. This is the tail of a Mahalan
 takes more rows than columns; with fewer, the distance is the one from the rows' main directions instead.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -19,60 +19,65 @@ from dropneck_training.nn.layers import Cast, in_chunks, principal_axes
 from dropneck_training.nn.scaler import Scaler, Scaling
 from dropneck_training.search.training_data import TrainingData
 
-_AXES = 16
+_QUIET_AXES, _MAIN_AXES = 15, 32  # the former, with one more for the length, fill a vector register
 _MIN_ROWS, _MAX_ROWS, _CALIBRATION_ROWS = 50, 10_000, 1000
 _ROWS_A_COLUMN, _MAX_COLUMNS = 1.1, 4096  # for the quiet directions; their cost grows with the columns cubed
 _HARMLESS_NOISE = 0.03  # of the mean variance. Rounding and the like stay below it, in any direction.
 _SHORTEST = 0.01  # of a short row's squared length
 
 
-@dataclass(frozen=True)
-class _Limits:
-    distance: float
-    squared_length: float
+class Measures(nn.Module):
+    """(rows, 2): a squared distance from the usual rows, and minus a squared length, which zeros lack.
 
+    They are (x·axes + shift)² · weights, plus |x|² · `whole`.
+    """
 
-class Distance(nn.Module):
-    """|x·axes + shift|², or with `is_beyond` what that leaves of |x|². Its graph applies the limits."""
-
-    def __init__(self, axes: Tensor, shift: Tensor, is_beyond: bool) -> None:
+    def __init__(self, axes: Tensor, shift: Tensor, weights: Tensor, whole: Tensor | None = None) -> None:
         super().__init__()
-        self.axes, self.shift, self.is_beyond = axes.float(), shift.float(), is_beyond
-        self.limits = _Limits(np.inf, 0)
+        self.axes, self.shift, self.weights, self.whole = axes.float(), shift.float(), weights, whole
 
-    def measure(self, x: Tensor) -> Tensor:
-        along = (x @ self.axes + self.shift).square().sum(dim=1)
-        return x.square().sum(dim=1) - along if self.is_beyond else along
+    def forward(self, x: Tensor) -> Tensor:
+        found = (x @ self.axes + self.shift).square() @ self.weights
+        return found if self.whole is None else found + x.square().sum(dim=1, keepdim=True) * self.whole
 
     def emit(self, graph: Graph, x: str) -> str:
-        """A row whose squares overflow fails the comparison too."""
-        lengths = graph.op("ReduceSumSquare", x, [1], keepdims=0)
-        along = graph.op("ReduceSumSquare", graph.op("Gemm", x, self.axes, self.shift), [1], keepdims=0)
-        distance = graph.op("Sub", lengths, along) if self.is_beyond else along
-        is_near = graph.op("LessOrEqual", distance, self.limits.distance)
-        return graph.op("And", is_near, graph.op("GreaterOrEqual", lengths, self.limits.squared_length))
+        along = graph.op("Gemm", x, self.axes, self.shift)
+        found = graph.op("MatMul", graph.op("Mul", along, along), self.weights)
+        if self.whole is None:
+            return found
+        return graph.op("Add", found, graph.op("Mul", graph.op("ReduceSumSquare", x, [1]), self.whole))
+
+
+class AtMost(nn.Module):
+    """A measure that overflows to NaN fails the comparison too."""
+
+    def __init__(self, limits: Tensor) -> None:
+        super().__init__()
+        self.limits = limits
+
+    def emit(self, graph: Graph, x: str) -> str:
+        return graph.op("LessOrEqual", x, self.limits)
 
 
 def fit_detector(data: TrainingData) -> nn.Module | None:
-    """Raw rows to whether each is familiar. `None` for too few rows, or for a table without numbers."""
+    """Raw rows to the checks that a familiar one passes. `None` for few rows, or a table without numbers."""
     data, front = data.sample(_MAX_ROWS), _front(data)
     if data.rows < _MIN_ROWS or front is None:
         return None
     rows = in_chunks(front, torch.from_numpy(data.raw()))
     has_groups = data.split.groups is not None and len(np.unique(data.split.groups)) >= _MIN_ROWS // 10
     fold = torch.tensor(folds(data.split if has_groups else replace(data.split, groups=None), 5, data.seed))
-    fits, distances = [], rows.new_empty(0)
+    fits, held_out = [], rows.new_empty(0, 2)
     for held in (fold == each for each in range(int(fold.max()) + 1)):
         fits.append(_fit(usual_rows(rows[~held])))
-        distances = torch.cat([distances, in_chunks(fits[-1].measure, rows[held])])
-        if len(distances) >= _CALIBRATION_ROWS or rows.shape[1] > _MAX_COLUMNS // 4:
+        held_out = torch.cat([held_out, in_chunks(fits[-1], rows[held]).nan_to_num(1e38, 1e38, -1e38)])
+        if len(held_out) >= _CALIBRATION_ROWS or rows.shape[1] > _MAX_COLUMNS // 4:
             break
-    middle, high = np.quantile(distances.nan_to_num(), [0.5, 0.99], method="higher").tolist()
-    detector, lengths = fits[0], in_chunks(lambda part: part.square().sum(dim=1), rows)
-    least = 0.0 if detector.is_beyond else float(detector.axes.shape[1])  # harmless noise adds 1 an axis
-    shortest = float(np.quantile(lengths.nan_to_num(), 0.002)) if data.inputs.source == "array" else 0
-    detector.limits = _Limits(max(high + (high - middle) / 2, least), _SHORTEST * shortest)
-    return nn.Sequential(front, detector) if detector.limits.distance < 1e37 else None
+    middle, high = np.quantile(held_out[:, 0], [0.5, 0.99], method="higher").tolist()
+    harmless = len(fits[0].shift) - 1 if fits[0].whole is None else 0  # such noise adds 1 for each quiet axis
+    short = float(np.quantile(held_out[:, 1], 0.998)) if data.inputs.source == "array" else 0.0
+    limits = torch.tensor([max(high + (high - middle) / 2, harmless), _SHORTEST * short])
+    return nn.Sequential(front, fits[0], AtMost(limits)) if limits.abs().max() < 1e35 else None
 
 
 def _front(data: TrainingData) -> nn.Module | None:
@@ -87,17 +92,28 @@ def _front(data: TrainingData) -> nn.Module | None:
     return Scaler(data.inputs, scalings) if any(are_numbers) else None
 
 
-def _fit(rows: Tensor) -> Distance:
+def _fit(rows: Tensor) -> Measures:
     (count, columns), size = rows.shape, float(rows.abs().max()) or 1.0
-    if count < _ROWS_A_COLUMN * columns or columns > _MAX_COLUMNS:
-        axes = principal_axes(rows / size, max(1, min(2 * _AXES, count // 4, columns // 2)))
-        return Distance(axes, torch.zeros(axes.shape[1]), is_beyond=True)
+    if count >= _ROWS_A_COLUMN * columns and columns <= _MAX_COLUMNS:
+        return _along_quiet_axes(rows, size)
+    axes = principal_axes(rows / size, max(1, min(_MAIN_AXES, count // 4, columns // 2)))
+    weights = torch.tensor([-1.0, 0.0]).repeat(axes.shape[1], 1)
+    return Measures(axes, torch.zeros(len(weights)), weights, torch.tensor([1.0, -1.0]))
+
+
+def _along_quiet_axes(rows: Tensor, size: float) -> Measures:
+    """The length is taken along one more axis, which spares a second pass over the row."""
     centre = rows.double().mean(dim=0)
     centred = ((rows - centre) / size).float()
-    variances, axes = torch.linalg.eigh((centred.T @ centred).double() / count)
+    variances, every = torch.linalg.eigh((centred.T @ centred).double() / len(rows))
     floor = _HARMLESS_NOISE * float(variances.mean()) or 1.0
     # Among many that are as quiet, such as a picture's corners, a random blend sees them all.
-    quiet = min(columns, max(_AXES, int((variances < floor / 100).sum())))
-    blend = torch.linalg.qr(torch.randn(quiet, min(quiet, _AXES), dtype=torch.float64))[0]
-    axes = axes[:, :quiet] / (size * (variances[:quiet].clamp(min=0) + floor).sqrt()) @ blend
-    return Distance(axes, -centre @ axes, is_beyond=False)
+    quiet = min(len(every), max(_QUIET_AXES, int((variances < floor / 100).sum())))
+    blend = torch.linalg.qr(torch.randn(quiet, min(quiet, _QUIET_AXES), dtype=torch.float64))[0]
+    axes = every[:, :quiet] / (size * (variances[:quiet].clamp(min=0) + floor).sqrt()) @ blend
+    longest = centre / size if (centre / size).square().sum() > variances[-1] else every[:, -1]
+    return Measures(
+        torch.column_stack([axes, longest / size]),
+        torch.cat([-centre @ axes, torch.zeros(1)]),
+        torch.block_diag(torch.ones(axes.shape[1], 1), -torch.ones(1, 1)),
+    )
