@@ -1,6 +1,6 @@
 """Does a model say when it does not know? `unsure` on new intents, and `unfamiliar_row` on bad vectors."""
 
-import statistics
+import time
 import timeit
 from argparse import Namespace
 from functools import partial
@@ -83,13 +83,13 @@ def unsure(where: Namespace, ledger: Ledger) -> None:
 
 
 def slowdown(model: Model, rows: Array) -> float:
-    """The share of `encode`'s speed that the check takes, from alternating turns."""
+    """The share of `encode`'s speed that the check takes, from the best of alternating turns."""
     preprocessor, turns = model.preprocessor, {}
     detector, repeats = preprocessor.detector, 1 + 200 // len(rows)
     for preprocessor.detector in (None, detector) * 25:
-        seconds = timeit.timeit(lambda: model.encode(rows), number=repeats)
+        seconds = timeit.timeit(lambda: model.encode(rows), timer=time.process_time, number=repeats)
         turns.setdefault(preprocessor.detector, []).append(seconds)
-    return 1 - statistics.median(turns[None]) / statistics.median(turns[detector])
+    return 1 - min(turns[None]) / min(turns[detector])
 
 
 def flagged(model: Model, rows: Array, swapped: dict[str, Array]) -> Figures:
@@ -105,7 +105,7 @@ def flagged(model: Model, rows: Array, swapped: dict[str, Array]) -> Figures:
     marks = {name: model.preprocessor.prepare(model.inputs.read(each))[1] for name, each in kinds.items()}
     usual = rows if marks["ordinary"] is None else rows[marks["ordinary"]]
     return {name: 0.0 if each is None else float(np.mean(~each)) for name, each in marks.items()} | {
-        f"speed lost, {size} rows": slowdown(model, usual[:size]) for size in (256, 1)
+        f"speed lost at {size}": slowdown(model, usual[:size]) for size in (256, 1)
     }
 
 

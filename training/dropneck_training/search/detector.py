@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from dropneck.model.columns import NumberColumn
 from dropneck_training.bottlenecks.codebook_fitting import usual_rows
@@ -73,11 +74,19 @@ def fit_detector(data: TrainingData) -> nn.Module | None:
         held_out = torch.cat([held_out, in_chunks(fits[-1], rows[held]).nan_to_num(1e38, 1e38, -1e38)])
         if len(held_out) >= _CALIBRATION_ROWS or rows.shape[1] > _MAX_COLUMNS // 4:
             break
-    middle, high = np.quantile(held_out[:, 0], [0.5, 0.99], method="higher").tolist()
-    harmless = len(fits[0].shift) - 1 if fits[0].whole is None else 0  # such noise adds 1 for each quiet axis
     short = float(np.quantile(held_out[:, 1], 0.998)) if data.inputs.source == "array" else 0.0
-    limits = torch.tensor([max(high + (high - middle) / 2, harmless), _SHORTEST * short])
+    limits = torch.tensor([_farthest(fits[0], held_out[:, 0], rows[:256]), _SHORTEST * short])
     return nn.Sequential(front, fits[0], AtMost(limits)) if limits.abs().max() < 1e35 else None
+
+
+def _farthest(measures: Measures, usual: Tensor, rows: Tensor) -> float:
+    """Somewhat beyond 99% of the `usual` distances, but short of noise, if that lies further out."""
+    middle, high = np.quantile(usual, [0.5, 0.99], method="higher").tolist()
+    noise = functional.normalize(torch.randn_like(rows)) * rows.norm(dim=1, keepdim=True)
+    gap = float(np.quantile(measures(noise)[:, 0].nan_to_num(), 0.05)) - high
+    margin = min(high - middle, gap) if gap > 0 else high - middle
+    harmless = len(measures.shift) - 1 if measures.whole is None else 0  # it adds 1 for each quiet axis
+    return float(max(high + margin / 2, harmless))
 
 
 def _front(data: TrainingData) -> nn.Module | None:
