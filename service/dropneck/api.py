@@ -69,7 +69,7 @@ class Model(Runtime):
     ) -> NDArray[np.float32]:
         """Rows as vectors to search float codes with. They are not quantised, and so find more neighbours."""
         dims = self.code.width("float", bytes)
-        with self._reading(rows, columns, is_query=True) as pieces:
+        with self._reading(rows, columns, self.takes_queries) as pieces:
             return np.concatenate([self.query_vectors(piece)[:, :dims] for piece in pieces])
 
     def predict(

@@ -325,12 +325,14 @@ def _repeated(old: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:
     for typed_option, displaced in _DISPLACES.items():
         if typed_option in given and not (typed_option == "target" and is_same_job):
             options = {name: value for name, value in options.items() if name not in displaced}
+    if given.get("task") in ("regress", "similarity"):
+        options.pop("abstain", None)
     if "bits" in given and options.get("bottleneck") == "codebook":
         del options["bottleneck"]
     if old.code.widths and not {"bytes", "beta"} & {*options, *given}:
         options["bytes"] = old.code.bytes
     if old.targets and "target" not in given:
-        options["target"] = [head.name for head in old.targets]
+        options["target"] = [head.name for head in old.targets if given.get("task") != "similarity"]
     return options
 
 

@@ -126,7 +126,9 @@ def test_a_column_is_in_other_units_when_many_of_its_values_are_far_out(values, 
     rows, origin = np.column_stack([values, np.ones(len(values))]), Origin("t.csv", "line", range(2, 200))
     findings = Findings.of(table_inputs(), rows, table_inputs().notices(rows), origin)
     assert "far outside the training range" in findings.warnings[-1]
-    Findings.of(table_inputs("day-first"), rows, origin).check_drift(table_inputs(), "t.csv", finished=True)
+    Findings.of(table_inputs("day-first"), rows, table_inputs().notices(rows), origin).check_drift(
+        table_inputs(), "t.csv", finished=True
+    )
     if stops:
         with pytest.raises(DataError, match=r"'a': .* from 500 to 500, .* 0 to 10\. .*--allow-drift"):
             findings.check_drift(table_inputs(), "t.csv", finished=True)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dropneck import Model
-from dropneck.errors import DataWarning, OptionError
+from dropneck.errors import DataWarning, OptionError, TrainingWarning
 from dropneck.model.heads import AnswerOptions, ClassificationHead
 from dropneck_training import train
 from tests.samples import clusters, customers
@@ -54,6 +54,7 @@ def test_a_tables_numbers_must_go_together_as_they_did():
     model = train(table, task="similarity", bytes=2)
     assert share_flagged(model, [{"cm": 185, "inches": 72.8, "day": "2031-01-01", "team": "new"}]) == 0
     assert share_flagged(model, [{"cm": 185, "inches": 61.0, "day": "2023-06-01", "team": "a"}]) == 1
+    assert share_flagged(model, [{"cm": 185, "inches": None, "day": "2023-06-01", "team": "a"}]) == 0
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +71,13 @@ def test_about_the_share_that_was_asked_for_is_unsure_and_the_rest_is_more_often
     assert is_right[~answer.unsure].mean() > is_right[answer.unsure].mean() + 0.15
     assert (model.decode(codes).unsure == answer.unsure).all()
     assert model.info.scores["accuracy_answered"] > model.info.scores["accuracy"]
+
+
+def test_training_warns_where_no_confidence_marks_the_share():
+    kinds = np.random.default_rng(0).choice(["a", "b"], 2000)
+    is_odd = np.random.default_rng(1).random(2000) < np.where(kinds == "a", 0.1, 0.3)
+    with pytest.warns(TrainingWarning, match="--abstain asked for 20%"):
+        train(pd.DataFrame({"kind": kinds, "y": (kinds == "a") ^ is_odd}), target="y", keep=1, abstain=0.2)
 
 
 def test_files_hold_unsure_and_the_top_classes(cli, cautious):

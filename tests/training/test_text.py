@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dropneck import Index, Model
+from dropneck.bulk import Predict, run
 from dropneck.errors import DataError, DataWarning, ModelError, OptionError, RowError
 from dropneck.model.text import TOKENS, batches
 from dropneck_training import train
@@ -38,6 +39,7 @@ def test_it_learns_from_text_and_reads_it_in_every_form(model):
     forms = [
         NEW,
         NEW.body,
+        NEW.body.astype("string"),
         np.array(TEXTS),
         NEW.to_dict("records"),
         [[each] for each in TEXTS],
@@ -163,3 +165,31 @@ def test_an_embedders_own_code_is_never_run(embedder, tmp_path):
 def test_mistakes_are_refused_before_anything_is_embedded(options, problem):
     with pytest.raises((OptionError, DataError), match=problem):
         train(NEW.assign(same="hello"), target="queue", **options)
+
+
+def test_a_lone_column_of_texts_is_not_split_at_its_punctuation(cli, queues, tmp_path):
+    texts = pd.Series([*(f"Hello; {each}" for each in TEXTS), "Hello; average"], name="body")
+    texts.to_csv("lone.csv", index=False)
+    assert "2 bytes" in cli(
+        "train", "lone.csv", "--like", queues, "--task", "similarity", "--out", "m", "--no-report"
+    )
+    texts.to_csv("bare.csv", index=False, header=False)
+    refusal = cli(
+        "train", "bare.csv", "--no-header", "--text", "x0", "--task", "similarity", "--out", "n", code=1
+    )
+    assert "';' may part two columns here" in refusal
+
+
+def test_a_last_text_that_reads_like_a_total_is_answered_and_progress_moves(queues, model, tmp_path):
+    pd.DataFrame({"body": [*TEXTS * 2, "Average"]}).to_csv(tmp_path / "t.csv", index=False)
+    shares = []
+    run(Predict(), model, tmp_path / "t.csv", tmp_path / "p.parquet", progress=shares.append)
+    assert (
+        pd.read_parquet(tmp_path / "p.parquet").prediction[:-1].tolist()
+        == [*model.predict(TEXTS).predictions] * 2
+    )
+    assert shares == [0.25, 0.5, 0.75, 1]
+
+
+def test_like_keeps_the_columns_name_for_a_list_of_texts(queues):
+    assert train(TEXTS, NEW.queue, like=queues, bytes=1).info.input_columns == ("body",)

@@ -26,11 +26,17 @@ from dropneck_training.baselines.encoders import encoder_sizes
 from dropneck_training.baselines.search import search_peers
 from dropneck_training.compute import ForkedJob, computing, in_parallel, training_device
 from dropneck_training.data import Dataset, Split, load_dataset
-from dropneck_training.data.text import as_table
+from dropneck_training.data.text import are_texts, as_table
 from dropneck_training.embedder.frozen import FrozenEmbedder
 from dropneck_training.export.folder import add_report, check_destination, save
 from dropneck_training.export.model import BATCH_SIZES, annotated, export
-from dropneck_training.export.scores import answers, lack_of_signal, no_better_than_base_rate, poor_coverage
+from dropneck_training.export.scores import (
+    answers,
+    lack_of_signal,
+    missed_share,
+    no_better_than_base_rate,
+    poor_coverage,
+)
 from dropneck_training.progress import report_progress, watching
 from dropneck_training.search.budget import ColumnBudget
 from dropneck_training.search.codes import fit_code
@@ -95,9 +101,10 @@ def train(
     """
     if extractor is not None:
         options = {"bottleneck": "drop", **options, "mode": options.get("mode") or "compress"}
-    if (table := as_table(data, column := options.get("text") or "text")) is not data:
-        data, options = table, {**options, "text": column}
+    if are_texts(data) and not (options.get("text") or options.get("like")):
+        options["text"] = "text"
     settings = TrainOptions.of(options)
+    data = as_table(data, settings.text) if settings.text else data
     if extractor is not None and settings.bottleneck == "codebook":
         raise OptionError("codebooks rebuild the row itself, so they take no `extractor`; leave either out")
     if extractor is not None and settings.encoder_kb:
@@ -139,7 +146,8 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
         searched = len(recall.collection)
         if not (kept.heads or kept.searches_test_rows(test)):
             notes.append("With so few test rows, recall was measured among training rows, which flatters it.")
-    doubts += findings + [
+    doubts += findings + missed_share(estimates, options.abstain)
+    doubts += [
         f"The probabilities for {name!r} did no better than the base rate, so the model's stay close to that."
         for name in flat
     ]

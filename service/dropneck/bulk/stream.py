@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ Progress = Callable[[float], None]
 """Told the share of a job that is done."""
 Computed = tuple[Chunk, list[NDArray[Any]], Findings]
 
+_TEXTS = 64
+
 
 @dataclass
 class Outcome(Findings):
@@ -36,8 +38,6 @@ class Stream:
         self._threads, self._progress = threads, progress
         self._reader = job.open(model, data)
         self._ids = [self._reader.source.find(name) for name in job.ids]
-        self._is_over = False
-        """It stops the threads after a failure or a signal, since a chunk of long texts takes minutes."""
 
     def arrays(self) -> Iterator[Columns]:
         return ({"": self._job.matrix(self._model, outputs)} for _, outputs in self._recorded())
@@ -66,14 +66,23 @@ class Stream:
         """Only a few chunks are read ahead, which bounds the memory."""
         waiting: deque[Future[Computed]] = deque()
         with ThreadPoolExecutor(self._threads) as pool:
-            try:
-                for chunk in self._reader.source.chunks([*self._reader.names, *self._ids]):
-                    waiting.append(pool.submit(self._compute, chunk, self._reader.rows(chunk)))
-                    if len(waiting) > self._threads + 1:
-                        yield waiting.popleft().result()
-                yield from (future.result() for future in waiting)
-            finally:
-                self._is_over = True
+            for chunk in self._chunks():
+                waiting.append(pool.submit(self._compute, chunk, self._reader.rows(chunk)))
+                if len(waiting) > self._threads + 1:
+                    yield waiting.popleft().result()
+            yield from (future.result() for future in waiting)
+
+    def _chunks(self) -> Iterator[Chunk]:
+        """Texts go a few at a time, so that all threads have work, progress shows, and Ctrl-C is quick."""
+        chunks, before = self._reader.source.chunks([*self._reader.names, *self._ids]), 0.0
+        if self._plan.from_codes or not self._model.preprocessor.embedding:
+            yield from chunks
+            return
+        for progress, group in groupby(chunks, lambda chunk: chunk.progress):
+            parts = [(chunk, at) for chunk in group for at in range(0, len(chunk), _TEXTS)]
+            for done, (chunk, at) in enumerate(parts, 1):
+                yield chunk.take(slice(at, at + _TEXTS), before + (progress - before) * done / len(parts))
+            before = progress
 
     def _compute(self, chunk: Chunk, rows: Any) -> Computed:
         model, notices = self._model, list[Notice]()
@@ -81,6 +90,5 @@ class Stream:
             if self._plan.from_codes:
                 return chunk, model.run_all(self._plan, model.code.read(rows)), Findings(len(chunk))
             array = model.inputs.read(rows)
-            pieces = takewhile(lambda _: not self._is_over, model.preprocessor.pieces(array, notices))
-            outputs = model.run_all(self._plan, pieces)
+            outputs = model.run_all(self._plan, model.preprocessor.pieces(array, notices))
         return chunk, outputs, Findings.of(model.inputs, array, notices, chunk.origin)

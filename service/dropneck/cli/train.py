@@ -74,8 +74,8 @@ def _with_config(typed: dict[str, Any], config: Path | None) -> dict[str, Any]:
         )
     for name in PATH_OPTIONS & options.keys():
         options[name] = config.parent / str(options[name])
-    if (config.parent / str(options.get("embedder"))).is_dir():
-        options["embedder"] = str(config.parent / options["embedder"])
+    if "embedder" in options and (folder := config.parent / str(options["embedder"])).is_dir():
+        options["embedder"] = str(folder)
     dropped = BUDGETS if "beta" in typed else {"beta"} if BUDGETS & typed.keys() else set()
     return {name: value for name, value in options.items() if name not in dropped} | typed
 

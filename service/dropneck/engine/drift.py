@@ -65,10 +65,9 @@ class ClassCounts(_PredictionCounts):
 
     def add(self, outputs: NDArray[Any]) -> None:
         self._count(self._head.choices(outputs))
-        confidence = self._head.confidence(outputs)
-        self._confidence.inc(float(confidence.sum()))
+        self._confidence.inc(float(self._head.confidence(outputs).sum()))
         if self._unsure:
-            self._unsure.inc(int(np.count_nonzero(confidence < (self._head.unsure_below or 0))))
+            self._unsure.inc(int(np.count_nonzero(self._head.is_unsure(outputs))))
 
 
 class AmountCounts(_PredictionCounts):

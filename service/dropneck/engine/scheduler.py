@@ -40,9 +40,13 @@ class Job:
     tokens: int = 0
     """In all of its texts, if it has any."""
 
+    @property
+    def holds_texts(self) -> bool:
+        return self.array.dtype.kind == "O"
+
     def tokenise(self, admit: Callable[[int], None]) -> None:
         """Texts need this before they are scheduled, since their tokens tell how long they will take."""
-        if self.array.dtype.kind == "O":
+        if self.holds_texts:
             self.array = self.model.runtime.preprocessor.tokenise(self.array, self.plan.is_query, admit)
             self.tokens = token_count(self.array)
 

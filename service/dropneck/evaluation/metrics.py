@@ -213,7 +213,7 @@ def _hit_rate(
 def _is_answered(head: ClassificationHead, outputs: Values) -> Values:
     if outputs.shape[1] > head.width:
         return np.asarray(outputs[:, head.width] == 0)
-    return head.confidence(outputs) >= (head.unsure_below or 0)
+    return ~head.is_unsure(outputs)
 
 
 def _accuracy_answered(head: ClassificationHead, outputs: Values, y: Values, weights: Values) -> Influenced:

@@ -3,8 +3,9 @@
 import asyncio
 import zlib
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Annotated, Literal, TypeVar
 
+from msgspec import Meta
 from starlette.types import Receive, Scope, Send
 
 from dropneck.engine.repository import Repository
@@ -16,6 +17,7 @@ from dropneck.http.messages import CANCELS, REQUEST, SMALL, Reply, Request
 T = TypeVar("T")
 
 _MAX_ON_LOOP = 2**20  # bytes of an .npy body, which needs no parsing, or of a reply
+_MAX_TEXT_ON_LOOP = 8192  # bytes, which take up to 10 ms to tokenise, and usually fill a batch
 _MAX_MEMBERS, _MAX_MEMBERS_ON_LOOP = 50_000, 64
 _INFLATE_STEP = 32 * 1024  # zlib copies all input that follows a member, so it gets a little at a time
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
@@ -23,6 +25,9 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 Inference = tuple[Job, Callable[[Result], Reply], bool]
 """A request that has passed every check: its job, what writes its reply, and whether that is binary."""
+InputType = Annotated[
+    Literal["document", "query"] | None, Meta(description="A query gets the embedder's query prompt.")
+]
 Reader = Callable[[Repository, Request, bytes], Inference]
 
 
@@ -30,7 +35,7 @@ class Endpoint:
     """A route as a plain ASGI application, which spares it FastAPI's parsing and validation."""
 
     def __init__(self, path: str, read: Reader, repository: Repository, scheduler: Scheduler) -> None:
-        self._path, self._reader, self._repository, self._scheduler = path, read, repository, scheduler
+        self._path, self._read, self._repository, self._scheduler = path, read, repository, scheduler
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request: Request = scope[REQUEST]
@@ -46,7 +51,9 @@ class Endpoint:
         if scheduler.depth >= scheduler.batch_rows or b"content-encoding" in request.headers:
             return False
         request.admit_bytes(len(body))
-        job, write, is_binary = self._read(request, body)
+        job, write, is_binary = self._read(self._repository, request, body)
+        if job.holds_texts:
+            return False
         is_small = job.array.nbytes + _admit_reply(request, job, is_binary) <= SMALL
         if not (is_small and scheduler.fits_batch(job) and is_quick(job, scheduler.depth + 1)):
             return False
@@ -66,7 +73,10 @@ class Endpoint:
         plain = _if_small(request, body)
         if plain is None:
             return await _unless_gone(request, scheduler.run_large(lambda: self._read_large(request, body)))
-        job, write, is_binary = self._read(request, plain)
+        job, write, is_binary = self._read(self._repository, request, plain)
+        if job.holds_texts and len(plain) > _MAX_TEXT_ON_LOOP:
+            return await _unless_gone(request, scheduler.run_large(lambda: self._read_large(request, body)))
+        job.tokenise(request.admit_tokens)
         reply_bytes = _admit_reply(request, job, is_binary)
         request.hold(len(plain) + job.array.nbytes + reply_bytes)
         if not scheduler.fits_batch(job) or reply_bytes > _MAX_ON_LOOP:
@@ -74,19 +84,15 @@ class Endpoint:
         result = scheduler.run_batched(job)
         return write(await (result if is_quick(job) else _unless_gone(request, result)))
 
-    def _read(self, request: Request, body: bytes) -> Inference:
-        inference = self._reader(self._repository, request, body)
-        inference[0].tokenise(request.admit_tokens)
-        return inference
-
     def _read_large(self, request: Request, body: bytes) -> tuple[Job, Callable[[Result], Reply]]:
         if _is_compressed(request):
             plain = _inflate(body, request.options.max_body_bytes, _MAX_MEMBERS)
             if plain is None:
                 raise TooLargeError(f"a compressed body has at most {_MAX_MEMBERS:,} members")
             request.admit_bytes(len(body := plain))
-        job, write, is_binary = self._read(request, body)
+        job, write, is_binary = self._read(self._repository, request, body)
         _admit_reply(request, job, is_binary)
+        job.tokenise(request.admit_tokens)
         return job, write
 
 

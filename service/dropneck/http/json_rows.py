@@ -12,7 +12,7 @@ from dropneck.http import json_text
 from dropneck.http.json_text import Scalar, Text, pack_doubles
 from dropneck.model.codes import Code
 from dropneck.model.columns import NumberColumn, type_name
-from dropneck.model.inputs import Array, Inputs
+from dropneck.model.inputs import EMPTY, Array, Inputs
 
 _CELLS_AT_A_TIME = 100_000
 
@@ -96,7 +96,7 @@ def _split(text: Text, admit: Callable[[int], None]) -> list[msgspec.Raw]:
     if not isinstance(rows, list):
         raise RowError(f"expected a list of rows, got {type_name(rows)}; put one row in a list")
     if not rows:
-        raise RowError("there are no rows; send at least one")
+        raise RowError(EMPTY)
     admit(len(rows))
     return rows
 

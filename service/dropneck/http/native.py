@@ -21,7 +21,7 @@ from dropneck.engine.served import ServedModel
 from dropneck.errors import DropneckError, OptionError, RowError
 from dropneck.http import json_text, npy
 from dropneck.http.errors import BodyError, TooLargeError, quote
-from dropneck.http.inference import Inference
+from dropneck.http.inference import Inference, InputType
 from dropneck.http.json_rows import RowReader, read_codes
 from dropneck.http.messages import Reply, Request, json_reply, prefers
 from dropneck.model import Plan, Runtime
@@ -57,9 +57,7 @@ class _SharedOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         Annotated[int, Meta(ge=1)] | None,
         Meta(description="For /predict: give only so many classes, the likeliest."),
     ] = None
-    input_type: Annotated[
-        Literal["document", "query"] | None, Meta(description="A query gets the embedder's query prompt.")
-    ] = None
+    input_type: InputType = None
 
 
 class BodyOptions(_SharedOptions, frozen=True):

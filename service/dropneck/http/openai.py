@@ -12,7 +12,7 @@ from dropneck.engine.repository import Repository
 from dropneck.engine.scheduler import Job, Result
 from dropneck.errors import OptionError, RowError
 from dropneck.http import json_text
-from dropneck.http.inference import Inference
+from dropneck.http.inference import Inference, InputType
 from dropneck.http.messages import Reply, Request, json_reply
 from dropneck.model import Runtime
 from dropneck.model.codes import Code, choice
@@ -30,9 +30,7 @@ class EmbeddingOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, 
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: Annotated[int | None, Meta(description="The values in one of a nested code's widths.")] = None
     user: Annotated[str | None, Meta(description="Ignored.")] = None
-    input_type: Annotated[
-        Literal["document", "query"] | None, Meta(description="A query gets the embedder's query prompt.")
-    ] = None
+    input_type: InputType = None
     model_id: Annotated[str | None, Meta(description="Answer only with this very model.")] = None
 
 

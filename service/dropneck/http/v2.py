@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Mapping
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -16,7 +16,7 @@ from dropneck.engine.scheduler import Job, Result
 from dropneck.errors import OptionError, RowError
 from dropneck.http import json_text
 from dropneck.http.errors import BodyError, TooLargeError, quote
-from dropneck.http.inference import Inference
+from dropneck.http.inference import Inference, InputType
 from dropneck.http.messages import Reply, Request, json_reply
 from dropneck.model import Plan, Runtime
 from dropneck.model.codes import CodeFormat
@@ -71,7 +71,7 @@ class V2Parameters(msgspec.Struct, frozen=True):
     top_k: Annotated[
         Annotated[int, Meta(ge=1)] | None, Meta(description="Only so many classes, the likeliest.")
     ] = None
-    input_type: Annotated[Literal["document", "query"] | None, Meta(description="For texts.")] = None
+    input_type: InputType = None
     binary_data_output: bool = False
 
 

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from dropneck.io.grid import HEAD_ROWS, GridTable, Row, holds
+from dropneck.io.grid import HEAD_ROWS, GridTable, Row, has_values, holds
 from dropneck.io.parsing import COMMA, POINT
 from dropneck.io.places import Origin
 from dropneck.io.source import ReadOptions
@@ -44,10 +44,16 @@ class DelimitedTable(GridTable):
         self.title = str(path)
         self._path = path
         with open_text(path) as file:
-            self._separator = _separator(list(islice(filter(str.strip, file), HEAD_ROWS)), expected)
+            lines = list(islice(filter(str.strip, file), HEAD_ROWS))
+            self._separator = _separator(lines, expected)
             file.seek(0)
             rows = (_stripped(number, cells) for number, _, cells in self._rows(file, 1))
             head = list(islice((row for row in rows if any(row[1])), HEAD_ROWS))
+        if options.no_header and len(expected) == 1 and _may_be_prose(lines, head, self._separator):
+            problem = (
+                f"{self._separator!r} may part two columns here, or belong to one text; add a header row"
+            )
+            self._refuse(head[0][0], problem)
         self._read_head(head, options.no_header, expected)
         self._cells = max(self._header.width, len(head[-1][1]))
         self.usual_style = _USUAL_STYLES.get(self._separator)
@@ -161,6 +167,12 @@ def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Itera
 
 def _stripped(number: int, cells: list[str]) -> Row:
     return number, [cell.strip() for cell in cells]
+
+
+def _may_be_prose(lines: list[str], head: list[Row], separator: str) -> bool:
+    """Programs write no space after a separator, and people do after a comma."""
+    is_spaced = separator != "\t" and any(f"{separator} " in line and '"' not in line for line in lines)
+    return is_spaced and not all(has_values(cells) for _, cells in head)
 
 
 def _separator(lines: list[str], expected: Sequence[str]) -> str:

@@ -89,6 +89,8 @@ class GridTable(TableSource):
         if not _TOTALS.fullmatch(cells[label]):
             return False
         filled = [at for at in positions if at != label and _shape(cells[at])]
+        if label in positions and not has_values(cells):  # it may be a whole text, such as a review
+            return False
         last = _in_each_style([pa.array([cells[at]]) for at in filled], 1)[..., 0]
         sums, largest, counts = np.zeros((3, *last.shape))
         for block, _ in self._body([label, *filled]):
@@ -160,7 +162,7 @@ def _shape(cell: str) -> str:
     return "moment" if _MOMENT.fullmatch(cell) else "number" if _NUMBER.fullmatch(cell) else "text"
 
 
-def _has_values(cells: Cells) -> bool:
+def has_values(cells: Cells) -> bool:
     return any(_shape(cell) in ("number", "moment") for cell in cells)
 
 
@@ -183,7 +185,7 @@ def _is_title(cells: Cells, columns: int, reach: int) -> bool:
 def _is_group_row(upper: Cells, lower: Cells, data: Cells) -> bool:
     """Whether `upper` has blanks or repeats where `lower` has a name, for every number in `data`."""
     above_numbers = [name for name, cell in zip(lower, data, strict=False) if _shape(cell) == "number"]
-    if _has_values(lower) or not above_numbers or not all(map(_shape, above_numbers[1:])):
+    if has_values(lower) or not above_numbers or not all(map(_shape, above_numbers[1:])):
         return False
     pairs = zip(pairwise(upper), lower[1:], strict=False)
     spans = [cell in ("", left) for (left, cell), name in pairs if name]
@@ -237,7 +239,7 @@ def _is_monotonic(numbers: Values) -> bool:
 
 def _is_units(cells: Cells, body: Sequence[Cells], used: set[int]) -> bool:
     """Whether a row has words or dashes where the others have numbers, and no value in a `used` column."""
-    if _has_values(cells) or not used:
+    if has_values(cells) or not used:
         return False
     typed = _typed_columns(body, min(map(len, [cells, *body])))
     marks = {

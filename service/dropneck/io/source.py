@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import pydantic
@@ -40,6 +40,13 @@ class Chunk:
 
     def __len__(self) -> int:
         return len(self.origin.numbers)
+
+    def take(self, rows: slice, progress: float) -> "Chunk":
+        origin = self.origin[rows]
+        fields = {
+            name: replace(each, values=each.values[rows], origin=origin) for name, each in self.fields.items()
+        }
+        return Chunk(origin, fields, None if self.array is None else self.array[rows], progress)
 
     def field(self, name: str) -> "Field":
         return self.fields[Names(self.fields).find(name, self.origin.file or "the data")]

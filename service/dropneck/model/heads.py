@@ -63,8 +63,11 @@ class ClassificationHead(Record):
             answer["top_classes"] = self._labels[top]
             answer["top_probabilities"] = np.take_along_axis(outputs, top, axis=1)
         if self.unsure_below is not None:
-            answer["unsure"] = self.confidence(outputs) < self.unsure_below
+            answer["unsure"] = self.is_unsure(outputs)
         return answer
+
+    def is_unsure(self, outputs: NDArray[Any]) -> NDArray[np.bool_]:
+        return self.confidence(outputs) < (self.unsure_below or 0)
 
     def confidence(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
         """The predicted class's probability. With a threshold, the odds are scaled so that 0.5 lies at it."""

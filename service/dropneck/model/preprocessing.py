@@ -32,14 +32,15 @@ class Preprocessor:
         return self.embedding.tokenise(array, is_query, admit) if self.embedding else array
 
     def prepare(self, array: NDArray[Any], is_query: bool = False) -> tuple[Array, Familiar]:
-        """Queries are worded unlike the documents that they look for, so they are never unfamiliar."""
+        """Queries are worded unlike the documents that they look for, so they are not checked."""
         if self.embedding:
             array = self.embedding.embed(array, is_query)
-        if self.detector is None or (is_query and self.embedding):
+        if self.detector is None or is_query:
             return array, None
         (passed,) = self.detector.run(["passed"], array)
-        has_failed = b"\0" in passed.tobytes()  # at a tenth of the fixed cost of `all`
-        return array, passed[:, 0] & passed[:, 1] if has_failed else None
+        if b"\0" not in passed.tobytes():  # at a tenth of the fixed cost of `all`
+            return array, None
+        return array, passed.all(axis=1) | np.isnan(array).any(axis=1)  # a gap is no sign of a bad row
 
     def notices(self, array: NDArray[Any], familiar: Familiar) -> list[Notice]:
         """For the array that `prepare` was given, or a part of it."""

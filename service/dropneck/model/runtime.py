@@ -114,6 +114,11 @@ class Runtime:
     def info(self) -> ModelInfo:
         return ModelInfo.of(self.name, self.manifest, self.device)
 
+    @property
+    def takes_queries(self) -> bool:
+        """Whether it reads a search query otherwise than a row."""
+        return bool(self.manifest.inputs.embedder) and not self.manifest.targets
+
     def check_id(self, model_id: str | None) -> None:
         """Refuse codes that are known to come from another model."""
         if model_id is not None and model_id != self.model_id:
@@ -146,7 +151,14 @@ class Runtime:
             self._check_interval(interval, predicts)
         if top_k is not None:
             self._check_top_k(top_k, predicts)
-        return Plan(formats, predicts, bytes, from_codes, AnswerOptions(interval, top_k), is_query)
+        return Plan(
+            formats,
+            predicts,
+            bytes,
+            from_codes,
+            AnswerOptions(interval, top_k),
+            is_query and self.takes_queries,
+        )
 
     def run(self, plan: Plan, array: Array) -> list[NDArray[Any]]:
         """The codes in each of the plan's formats, and then each head's outputs if it predicts."""

@@ -34,8 +34,11 @@ class TextInputs(Inputs):
         return TextColumn.example
 
     def read(self, rows: Rows, columns: Sequence[str] | None = None) -> Array:
-        is_series = hasattr(rows, "iloc") or (isinstance(rows, np.ndarray) and rows.ndim == 1)
-        return super().read(rows.tolist() if is_series else rows, columns)  # type: ignore[union-attr]
+        if hasattr(rows, "iloc"):  # a Series
+            rows = rows.to_numpy(object, na_value=None)  # type: ignore[union-attr]
+        if isinstance(rows, np.ndarray) and rows.dtype.kind in "fiub":
+            raise RowError("this model takes texts, not an array of numbers", 0)
+        return super().read(rows.tolist() if isinstance(rows, np.ndarray) else rows, columns)
 
     def notices(self, array: Array) -> list[Notice]:
         """They depend on the tokens, and so come from `Embedding`."""

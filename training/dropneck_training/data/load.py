@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -69,8 +70,10 @@ class _Remarks:
 
 def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> Dataset:
     """`data` is a path, a DataFrame or an array. So is `test`, or else it is a pair of rows and labels."""
-    roles, remarks = read_roles(data, y, options), _Remarks()
     test = options.test if test is None else test
+    if options.text and isinstance(test, str | Path):  # a mistake here should not wait for the embedding
+        Features.open(test, TextInputs.of(options.text), options)
+    roles, remarks = read_roles(data, y, options), _Remarks()
     values = roles.inputs.values
     # These have every class of the data; `heads` will have those of the training rows.
     all_heads = [describe_target(*each, values) for each in zip(roles.targets, roles.tasks, strict=True)]

@@ -41,7 +41,7 @@ class Roles:
 
 
 def read_roles(data: Any, y: Any, options: TrainOptions) -> Roles:
-    source = open_source(data, options)
+    source = open_source(data, options, [options.text] if options.text else ())
     y = options.labels if y is None else y
     wanted = _target_names(source, y, options)
     given = options.group_by, options.order_by, options.weight

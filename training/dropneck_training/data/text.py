@@ -20,14 +20,19 @@ _FINDINGS = {
 }
 
 
-def as_table(data: Any, column: str) -> Any:
-    """A list, an array or a Series of texts as a DataFrame, and anything else as it is."""
+def are_texts(data: Any) -> bool:
+    """Whether it is a list, an array or a Series of them."""
     is_listed = isinstance(data, list | tuple) or getattr(data, "ndim", None) == 1
-    if not (is_listed and any(isinstance(each, str) for each in data)):
+    return is_listed and any(isinstance(each, str) for each in data)
+
+
+def as_table(data: Any, column: str) -> Any:
+    """Texts as a DataFrame, and anything else as it is."""
+    if not are_texts(data):
         return data
     import pandas as pd
 
-    return pd.DataFrame({column: list(data)})
+    return pd.DataFrame({column: list(data)}, dtype=object)
 
 
 def embedder_for(field: Field, options: TrainOptions, like: Runtime | None) -> FrozenEmbedder:

@@ -40,6 +40,16 @@ def poor_coverage(scores: Mapping[str, Estimate]) -> list[str]:
     ]
 
 
+def missed_share(scores: Mapping[str, Estimate], abstain: float | None) -> list[str]:
+    return [
+        f"--abstain asked for {abstain:.0%}, but {1 - found.score:.0%} of the test rows are unsure ({name}). "
+        "Many rows have the same confidence, or there are too few to set it by, or the test rows differ."
+        for name, found in scores.items()
+        if abstain and name.rpartition(".")[2] == "answered"
+        if abs(1 - found.score - abstain) > max(abstain / 2, 3 * found.error)
+    ]
+
+
 def lack_of_signal(
     heads: Sequence[Head], outputs: Sequence[Values], test: Split, folds: int = 0
 ) -> list[str]:

@@ -94,8 +94,8 @@ def _with_threshold(
 def _abstaining(head: ClassificationHead, held: HeldOut, share: float) -> ClassificationHead:
     """At the widest code. Rows count alike, since a share of the requests is what someone must look at."""
     least = float(np.quantile(head.confidence(held.answers), share))
-    digits = 3 - math.floor(math.log10(max(min(least, 1 - least), 1e-9)))
-    return head.model_copy(update={"unsure_below": round(least, digits)})
+    scale = 10 ** (3 - math.floor(math.log10(max(min(least, 1 - least), 1e-9))))
+    return head.model_copy(update={"unsure_below": math.floor(least * scale) / scale})
 
 
 def _with_intervals(
