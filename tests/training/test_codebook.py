@@ -14,7 +14,7 @@ from dropneck.evaluation.recall import unit
 from dropneck.model.runtime import as_near
 from dropneck.train_options import TrainOptions
 from dropneck_training import train
-from dropneck_training.bottlenecks.codebook import BeamSearch, Block, Grid, Lookup
+from dropneck_training.bottlenecks.codebook import BeamSearch, Block, Grid, Lookup, cosine_tilts
 from dropneck_training.bottlenecks.codebook_fitting import _centroids, blocks
 from dropneck_training.compute import CPU, seeded
 from dropneck_training.nn.graph import Graph, port
@@ -34,15 +34,28 @@ def whole_numbers(seed, reach, *shape):
 
 
 @settings(max_examples=15)
-@given(st.integers(1, 7), st.integers(1, 9), st.sampled_from([1, 300]), st.integers(0, 99))
+@given(st.integers(1, 11), st.integers(1, 9), st.sampled_from([1, 300]), st.integers(0, 99))
 def test_onnx_and_torch_agree_exactly_even_on_ties(size, dims, reach, seed):
     books, rows = whole_numbers(seed, reach, size, 256, dims), whole_numbers(seed + 1, 2 * reach, 11, dims)
-    search = BeamSearch([Block(part, tilt) for part, tilt in zip(books.split(3), (0.25, 0, 0), strict=False)])
-    lookup = Lookup(books, Grid(torch.ones(dims), 0.5))
+    search = BeamSearch([Block(part) for part in books.split(3)])
+    lookup = Lookup(books, Grid(torch.ones(dims), 0.5), torch.arange(size) / 16)
     packed = search(rows)
     np.testing.assert_array_equal(through_onnx(search, rows.numpy(), np.uint8), packed)
     for prefix in (packed[:, :1].contiguous(), packed):
         np.testing.assert_array_equal(through_onnx(lookup, prefix.numpy(), np.float32), lookup(prefix))
+
+
+def test_the_tilt_adds_little_error_even_to_a_code_that_is_nearly_exact():
+    known, unseen = whole_numbers(0, 3000, 2, 3000, 40)
+    with seeded(0, CPU):
+        fitted = list(blocks(known.clone(), 16))
+    books, grid = torch.cat([block.books for block in fitted]), Grid(torch.zeros(40), 1.0)
+    packed, tilts = BeamSearch(fitted)(unseen), cosine_tilts(fitted, known[:500])
+    for width in (8, 16):
+        plain, tilted = (
+            (unseen - Lookup(books, grid, each)(packed[:, :width])).square().mean() for each in (None, tilts)
+        )
+        assert 0 < abs(tilted / plain - 1) < 0.2
 
 
 def test_the_beam_beats_taking_the_nearest_entry_each_time():

@@ -228,14 +228,15 @@ class Runtime:
         """
         if self.code.decoded_from != "packed" or not self._decoder:
             raise OptionError(f"the model {self.name!r} has no codebooks")
-        codes = np.zeros((256, self.code.width("packed", bytes)), np.uint8)
-        books, before = [], np.zeros(self.code.dims, np.float32)
-        for at in range(bytes):
+        books, width = [], self.code.width("packed", bytes)
+        for at in range(width):
+            codes = np.zeros((256, width), np.uint8)
             codes[:, at] = np.arange(256)
-            (sums,) = self._decoder.run([SUMS], np.ascontiguousarray(codes[:, : at + 1]))
-            books.append(sums - before)
-            codes[:, at], before = 0, sums[0]
-        return np.stack(books)
+            books += self._decoder.run([SUMS], codes)
+        means = np.mean(books, axis=1, dtype=np.float64, keepdims=True)
+        centred = np.asarray(books - means, np.float32)
+        centred[0] += means.sum(axis=0) - (width - 1) * books[0][0].astype(np.float64)
+        return centred
 
     def _check_interval(self, level: float, predicts: bool) -> None:
         amounts = [head for head in self.heads if isinstance(head, RegressionHead)]

@@ -6,7 +6,8 @@ more here than for a scalar code: one other choice early in the beam changes eve
 """
 
 from collections.abc import Sequence
-from typing import Self
+from functools import partial, reduce
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
@@ -14,6 +15,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dropneck_training.nn.graph import Graph
+
+T = TypeVar("T")
 
 ENTRIES = 256
 BEAM = 4
@@ -25,6 +28,8 @@ _TYPICAL_LENGTH = 2048
 under 2²⁴, so a finer grid would leave less room for rows that are longer than usual."""
 REACH = 2**14 - 1
 """In grid steps. The difference of two such values fits the stored int16."""
+_TILT_SHAPE = (torch.arange(9) / 8).square()  # by codebook; all later ones are as the ninth
+_TILT_ERROR, _MAX_TILT = 0.04, 0.4
 
 
 class Grid(nn.Module):
@@ -55,11 +60,8 @@ class Block:
     sum. Only x·c takes a product with the row; p·c is summed from tables of the entries' own products.
     """
 
-    def __init__(self, books: Tensor, tilt: float = 0.0) -> None:
-        """A row is rebuilt from `served`, whose last codebook counts `tilt` more than its first."""
+    def __init__(self, books: Tensor) -> None:
         self.books, self.entries = books, books.flatten(0, 1)
-        self.weights = 1 + tilt * torch.linspace(-0.4, 0.6, len(books), device=books.device)[:, None, None]
-        self.served = (books * self.weights).round() if tilt else books
         self.costs = (books.square().sum(dim=2) / 2).ceil()
 
     def search(self, x: Tensor) -> Tensor:
@@ -68,7 +70,7 @@ class Block:
         return torch.cat([self._search(part, tables) for part in torch.split(x, _ROWS_A_CHUNK)])
 
     def sums(self, paths: Tensor) -> Tensor:
-        return functional.embedding_bag(paths, self.served.flatten(0, 1), mode="sum")
+        return functional.embedding_bag(paths, self.entries, mode="sum")
 
     def _search(self, x: Tensor, tables: list[Tensor]) -> Tensor:
         rows = torch.arange(len(x), device=x.device)[:, None]
@@ -105,9 +107,7 @@ class Block:
                 parents = graph.op("Add", graph.op("Div", best, [ENTRIES]), rows)
                 before = graph.op("Gather", graph.op("Reshape", paths, [-1, at]), parents)
             paths = graph.op("Concat", before, entries, axis=2) if at else entries
-        weights = self.weights.repeat_interleave(ENTRIES)[:, None]
-        served = graph.op("Round", graph.op("Mul", graph.op("Concat", *books, axis=0), weights))
-        return graph.op("Reshape", paths, [-1, len(books)]), served
+        return graph.op("Reshape", paths, [-1, len(books)]), graph.op("Concat", *books, axis=0)
 
 
 class BeamSearch(nn.Module):
@@ -138,25 +138,61 @@ class BeamSearch(nn.Module):
 
 
 class Lookup(nn.Module):
-    """(rows, any first so many codebooks) of entries to the vectors that they stand for."""
+    """(rows, any first so many codebooks) of entries to the vectors that they stand for.
 
-    def __init__(self, books: Tensor, grid: Grid) -> None:
+    Codebook i counts 1 + tilt · `_TILT_SHAPE`[i] times. `tilts` has one for each width of code.
+    """
+
+    def __init__(self, books: Tensor, grid: Grid, tilts: Tensor | None = None) -> None:
         super().__init__()
         self.books, self.grid = books, grid
+        self.weights = 1 + (torch.zeros(len(books)) if tilts is None else tilts)[:, None] * _TILT_SHAPE
 
     def forward(self, packed: Tensor) -> Tensor:
-        total = sum(book[entries] for book, entries in zip(self.books, packed.long().T, strict=False))
+        parts = [book[entries] for book, entries in zip(self.books, packed.long().T, strict=False)]
+        weights = self.weights[len(parts) - 1]
+        total = sum(sum(group) * weight for group, weight in zip(_alike(parts), weights, strict=False))
         return total * self.grid.step + self.grid.centre
 
     def emit(self, graph: Graph, x: str) -> str:
         """A byte that is absent names a further entry, of zeros."""
-        absent = graph.op("Sub", [len(self.books)], graph.op("Shape", x, start=1))
-        pads = graph.op("Concat", [0, 0, 0], absent, axis=0)
-        entries, total = graph.op("Pad", graph.cast(x, np.int64), pads, np.array(ENTRIES)), ""
-        for at, book in enumerate(functional.pad(self.books, (0, 0, 0, 1))):
-            part = graph.op("Gather", _stored(graph, book), graph.op("Gather", entries, np.array(at), axis=1))
-            total = graph.op("Add", total, part) if total else part
-        return graph.op("Add", graph.op("Mul", total, self.grid.step), self.grid.centre)
+        width, add = graph.op("Shape", x, start=1), partial(graph.op, "Add")
+        pads = graph.op("Concat", [0, 0, 0], graph.op("Sub", [len(self.books)], width), axis=0)
+        entries = graph.op("Pad", graph.cast(x, np.int64), pads, np.array(ENTRIES))
+        weights = graph.op("Gather", self.weights, graph.op("Sub", width, [1]))
+
+        def column(table: str, at: int) -> str:
+            return graph.op("Gather", table, np.array(at), axis=1)
+
+        books = enumerate(functional.pad(self.books, (0, 0, 0, 1)))
+        parts = [graph.op("Gather", _stored(graph, book), column(entries, at)) for at, book in books]
+        terms = [
+            graph.op("Mul", reduce(add, group), column(weights, at)) for at, group in enumerate(_alike(parts))
+        ]
+        return add(graph.op("Mul", reduce(add, terms), self.grid.step), self.grid.centre)
+
+
+def cosine_tilts(blocks: Sequence[Block], rows: Tensor) -> Tensor:
+    """For each width, the tilt that adds `_TILT_ERROR` to the squared error of these rows on the grid.
+
+    A row's neighbours share its first entries, and differ in the later ones, which least squares shrinks.
+    Stressing those finds more neighbours by cosine, for as long as the error that it adds stays small.
+    """
+    errors = [rows.square().mean()]
+    for block in blocks:
+        for paths in block.search(rows).T:
+            rows = rows - block.entries[paths]
+            errors.append(rows.square().mean())
+    left = torch.stack(errors)
+    shape = _TILT_SHAPE[torch.arange(len(left) - 1).clamp(max=len(_TILT_SHAPE) - 1)]
+    added = (shape.square() * -left.diff().clamp(max=0)).cumsum(0)  # by a tilt of 1
+    return (_TILT_ERROR * left[1:] / added.clamp(min=1e-9)).sqrt().clamp(max=_MAX_TILT)
+
+
+def _alike(parts: list[T]) -> list[list[T]]:
+    """In groups that have one weight each."""
+    last = len(_TILT_SHAPE) - 1
+    return [*([each] for each in parts[:last]), *[parts[last:]] * (len(parts) > last)]
 
 
 def products(rows: Tensor, others: Tensor) -> Tensor:

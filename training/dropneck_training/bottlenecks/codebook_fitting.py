@@ -29,9 +29,6 @@ structure. What it leaves is nearly Gaussian, and is coded as well along a few a
 _BATCH, _MIN_BATCHES = 3000, 10
 _LEARNING_RATE = 1.2  # of the way to the mean of an entry's rows in a full batch; it falls to nothing
 _DECAY_ROWS = 3  # as `_PRIOR_ROWS`, in training
-_TILT = 0.25
-"""The first block's later entries are the more specific, and so say more about who a row's neighbours are.
-Stressing them finds more neighbours by cosine, though it rebuilds rows a little less exactly."""
 
 _WILD = 16  # times the length that nine rows in ten stay within; longer ones would coarsen the grid for all
 
@@ -46,21 +43,21 @@ def usual_rows(vectors: Tensor) -> Tensor:
     return rows if is_usual.all() else rows[is_usual]
 
 
-def blocks(residuals: Tensor, size: int, is_cosine: bool = False) -> Iterator[Block]:
+def blocks(residuals: Tensor, size: int) -> Iterator[Block]:
     """`size` codebooks for rows on the grid. Each block is subtracted from `residuals` in place."""
     for start in range(0, size, _BLOCK):
         count = min(_BLOCK, size - start)
         if len(residuals) < _MANY_ROWS:
-            books, tilt = torch.stack([_centroids(residuals, _ROUNDS_ALONE) for _ in range(count)]), 0.0
+            books = torch.stack([_centroids(residuals, _ROUNDS_ALONE) for _ in range(count)])
         else:
-            (dims, steps), tilt = _LATER if start else _FIRST, _TILT * (is_cosine and not start and count > 1)
+            dims, steps = _LATER if start else _FIRST
             axes = principal_axes(residuals, dims * (count if start else _BLOCK))
             rows = residuals @ axes
             books, paths, stretches = _trained(rows, count, steps)
-            left = (rows - Block(books, tilt).sums(paths)).mul_(stretches[:, None])
+            left = (rows - Block(books).sums(paths)).mul_(stretches[:, None])
             residuals.addmm_(left.sub_(rows), axes.T)
             books = books @ axes.T
-        yield Block(books.round().clamp(-REACH, REACH).cpu(), tilt)
+        yield Block(books.round().clamp(-REACH, REACH).cpu())
 
 
 def _trained(rows: Tensor, count: int, steps: int) -> tuple[Tensor, Tensor, Tensor]:

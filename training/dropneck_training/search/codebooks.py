@@ -12,7 +12,7 @@ from dropneck.model.codes import CodebookCode, Distance
 from dropneck.model.heads import ReconstructionHead
 from dropneck.model.runtime import SUMS
 from dropneck.train_options import TrainOptions
-from dropneck_training.bottlenecks.codebook import ENTRIES, BeamSearch, Block, Grid, Lookup
+from dropneck_training.bottlenecks.codebook import ENTRIES, BeamSearch, Block, Grid, Lookup, cosine_tilts
 from dropneck_training.bottlenecks.codebook_fitting import blocks, usual_rows
 from dropneck_training.data import Split
 from dropneck_training.nn import extractors
@@ -36,12 +36,14 @@ class Codebooks:
     front: nn.Module
     grid: Grid
     blocks: list[Block]
+    tilts: Tensor | None
 
     def networks(self) -> Networks:
-        books = torch.cat([block.served for block in self.blocks])
+        books = torch.cat([block.books for block in self.blocks])
         size, _, dims = books.shape
         code = CodebookCode.of(dims, size, self.distance)
-        quantiser, lookup = nn.Sequential(self.grid, BeamSearch(self.blocks)), Lookup(books, self.grid)
+        quantiser = nn.Sequential(self.grid, BeamSearch(self.blocks))
+        lookup = Lookup(books, self.grid, self.tilts)
         head = ReconstructionHead(dims=dims), nn.Sequential(lookup, _as_compared(self.distance))
         return Networks(self.data.inputs, code, self.front, quantiser, dict([head]), {SUMS: lookup})
 
@@ -65,12 +67,13 @@ def fit_codebooks(data: TrainingData, options: TrainOptions) -> tuple[Codebooks,
     vectors, notes = data.through(front).cpu(), list[str]()
     if not options.bytes:
         size, notes = _fewest_bytes(data, vectors, distance, size, options.tolerance)
-    (grid, coming), fitted = _fit(vectors, size, distance, data.device), list[Block]()
+    (grid, coming), fitted = _fit(vectors, size, data.device), list[Block]()
     report_progress("Fitting the codebooks", 0)
     for block in coming:
         fitted.append(block)
         report_progress("Fitting the codebooks", sum(len(each.books) for each in fitted) / size)
-    return Codebooks(data, distance, front, grid, fitted), notes
+    tilts = cosine_tilts(fitted, grid(vectors[:: 1 + len(vectors) // 512])) if distance == "cosine" else None
+    return Codebooks(data, distance, front, grid, fitted, tilts), notes
 
 
 def _space(data: TrainingData, asked: Distance | None) -> tuple[Distance, nn.Module]:
@@ -91,12 +94,10 @@ def _as_compared(distance: Distance) -> nn.Module:
     return nn.Sequential(*unit, Cast("float32"))
 
 
-def _fit(
-    vectors: Tensor, size: int, distance: Distance, device: torch.device
-) -> tuple[Grid, Iterator[Block]]:
+def _fit(vectors: Tensor, size: int, device: torch.device) -> tuple[Grid, Iterator[Block]]:
     rows = usual_rows(vectors)
     grid = Grid.around(rows)
-    return grid, blocks(in_chunks(grid, rows).to(device), size, distance == "cosine")
+    return grid, blocks(in_chunks(grid, rows).to(device), size)
 
 
 def _fewest_bytes(
@@ -104,7 +105,7 @@ def _fewest_bytes(
 ) -> tuple[int, list[str]]:
     """Add codebooks until recall among validation rows is within `tolerance` of 1."""
     validates = data.validates.cpu()
-    grid, coming = _fit(vectors[~validates], most, distance, data.device)
+    grid, coming = _fit(vectors[~validates], most, data.device)
     rows = vectors[validates][torch.randperm(int(validates.sum()))]
     queries, collection = rows[: max(1, len(rows) // 5)], rows[len(rows) // 5 :]
 
