@@ -61,9 +61,16 @@ class TextCase:
 
 
 def peers_folder(folder: Path) -> Path:
-    """The model's own files, and the usual ONNX export of them."""
+    """The model's own files, and their usual ONNX export with its attention fused.
+
+    Infinity would fuse it itself, but that step fails with the release of Optimum that it installs.
+    """
+    from onnxruntime.transformers.optimizer import optimize_model  # after dropneck turns its telemetry off
+
     shutil.copytree(snapshot_download(EMBEDDER, allow_patterns=["*.json", "*.txt", "*.safetensors"]), folder)
-    shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), folder)
+    fused = optimize_model(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), "bert", 12, 384)
+    assert fused.get_fused_operator_statistics()["Attention"] == 6
+    fused.save_model_to_file(str(folder / "model.onnx"))
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer | {"padding": None}))  # or all get 128 tokens
     return folder
