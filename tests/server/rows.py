@@ -1,5 +1,7 @@
 """Seeded rows that fit a model, made from its manifest."""
 
+from pathlib import Path
+
 import numpy as np
 
 
@@ -24,6 +26,10 @@ def list_rows(model, count, seed=0):
     """Every input column, with 0 in those that were dropped."""
     names = model.manifest.inputs.names
     return [[row.get(name, 0) for name in names] for row in object_rows(model, count, seed)]
+
+
+def real_digits(count):
+    return np.load(Path(__file__).parents[2] / "training/examples/digits.npz")["X"][:count]
 
 
 def without_unfamiliar(reply):

@@ -78,11 +78,14 @@ def test_requests_share_capped_batches_and_each_gets_its_own_rows(served):
 
 def test_each_request_in_a_batch_gets_only_its_own_warnings(served):
     runtime = served.runtime
-    arrays = [np.zeros((3, len(runtime.kept_columns)), np.float32) for _ in range(2)]
+    arrays = [runtime.inputs.read([runtime.inputs.example()] * 3) for _ in range(2)]
     arrays[1][2] = 1e6
     clean, wild = run_together([Job(served, runtime.plan("float"), array) for array in arrays])
     assert (served.runs, clean.notices) == ([(6, True)], [])
-    assert [(each.code, each.row, each.count) for each in wild.notices] == [("out_of_range", 2, 1)]
+    assert [(each.code, each.row, each.count) for each in wild.notices] == [
+        ("out_of_range", 2, 1),
+        ("unfamiliar_row", 2, 1),
+    ]
 
 
 def test_a_lone_request_waits_for_no_timer(served):

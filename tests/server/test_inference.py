@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.server.process import NPY, from_npy, infer, outputs, refusal, tensor, to_npy
-from tests.server.rows import assert_close, column_of, list_rows, object_rows, without_unfamiliar
+from tests.server.rows import assert_close, column_of, list_rows, object_rows, real_digits, without_unfamiliar
 
 EVERY = ["wine", "digits", "churn", "spend", "both", "neighbours", "similarity", "pixels"]
 PREDICTING = [name for name in EVERY if name != "similarity"]
@@ -115,7 +115,7 @@ def test_an_interval_that_cannot_be_given_is_refused(server, models, path, name,
 
 def test_a_nested_model_serves_each_of_its_widths(server, models):
     model = models["digits"]
-    request = {"model": "digits", "inputs": object_rows(model, 5)}
+    request = {"model": "digits", "inputs": real_digits(5).tolist()}
     for width in model.manifest.code.widths:
         encoded = server.post("/encode", {**request, "bytes": width, "format": "packed"}).json()
         expected = model.encode(request["inputs"], format="packed", bytes=width)
@@ -207,16 +207,18 @@ def test_a_value_far_out_of_range_is_warned_of_on_every_route(server, models, na
     objects = [dict(zip(inputs.names, row, strict=True)) for row in rows]
     for path in ("/encode", "/predict"):
         for form in (rows, objects):
-            [warning] = server.post(path, {"model": name, "inputs": form}).json()["warnings"]
+            reply = server.post(path, {"model": name, "inputs": form}).json()
+            warnings = len(reply["warnings"])
+            [warning] = without_unfamiliar(reply)["warnings"]
             assert (warning["code"], warning["row"], warning["column"]) == (
                 "out_of_range",
                 1,
                 inputs.kept_names[0],
             )
-        assert server.post_npy(path, np.array(rows), model=name).headers["x-warning-count"] == "1"
+        assert server.post_npy(path, np.array(rows), model=name).headers["x-warning-count"] == str(warnings)
     tensor = {"name": "inputs", "shape": np.shape(rows), "datatype": "FP64", "data": rows}
     assert server.post(f"/v2/models/{name}/infer", {"inputs": [tensor]}).json()["parameters"] == {
-        "warning_count": 1
+        "warning_count": warnings
     }
 
 
@@ -250,7 +252,7 @@ def test_any_other_content_type_is_read_as_json(server, models, kind):
 @pytest.mark.parametrize("dtype", ["<f2", "<f4", ">f4", "<f8", "u1", "<i8"])
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_npy_bodies_of_any_number_type_and_order_are_read(server, models, dtype, order):
-    rows = np.array(list_rows(models["digits"], 5)).round().clip(0).astype(dtype, order=order)
+    rows = real_digits(5).astype(dtype, order=order)
     reply = server.post_npy("/encode", rows, model="digits")
     assert_close(from_npy(reply), models["digits"].encode(rows))
     assert (reply.headers["x-model-id"], reply.headers["x-warning-count"]) == (models["digits"].model_id, "0")

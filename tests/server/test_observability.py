@@ -49,7 +49,8 @@ def test_drift_is_counted_by_kind(server, models):
 def test_a_large_array_is_sampled_for_drift_in_proportion(server):
     rows = [[1e6] * 64] * 500 + [[0] * 64] * 1500
     series = [
-        (name, {"model": "digits"}) for name in ("dropneck_drift_cells_total", "dropneck_input_cells_total")
+        ("dropneck_drift_cells_total", {"model": "digits", "kind": "outside"}),
+        ("dropneck_input_cells_total", {"model": "digits"}),
     ]
     outside, cells = growth(
         server, series, lambda: server.post("/encode", {"model": "digits", "inputs": rows})

@@ -234,7 +234,7 @@ class Runtime:
             codes[:, at] = np.arange(256)
             books += self._decoder.run([SUMS], codes)
         means = np.mean(books, axis=1, dtype=np.float64, keepdims=True)
-        centred = np.asarray(books - means, np.float32)
+        centred = np.subtract(books, means, dtype=np.float32)
         centred[0] += means.sum(axis=0) - (width - 1) * books[0][0].astype(np.float64)
         return centred
 

@@ -124,5 +124,5 @@ def _along_quiet_axes(rows: Tensor, size: float) -> Measures:
     return Measures(
         torch.column_stack([axes, longest / size]),
         torch.cat([-centre @ axes, torch.zeros(1)]),
-        torch.block_diag(torch.ones(axes.shape[1], 1), -torch.ones(1, 1)),
+        torch.tensor([[1.0, 0.0]] * axes.shape[1] + [[0.0, -1.0]]),
     )
