@@ -51,8 +51,6 @@ def model_report(manifest: Manifest, evidence: Evidence) -> str:
     if shape := manifest.encoder.integer:
         figures.append((f"{shape.bytes / KB:.3g} KB", f"the encoder: {shape.layout}"))
         sections.append(_encoder_sizes(evidence.encoder_sizes, shape, score_name(main), value))
-    if inputs.embedder:
-        figures.append((f"{len(inputs.names):,} values", f"a text, from {inputs.embedder.name}"))
     if evidence.codes:
         figures.append((code.layout, "the learned code"))
         sections.append(_codes(manifest, evidence.codes))
@@ -74,9 +72,10 @@ def model_report(manifest: Manifest, evidence: Evidence) -> str:
         (f"{4 * len(inputs.names):,} → {code.bytes:,}", "bytes a row"),
         (f"{value:.3f}", f"{score_name(main)}{within} on {evidence.test_rows:,} {how}"),
     ]
+    text_by = f"text embedded by {inputs.embedder.name}" if inputs.embedder else ""
     return render(
         f"What it takes {purpose(manifest)}",
-        f"Model {manifest.model_id}" + f" · {training.method}" * bool(training.method),
+        " · ".join(filter(None, [f"Model {manifest.model_id}", text_by, training.method])),
         figures,
         manifest.training.notes,
         sections,
