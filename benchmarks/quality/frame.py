@@ -63,6 +63,16 @@ class Ledger:
         return figures
 
 
+def run_parts(
+    description: str, name: str, parts: dict[str, Callable[[argparse.Namespace, Ledger], None]]
+) -> None:
+    """Those that the command line asks for, with one ledger under `name`."""
+    where = arguments(description, list(parts))
+    ledger = Ledger(where.out / f"{name}.jsonl", where.resume)
+    for part in where.only:
+        parts[part](where, ledger)
+
+
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in (headings, ["---"] * len(headings), *rows):
         print(

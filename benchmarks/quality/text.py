@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 
 from benchmarks.quality.end_to_end import in_requests, post, served
-from benchmarks.quality.frame import Figures, Ledger, arguments, show_table
+from benchmarks.quality.frame import Figures, Ledger, run_parts, show_table
 from benchmarks.quality.training_time import timed_training
 from dropneck.train_options import EMBEDDER
 from dropneck_training.embedder.export import export_embedder
@@ -73,13 +73,5 @@ def embedders(where: Namespace, ledger: Ledger) -> None:
     )
 
 
-def main() -> None:
-    parts = {"http": over_http, "embedders": embedders}
-    where = arguments(__doc__, list(parts))
-    ledger = Ledger(where.out / "text.jsonl", where.resume)
-    for name in where.only:
-        parts[name](where, ledger)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, "text", {"http": over_http, "embedders": embedders})

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import normalize
 
-from benchmarks.quality.frame import OURS, Figures, Ledger, arguments, show_table
+from benchmarks.quality.frame import OURS, Figures, Ledger, run_parts, show_table
 from benchmarks.quality.peer_codes import Array
 from benchmarks.quality.sets import Split, banking77, fashion_mnist, withheld_intents
 from dropneck import Model
@@ -140,13 +140,5 @@ def _of_trained(fit: partial[Model], rows: Array, swapped: dict[str, Array]) -> 
     return flagged(fit(), rows, swapped)
 
 
-def main() -> None:
-    parts = {"unsure": unsure, "unfamiliar": unfamiliar}
-    where = arguments(__doc__, list(parts))
-    ledger = Ledger(where.out / "unknown.jsonl", where.resume)
-    for name in where.only:
-        parts[name](where, ledger)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, "unknown", {"unsure": unsure, "unfamiliar": unfamiliar})

@@ -22,7 +22,7 @@ def run(
     progress: Progress = lambda share: None,
 ) -> Outcome:
     """`out` appears whole or not at all. It is a folder of parts if `data` is one and `out` names no file."""
-    job.plan(model)
+    plan = job.plan(model)
     threads = min(usable_cores(), MAX_THREADS)
     if data.is_dir() and out.resolve().is_relative_to(data.resolve()):
         raise OutputError(f"{out} would be read as part of the input {data}; write outside that folder")
@@ -35,7 +35,7 @@ def run(
     write = writer_for(out)
     if write is write_npy and job.ids:
         raise OptionError("an .npy file has no room for --id; write .parquet, .csv or .jsonl")
-    if write is write_npy and job.plan(model).options.top_k:
+    if write is write_npy and plan.options.top_k:
         raise OptionError(
             "an .npy file has no room for the labels of --top-k; write .parquet, .csv or .jsonl"
         )

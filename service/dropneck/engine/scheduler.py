@@ -160,9 +160,8 @@ class Scheduler:
     def _take(self, queue: _Queue) -> _Queue:
         jobs, rows, tokens = [], 0, 0
         for job in queue:
-            if (rows := rows + len(job.array)) > self.batch_rows or (
-                tokens := tokens + job.tokens
-            ) > BATCH_TOKENS:
+            rows, tokens = rows + len(job.array), tokens + job.tokens
+            if rows > self.batch_rows or tokens > BATCH_TOKENS:
                 break
             jobs.append(job)
         return {job: queue.pop(job) for job in jobs}

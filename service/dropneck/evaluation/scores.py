@@ -192,7 +192,7 @@ def read_rows(model: Runtime, features: Features, findings: Findings, allow_drif
             array = model.inputs.read(features.rows(chunk))
             pieces = list(model.preprocessor.pieces(array, notices))
         findings.add(Findings.of(model.inputs, array, notices, chunk.origin))
-        yield np.concatenate(pieces)
+        yield from pieces
     if not allow_drift:
         findings.check_drift(model.inputs, features.source.title, finished=True)
 

@@ -3,6 +3,7 @@
 import asyncio
 import zlib
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta
@@ -75,7 +76,8 @@ class Endpoint:
             return await _unless_gone(request, scheduler.run_large(lambda: self._read_large(request, body)))
         job, write, is_binary = self._read(self._repository, request, plain)
         if job.holds_texts and len(plain) > _MAX_TEXT_ON_LOOP:
-            return await _unless_gone(request, scheduler.run_large(lambda: self._read_large(request, body)))
+            admit = partial(_admit_large, request, job, write, is_binary)
+            return await _unless_gone(request, scheduler.run_large(admit))
         job.tokenise(request.admit_tokens)
         reply_bytes = _admit_reply(request, job, is_binary)
         request.hold(len(plain) + job.array.nbytes + reply_bytes)
@@ -90,10 +92,15 @@ class Endpoint:
             if plain is None:
                 raise TooLargeError(f"a compressed body has at most {_MAX_MEMBERS:,} members")
             request.admit_bytes(len(body := plain))
-        job, write, is_binary = self._read(self._repository, request, body)
-        _admit_reply(request, job, is_binary)
-        job.tokenise(request.admit_tokens)
-        return job, write
+        return _admit_large(request, *self._read(self._repository, request, body))
+
+
+def _admit_large(
+    request: Request, job: Job, write: Callable[[Result], Reply], is_binary: bool
+) -> tuple[Job, Callable[[Result], Reply]]:
+    _admit_reply(request, job, is_binary)
+    job.tokenise(request.admit_tokens)
+    return job, write
 
 
 async def _unless_gone(request: Request, work: Awaitable[T]) -> T:

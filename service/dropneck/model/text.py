@@ -40,10 +40,6 @@ class TextInputs(Inputs):
             raise RowError("this model takes texts, not an array of numbers", 0)
         return super().read(rows.tolist() if isinstance(rows, np.ndarray) else rows, columns)
 
-    def notices(self, array: Array) -> list[Notice]:
-        """They depend on the tokens, and so come from `Embedding`."""
-        return []
-
     def drift(self, array: Array) -> Drift:
         return Drift(0, 0, 0)
 

@@ -156,7 +156,7 @@ def _checked(frozen: FrozenEmbedder, model: Any) -> FrozenEmbedder:
     """With its self-test, once it agrees with the library on short, odd and overlong texts."""
     record = frozen.record
     texts = [TextColumn.example, *_PROBES, " ".join(map(str, range(record.max_tokens)))]
-    for is_query in (True, False)[record.prompt == record.query_prompt :]:
+    for is_query in [False] if record.prompt == record.query_prompt else [True, False]:
         prompt = record.prompt_for(is_query).text
         expected = model.encode(texts, prompt=prompt, batch_size=1, show_progress_bar=False)
         try:
