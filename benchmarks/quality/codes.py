@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -18,7 +19,7 @@ from dropneck import Model
 from dropneck.evaluation.recall import nearest, overlap
 from dropneck_training import train
 
-WIDTHS = (4, 8, 16, 32)
+WIDTHS, SEEDS = (4, 8, 16, 32), (0, 1, 2)
 FASHION_QUERIES = 2000
 WITH_LABELS = "dropneck, labels"
 COLUMNS = {
@@ -57,40 +58,45 @@ class Trial:
         return figures | {"unseen": overlap(neighbours(queries[::2], queries[1::2]), self.unseen_truth)}
 
 
-def methods(X: Array, y: Array) -> dict[str, Method]:
-    @cache
-    def model(widths: tuple[int, ...]) -> Model:
-        """Ten rows stand in for a test set, so that every method trains on all of `X`."""
-        return train(X, y, task="classify", bytes=widths, test=(X[:10], y[:10]))
+def methods(X: Array, y: Array) -> dict[str, list[Method]]:
+    """The networks come once for each seed."""
 
-    def ours(nested: bool, size: int) -> Coder:
-        return partial(model(WIDTHS if nested else (size,)).encode, bytes=size)
+    @cache
+    def model(widths: tuple[int, ...], seed: int) -> Model:
+        """Ten rows stand in for a test set, so that every method trains on all of `X`."""
+        return train(X, y, task="classify", bytes=widths, test=(X[:10], y[:10]), seed=seed)
+
+    def ours(nested: bool, seed: int, size: int) -> Coder:
+        return partial(model(WIDTHS if nested else (size,), seed).encode, bytes=size)
 
     return {
-        "full vectors": lambda size: np.asarray,
-        "PCA": partial(peer_codes.pca, X, y),
-        "LDA, labels": partial(peer_codes.lda, X, y),
-        "sign bits": partial(peer_codes.sign_bits, X, y),
-        "PQ": partial(peer_codes.pq, X, y),
-        "OPQ": partial(peer_codes.opq, X, y),
-        "narrow layer, labels": partial(peer_codes.narrow_layer, X, y),
-        WITH_LABELS: partial(ours, False),
-        f"{WITH_LABELS}, nested": partial(ours, True),
+        "full vectors": [lambda size: np.asarray],
+        "PCA": [partial(peer_codes.pca, X, y)],
+        "LDA, labels": [partial(peer_codes.lda, X, y)],
+        "sign bits": [partial(peer_codes.sign_bits, X, y)],
+        "PQ": [partial(peer_codes.pq, X, y)],
+        "OPQ": [partial(peer_codes.opq, X, y)],
+        "narrow layer, labels": [partial(peer_codes.narrow_layer, X, y, seed) for seed in SEEDS],
+        WITH_LABELS: [partial(ours, False, seed) for seed in SEEDS],
+        f"{WITH_LABELS}, nested": [partial(ours, True, seed) for seed in SEEDS],
     }
 
 
 def compare(
     name: str, fit_on: Split, trial: Trial, widths: Sequence[int], ledger: Ledger
 ) -> dict[tuple[str, int], Figures]:
-    jobs = [
-        (method, size, make)
-        for method, make in methods(fit_on.X, fit_on.y).items()
+    def mean(method: str, size: int, makers: list[Method]) -> Figures:
+        runs = [
+            ledger.run((name, method, size, seed), partial(trial.measure, make, size))
+            for seed, make in enumerate(makers)
+        ]
+        return {key: fmean(run[key] for run in runs) for key in runs[0]}
+
+    found = {
+        (method, size): mean(method, size, makers)
+        for method, makers in methods(fit_on.X, fit_on.y).items()
         if len(widths) > 1 or not method.endswith("nested")
         for size in ([4 * fit_on.X.shape[1]] if method == "full vectors" else widths)
-    ]
-    found = {
-        (method, size): ledger.run((name, method, size), partial(trial.measure, make, size))
-        for method, size, make in jobs
     }
     print(name)
     show_table(

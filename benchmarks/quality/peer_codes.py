@@ -56,10 +56,10 @@ def opq(X: Array, y: Array, size: int) -> Coder:
     return _faiss(f"OPQ{size},PQ{size}np", X)
 
 
-def narrow_layer(X: Array, y: Array, size: int) -> Coder:
+def narrow_layer(X: Array, y: Array, seed: int, size: int) -> Coder:
     """dropneck's own network, loss and schedule at 4 bits a value, with no gates and no pilot runs."""
     dataset = load_dataset(X, y, TrainOptions(task="classify"), (X[:10], y[:10]))
-    with computing(0, CPU):
-        data = TrainingData.of(dataset, 0, CPU)
+    with computing(seed, CPU):
+        data = TrainingData.of(dataset, seed, CPU)
         layer = Compressor.of(data, ScalarBottleneck(Budget(4, (size,))), regularised=True).learn("")
         return export(layer.networks(), X[:10]).encode
