@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from benchmarks.quality.frame import Figures
 from benchmarks.quality.sets import Split
+from dropneck.evaluation.metrics import mean_score
 from dropneck.train_options import TrainOptions
-from dropneck_training.baselines.encoders import score_in_floats
 from dropneck_training.bottlenecks import Budget
 from dropneck_training.bottlenecks.drop import falling_budget
 from dropneck_training.bottlenecks.scalar import ScalarBottleneck
@@ -59,7 +59,7 @@ class Torch:
             extractor = Extractor(front, nn.Sequential, count)
             features, settings = self.search.features[:, kept], for_encoder(self.data, self.noise)
             encoder = _on_every_row(Compressor(data, ScalarBottleneck(BUDGET), extractor, features, settings))
-        return {"accuracy": score_in_floats(encoder, self.test).score, "bytes": _DIMS * (count + UNIT_BYTES)}
+        return {"accuracy": self._accuracy(encoder), "bytes": _DIMS * (count + UNIT_BYTES)}
 
     def by_weight_size(self, count: int) -> Figures:
         """An encoder of dropneck's shape, on the `count` inputs that pruning by weight size leaves."""
@@ -67,7 +67,7 @@ class Torch:
             ranking = tuple(_Pruning(self, round(1.2 * self.size**0.5), count).survivors())
             design = Design(self.size, BUDGET, self.noise, ranking, count)
             encoder = _on_every_row(SmallEncoder(self.search, design))
-        return {"accuracy": score_in_floats(encoder, self.test).score, "bytes": encoder.shape.bytes}
+        return {"accuracy": self._accuracy(encoder), "bytes": encoder.shape.bytes}
 
     def classifier(self, kept: list[int]) -> Figures:
         """A whole network of a byte a weight, on the inputs that dropneck's gates chose."""
@@ -81,6 +81,9 @@ class Torch:
         guesses = classifier.network(data.through(front, self.test)).argmax(dim=1).numpy()
         accuracy = float(np.mean(guesses == self.test.y[:, 0]))
         return {"accuracy": accuracy, "bytes": units * unit_bytes + classes * UNIT_BYTES}
+
+    def _accuracy(self, encoder: Compressor) -> float:
+        return mean_score(self.data.heads, encoder.outputs(self.test), self.test.y).score
 
     def _on(self, kept: list[int]) -> tuple[TrainingData, nn.Module]:
         """The data with only these inputs, and what makes their features."""

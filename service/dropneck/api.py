@@ -137,8 +137,9 @@ class Model(Runtime):
 
             rows = frame_cells(rows, self.inputs)
         notices: list[Notice] = []
-        yield self.preprocessor.pieces(self.inputs.read(cast(Rows, rows), columns), notices, is_query)
-        for notice in notices:
+        rows = cast(Rows, rows)
+        yield self.preprocessor.pieces(self.inputs.read(rows, columns), notices, is_query)
+        for notice in self.inputs.with_nearest(notices, rows, columns):
             column = f"column {notice.column!r}, " * bool(notice.column)
             place = f"{column}{notice.count} of the rows from row {notice.row}"
             warnings.warn(f"{notice.code}: {place}: {notice.message}", DataWarning, stacklevel=4)

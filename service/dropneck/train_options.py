@@ -19,6 +19,7 @@ from dropneck.model.heads import AmountMetric, ClassMetric, Label
 from dropneck.model.manifest import Manifest, Mode, Task
 
 MAX_BYTES = 1024
+TOLERANCE = 0.01
 PATH_OPTIONS = {"labels", "test", "like"}
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -143,7 +144,7 @@ class TrainOptions(ReadOptions):
         None, ge=0, description="Keep what pays for itself: minimise loss + beta × rate, both in nats."
     )
     tolerance: float = Field(
-        0.01, ge=0, lt=1, description="With no budget: the score to give up against the full model."
+        TOLERANCE, ge=0, lt=1, description="With no budget: the score to give up against the full model."
     )
     mode: Mode | None = Field(
         None, description="Where the budget does not say: tables select and arrays compress."

@@ -68,7 +68,9 @@ JOBS = {
 }
 
 
-@pytest.fixture(scope="module", params=[pytest.param(job, marks=pytest.mark.xdist_group(job)) for job in JOBS])
+@pytest.fixture(
+    scope="module", params=[pytest.param(job, marks=pytest.mark.xdist_group(job)) for job in JOBS]
+)
 def job(request):
     return JOBS[request.param](request)
 
@@ -92,7 +94,7 @@ def rows(job):
     chosen = np.arange(600) % len(data)
     if isinstance(data, np.ndarray):
         return data[chosen].tolist()
-    data = data.iloc[chosen].astype({name: str for name in data.select_dtypes("datetime")})
+    data = data.iloc[chosen].astype(dict.fromkeys(data.select_dtypes("datetime"), str))
     return data.astype(object).where(data.notna(), None).to_dict("records")
 
 

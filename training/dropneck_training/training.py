@@ -283,8 +283,18 @@ class _Reporter(ExitStack):
             codes = (self._code_peers or self._start_code_peers(kept, widths)).result()
         outputs = trained.outputs or (answers(model, kept, test)[1:] if data.heads else [])
         sizes = encoder_sizes(trained.encoder, test) if trained.encoder else []
+        full = columns.peers.full if columns else codes.full if codes else None
+        shortfall = full and full.against(model.manifest.targets, outputs, test, len(self._dataset.folds))
         evidence = Evidence(
-            data.inputs, len(self._dataset.test), outputs, test.y, columns, codes, test.weights, sizes
+            data.inputs,
+            len(self._dataset.test),
+            outputs,
+            test.y,
+            test.weights,
+            columns,
+            codes,
+            sizes,
+            shortfall,
         )
         add_report(out, model_report(model.manifest, evidence))
         return Model.load(out)

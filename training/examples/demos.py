@@ -50,7 +50,8 @@ def main() -> None:
     cultivars = wine.target.map({0: "barolo", 1: "grignolino", 2: "barbera"})
     wine.data.assign(cultivar=cultivars).to_csv(HERE / "wine.csv", index=False)
     digits = load_digits()
-    np.savez_compressed(HERE / "digits.npz", X=digits.data.astype(np.uint8), y=digits.target)
+    pictures = digits.images.astype(np.uint8)  # with their shape, the front page can draw them
+    np.savez_compressed(HERE / "digits.npz", X=pictures.reshape(len(pictures), -1), y=digits.target)
     for model in (
         train(
             HERE / "wine.csv",
@@ -60,7 +61,7 @@ def main() -> None:
             out=MODELS / "wine",
             force=True,
         ),
-        train(HERE / "digits.npz", target="y", bytes=(2, 4, 8), out=MODELS / "digits", force=True),
+        train(pictures, digits.target, target="digit", bytes=(2, 4, 8), out=MODELS / "digits", force=True),
     ):
         print(model.name, model.model_id, model.kept_columns[:3], model.manifest.scores)
 

@@ -91,4 +91,4 @@ class Stream:
                 return chunk, model.run_all(self._plan, model.code.read(rows)), Findings(len(chunk))
             array = model.inputs.read(rows)
             outputs = model.run_all(self._plan, model.preprocessor.pieces(array, notices))
-        return chunk, outputs, Findings.of(model.inputs, array, notices, chunk.origin)
+        return chunk, outputs, Findings.of(model.inputs, rows, array, notices, chunk.origin)

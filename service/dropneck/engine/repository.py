@@ -32,7 +32,8 @@ Stamp = tuple[tuple[str | int | None, ...], ...]
 
 
 class UnknownModelError(DropneckError):
-    """No model of that name is served."""
+    def __init__(self, name: str) -> None:
+        super().__init__(f"no model is called {name[:80]!r}; GET /models lists those that are served")
 
 
 def demo_folder() -> Path:
@@ -112,7 +113,7 @@ class Repository:
     def named(self, name: str) -> ServedModel:
         if model := self.models.get(name):
             return model
-        raise UnknownModelError(f"no model is called {name[:80]!r}; GET /models lists those that are served")
+        raise UnknownModelError(name)
 
     def find(self, name: str | None, model_id: str | None) -> ServedModel:
         if name is None and model_id is not None:

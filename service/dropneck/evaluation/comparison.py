@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from dropneck.errors import DataError, OptionError
-from dropneck.evaluation.metrics import Influenced, Values, main_metric, measure
+from dropneck.evaluation.metrics import Values, main_metric, measure
 from dropneck.evaluation.scores import (
     Answered,
     Evaluation,
@@ -144,7 +144,7 @@ def _difference(new: Answered, at: int, other: Head, outputs: Values) -> Differe
     theirs = measure(
         name, other, outputs, np.where(np.isnan(y), np.nan, read_target(labels, other)), new.weights
     )
-    gain = Influenced(ours.score - theirs.score, ours.influence - theirs.influence)
+    gain = ours.minus(theirs)
     units = len(np.unique((np.arange(len(y)) if new.groups is None else new.groups)[~np.isnan(y)]))
     if units < 2:
         raise DataError(f"--against needs labels in {head.name!r} from more than one row or group")

@@ -51,6 +51,10 @@ class Influenced(NamedTuple):
     influence: Values
     """For each row, the score's slope in the logarithm of its weight. Their norm is the standard error."""
 
+    def minus(self, other: "Influenced") -> "Influenced":
+        """Both are of the same rows, whose luck so cancels."""
+        return Influenced(self.score - other.score, self.influence - other.influence)
+
     def error(self, groups: Values | None = None) -> float:
         """The rows of one group are not independent, so their influences add up first."""
         if groups is None:
@@ -84,6 +88,16 @@ def mean_score(
     """Of several heads' main scores, with `y` as (rows, heads). Their errors are taken to move together."""
     scored = (each for each in zip(heads, outputs, y.T, strict=True) if not np.isnan(each[2]).all())
     return Estimate(*np.mean([main_score(*each, groups, weights) for each in scored], axis=0).tolist())
+
+
+def mean_measure(
+    heads: Sequence[Head], outputs: Sequence[Values], y: Values, weights: Values | None
+) -> Influenced:
+    """`mean_score` with each row's influence, to compare two models by."""
+    scored = (each for each in zip(heads, outputs, y.T, strict=True) if not np.isnan(each[2]).all())
+    return _averaged(
+        [measure(main_metric(head, own), head, found, own, weights) for head, found, own in scored]
+    )
 
 
 def chance_score(head: Head, y: Values, weights: Values | None = None) -> float:
@@ -147,6 +161,11 @@ def _can_rank(y: Values) -> bool:
 def _mean(values: Values, weights: Values) -> Influenced:
     mean = np.average(values, weights=weights)
     return Influenced(mean, weights * (values - mean) / weights.sum())
+
+
+def _averaged(several: Sequence[Influenced]) -> Influenced:
+    scores, influences = zip(*several, strict=True)
+    return Influenced(sum(scores) / len(several), reduce(np.add, influences) / len(several))
 
 
 def _explained(errors: Values, without_model: Values, weights: Values) -> Influenced:
@@ -251,9 +270,9 @@ def _ranking(
     chosen = (
         [_positive(head)] if head.width == 2 else present[:: 1 + (len(present) - 1) // _MAX_RANKED_CLASSES]
     )
-    each = [metric(np.unique(outputs[:, at], return_inverse=True)[1], y == at, weights) for at in chosen]
-    scores, influences = zip(*each, strict=True)
-    return Influenced(sum(scores) / len(each), reduce(np.add, influences) / len(each))
+    return _averaged(
+        [metric(np.unique(outputs[:, at], return_inverse=True)[1], y == at, weights) for at in chosen]
+    )
 
 
 _METRICS: dict[str, Callable[[Any, Values, Values, Values], Influenced]] = {

@@ -189,9 +189,9 @@ def read_rows(model: Runtime, features: Features, findings: Findings, allow_drif
     for chunk in features.source.chunks(features.names):
         notices: list[Notice] = []
         with chunk.origin.located():
-            array = model.inputs.read(features.rows(chunk))
+            array = model.inputs.read(rows := features.rows(chunk))
             pieces = list(model.preprocessor.pieces(array, notices))
-        findings.add(Findings.of(model.inputs, array, notices, chunk.origin))
+        findings.add(Findings.of(model.inputs, rows, array, notices, chunk.origin))
         yield from pieces
     if not allow_drift:
         findings.check_drift(model.inputs, features.source.title, finished=True)

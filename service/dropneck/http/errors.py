@@ -12,11 +12,18 @@ class BodyError(DropneckError):
 
 
 class KeyNeededError(DropneckError):
-    """The API key is absent or wrong."""
+    def __init__(self) -> None:
+        super().__init__("send the API key as `Authorization: Bearer KEY`")
 
 
 class HostError(DropneckError):
     """The request names a domain that is not this server's."""
+
+    def __init__(self, domain: str) -> None:
+        super().__init__(
+            f"without an API key, this server does not answer as {quote(domain)}; "
+            "set DROPNECK_API_KEY, or name the domain in --allowed-hosts"
+        )
 
 
 class UnknownRouteError(DropneckError):
@@ -40,7 +47,8 @@ class TooLargeError(DropneckError):
 
 
 class EncodingError(DropneckError):
-    """The body is compressed in a way that the server does not read."""
+    def __init__(self) -> None:
+        super().__init__("the Content-Encoding may be gzip or deflate")
 
 
 STATUSES: Mapping[type[Exception], tuple[int, str]] = {

@@ -144,7 +144,7 @@ def _is_compressed(request: Request) -> bool:
     header = request.headers.get(b"content-encoding", b"").lower()
     codings = [name for each in header.split(b",") if (name := each.strip()) not in (b"", b"identity")]
     if codings not in ([], [b"gzip"], [b"x-gzip"], [b"deflate"]):
-        raise EncodingError("the Content-Encoding may be gzip or deflate")
+        raise EncodingError
     return bool(codings)
 
 

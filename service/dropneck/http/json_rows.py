@@ -1,7 +1,7 @@
 """A JSON list of rows or codes, in any form but a plain matrix, to the model's input."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypedDict
 
 import msgspec
@@ -44,6 +44,13 @@ class RowReader:
                 row = None if error.row is None else start + error.row
                 raise RowError(error.problem, row, error.column) from None
         return np.concatenate(parts)
+
+    def some_rows(self, text: Text, columns: Sequence[str] | None, wanted: Iterable[int]) -> list[Any]:
+        """A list of all rows, of which only the `wanted` are decoded."""
+        rows: list[Any] = json_text.split(text)
+        for at in set(wanted):
+            rows[at] = self._any_row(rows[at], columns)
+        return rows
 
     def _any_row(self, text: msgspec.Raw, columns: Sequence[str] | None) -> Any:
         inputs = self._inputs

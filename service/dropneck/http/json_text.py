@@ -41,6 +41,14 @@ _ORDINARY = rb'"[^"]*"?|[^"NI0-9-]+|-?[0-9]{1,18}(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{
 _WILD = rb"NaN|-?Infinity|-?[0-9][0-9.eE+-]*+"
 # The bound on a run of ordinary tokens lets other threads in, and keeps the matcher's stack small.
 _TOKENS = re.compile(rb"(?:%b){1,1000}|(%b)(?=\s*[,\]}])" % (_ORDINARY, _WILD))
+_ADVICE = {
+    "['‘’“”]": 'JSON takes only straight double quotes (")',
+    r"(True|False|None)\b": "JSON spells these true, false and null",
+    "//|/[*]|#": "JSON has no comments",
+    r"(?!true|false|null)[^\W\d]": 'a name or a text needs double quotes (") around it',
+}
+"""By how a value starts that the parser refuses."""
+_NEAR = 16  # bytes to each side of a fault
 
 
 class SkippedObject(TypedDict):
@@ -84,7 +92,7 @@ def decode(decoder: Callable[[Text], T], text: Text, nan: bytes = b"1e39") -> T:
         except msgspec.DecodeError as error:
             if isinstance(error, msgspec.ValidationError) and "out of range" not in str(error):
                 raise
-        return decoder(tame_numbers(bytes(text), nan))
+        return decoder(text := tame_numbers(bytes(text), nan))
     except msgspec.ValidationError:
         raise
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -200,4 +208,16 @@ def _explain(text: bytes, error: Exception) -> str:
         return "the body is an .npy file; send it with `Content-Type: application/x-npy`"
     if not text.strip():
         return "the body is empty; expected a JSON object"
-    return f"the body is not valid JSON in UTF-8: {str(error).removeprefix('JSON is malformed: ')}"
+    problem = str(error).removeprefix("JSON is malformed: ")
+    if "truncated" in problem:
+        return "the body is not valid JSON: it ends too soon, so a closing bracket or quote is missing"
+    if not (found := re.fullmatch(r"(.*) \(byte (\d+)\)", problem)):
+        return f"the body is not valid JSON in UTF-8: {problem}"
+    at = int(found[2])
+    start = text.rfind(b"\n", 0, at) + 1
+    line, column = text.count(b"\n", 0, at) + 1, len(text[start:at].decode(errors="ignore")) + 1
+    near = " ".join(text[max(0, at - _NEAR) : at + _NEAR].decode(errors="ignore").split())
+    rest = text[at : at + _NEAR].decode(errors="ignore")
+    starts_value = text[max(0, at - _NEAR) : at].rstrip()[-1:] in b"[{,:"
+    advice = next((own for sign, own in _ADVICE.items() if starts_value and re.match(sign, rest)), found[1])
+    return f"the body is not valid JSON at line {line}, column {column}, near {near!r}: {advice}"

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from dropneck.engine.logs import event, log
 from dropneck.engine.metrics import registry
-from dropneck.http.errors import HostError, KeyNeededError, quote, status_of
+from dropneck.http.errors import HostError, KeyNeededError, status_of
 from dropneck.http.inference import Endpoint
 from dropneck.http.messages import REQUEST, SMALL, MemoryBudget, Reply, Request, error_reply
 from dropneck.http.options import AppOptions
@@ -105,9 +105,8 @@ class Middleware:
         else:
             self._check_access(request)
             if request.scope["method"] != "POST" and request.path != "/metrics":
-                self._budget.require(
-                    0
-                )  # a model's description can be large, and FastAPI's send cannot refuse
+                # A model's description can be large, and FastAPI's send cannot refuse it.
+                self._budget.require(0)
         # FastAPI notes its route in the scope. A copy keeps that apart from an enclosing application's.
         scope = {**request.scope, "route": None, REQUEST: request}
         try:
@@ -119,14 +118,11 @@ class Middleware:
         if self._key is not None:
             scheme, _, token = request.headers.get(b"authorization", b"").partition(b" ")
             if scheme.lower() != b"bearer" or not hmac.compare_digest(token.strip(), self._key):
-                raise KeyNeededError("send the API key as `Authorization: Bearer KEY`")
+                raise KeyNeededError
         elif self._checks_host:
             domain = _domain(request.headers.get(b"host", b""))
             if domain and domain not in self._options.allowed_hosts:
-                raise HostError(
-                    f"without an API key, this server does not answer as {quote(domain)}; "
-                    "set DROPNECK_API_KEY, or name the domain in --allowed-hosts"
-                )
+                raise HostError(domain)
 
     def _record(self, request: Request) -> None:
         route, seconds = request.route or "other", time.perf_counter() - request.start

@@ -124,6 +124,8 @@ def read(predicts: bool, repository: Repository, request: Request, body: bytes) 
         )
     elif not (isinstance(data, msgspec.Raw) or plan.from_codes or data.shape[1:] in matrix_shapes):
         data = _read_object(body, query)[1]
+    if not (model.runtime.inputs.is_numeric or is_binary):
+        write = partial(_write_with_nearest, write, model, data, columns)
     try:
         return Job(model, plan, _to_array(request, model, data, columns, plan.from_codes)), write, is_binary
     except RowError as error:
@@ -177,10 +179,14 @@ def _to_array(
         return code.read(data) if from_codes else inputs.read(data, columns)
     if from_codes:
         return read_codes(code, data, request.admit_rows)
+    return _row_reader(model).read(data, columns, request.admit_rows)
+
+
+def _row_reader(model: ServedModel) -> RowReader:
     if RowReader not in model.cache:
-        model.cache[RowReader] = RowReader(inputs)
+        model.cache[RowReader] = RowReader(model.runtime.inputs)
     reader: RowReader = model.cache[RowReader]
-    return reader.read(data, columns, request.admit_rows)
+    return reader
 
 
 def _bare_codes(body: bytes, width: int) -> NDArray[np.uint8]:
@@ -289,6 +295,20 @@ def _bad_option(error: msgspec.ValidationError) -> OptionError:
     problem, _, place = str(error).rpartition(" - at `$.")
     name = re.split(r"\W", place)[0]
     return OptionError(f"`{name}` is not valid: {problem[:120]}")
+
+
+def _write_with_nearest(
+    write: Callable[[Result], Reply],
+    model: ServedModel,
+    data: NDArray[Any] | msgspec.Raw,
+    columns: tuple[str, ...] | None,
+    result: Result,
+) -> Reply:
+    """The model's input no longer says how an unseen category was spelled, so its row is read again."""
+    if unseen := [each.row for each in result.notices if each.code == "unseen_category"]:
+        rows = _row_reader(model).some_rows(data, columns, unseen) if isinstance(data, msgspec.Raw) else data
+        result.notices = model.runtime.inputs.with_nearest(result.notices, rows, columns)
+    return write(result)
 
 
 def _write_json(runtime: Runtime, plan: Plan, result: Result) -> Reply:

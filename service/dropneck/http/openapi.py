@@ -8,8 +8,20 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import Field
 from pydantic.json_schema import models_json_schema
 
+from dropneck.engine.repository import UnknownModelError
+from dropneck.engine.scheduler import OverloadError
+from dropneck.errors import RowError, WrongModelError
 from dropneck.http import openai
-from dropneck.http.errors import STATUSES
+from dropneck.http.errors import (
+    STATUSES,
+    BodyError,
+    EncodingError,
+    HostError,
+    KeyNeededError,
+    SlowClientError,
+    TooLargeError,
+)
+from dropneck.http.messages import error_reply
 from dropneck.http.native import BodyOptions, QueryOptions
 from dropneck.http.routes import INFER_PATHS, OPEN_PATHS, OPENAI_TAG, V2_TAG, TensorMetadata
 from dropneck.http.v2 import V2Request
@@ -21,18 +33,31 @@ Json = dict[str, Any]
 
 _SCHEMAS = "#/components/schemas/"
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
-_ERRORS = {
-    400: "The body cannot be read.",
-    401: "The API key is absent or wrong.",
-    403: "There is no API key, and the request names a domain that is not allowed.",
-    404: "No model has that name.",
-    408: "The body did not arrive in time.",
-    409: "The `model_id` is not served.",
-    413: "The body is too large, holds too many rows or tokens, or would make too large a reply.",
-    415: "The Content-Encoding is neither gzip nor deflate.",
-    422: "The rows or the options do not fit the model.",
-    503: "Overloaded; try again after `Retry-After` seconds.",
+_ERRORS: dict[int, tuple[str, Exception]] = {
+    400: ("The body cannot be read.", BodyError("the body is empty; expected a JSON object")),
+    401: ("The API key is absent or wrong.", KeyNeededError()),
+    403: ("The request names a domain that is not allowed.", HostError("models.example.com")),
+    404: ("No model has that name.", UnknownModelError("vine")),
+    408: ("The body did not arrive in time.", SlowClientError("the body did not arrive within 30 s")),
+    409: (
+        "The `model_id` is not served.",
+        WrongModelError("no model with the model_id '0123456789abcdef' is served"),
+    ),
+    413: (
+        "The body is too large, holds too many rows or tokens, or would make too large a reply.",
+        TooLargeError("a request holds at most 10,000 rows, and this has 25,000"),
+    ),
+    415: ("The body is compressed in an unknown way.", EncodingError()),
+    422: (
+        "The rows or the options do not fit the model.",
+        RowError("expected a number, got a string", 0, "proline"),
+    ),
+    503: (
+        "Overloaded; try again after `Retry-After` seconds.",
+        OverloadError("the queue is full; try again shortly"),
+    ),
 }
+"""Each status's description, and an example."""
 _NPY_HEADERS = {
     "X-Model-Id": {"description": "With an .npy reply.", "schema": {"type": "string"}},
     "X-Warning-Count": {"description": "With an .npy reply.", "schema": {"type": "integer"}},
@@ -170,7 +195,7 @@ def describe_api(api: FastAPI, needs_key: bool) -> Json:
     }
     for path, item in document["paths"].items():
         for method, operation in item.items():
-            _add_errors(path, method, operation)
+            _add_errors(path, method, operation, needs_key)
             if needs_key and path not in OPEN_PATHS:
                 operation["security"] = [{"key": []}]
     _, requests = msgspec.json.schema_components(
@@ -192,7 +217,8 @@ def describe_api(api: FastAPI, needs_key: bool) -> Json:
     components = document["components"]
     components["schemas"] |= requests | replies["$defs"]
     del components["schemas"]["HTTPValidationError"], components["schemas"]["ValidationError"]
-    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    if needs_key:
+        components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     return document
 
 
@@ -257,15 +283,20 @@ def _embeddings() -> Json:
     return {"post": operation}
 
 
-def _add_errors(path: str, method: str, operation: Json) -> None:
+def _add_errors(path: str, method: str, operation: Json, needs_key: bool) -> None:
     statuses = [] if path in OPEN_PATHS else [401, 403]
     statuses += [404] * ("{name}" in path) + [409] * ("{version}" in path)
     shape = {"/v1": OpenAIError, "/v2": V2Error}.get(path[:3], ErrorReply)
-    error = {"application/json": {"schema": _reference(shape)}}
     operation["responses"].pop("422", None)  # FastAPI's guess for any route with a parameter
-    for status in _ERRORS if method == "post" else statuses:
-        if (shape, status) != (OpenAIError, 422):
-            operation["responses"][str(status)] = {"description": _ERRORS[status], "content": error}
+    for status, (description, error) in _ERRORS.items():
+        reply = error_reply(error, path)
+        can_occur = (method == "post" or status in statuses) and status != (403 if needs_key else 401)
+        if can_occur and reply.status == status:
+            content = {"schema": _reference(shape), "example": msgspec.json.decode(reply.body)}
+            operation["responses"][str(status)] = {
+                "description": description,
+                "content": {"application/json": content},
+            }
 
 
 def _any_of(*bodies: type) -> Json:

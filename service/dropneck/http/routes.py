@@ -222,7 +222,7 @@ def _metadata(runtime: Runtime) -> ModelMetadata:
 
 
 async def _send_page(file: Path, request: Request) -> FileResponse:
-    # A report carries its own styles, and the sandboxed frame that shows it inherits its page's policy.
+    # A report carries its own styles, and report.js puts them into its page.
     policy = f"{_PAGE_POLICY} 'unsafe-inline'" if file.name == "report.html" else _PAGE_POLICY
     headers = {"content-security-policy": policy, "cache-control": "no-cache", **_NO_SNIFFING}
     return FileResponse(file, headers=headers, media_type=_MEDIA_TYPES[file.suffix])

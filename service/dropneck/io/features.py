@@ -10,7 +10,7 @@ from dropneck.errors import DataError
 from dropneck.io.formats import open_source
 from dropneck.io.places import Origin, listed
 from dropneck.io.source import Chunk, ReadOptions, Source
-from dropneck.model.inputs import Array, Inputs, Notice, range_text
+from dropneck.model.inputs import Array, Inputs, Notice, Rows, range_text
 
 # A column is in other units when this share of its values is far out. Zeros are alike in every unit.
 _DRIFT_SHARE = 1 / 3
@@ -97,17 +97,17 @@ class Findings:
     """What training never saw the like of, added up over the chunks and parts of a job."""
 
     rows: int = 0
-    notices: dict[tuple[str, str], tuple[str, int]] = field(default_factory=dict)
-    """For a column and what was odd in it: the first place, and how many rows."""
+    notices: dict[tuple[str, str], tuple[str, Notice]] = field(default_factory=dict)
+    """By column and code: the first place in the file, and its notice with the count of all rows."""
     far: dict[str, FarValues] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, inputs: Inputs, array: Array, notices: list[Notice], origin: Origin) -> Self:
-        """Of one chunk, as `Inputs.read` gave it."""
+    def of(cls, inputs: Inputs, rows: Rows, array: Array, notices: list[Notice], origin: Origin) -> Self:
+        """Of one chunk's `rows`, which `Inputs.read` made into the `array`."""
         findings = cls(len(array))
-        for each in notices:
+        for each in inputs.with_nearest(notices, rows):
             place = ", ".join(filter(None, [origin.file, origin.place(each.row)]))
-            findings.notices[each.column, f"{each.message} ({each.code})"] = place, each.count
+            findings.notices[each.column, each.code] = place, each
         if any(each.code == "out_of_range" for each in notices):
             far = inputs.out_of_range(array)
             for at in np.flatnonzero(far.any(axis=0)):
@@ -120,9 +120,11 @@ class Findings:
 
     def add(self, other: "Findings") -> None:
         self.rows += other.rows
-        for key, (place, rows) in other.notices.items():
-            first, before = self.notices.get(key, (place, 0))
-            self.notices[key] = first, before + rows
+        for key, (place, notice) in other.notices.items():
+            if key in self.notices:
+                place, first = self.notices[key]
+                notice = first.model_copy(update={"count": first.count + notice.count})
+            self.notices[key] = place, notice
         for name, new in other.far.items():
             old = self.far.get(name, new._replace(rows=0, blank=0))
             self.far[name] = FarValues(
@@ -133,10 +135,10 @@ class Findings:
     def warnings(self) -> list[str]:
         return [
             place
-            + f" and {rows - 1:,} more" * (rows > 1)
-            + f", column {column!r}" * bool(column)
-            + f": {message}"
-            for (column, message), (place, rows) in self.notices.items()
+            + f" and {notice.count - 1:,} more" * (notice.count > 1)
+            + f", column {notice.column!r}" * bool(notice.column)
+            + f": {notice.message} ({notice.code})"
+            for place, notice in self.notices.values()
         ]
 
     def check_drift(self, inputs: Inputs, title: str, *, finished: bool) -> None:

@@ -36,6 +36,8 @@ _CLOCK = re.compile(
 _NUMPY_SCALARS = (np.number, np.bool_, np.str_)
 _PLAIN_NUMBERS = {float, int, type(None)}
 _MAX_KEY_LENGTH = 10_000  # normalising megabytes of text would hold the GIL for seconds
+_MAX_COMPARED_LENGTH = 200
+_MIN_SIMILARITY = 0.3
 _EPOCH = np.datetime64(0, "s")
 _TYPE_NAMES = {str: "a string", bool: "a boolean", list: "a list", dict: "an object", type(None): "null"}
 
@@ -127,6 +129,14 @@ class RangedColumn(_Column):
     high: float
     typical: float
 
+    def written(self, number: float) -> JsonValue:
+        """As a request would have it."""
+        raise NotImplementedError
+
+    @property
+    def example(self) -> JsonValue:
+        return self.written(self.typical)
+
 
 class NumberColumn(RangedColumn):
     kind: Literal["number"] = "number"
@@ -150,9 +160,8 @@ class NumberColumn(RangedColumn):
             raise ValueError(OUT_OF_RANGE)
         return value
 
-    @property
-    def example(self) -> JsonValue:
-        return int(self.typical) if self.typical.is_integer() and abs(self.typical) < 2**53 else self.typical
+    def written(self, number: float) -> JsonValue:
+        return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
 class DateColumn(RangedColumn):
@@ -177,9 +186,8 @@ class DateColumn(RangedColumn):
             raise ValueError("expected an ISO 8601 date such as 2024-03-31 or 2024-03-31T09:30:00Z") from None
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
-    @property
-    def example(self) -> JsonValue:
-        return str(np.datetime64(int(self.typical), "s"))
+    def written(self, number: float) -> JsonValue:
+        return str(np.datetime64(int(number), "s"))
 
 
 class TimeColumn(RangedColumn):
@@ -200,9 +208,8 @@ class TimeColumn(RangedColumn):
             raise ValueError("expected a time of day such as 08:35 or 20:35:10")
         return seconds
 
-    @property
-    def example(self) -> JsonValue:
-        return str(np.datetime64(int(self.typical), "s"))[-8:]
+    def written(self, number: float) -> JsonValue:
+        return str(np.datetime64(int(min(number, DAY - 1)), "s"))[-8:]
 
 
 class BooleanColumn(_Column):
@@ -235,6 +242,20 @@ class CategoryColumn(_Column):
     @cached_property
     def _positions(self) -> dict[str, int]:
         return spelling_index(self.categories)
+
+    @cached_property
+    def _bigrams(self) -> list[set[str]]:
+        return list(map(_bigrams, self.categories))
+
+    def nearest(self, cell: object) -> str | None:
+        """The category that is spelled most like the cell, if any is close.
+
+        It is Dice's coefficient on pairs of letters, since difflib would take longer than the whole request.
+        """
+        own = _bigrams(str(cell))
+        scores = [2 * len(own & other) / (len(own) + len(other)) for other in self._bigrams]
+        best = max(scores, default=0)
+        return self.categories[scores.index(best)] if best >= _MIN_SIMILARITY else None
 
     def read(self, cells: Cells) -> NDArray[np.float64]:
         with suppress(KeyError, TypeError):
@@ -271,6 +292,11 @@ Column = Annotated[
     NumberColumn | CategoryColumn | DateColumn | TimeColumn | BooleanColumn | TextColumn,
     Field(discriminator="kind"),
 ]
+
+
+def _bigrams(text: str) -> set[str]:
+    padded = f" {category_key(text[:_MAX_COMPARED_LENGTH])} "
+    return {padded[at : at + 2] for at in range(len(padded) - 1)}
 
 
 def level_count(column: Column) -> int:

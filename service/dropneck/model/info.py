@@ -1,14 +1,58 @@
 """A model as `dropneck inspect --json` and `GET /models/{name}` show it."""
 
+import re
 from typing import Self
 
 from pydantic import Field, JsonValue
 
 from dropneck.model.codes import Code
+from dropneck.model.columns import CategoryColumn, Column, RangedColumn
 from dropneck.model.heads import ClassificationHead, Head, Label
 from dropneck.model.inputs import Inputs
 from dropneck.model.manifest import Manifest, Mode, Task
 from dropneck.model.record import Record
+
+_SCORE_NAMES = {
+    "r2": "R²",
+    "roc_auc": "ROC AUC",
+    "pr_auc": "PR AUC",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "coverage_90": "coverage of the 90% intervals",
+    "width_90": "mean width of the 90% intervals",
+    "f1": "F1",
+    "answered": "share answered",
+    "accuracy_answered": "accuracy of those answered",
+    "d2_mae": "D² of MAE",
+    "d2_": "D² of ",
+}
+
+
+class ColumnInfo(Record):
+    name: str
+    kind: str = Field(description="`number`, `category`, `date`, `time`, `boolean` or `text`.")
+    has_missing: bool = Field(description="Whether it had missing values in training.")
+    range: tuple[JsonValue, JsonValue] | None = Field(
+        None, description="For a number, a date or a time: its training values' range, rounded outward."
+    )
+    categories: tuple[str, ...] | None = Field(None, description="The spellings that the model knows.")
+    has_other: bool = Field(False, description="Whether any further text counts as one more category.")
+
+    @classmethod
+    def of(cls, column: Column) -> Self:
+        ends = (
+            (column.written(column.low), column.written(column.high))
+            if isinstance(column, RangedColumn)
+            else None
+        )
+        is_category = isinstance(column, CategoryColumn)
+        return cls(
+            name=column.name,
+            kind=column.kind,
+            has_missing=column.has_gaps,
+            range=ends,
+            **(column.model_dump(include={"categories", "has_other"}) if is_category else {}),
+        )
 
 
 class TargetInfo(Record):
@@ -67,9 +111,11 @@ class ModelInfo(Record):
     input_shape: tuple[int, ...] | None = Field(description="The shape of a nested row, for images.")
     input_bytes: int = Field(description="Bytes a row before encoding, at four a column or embedded value.")
     kept_columns: tuple[str, ...] = Field(description="The columns that the model reads.")
+    columns: tuple[ColumnInfo, ...] = Field(description="What each of `kept_columns` holds.")
     embedder: EmbedderInfo | None = Field(description="For a model that takes text.")
     code: Code
     scores: dict[str, float] = Field(description="On rows held out of training; the main score first.")
+    score_names: dict[str, str] = Field(description="Each score's name in words, as the report has it.")
     notes: tuple[str, ...] = Field(description="What training found, such as a leak or a lack of signal.")
     example: dict[str, JsonValue] = Field(description="A request body with one synthetic row.")
 
@@ -90,12 +136,21 @@ class ModelInfo(Record):
             input_shape=inputs.shape,
             input_bytes=4 * len(manifest.inputs.names),
             kept_columns=inputs.kept_names,
+            columns=tuple(map(ColumnInfo.of, inputs.kept)),
             embedder=EmbedderInfo.of(manifest.inputs),
             code=manifest.code,
             scores=manifest.scores,
+            score_names={key: score_name(key) for key in manifest.scores},
             notes=manifest.training.notes,
             example={"model_id": manifest.model_id, "inputs": [inputs.example()]},
         )
+
+
+def score_name(key: str) -> str:
+    """`roc_auc_from_4_bytes` as `ROC AUC from 4 bytes`."""
+    target, _, score = key.rpartition(".")
+    named = re.sub("^(" + "|".join(_SCORE_NAMES) + ")", lambda match: _SCORE_NAMES[match[1]], score)
+    return f"{target}: " * bool(target) + named.replace("_at_", "@").replace("_", " ")
 
 
 def score_text(value: float, interval: tuple[float, float] | None = None) -> str:

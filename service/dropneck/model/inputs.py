@@ -34,6 +34,7 @@ Array = NDArray[np.floating[Any]]
 EMPTY = "there are no rows; send at least one"
 
 _ABSENT = "this column is needed and absent"
+_MAX_SUGGESTIONS = 16  # columns; each costs a pass over its categories
 _MAX_VECTOR_TEXT = 64  # characters a value, in a vector that is sent as text
 
 
@@ -187,6 +188,26 @@ class Inputs(Record):
             for position in np.flatnonzero(cells.any(axis=0)).tolist()
             for notice in self._notice(code, position, cells[:, position])
         ]
+
+    def with_nearest(
+        self, notices: list[Notice], rows: Rows, columns: Sequence[str] | None = None
+    ) -> list[Notice]:
+        """Add the nearest spelling to each notice of an unseen category. `rows` are those that were read."""
+
+        def amended(notice: Notice) -> Notice:
+            at = self.kept_names.index(notice.column)
+            if isinstance(rows, Mapping):
+                cell = rows[notice.column][notice.row]
+            else:
+                positions = self.kept_positions if columns is None else self._positions_in(columns)
+                cell = self._kept_cells(rows[notice.row], notice.row, columns, positions)[at]
+            column = self.kept[at]
+            if not isinstance(column, CategoryColumn) or (nearest := column.nearest(cell)) is None:
+                return notice
+            return notice.model_copy(update={"message": f"{notice.message}; the nearest is {nearest!r}"})
+
+        unseen = [each for each in notices if each.code == "unseen_category"][:_MAX_SUGGESTIONS]
+        return [amended(each) if each in unseen else each for each in notices]
 
     def out_of_range(self, array: Array) -> NDArray[np.bool_]:
         """The cells that lie further outside the training range than it is wide, or below a `floor`."""

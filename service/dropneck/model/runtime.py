@@ -1,6 +1,7 @@
 """A loaded model, and the one place that chains its stages."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -110,7 +111,7 @@ class Runtime:
         except (ModelError, InferenceError, OSError) as error:
             raise ModelError(f"cannot load the model {folder}: {error}") from error
 
-    @property
+    @cached_property
     def info(self) -> ModelInfo:
         return ModelInfo.of(self.name, self.manifest, self.device)
 

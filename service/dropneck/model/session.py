@@ -24,6 +24,7 @@ _CUDA_OPTIONS = {
     "use_tf32": 0,  # TF32 rounds products to 10 bits, so the GPU's codes would differ from the CPU's
     "cudnn_conv_algo_search": "HEURISTIC",  # the default times every algorithm, anew for each batch size
 }
+_ERRORS_ONLY = 3
 _FATAL_ONLY = 4  # failures reach us as exceptions, so onnxruntime need not print them too
 
 
@@ -105,6 +106,7 @@ def _create(graph: bytes, providers: list[Any], threads: int) -> Any:
 @cache
 def _load_cuda() -> list[str]:
     """Load the libraries, which the system does not find where pip puts them, and name those that fail."""
+    ort.set_default_logger_severity(_ERRORS_ONLY)  # or each session warns that CUDA is not a plugin
     with redirect_stdout(io.StringIO()) as printed:  # it raises nothing, and prints a line for each
         ort.preload_dlls()
     missing = re.findall(r"^Failed to load ([^\s/\\]+): ", printed.getvalue(), re.M)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from sklearn.utils.extmath import randomized_svd
 
 from dropneck.evaluation.metrics import mean_score
+from dropneck_training.baselines.full import FullModel, full_network
 from dropneck_training.data import Split
 from dropneck_training.search.ensemble import quick_outputs
 from dropneck_training.search.training_data import QUICK_ROWS, TrainingData
@@ -28,6 +29,7 @@ class CodePeers(NamedTuple):
     curves: dict[str, list[CodeScores]]
     searched: int
     """How many rows recall is measured among."""
+    full: FullModel | None = None
 
 
 def quantised(values: NDArray[Any], spread: NDArray[Any], bits: int) -> NDArray[np.float32]:
@@ -84,4 +86,5 @@ def code_peers(data: TrainingData, test: Split, widths: tuple[int, ...]) -> Code
     return CodePeers(
         {name: [point(encode, size) for size in sizes] for name, encode in codes.items()},
         len(recall.collection),
+        full_network(data, test),
     )

@@ -15,8 +15,8 @@ from dropneck.evaluation.metrics import Estimate, mean_score
 from dropneck.evaluation.scores import outputs_to_score
 from dropneck.model import Runtime
 from dropneck.model.columns import level_count
+from dropneck_training.baselines.full import FullModel, as_peer
 from dropneck_training.data import Split
-from dropneck_training.heads.threshold import with_best_threshold
 from dropneck_training.progress import report_progress
 from dropneck_training.search.budget import ColumnBudget
 from dropneck_training.search.columns import Curve, SizeCurve
@@ -50,6 +50,7 @@ class ColumnPeers(NamedTuple):
     curve: Curve
     curve_rows: int
     choices: list[Choice]
+    full: FullModel | None
 
 
 class KeptColumn(NamedTuple):
@@ -98,9 +99,14 @@ def column_peers(data: TrainingData, folds: Folds, budget: ColumnBudget, curve: 
     choices = [
         Choice(f"the top {size}by tree importance{per}", _QUICK, _quick(some, by_trees)),
         Choice(f"{size}at random (mean of {_RANDOM_DRAWS})", _QUICK, Estimate(*at_random.tolist())),
-        *_boosting(folds),
     ]
-    return ColumnPeers(curve, min(data.rows, QUICK_ROWS), choices)
+    full = None
+    if boosted := _boosting(folds):
+        name, outputs = boosted
+        estimate = _score(data, outputs, folds.test).over_folds(len(folds.pairs))
+        choices.append(Choice(f"all {data.columns}", name, estimate))
+        full = FullModel.of(f"{name} with all {data.columns:,} columns", data.heads, outputs, folds.test)
+    return ColumnPeers(curve, min(data.rows, QUICK_ROWS), choices, full)
 
 
 def column_evidence(
@@ -128,10 +134,7 @@ def column_evidence(
 
 
 def _score(data: TrainingData, outputs: list[NDArray[Any]], test: Split) -> Estimate:
-    """A peer has no threshold of its own, so it gets the one that suits the test rows best."""
-    weights = ~np.isnan(test.y.T) * (1.0 if test.weights is None else test.weights)
-    heads = list(map(with_best_threshold, data.heads, outputs, test.y.T, weights))
-    return mean_score(heads, outputs, test.y, test.groups, test.weights)
+    return mean_score(as_peer(data.heads, outputs, test), outputs, test.y, test.groups, test.weights)
 
 
 def _quick(folds: Folds, sets: list[Columns]) -> Estimate:
@@ -200,24 +203,21 @@ def _by_tree_importance(data: TrainingData, budget: ColumnBudget) -> Columns:
     return budget.spend(data, map(data.optional.__getitem__, np.argsort(-worth)))
 
 
-def _boosting(folds: Folds) -> list[Choice]:
-    """Nothing, if it would outlast the training."""
+def _boosting(folds: Folds) -> tuple[str, list[NDArray[Any]]] | None:
+    """Its name and each head's outputs. Nothing, if it would outlast the training."""
     data = folds.pairs[0][0]
     width = data.columns * sum(head.width if head.width > 2 else 1 for head in data.heads)
     if width > _MAX_WIDTH:
-        return []
+        return None
     report_progress("Boosting on all columns", 0)
     most = max(2000, _MAX_ROWS_TIMES_WIDTH // width)
     settings: dict[str, Any] = _LIGHT if width > _MAX_FULL_WIDTH else {}
     name = "light gradient boosting" if settings else "gradient boosting"
     name += f" on {most:,} rows" if most < data.rows else ""
     heads = range(len(data.heads))
-    outputs = pooled(
+    return name, pooled(
         [_boosted(some, at, test, settings) for at in heads] for some, test in folds.sample(most).pairs
     )
-    return [
-        Choice(f"all {data.columns}", name, _score(data, outputs, folds.test).over_folds(len(folds.pairs)))
-    ]
 
 
 def _boosted(data: TrainingData, at: int, test: Split, settings: dict[str, Any]) -> NDArray[Any]:

@@ -11,6 +11,8 @@ from dropneck.model.heads import Head
 from dropneck_training.data import Split
 from dropneck_training.search.training_data import TrainingData
 
+NO_SIGNAL, TOO_FEW_ROWS = "No signal was found", "Too few rows to tell"
+
 _ROWS_A_PIECE = 1024
 _WEAK = 0.3  # of the way from guessing to a perfect score: a ROC AUC of 0.65
 _ROWS_TO_RULE_OUT = 100  # with fewer, a model that learned nothing is no sign that there is nothing to learn
@@ -64,10 +66,10 @@ def lack_of_signal(
             continue
         facts = f"on {rows:,} rows it scores {low:.2f} to {high:.2f}, where guessing scores {chance:.2f}"
         if rows >= _ROWS_TO_RULE_OUT and high < chance + _WEAK * (1 - chance):
-            findings.append(f"No signal was found for {head.name!r}: {facts}. Do not rely on what was kept.")
+            findings.append(f"{NO_SIGNAL} for {head.name!r}: {facts}. Do not rely on what was kept.")
         else:
             findings.append(
-                f"Too few rows to tell whether {head.name!r} can be predicted: {facts}. Do not rely on what "
+                f"{TOO_FEW_ROWS} whether {head.name!r} can be predicted: {facts}. Do not rely on what "
                 "was kept until more rows bear it out."
             )
     return findings

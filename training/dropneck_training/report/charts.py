@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,23 +13,33 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, NullLocator, ScalarFormatter, StrMethodFormatter
 from numpy.typing import NDArray
 
 ACCENT = "#0b7569"
-WIDE, HALF = (7.2, 3.4), (4.4, 3.4)
+_WIDE, _HALF, _PHONE = (7.2, 3.4), (3.9, 3.4), (3.5, 3.4)  # inches, which are 96 pixels on a page
+_MIN_SCALE = 0.85  # any smaller, and its text is hard to read
 _OTHERS = ("#d98324", "#5b7db1", "#8a9794", "#a15c9e")
 _MAX_LABEL = 18
 _STYLE = {
     "svg.fonttype": "none",  # the browser draws the text, so every script has its letters
     "svg.hashsalt": "dropneck",
     "text.parse_math": False,
-    "font.size": 9.5,
+    "font.size": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#9aa8a5",
     "legend.frameon": False,
 }
+
+
+@dataclass(frozen=True)
+class Chart:
+    picture: str
+    """A data URI."""
+    min_width: int
+    """In pixels. On a narrower screen, it scrolls."""
+    for_phones: str | None = None
 
 
 @dataclass(frozen=True)
@@ -41,14 +52,20 @@ class Line:
     labels: Sequence[str] = ()
 
 
-def chart(draw: Callable[[Axes], None], size: tuple[float, float] = WIDE) -> str:
+def chart(draw: Callable[[Axes], None], size: tuple[float, float] = _WIDE) -> Chart:
+    """A wide one is drawn again for phones."""
+    for_phones = _svg(draw, _PHONE) if size == _WIDE else None
+    return Chart(_svg(draw, size), round(96 * _MIN_SCALE * (_PHONE if for_phones else size)[0]), for_phones)
+
+
+def _svg(draw: Callable[[Axes], None], size: tuple[float, float]) -> str:
     svg = io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=size, layout="constrained")
         draw(axes := figure.add_subplot())
         if axes.get_legend_handles_labels()[0]:  # outside, where its markers cannot pass for points
-            figure.legend(loc="outside lower center", ncols=2)
+            figure.legend(loc="outside lower center", ncols=2 if size == _WIDE else 1)
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
@@ -62,35 +79,50 @@ def plot(axes: Axes, series: Sequence[Line], x_name: str, y_name: str) -> None:
         if line.error is not None:
             y, margin = np.array(line.y), 2 * np.array(line.error)
             axes.fill_between(line.x, y - margin, y + margin, color=colour, alpha=0.14, lw=0)
-        for label, place in zip(line.labels, zip(line.x, line.y, strict=True), strict=False):
-            axes.annotate(label, place, xytext=(5, -11), textcoords="offset points", color=colour, size=8)
+        for label, point in zip(line.labels, zip(line.x, line.y, strict=True), strict=False):
+            axes.annotate(label, point, xytext=(5, -11), textcoords="offset points", color=colour, size=9)
     axes.set(xlabel=x_name, ylabel=y_name)
     axes.grid(axis="y", color="#eef1f0")
 
 
-def lines(series: Sequence[Line], x_name: str, y_name: str, size: tuple[float, float] = WIDE) -> str:
-    """A chart whose x axis doubles at each tick."""
+def lines(
+    series: Sequence[Line], x_name: str, y_name: str, chosen: tuple[float, str], is_half: bool = False
+) -> Chart:
+    """A chart whose x axis doubles at each tick. `chosen` is a size to mark, with its label."""
 
     def draw(axes: Axes) -> None:
         plot(axes, series, x_name, y_name)
         axes.set_xscale("log", base=2)
-        axes.xaxis.set(major_locator=LogLocator(2, numticks=14), minor_locator=NullLocator())
+        size, label = chosen
+        low, high = axes.get_xlim()
+        axes.axvline(size, color="#5a6865", linestyle=":", linewidth=1)
+        side = ("left", "center", "right")[min(2, int(3 * math.log(size / low, high / low)))]
+        axes.text(size, 1.02, label, transform=axes.get_xaxis_transform(), ha=side, weight="bold")
+        ticks = round(2 * axes.figure.bbox.width / axes.figure.dpi)
+        axes.xaxis.set(major_locator=LogLocator(2, numticks=ticks), minor_locator=NullLocator())
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
 
-    return chart(draw, size)
+    return chart(draw, _HALF if is_half else _WIDE)
 
 
-def residuals(predictions: NDArray[Any], y: NDArray[Any], is_outside: NDArray[Any]) -> str:
+def residuals(predictions: NDArray[Any], y: NDArray[Any], is_outside: NDArray[Any]) -> Chart:
     def draw(axes: Axes) -> None:
         colours = np.where(is_outside, _OTHERS[0], ACCENT)
         axes.scatter(predictions, y - predictions, s=12, c=colours, alpha=0.5, linewidths=0)
         axes.axhline(0, color="#5a6865", linewidth=1)
         axes.set(xlabel="predicted", ylabel="actual − predicted")
+        axes.locator_params(nbins=5)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(
+                EngFormatter(sep="")
+                if np.ptp(y) >= 5000 and abs(y).max() < 100 * np.ptp(y)
+                else ScalarFormatter()
+            )
 
     return chart(draw)
 
 
-def shares(series: Sequence[Line], x_name: str, y_name: str, reference: Line) -> str:
+def shares(series: Sequence[Line], x_name: str, y_name: str, reference: Line) -> Chart:
     """Both axes start at 0. The `reference` is dashed."""
 
     def draw(axes: Axes) -> None:
@@ -98,12 +130,12 @@ def shares(series: Sequence[Line], x_name: str, y_name: str, reference: Line) ->
         axes.plot(reference.x, reference.y, "--", color="#8a9794", linewidth=1, label=reference.name)
         axes.set(xlim=(-0.02, None), ylim=(-0.02, min(1.03, axes.get_ylim()[1])))
 
-    return chart(draw, HALF)
+    return chart(draw, _HALF)
 
 
-def confusion(counts: NDArray[Any], totals: NDArray[Any], classes: Sequence[object]) -> str:
+def confusion(counts: NDArray[Any], totals: NDArray[Any], classes: Sequence[object]) -> Chart:
     shares, names = counts / totals.clip(1)[:, None], list(map(_label, classes))
-    slanted, side = max(map(len, names)) > 3, min(7.5, 2.6 + 0.28 * len(names))
+    slanted, side = max(map(len, names)) > 3, max(3.2, 1.0 + 0.26 * len(names))
 
     def draw(axes: Axes) -> None:
         axes.imshow(shares, cmap=_shades(ACCENT), vmin=0, vmax=1, interpolation="none")
@@ -116,7 +148,7 @@ def confusion(counts: NDArray[Any], totals: NDArray[Any], classes: Sequence[obje
                 ha="center",
                 va="center",
                 color=colour,
-                size=8,
+                size=9 if counts.max() < 1000 else 8,
                 in_layout=False,
             )
         axes.set_xticks(range(len(names)), names, rotation=45 * slanted, ha="right" if slanted else "center")
@@ -124,19 +156,19 @@ def confusion(counts: NDArray[Any], totals: NDArray[Any], classes: Sequence[obje
         axes.set(xlabel="predicted", ylabel="actual")
         axes.spines[:].set_visible(False)
 
-    return chart(draw, (side + 0.4, side))
+    return chart(draw, (side + 0.08 * max(map(len, names)), side + 0.05 * max(map(len, names))))
 
 
-def marked_image(image: NDArray[Any], marked: NDArray[Any]) -> str:
+def marked_image(image: NDArray[Any], marked: NDArray[Any]) -> Chart:
     def draw(axes: Axes) -> None:
         axes.imshow(image, cmap=_shades("#aab5b2"), interpolation="none")
         rows, columns = np.nonzero(marked)
         axes.scatter(
-            columns, rows, marker="s", s=max(4, (230 / max(image.shape)) ** 2), color=ACCENT, linewidths=0
+            columns, rows, marker="s", s=max(4, (210 / max(image.shape)) ** 2), color=ACCENT, linewidths=0
         )
         axes.set_axis_off()
 
-    return chart(draw, (3.8, 3.8))
+    return chart(draw, (3.5, 3.5))
 
 
 def _shades(darkest: str) -> LinearSegmentedColormap:

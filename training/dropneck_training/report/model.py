@@ -8,17 +8,19 @@ import numpy as np
 
 from dropneck.evaluation.metrics import Values
 from dropneck.evaluation.scores import RECALL, RESCORED, at_width
-from dropneck.model.info import score_text
+from dropneck.model.info import score_name, score_text
 from dropneck.model.inputs import Inputs
 from dropneck.model.manifest import KB, IntegerEncoder, Manifest, Training
 from dropneck_training.baselines.codes import CodePeers, CodeScores
 from dropneck_training.baselines.columns import ColumnEvidence, ColumnPeers, KeptColumn
 from dropneck_training.baselines.encoders import EncoderScore
+from dropneck_training.baselines.full import Shortfall
 from dropneck_training.nn.extractors import channel_axis
 from dropneck_training.report import charts
 from dropneck_training.report.charts import Line
 from dropneck_training.report.heads import head_sections
-from dropneck_training.report.page import Bar, Section, Table, render, score_name
+from dropneck_training.report.page import Bar, Section, Table, counted, render
+from dropneck_training.report.verdict import spent, verdict
 
 
 class Evidence(NamedTuple):
@@ -28,10 +30,11 @@ class Evidence(NamedTuple):
     outputs: Sequence[Values]
     """Each head's, for some of the test rows."""
     y: Values
+    weights: Values | None
     columns: ColumnEvidence | None
     codes: CodePeers | None
-    weights: Values | None
     encoder_sizes: Sequence[EncoderScore]
+    shortfall: Shortfall | None
 
 
 def model_report(manifest: Manifest, evidence: Evidence) -> str:
@@ -45,7 +48,7 @@ def model_report(manifest: Manifest, evidence: Evidence) -> str:
         sections += [
             _ranking(evidence.columns.kept, score_name(main), training),
             *([_stability(inputs, training)] if training.chosen else []),
-            _curve(evidence.columns.peers, len(inputs.kept), training, score_name(main), value),
+            _curve(evidence.columns.peers, spent(manifest), training, score_name(main), value),
             _choices(evidence.columns.peers, score_name(main)),
         ]
     if shape := manifest.encoder.integer:
@@ -76,6 +79,7 @@ def model_report(manifest: Manifest, evidence: Evidence) -> str:
     return render(
         f"What it takes {purpose(manifest)}",
         " · ".join(filter(None, [f"Model {manifest.model_id}", text_by, training.method])),
+        verdict(manifest, evidence.shortfall, evidence.columns.peers.curve if evidence.columns else {}),
         figures,
         manifest.training.notes,
         sections,
@@ -137,20 +141,22 @@ def _stability(inputs: Inputs, training: Training) -> Section:
     return Section("How often each column was chosen", text, table=Table(("Column", "Folds"), rows))
 
 
-def _curve(peers: ColumnPeers, count: int, training: Training, main: str, exported: float) -> Section:
+def _curve(peers: ColumnPeers, size: float, training: Training, main: str, exported: float) -> Section:
     sizes = sorted(peers.curve)
     scores, errors = zip(*map(peers.curve.__getitem__, sizes), strict=True)
-    spent, axis = (count, "columns") if training.cost is None else (training.cost, "cost")
+    axis, label = (
+        ("columns", counted(size, "column")) if training.cost is None else ("cost", f"a cost of {size:.10g}")
+    )
     series = [
         Line("quick model, cross-validated", sizes, scores, errors),
-        Line("this model", [spent], [exported], marker="*"),
+        Line("this model", [size], [exported], marker="*"),
     ]
     text = (
         f"Folds of {peers.curve_rows:,} training rows each rank the columns afresh and fit a quick model, so "
         "the line tends to lie below a finished one. The band is two standard errors each way."
     )
     title = "Score against the number of columns" if training.cost is None else "Score against cost"
-    return Section(title, text, [charts.lines(series, axis, main)])
+    return Section(title, text, [charts.lines(series, axis, main, (size or sizes[0], label))])
 
 
 def _choices(peers: ColumnPeers, main: str) -> Section:
@@ -183,8 +189,8 @@ def _encoder_sizes(
         "training is cut short, so the line tends to lie below a finished model. The band is two standard "
         "errors each way."
     )
-    chart, table = charts.lines(series, "encoder, KB", main), Table(("KB", "Columns", "Shape", main), rows)
-    return Section("Score against encoder size", text, [chart], table)
+    chart = charts.lines(series, "encoder, KB", main, (shape.bytes / KB, f"{shape.bytes / KB:.3g} KB"))
+    return Section("Score against encoder size", text, [chart], Table(("KB", "Columns", "Shape", main), rows))
 
 
 def _codes(manifest: Manifest, peers: CodePeers) -> Section:
@@ -221,7 +227,8 @@ def _codes(manifest: Manifest, peers: CodePeers) -> Section:
             ],
             "bytes a row",
             label,
-            charts.HALF,
+            (code.bytes, counted(code.bytes, "byte")),
+            is_half=True,
         )
         for field, label in measures.items()
     ]

@@ -1,27 +1,12 @@
 """The parts of a report, and their HTML."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dropneck.model.info import score_text
-
-_SCORE_NAMES = {
-    "r2": "R²",
-    "roc_auc": "ROC AUC",
-    "pr_auc": "PR AUC",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "coverage_90": "coverage of the 90% intervals",
-    "width_90": "their mean width",
-    "f1": "F1",
-    "answered": "share answered",
-    "accuracy_answered": "accuracy of those answered",
-    "d2_mae": "D² of MAE",
-    "d2_": "D² of ",
-}
+from dropneck_training.report.charts import Chart
 
 
 @dataclass(frozen=True)
@@ -43,21 +28,26 @@ class Table:
 class Section:
     title: str
     text: str
-    charts: Sequence[str] = ()
-    """Data URIs."""
+    charts: Sequence[Chart] = ()
     table: Table | None = None
 
 
-def score_name(key: str) -> str:
-    """`roc_auc_from_4_bytes` as `ROC AUC from 4 bytes`."""
-    target, _, score = key.rpartition(".")
-    named = re.sub("^(" + "|".join(_SCORE_NAMES) + ")", lambda match: _SCORE_NAMES[match[1]], score)
-    return f"{target}: " * bool(target) + named.replace("_at_", "@").replace("_", " ")
+@dataclass(frozen=True)
+class Verdict:
+    is_enough: bool | None
+    """`None` if that is in doubt."""
+    headline: str
+    evidence: str
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:,.10g} {noun}{'s' * (number != 1)}"
 
 
 def render(
     title: str,
     subtitle: str,
+    verdict: Verdict,
     figures: Sequence[tuple[str, str]],
     notes: Sequence[object],
     sections: Sequence[Section],
@@ -71,5 +61,5 @@ def render(
     )
     pages.filters["score"] = score_text
     return pages.get_template("page.html").render(
-        title=title, subtitle=subtitle, figures=figures, notes=notes, sections=sections
+        title=title, subtitle=subtitle, verdict=verdict, figures=figures, notes=notes, sections=sections
     )

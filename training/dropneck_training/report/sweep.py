@@ -10,10 +10,11 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from dropneck import Model
+from dropneck.model.info import score_name
 from dropneck.train_options import TrainOptions
 from dropneck_training.report.charts import Line, chart, lines, plot
 from dropneck_training.report.model import purpose
-from dropneck_training.report.page import Bar, Section, Table, render, score_name
+from dropneck_training.report.page import Bar, Section, Table, Verdict, render
 
 _MAX_COLUMNS_LISTED = 60
 
@@ -31,6 +32,15 @@ class Run:
     @property
     def score(self) -> float:
         return next(iter(self.model.manifest.scores.values()))
+
+    @property
+    def unit(self) -> str:
+        return "bytes" if self.model.code.widths else "cost" if self.options.max_cost else "columns"
+
+    @property
+    def size(self) -> float:
+        code, cost = self.model.code, self.model.manifest.training.cost
+        return {"bytes": code.bytes, "cost": cost or 0, "columns": code.dims}[self.unit]
 
     @property
     def bounds(self) -> dict[str, float]:
@@ -53,7 +63,8 @@ def sweep_notes(runs: Sequence[Run]) -> list[str]:
 def sweep_report(runs: Sequence[Run], entropy: float) -> str:
     """`entropy` is the test labels' in bits, or infinity for a number."""
     main = score_name(next(iter(runs[0].model.manifest.scores)))
-    sections = [_scores(runs, main)]
+    least = _least_enough(runs)
+    sections = [_scores(runs, main, least)]
     if runs[0].choices:
         sections.append(_stability(runs))
     if "relevance_bits" in runs[0].bounds:
@@ -66,7 +77,29 @@ def sweep_report(runs: Sequence[Run], entropy: float) -> str:
             Section("The information plane", text, [chart(lambda axes: _plane(axes, runs, entropy))])
         )
     subject = purpose(runs[0].model.manifest)
-    return render(f"Budgets {subject}", f"A sweep of {len(runs)} models", [], sweep_notes(runs), sections)
+    verdict = _verdict(runs, least, main)
+    return render(
+        f"Budgets {subject}", f"A sweep of {len(runs)} models", verdict, [], sweep_notes(runs), sections
+    )
+
+
+def _least_enough(runs: Sequence[Run]) -> Run:
+    """The smallest model that is within the tolerance of the best."""
+    goal = max(run.score for run in runs) - runs[0].options.tolerance
+    return min((run for run in runs if run.score >= goal), key=lambda run: (run.size, -run.score))
+
+
+def _verdict(runs: Sequence[Run], least: Run, main: str) -> Verdict:
+    facts, tolerance = f"Its {main} is {least.score:.3f}", least.options.tolerance
+    if least.size == max(run.size for run in runs):
+        advice = f"{facts}, and no smaller model comes within {tolerance:g}. Try larger budgets too."
+        return Verdict(None, f"The largest model, {least.name}, did best.", advice)
+    best = max(run.score for run in runs)
+    return Verdict(
+        True,
+        f"Of these budgets, {least.name} was enough.",
+        f"{facts}. It is the smallest within {tolerance:g} of the best, which gets {best:.3f}.",
+    )
 
 
 def _by_bottleneck(runs: Sequence[Run]) -> dict[str, list[Run]]:
@@ -74,25 +107,22 @@ def _by_bottleneck(runs: Sequence[Run]) -> dict[str, list[Run]]:
     return {kind: [run for run in runs if run.options.bottleneck == kind] for kind in kinds}
 
 
-def _scores(runs: Sequence[Run], main: str) -> Section:
-    unit = "bytes" if runs[0].model.code.widths else "cost" if runs[0].options.max_cost else "columns"
-
-    def size(run: Run) -> float:
-        code, cost = run.model.manifest.code, run.model.manifest.training.cost
-        return {"bytes": code.bytes, "cost": cost or 0, "columns": code.dims}[unit]
-
-    series = []
+def _scores(runs: Sequence[Run], main: str, least: Run) -> Section:
+    unit, series = runs[0].unit, []
     for kind, group in _by_bottleneck(runs).items():
-        group.sort(key=size)
+        group.sort(key=lambda run: run.size)
         errors = [run.error for run in group]
-        series.append(Line(kind, list(map(size, group)), [run.score for run in group], errors))
+        series.append(Line(kind, [run.size for run in group], [run.score for run in group], errors))
     table = Table(
-        ("Model", unit.capitalize(), main), [(run.name, f"{size(run):g}", run.score) for run in runs]
+        ("Model", unit.capitalize(), main), [(run.name, f"{run.size:g}", run.score) for run in runs]
     )
     split = runs[0].model.manifest.training.split
     text = f"Exported models on the same test rows; a band is two standard errors each way. {split}"
     return Section(
-        f"Score against {'cost' if unit == 'cost' else 'size'}", text, [lines(series, unit, main)], table
+        f"Score against {'cost' if unit == 'cost' else 'size'}",
+        text,
+        [lines(series, unit, main, (least.size or 1, least.name))],
+        table,
     )
 
 

@@ -49,6 +49,12 @@ def fit_code(
     return (fit_projection if is_linear else _fit_network)(data, options)
 
 
+def uncompressed(data: TrainingData, regularised: bool) -> tuple[Compressor, Validation]:
+    """A pilot run whose code is so wide that it is no bottleneck."""
+    wide = Compressor.of(data, ScalarBottleneck(_UNCOMPRESSED), regularised, is_pilot=True)
+    return wide, wide.pilot("Training without a bottleneck")
+
+
 def _fit_network(data: TrainingData, options: TrainOptions) -> tuple[Compressor, list[str]]:
     pilots, notes = _Pilots(data, options.bottleneck, options.bits), list[str]()
     if options.beta is not None:  # the objective is then β's alone, with no noise added
@@ -100,8 +106,7 @@ class _Pilots:
         regularised = self.best_regulariser((8,)).regularised
         reference = 1.0  # without labels: the full rows find all their own neighbours
         if self.data.heads:
-            wide = ScalarBottleneck(_UNCOMPRESSED)
-            reference = Compressor.pilot(self.data, wide, regularised, "Training without a bottleneck").score
+            reference = uncompressed(self.data, regularised)[1].score
 
         def at(size: int) -> tuple[_Choice, float]:
             choice = _Choice(replace(self.usual, widths=(size,)), regularised)
@@ -124,4 +129,6 @@ class _Pilots:
     def _pilot(self, choice: _Choice) -> Validation:
         budget, regularised = choice
         stage = f"Trying {budget.dims[-1]} × {budget.bits} bits"
-        return Compressor.pilot(self.data, BOTTLENECKS[self.bottleneck](budget), regularised, stage)
+        return Compressor.of(
+            self.data, BOTTLENECKS[self.bottleneck](budget), regularised, is_pilot=True
+        ).pilot(stage)

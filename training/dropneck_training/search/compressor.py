@@ -3,10 +3,11 @@
 import math
 from copy import deepcopy
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from dropneck.model.heads import AnyHead
@@ -96,12 +97,8 @@ class Compressor(Learner):
         fit(self, last, stage)
         return self
 
-    @classmethod
-    def pilot(cls, data: TrainingData, bottleneck: Bottleneck, regularised: bool, stage: str) -> Validation:
+    def pilot(self, stage: str, effort: float = _PILOT_EFFORT) -> Validation:
         """A short training, to compare choices by."""
-        return cls.of(data, bottleneck, regularised, is_pilot=True).validated(stage, _PILOT_EFFORT)
-
-    def validated(self, stage: str, effort: float) -> Validation:
         self._fit_and_prune(stage, effort)
         with torch.no_grad():
             return self.objective.validate(self.network, self._served_codes, self._rows)
@@ -139,6 +136,12 @@ class Compressor(Learner):
         )
 
     @torch.no_grad()
+    def outputs(self, rows: Split) -> list[NDArray[Any]]:
+        """Each head's, from the quantised code, but with weights that are not yet rounded."""
+        codes = self.bottleneck(in_chunks(self, self.data.through(self.extractor.front, rows)))
+        return [head(codes).cpu().numpy() for head in self.data.labels.served(self.network)]
+
+    @torch.no_grad()
     def bounds(self, test: Split) -> dict[str, float]:
         """On test rows, in bits: I(U;X) is at most `rate_bits`, and I(U;Y) at least `relevance_bits`.
 
@@ -170,8 +173,8 @@ class Compressor(Learner):
     def _codes_by_width(self) -> list[Tensor]:
         """The validation rows' float codes, each padded with zeros."""
         codes, code = self._float_codes(self._rows), self.bottleneck.deterministic().code
-        places = torch.arange(code.dims, device=codes.device)
-        return [codes * (places < code.dims_at(width)) for width in code.widths]
+        positions = torch.arange(code.dims, device=codes.device)
+        return [codes * (positions < code.dims_at(width)) for width in code.widths]
 
     def _float_codes(self, rows: Tensor) -> Tensor:
         served = self.bottleneck.deterministic()

@@ -179,7 +179,7 @@ class SmallEncoder(Compressor):
     def rehearse(self) -> Validation:
         """A short training, to compare designs by."""
         stage = f"Trying {self.shape.features} features × {self.shape.units} units"
-        return self.validated(stage, _pilot_effort(self.settings))
+        return self.pilot(stage, _pilot_effort(self.settings))
 
     def networks(self) -> Networks:
         networks, code = super().networks(), self.bottleneck.deterministic().code

@@ -1,9 +1,12 @@
 // Swagger UI. The public schema holds no model's data, so working examples are added here, from /models.
 
-import { call, predicts, storedKey, storeKey, urlOf } from "./api.js";
+import { call, forgetKey, predicts, storedKey, tryKey, urlOf } from "./api.js";
+
+const SCHEME = "key";
 
 async function schemaWithExamples() {
   const [schema, listing] = await Promise.all([call("openapi.json"), call("models")]);
+  if (listing.status === 401) forgetKey();
   const spec = await schema.json();
   spec.servers = [{ url: urlOf("").slice(0, -1) }];
   const { models = [] } = await listing.json();
@@ -16,28 +19,40 @@ async function schemaWithExamples() {
   return spec;
 }
 
-// A key given under "Authorize" unlocks /models too. The page is loaded again to show the examples.
-const rememberKey = (authorize) => (schemes) => {
-  const key = Object.values(schemes)[0].value;
-  if (key === storedKey()) return authorize(schemes);
-  storeKey(key);
-  location.reload();
+// Swagger UI would call any key authorised. A good one unlocks /models, so the page loads again for its examples.
+const authorize = (original, system) => async (schemes) => {
+  const { value } = schemes[SCHEME];
+  if (value && value === storedKey()) return original(schemes);
+  system.errActions.clear({ authId: SCHEME });
+  try {
+    await tryKey(value);
+    location.reload();
+  } catch (error) {
+    system.errActions.newAuthErr({ authId: SCHEME, source: "Not authorized", level: "error", message: error.message });
+  }
 };
 
-const forgetKey = (logout) => (schemes) => {
-  storeKey("");
-  return logout(schemes);
+const logout = (original) => (schemes) => {
+  forgetKey();
+  return original(schemes);
 };
+
+function showReference(spec) {
+  const ui = SwaggerUIBundle({
+    dom_id: "#reference",
+    spec,
+    tryItOutEnabled: true,
+    validatorUrl: null,
+    plugins: [() => ({ statePlugins: { auth: { wrapActions: { authorize, logout } } } })],
+    responseInterceptor(response) {
+      if (response.status === 401 && storedKey()) ui.authActions.logout([SCHEME]); // the key has changed
+      return response;
+    },
+  });
+  if (storedKey() && spec.components.securitySchemes) ui.preauthorizeApiKey(SCHEME, storedKey());
+}
 
 document.documentElement.classList.toggle("dark-mode", matchMedia("(prefers-color-scheme: dark)").matches);
-const spec = await schemaWithExamples();
-const ui = SwaggerUIBundle({
-  dom_id: "#reference",
-  spec,
-  tryItOutEnabled: true,
-  validatorUrl: null,
-  plugins: [() => ({ statePlugins: { auth: { wrapActions: { authorize: rememberKey, logout: forgetKey } } } })],
+await schemaWithExamples().then(showReference, (error) => {
+  document.getElementById("reference").textContent = `Cannot load the API reference: ${error.message}`;
 });
-if (storedKey()) {
-  for (const scheme of Object.keys(spec.components.securitySchemes ?? {})) ui.preauthorizeApiKey(scheme, storedKey());
-}

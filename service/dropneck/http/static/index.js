@@ -1,122 +1,71 @@
-// The front page. Names come from users' data, so they only ever reach the page as text.
+// The front page: a card for each model, kept in step with the server.
 
-import { call, predicts, storedKey, storeKey, urlOf } from "./api.js";
+import { parse } from "./api.js";
+import { callWithKey } from "./key.js";
+import { setUpTrial } from "./trial.js";
+import { bar, count, element } from "./view.js";
 
-const COLUMNS_SHOWN = 40;
-const unlock = document.getElementById("unlock");
+const POLL_MS = 2000;
+const list = document.getElementById("models");
 const notice = document.getElementById("notice");
+let cards = new Map(); // by the model's whole description, so that only a changed model loses its form
 
-const number = (value, digits = 0) => value.toLocaleString("en", { maximumFractionDigits: digits });
-const shellQuoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
-
-// JSON with one field a line. Fields are found in the text, since parsing would round 64-bit labels.
-function laidOut(json) {
-  let depth = 0;
-  return json.replace(/"(?:[^"\\]|\\.)*"|[{}[\],:]/g, (token) => {
-    if (token === "{" || token === "[") return ++depth === 1 ? `${token}\n  ` : token;
-    if (token === "}" || token === "]") return --depth === 0 ? `\n${token}` : token;
-    if (token === ",") return depth === 1 ? ",\n  " : ", ";
-    return token === ":" ? ": " : token;
-  });
+function job({ targets, code }) {
+  if (!targets.length) return `Encodes rows for similarity search${code.distance ? `, by ${code.distance}` : ""}.`;
+  const told = ({ name, classes }) => `${name} (${classes ? `${count(classes.length)} classes` : "a number"})`;
+  return `Predicts ${new Intl.ListFormat("en").format(targets.map(told))}.`;
 }
-
-function curl(route, body) {
-  const key = storedKey() ? ' -H "Authorization: Bearer $DROPNECK_API_KEY"' : "";
-  return `curl ${urlOf(route)}${key} -d ${shellQuoted(body.replace(/\s*\n\s*/g, " "))}`;
-}
-
-const jobOf = ({ task, name, classes }) => `${task} ${name}${classes ? ` (${classes.length} classes)` : ""}`;
 
 function facts(model) {
-  const { code, targets } = model;
-  const [count, unit] = {
-    float: [model.kept_columns.length, `of ${number(model.input_columns.length)} columns`],
+  const { code, input_bytes: before } = model;
+  const [kept, unit] = {
+    float: [model.kept_columns.length, `of ${count(model.input_columns.length)} columns`],
     scalar: [code.dims, `learned ${code.bits}-bit features`],
     codebook: [code.bytes, "learned codebooks"],
   }[code.kind];
-  const [scoreName, score] = Object.entries(model.scores)[0];
-  const job = targets.map(jobOf).join(", ") || model.task;
+  const [main, score] = Object.entries(model.scores)[0] ?? [];
   return {
     h2: model.name,
-    ".mode": model.mode,
-    ".job": `${job} · ${model.model_id} · ${model.device}`,
-    ".keeps": number(count),
+    ".job": job(model),
+    ".identity": `${model.model_id} · ${model.device}`,
+    ".keeps": count(kept),
     ".keeps-of": unit,
-    ".size": `${number(model.input_bytes)} → ${number(code.bytes)}`,
-    ".ratio": code.bytes < model.input_bytes ? `${number(model.input_bytes / code.bytes, 1)}× smaller` : "",
-    ".score": number(score, 3),
-    ".score-name": scoreName.replaceAll("_", " "),
+    ".size": `${count(before)} → ${count(code.bytes)}`,
+    ".ratio": code.bytes < before ? `${count(before / code.bytes, 1)}× smaller` : "",
+    ".score": score?.toFixed(3),
+    ".score-name": model.score_names[main],
   };
 }
 
-function columnItems({ mode, kept_columns: kept }) {
-  if (mode !== "select") return [];
-  const more = kept.length > COLUMNS_SHOWN ? [`and ${number(kept.length - COLUMNS_SHOWN)} more`] : [];
-  const item = (textContent) => Object.assign(document.createElement("li"), { textContent });
-  return [...kept.slice(0, COLUMNS_SHOWN), ...more].map(item);
-}
-
-async function answer(route, body) {
-  try {
-    const reply = await call(route, body);
-    return { ok: reply.ok, status: `${reply.status} from /${route}`, text: laidOut(await reply.text()) };
-  } catch (error) {
-    return { ok: false, status: "none", text: `The server did not answer: ${error.message}` };
-  }
-}
-
-function setUpTrial(form, model) {
-  const find = (selector) => form.querySelector(selector);
-  const request = find("textarea");
-  let route = model.task === "similarity" ? "encode" : "predict";
-  if (!predicts(model)) find("[value=predict]").remove();
-  if (model.mode === "select") find(".packed").remove();
-
-  const packed = () => route === "encode" && find(".packed input")?.checked;
-  const body = () => (packed() ? request.value.replace("{", '{ "format": "packed",') : request.value);
-  const showCurl = () => (find(".curl").textContent = curl(route, body()));
-  request.value = laidOut(JSON.stringify(model.example));
-  showCurl();
-  form.addEventListener("input", showCurl);
-  form.addEventListener("submit", async (event) => {
-    event.preventDefault();
-    route = event.submitter.value;
-    showCurl();
-    find(".status").textContent = "";
-    const { ok, status, text } = await answer(route, body());
-    find(".reply").textContent = text;
-    find(".status").textContent = status;
-    find(".status").classList.toggle("failed", !ok);
-  });
-}
-
 function card(model) {
-  const view = document.getElementById("model").content.cloneNode(true);
-  for (const [selector, text] of Object.entries(facts(model))) view.querySelector(selector).textContent = text;
-  view.querySelector("meter").value = model.code.bytes / model.input_bytes;
-  view.querySelector(".report").href = `static/report.html?model=${encodeURIComponent(model.name)}`;
-  view.querySelector(".columns").append(...columnItems(model));
-  setUpTrial(view.querySelector(".trial"), model);
+  const view = document.getElementById("model").content.firstElementChild.cloneNode(true);
+  const find = (selector) => view.querySelector(selector);
+  for (const [selector, text] of Object.entries(facts(model))) find(selector).textContent = text;
+  find(".ratio").after(bar(model.code.bytes / model.input_bytes));
+  find(".report").href = `static/report.html?model=${encodeURIComponent(model.name)}`;
+  find(".notes").hidden = !model.notes.length;
+  find(".notes summary").textContent = `${model.notes.length} note${model.notes.length > 1 ? "s" : ""} from training`;
+  find(".notes ul").append(...model.notes.map((note) => element("li", {}, note)));
+  setUpTrial(find(".trial"), model);
   return view;
 }
 
 async function showModels() {
-  const reply = await call("models");
-  unlock.hidden = reply.status !== 401;
-  if (reply.status === 401) return storedKey() ? "The server refused that key." : "";
-  if (!reply.ok) return `The server answered ${reply.status}: ${await reply.text()}`;
-  const { models } = await reply.json();
-  document.getElementById("models").replaceChildren(...models.map(card));
-  return models.length ? "" : "No model is loaded. Train one into the folder that this server watches.";
+  const reply = await callWithKey("models");
+  if (!reply.ok) throw new Error(`the server answered ${reply.status}: ${await reply.text()}`);
+  const described = parse(await reply.text()).models.map((model) => [JSON.stringify(model), model]);
+  const before = cards;
+  cards = new Map(described.map(([text, model]) => [text, before.get(text) ?? card(model)]));
+  for (const [text, view] of before) if (!cards.has(text)) view.remove();
+  // Cards that stay are not moved, which would take the focus from a field.
+  [...cards.values()].forEach((view, at) => list.children[at] === view || list.insertBefore(view, list.children[at]));
+  return cards.size ? "" : "No model is loaded. Train one into the folder that this server watches.";
 }
 
-async function refresh() {
-  notice.textContent = await showModels().catch((error) => `Cannot list the models: ${error.message}`);
+for (;;) {
+  if (!document.hidden || !cards.size) {
+    const text = await showModels().catch((error) => `Cannot list the models, and will try again: ${error.message}`);
+    if (notice.textContent !== text) notice.textContent = text;
+  }
+  await new Promise((resolve) => setTimeout(resolve, POLL_MS));
 }
-
-unlock.addEventListener("submit", (event) => {
-  event.preventDefault();
-  storeKey(document.getElementById("key").value.trim());
-  refresh();
-});
-refresh();

@@ -1,14 +1,35 @@
-// A plain link to a report could not carry the API key, so this page fetches it into a sandboxed frame.
+// A plain link to a report could not carry the API key, so this page fetches the report and becomes it.
+// In a frame it would neither print whole nor scroll by keyboard.
 
-import { call } from "./api.js";
+import { callWithKey } from "./key.js";
 
-const name = new URLSearchParams(location.search).get("model");
-const reply = await call(`models/${encodeURIComponent(name)}/report`);
-document.title = `${name} · dropneck`;
-if (reply.ok) {
-  const frame = { sandbox: "", title: document.title, srcdoc: await reply.text() };
-  document.body.append(Object.assign(document.createElement("iframe"), frame));
-} else {
-  const hint = reply.status === 401 ? " Give the key on the front page, in this tab." : "";
-  document.getElementById("notice").textContent = `${(await reply.json()).error.message}.${hint}`;
+// A model folder can come from anyone. Only these are copied, and the page's policy runs no inline script.
+const TAGS = "b div h1 h2 header i img li p picture section source span strong style table tbody td th thead tr ul";
+const ATTRIBUTES = ["alt", "class", "media", "style"];
+
+function isSafe({ name, value }) {
+  return ATTRIBUTES.includes(name) || (["src", "srcset"].includes(name) && /^data:image\/\S*$/.test(value));
 }
+
+function safeCopy(node) {
+  if (node.nodeType === Node.TEXT_NODE) return [node.data];
+  if (!TAGS.split(" ").includes(node.localName)) return [];
+  const copy = document.createElement(node.localName);
+  for (const { name, value } of [...node.attributes].filter(isSafe)) copy.setAttribute(name, value);
+  copy.append(...[...node.childNodes].flatMap(safeCopy));
+  return [copy];
+}
+
+async function showReport(name) {
+  const reply = await callWithKey(`models/${encodeURIComponent(name)}/report`);
+  if (!reply.ok) throw new Error((await reply.json()).error.message);
+  const { head, body } = new DOMParser().parseFromString(await reply.text(), "text/html");
+  document.getElementById("own-styles").remove();
+  document.querySelector("main").replaceChildren(...[...head.childNodes, ...body.childNodes].flatMap(safeCopy));
+}
+
+const name = new URLSearchParams(location.search).get("model") ?? "";
+document.title = `${name} · dropneck`;
+await showReport(name).catch((error) => {
+  document.getElementById("notice").textContent = `Cannot show the report: ${error.message}.`;
+});

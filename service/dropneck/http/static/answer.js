@@ -1,0 +1,70 @@
+// A reply of /predict or /encode, for a reader: its warnings first, and then its first row.
+
+import { bar, count, element, percent, rounded } from "./view.js";
+
+const CLASSES_SHOWN = 5;
+const VALUES_SHOWN = 48;
+
+const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
+const warning = (...parts) => element("p", { className: "warning" }, element("b", {}, "Warning "), ...parts);
+const caption = (text) => element("p", { className: "muted" }, text);
+
+export const failureView = (message) => element("p", { className: "error" }, element("b", {}, "Error "), message);
+
+export function answerView(reply, model, request) {
+  if (reply.error) return [failureView(sentence(reply.error.message))];
+  const answers = reply.targets ? Object.entries(reply.targets) : [[model.target, reply]];
+  const rows = (reply.codes ?? answers[0][1].predictions).length;
+  return [
+    ...(reply.warnings ?? []).map(({ column, message, row }) =>
+      warning(rows > 1 && `Row ${row}, `, column && element("code", {}, column), column ? `: ${message}.` : sentence(message)),
+    ),
+    ...(reply.codes ? codeView(reply.codes[0]) : answers.flatMap(([name, own]) => targetView(name, own, model, request))),
+    ...(rows > 1 ? [caption(`This is the first of ${count(rows)} rows. The JSON reply has them all.`)] : []),
+  ];
+}
+
+function valuesView(title, values) {
+  const more = values.length > VALUES_SHOWN ? " …" : "";
+  return [caption(title), element("p", { className: "values" }, values.slice(0, VALUES_SHOWN).join("  ") + more)];
+}
+
+function codeView(code) {
+  if (typeof code !== "string") return valuesView(`The code, as ${count(code.length)} numbers`, code.map(rounded));
+  const bytes = Array.from(atob(code), (letter) => letter.charCodeAt(0).toString(16).padStart(2, "0"));
+  return valuesView(`The code, as ${count(bytes.length)} bytes in hexadecimal`, bytes);
+}
+
+function targetView(name, answer, model, request) {
+  const [prediction] = answer.predictions;
+  if (Array.isArray(prediction)) return valuesView("The row, rebuilt from its code", prediction.map(rounded));
+  const isClass = Boolean(answer.classes ?? answer.top_classes);
+  const value = element("p", { className: "prediction" }, isClass ? String(prediction) : rounded(prediction));
+  if (isClass) return [caption(name), value, ...classesView(answer, model.targets.find((each) => each.name === name))];
+  if (!answer.lower) return [caption(name), value];
+  const ends = `${rounded(answer.lower[0])} to ${rounded(answer.upper[0])}`;
+  return [caption(name), value, element("p", { className: "interval" }, `${count(100 * request.interval, 2)}% interval: ${ends}`)];
+}
+
+function classesView(answer, target) {
+  const labels = answer.classes ?? answer.top_classes[0];
+  const ranked = (answer.probabilities ?? answer.top_probabilities)[0].map((share, at) => [labels[at], share]);
+  const rows = ranked
+    .sort(([, one], [, other]) => other - one)
+    .slice(0, CLASSES_SHOWN)
+    .map(([label, share]) =>
+      element(
+        "tr",
+        { className: label === answer.predictions[0] ? "chosen" : "" },
+        element("th", { scope: "row" }, String(label)),
+        element("td", {}, bar(share)),
+        element("td", {}, percent(share)),
+      ),
+    );
+  return [
+    answer.unsure?.[0] && warning("The model is unsure: its confidence is below the level at which it abstains."),
+    element("table", { className: "classes", ariaLabel: "Probabilities" }, rows),
+    ranked.length > CLASSES_SHOWN && caption(`The likeliest ${CLASSES_SHOWN} of ${count(ranked.length)} classes.`),
+    target?.threshold != null && caption(`It predicts ${target.positive} from a probability of ${percent(target.threshold)}.`),
+  ].filter(Boolean);
+}

@@ -1,0 +1,67 @@
+// A model's row as a form: a field for each column, a box for a text or a vector, or a picture to draw.
+// Each kind gives `{ view, row }`, where `row()` is what a request holds. An edit fires an `input` event.
+
+import { drawingPad } from "./pad.js";
+import { count, element } from "./view.js";
+
+const MAX_FIELDS = 200;
+const MAX_VECTOR_FIELDS = 16;
+const MISSING = "(missing)";
+
+export function rowEditor(model) {
+  const [example] = model.example.inputs;
+  if (model.embedder) return textBox(model.columns[0], example);
+  if (model.input_shape?.filter((size) => size > 1).length === 2) return drawingPad(model, example);
+  if (Array.isArray(example) && example.length > MAX_VECTOR_FIELDS) return vectorBox(example);
+  if (model.columns.length <= MAX_FIELDS) return fields(model.columns, example);
+  const why = `Its ${count(model.columns.length)} columns are too many for a form, so edit the JSON below.`;
+  return { view: element("p", { className: "muted" }, why), row: () => example };
+}
+
+function labelled(name, control, hint) {
+  const label = element("label", {}, element("span", {}, name), control, hint && element("small", {}, hint));
+  label.dataset.column = name;
+  return label;
+}
+
+function textBox({ name }, example) {
+  const box = element("textarea", { rows: 5, className: "prose", value: example });
+  return { view: labelled(name, box), row: () => box.value };
+}
+
+function vectorBox(example) {
+  const box = element("textarea", { rows: 7, spellcheck: false, value: example.join(", ") });
+  const cells = () => box.value.split(/[\s,;[\]]+/).filter(Boolean);
+  box.addEventListener("input", () => {
+    const odd = cells().find((cell) => !Number.isFinite(Number(cell)));
+    const length = cells().length === example.length ? "" : `There are ${cells().length} numbers, not ${example.length}.`;
+    box.setCustomValidity(odd ? `“${odd}” is not a number.` : length);
+  });
+  const hint = `${count(example.length)} numbers, between commas or spaces`;
+  return { view: labelled("Vector", box, hint), row: () => cells().map(Number) };
+}
+
+function fields(columns, example) {
+  const made = columns.map((column, at) => field(column, Array.isArray(example) ? example[at] : example[column.name]));
+  const labels = made.map(({ control, hint }, at) => labelled(columns[at].name, control, hint));
+  return {
+    view: element("div", { className: "fields" }, labels),
+    row: () => Object.fromEntries(made.map(({ value }, at) => [columns[at].name, value()])),
+  };
+}
+
+function field(column, example) {
+  if (column.kind === "boolean") return choice([true, false], example);
+  if (column.kind === "category") return choice([...column.categories, ...(column.has_other ? [example] : [])], example);
+  const type = { number: "number", time: "time", date: "datetime-local" }[column.kind];
+  const control = element("input", { type, step: "any", value: example, placeholder: MISSING });
+  const shown = (end) => (type === "number" ? count(end, 20) : column.kind === "date" ? end.slice(0, 10) : end);
+  const value = () => (control.value === "" ? null : type === "number" ? control.valueAsNumber : control.value);
+  return { control, value, hint: `trained on ${column.range.map(shown).join(" to ")}` };
+}
+
+function choice(values, example) {
+  const control = element("select", {}, [...values, MISSING].map((each) => element("option", {}, String(each))));
+  control.selectedIndex = values.indexOf(example);
+  return { control, value: () => values[control.selectedIndex] ?? null };
+}

@@ -1,0 +1,49 @@
+"""A model with no budget, which shows whether the budget was enough."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dropneck.evaluation.metrics import Estimate, Influenced, Values, mean_measure
+from dropneck.model.heads import Head
+from dropneck_training.data import Split
+from dropneck_training.heads.threshold import with_best_threshold
+from dropneck_training.search.codes import uncompressed
+from dropneck_training.search.training_data import TrainingData
+
+
+class Shortfall(NamedTuple):
+    full_model: str
+    full_score: float
+    difference: Estimate
+    """The full model's main score less ours, on the same test rows."""
+
+
+class FullModel(NamedTuple):
+    name: str
+    score: Influenced
+
+    @classmethod
+    def of(cls, name: str, heads: Sequence[Head], outputs: Sequence[Values], test: Split) -> Self:
+        return cls(name, mean_measure(as_peer(heads, outputs, test), outputs, test.y, test.weights))
+
+    def against(self, heads: Sequence[Head], outputs: Sequence[Values], test: Split, folds: int) -> Shortfall:
+        lead = self.score.minus(mean_measure(heads, outputs, test.y, test.weights))
+        return Shortfall(
+            self.name, self.score.score, Estimate(lead.score, lead.error(test.groups)).over_folds(folds)
+        )
+
+
+def as_peer(heads: Sequence[Head], outputs: Sequence[Values], test: Split) -> list[Head]:
+    """A peer has no threshold of its own, so it gets the one that suits the test rows best."""
+    weights = ~np.isnan(test.y.T) * (1.0 if test.weights is None else test.weights)
+    return list(map(with_best_threshold, heads, outputs, test.y.T, weights))
+
+
+def full_network(data: TrainingData, test: Split) -> FullModel:
+    """With or without noise on its features, whichever validates better."""
+    takes_noise = data.objective.takes_noise and data.extractor.takes_noise
+    pilots = (uncompressed(data, regularised) for regularised in [False, *[True] * takes_noise])
+    best, _ = max(pilots, key=lambda pilot: pilot[1].score)
+    return FullModel.of("a quickly trained network with no bottleneck", data.heads, best.outputs(test), test)

@@ -1,0 +1,98 @@
+"""Whether the budget was enough: the sentence that a report opens with."""
+
+import math
+
+from dropneck.evaluation.scores import RECALL, RESCORED, at_width
+from dropneck.model.info import score_name
+from dropneck.model.manifest import KB, Manifest
+from dropneck.train_options import TOLERANCE
+from dropneck_training.baselines.full import Shortfall
+from dropneck_training.export.scores import NO_SIGNAL, TOO_FEW_ROWS
+from dropneck_training.report.page import Verdict, counted
+from dropneck_training.search.columns import Curve
+
+_MAX_DOUBT = 0.05  # of the main score; if more than this may have been lost, nothing is called enough
+_GOOD_RECALL = 0.9
+
+
+def verdict(manifest: Manifest, shortfall: Shortfall | None, curve: Curve) -> Verdict:
+    """`curve` is empty unless columns were selected."""
+    budget, training = _budget(manifest), manifest.training
+    if not manifest.targets:
+        return _of_search(manifest, budget)
+    (main, score), tolerance = next(iter(manifest.scores.items())), tolerance_of(manifest)
+    facts = f"The model's {score_name(main)} is {score:.3f}"
+    lost, margin = (shortfall.difference.score, 2 * shortfall.difference.error) if shortfall else (0, 0)
+    if shortfall:
+        facts += f", and {shortfall.full_model} gets {shortfall.full_score:.3f} on the same rows"
+    is_whole = manifest.mode == "select" and spent(manifest) >= max(curve)
+    if is_whole:
+        return Verdict(True, "Every usable column was kept.", f"{facts}.")
+    if lost > max(tolerance, margin):
+        return Verdict(False, f"{budget} was not enough.", f"{facts}. A larger budget may close the gap.")
+    if larger := _larger_that_wins(manifest, curve, tolerance):
+        size = counted(larger, "column") if training.cost is None else f"a cost of {larger:.10g}"
+        better = f"a quick model reaches {curve[larger].score:.3f} with {size} in cross-validation"
+        return Verdict(False, f"{budget} was not enough.", f"{facts}, but {better}.")
+    if sum(note.startswith((NO_SIGNAL, TOO_FEW_ROWS)) for note in training.notes) >= len(manifest.targets):
+        return Verdict(
+            None, "The budget cannot be judged.", f"{facts}. That is not clearly better than guessing."
+        )
+    if lost > tolerance or lost + margin > max(tolerance, _MAX_DOUBT):
+        noise = f"With so few test rows, that difference is only known to ±{margin:.3f}"
+        return Verdict(None, f"{budget} may have been enough.", f"{facts}. {noise}.")
+    facts += "." if shortfall else ", and no larger budget did clearly better in cross-validation."
+    for width in manifest.code.widths[:-1]:
+        if (own := manifest.scores[at_width(main, width)]) >= score - tolerance:
+            facts += f" The code's first {counted(width, 'byte')} would do, at {own:.3f}."
+            break
+    return Verdict(True, f"{budget} was enough.", facts)
+
+
+def spent(manifest: Manifest) -> float:
+    """On columns: their cost, or else their number."""
+    return len(manifest.inputs.kept) if manifest.training.cost is None else manifest.training.cost
+
+
+def tolerance_of(manifest: Manifest) -> float:
+    return float(str(manifest.training.options.get("tolerance", TOLERANCE)))
+
+
+def _budget(manifest: Manifest) -> str:
+    columns, cost = counted(len(manifest.inputs.kept), "column"), manifest.training.cost
+    columns += "" if cost is None else f" that cost {cost:.10g}"
+    if manifest.mode == "select":
+        return f"A budget of {columns}"
+    budget = f"A budget of {counted(manifest.code.bytes, 'byte')}"
+    if shape := manifest.encoder.integer:
+        return f"{budget} from a {shape.bytes / KB:.3g} KB encoder"
+    return f"{budget} from {columns}" if {"keep", "max_cost"} & manifest.training.options.keys() else budget
+
+
+def _larger_that_wins(manifest: Manifest, curve: Curve, tolerance: float) -> float | None:
+    """The least size at which the quick model clearly beats itself at this size, and the finished one."""
+    if not (smaller := [size for size in curve if size <= spent(manifest)]):
+        return None
+    main, score = next(iter(manifest.scores.items()))
+    low, high = manifest.training.intervals[main]
+    own = max(score, curve[max(smaller)].score)
+    wins = (
+        size
+        for size, (found, error) in sorted(curve.items())
+        if size not in smaller and found - own > max(tolerance, math.hypot(2 * error, (high - low) / 2))
+    )
+    return next(wins, None)
+
+
+def _of_search(manifest: Manifest, budget: str) -> Verdict:
+    recall, rescored = manifest.scores[RECALL], manifest.scores[RESCORED]
+    facts = (
+        f"Among {manifest.training.searched:,} rows, the codes find {recall:.0%} of a row's ten nearest "
+        f"neighbours, and {rescored:.0%} if the full rows rerank their first fifty. The bar here is "
+        f"{_GOOD_RECALL:.0%}, and recall falls as a collection grows."
+    )
+    if recall >= _GOOD_RECALL:
+        return Verdict(True, f"{budget} was enough.", facts)
+    if rescored >= _GOOD_RECALL:
+        return Verdict(None, f"{budget} was enough only for a search that reranks.", facts)
+    return Verdict(False, f"{budget} was not enough.", facts)
