@@ -137,6 +137,11 @@ class RangedColumn(_Column):
     def example(self) -> JsonValue:
         return self.written(self.typical)
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The range that a user is told."""
+        return self.low, self.high
+
 
 class NumberColumn(RangedColumn):
     kind: Literal["number"] = "number"
@@ -159,6 +164,10 @@ class NumberColumn(RangedColumn):
         if abs(value) > LARGEST:
             raise ValueError(OUT_OF_RANGE)
         return value
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return float(f"{10 * self.floor:.12g}") or self.low, self.high
 
     def written(self, number: float) -> JsonValue:
         return int(number) if number.is_integer() and abs(number) < 2**53 else number

@@ -1,7 +1,7 @@
 """A model as `dropneck inspect --json` and `GET /models/{name}` show it."""
 
 import re
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, JsonValue
 
@@ -33,26 +33,19 @@ class ColumnInfo(Record):
     kind: str = Field(description="`number`, `category`, `date`, `time`, `boolean` or `text`.")
     has_missing: bool = Field(description="Whether it had missing values in training.")
     range: tuple[JsonValue, JsonValue] | None = Field(
-        None, description="For a number, a date or a time: its training values' range, rounded outward."
+        None, description="For a number, a date or a time: its training values' range, rounded."
     )
     categories: tuple[str, ...] | None = Field(None, description="The spellings that the model knows.")
     has_other: bool = Field(False, description="Whether any further text counts as one more category.")
 
     @classmethod
     def of(cls, column: Column) -> Self:
-        ends = (
-            (column.written(column.low), column.written(column.high))
-            if isinstance(column, RangedColumn)
-            else None
-        )
-        is_category = isinstance(column, CategoryColumn)
-        return cls(
-            name=column.name,
-            kind=column.kind,
-            has_missing=column.has_gaps,
-            range=ends,
-            **(column.model_dump(include={"categories", "has_other"}) if is_category else {}),
-        )
+        own: dict[str, Any] = {}
+        if isinstance(column, RangedColumn):
+            own = {"range": tuple(map(column.written, column.ends))}
+        if isinstance(column, CategoryColumn):
+            own = {"categories": column.categories, "has_other": column.has_other}
+        return cls(name=column.name, kind=column.kind, has_missing=column.has_gaps, **own)
 
 
 class TargetInfo(Record):

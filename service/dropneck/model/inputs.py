@@ -342,9 +342,9 @@ class Inputs(Record):
 def range_text(column: Column) -> str:
     """The training range of a number or a date, for a message."""
     if isinstance(column, DateColumn):
-        return " to ".join(str(np.datetime64(int(end), "s"))[:10] for end in (column.low, column.high))
+        return " to ".join(str(column.written(end))[:10] for end in column.ends)
     if isinstance(column, NumberColumn):
-        return f"{10 * column.floor or column.low:,.12g} to {column.high:,.12g}"
+        return " to ".join(f"{end:,.12g}" for end in column.ends)
     return ""
 
 

@@ -118,13 +118,11 @@ def _ranking(kept: list[KeptColumn], main: str, training: Training) -> Section:
         for column in sorted(kept, key=lambda column: -column.importance)
     ]
     text = (
-        f"Ranked by the {main} that the model loses on {'its own' if training.folds else 'test'} rows when "
-        "one column is shuffled. A stand-in is a dropped column that explains the given share of a kept one: "
-        "it may serve as well, and cost you less."
+        f"Ranked by permutation importance: the {main} that the model loses on "
+        f"{'its own' if training.folds else 'test'} rows when one column is shuffled. A stand-in is a "
+        "dropped column that explains the given share of a kept one: it may serve as well, and cost you less."
     )
-    return Section(
-        "What was kept", text, table=Table(("Column", "Kind", "Loss when shuffled", "Stand-ins"), rows)
-    )
+    return Section("What was kept", text, table=Table(("Column", "Kind", "Importance", "Stand-ins"), rows))
 
 
 def _stability(inputs: Inputs, training: Training) -> Section:

@@ -14,7 +14,7 @@ from dropneck.model.info import score_name
 from dropneck.train_options import TrainOptions
 from dropneck_training.report.charts import Line, chart, lines, plot
 from dropneck_training.report.model import purpose
-from dropneck_training.report.page import Bar, Section, Table, Verdict, render
+from dropneck_training.report.page import Bar, Section, Table, Verdict, counted, render
 
 _MAX_COLUMNS_LISTED = 60
 
@@ -141,9 +141,9 @@ def _stability(runs: Sequence[Run]) -> Section:
         ]
         rows.append((name, *bars))
     text = (
-        f"How often each column was chosen, by the model and by {tries - 1} resamples that each leave out a "
-        "fifth of the training rows. Green marks the model's own. Columns that take turns usually carry "
-        "the same signal."
+        f"How often each column was chosen, by the model and by {counted(tries - 1, 'resample')}. A resample "
+        "leaves out a fifth of the training rows. Green marks the model's own. Columns that take turns "
+        "usually carry the same signal."
     )
     return Section(
         "How stable the choice is", text, table=Table(("Column", *(run.name for run in runs)), rows)

@@ -6,11 +6,12 @@ import { count, element } from "./view.js";
 
 const MAX_FIELDS = 200;
 const MAX_VECTOR_FIELDS = 16;
+const LONG_NAME = 12;
 const MISSING = "(missing)";
 
 export function rowEditor(model) {
   const [example] = model.example.inputs;
-  if (model.embedder) return textBox(model.columns[0], example);
+  if (model.embedder) return textBox(model.columns[0]);
   if (model.input_shape?.filter((size) => size > 1).length === 2) return drawingPad(model, example);
   if (Array.isArray(example) && example.length > MAX_VECTOR_FIELDS) return vectorBox(example);
   if (model.columns.length <= MAX_FIELDS) return fields(model.columns, example);
@@ -24,8 +25,8 @@ function labelled(name, control, hint) {
   return label;
 }
 
-function textBox({ name }, example) {
-  const box = element("textarea", { rows: 5, className: "prose", value: example });
+function textBox({ name }) {
+  const box = element("textarea", { rows: 5, className: "prose", required: true, placeholder: "Type or paste a text." });
   return { view: labelled(name, box), row: () => box.value };
 }
 
@@ -57,11 +58,12 @@ function field(column, example) {
   const control = element("input", { type, step: "any", value: example, placeholder: MISSING });
   const shown = (end) => (type === "number" ? count(end, 20) : column.kind === "date" ? end.slice(0, 10) : end);
   const value = () => (control.value === "" ? null : type === "number" ? control.valueAsNumber : control.value);
-  return { control, value, hint: `trained on ${column.range.map(shown).join(" to ")}` };
+  return { control, value, hint: `about ${column.range.map(shown).join(" to ")}` };
 }
 
 function choice(values, example) {
   const control = element("select", {}, [...values, MISSING].map((each) => element("option", {}, String(each))));
+  control.classList.toggle("long", values.some((each) => String(each).length > LONG_NAME));
   control.selectedIndex = values.indexOf(example);
   return { control, value: () => values[control.selectedIndex] ?? null };
 }

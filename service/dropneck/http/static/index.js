@@ -43,9 +43,7 @@ function card(model) {
   for (const [selector, text] of Object.entries(facts(model))) find(selector).textContent = text;
   find(".ratio").after(bar(model.code.bytes / model.input_bytes));
   find(".report").href = `static/report.html?model=${encodeURIComponent(model.name)}`;
-  find(".notes").hidden = !model.notes.length;
-  find(".notes summary").textContent = `${model.notes.length} note${model.notes.length > 1 ? "s" : ""} from training`;
-  find(".notes ul").append(...model.notes.map((note) => element("li", {}, note)));
+  find(".notes").append(...model.notes.map((note) => element("li", {}, note)));
   setUpTrial(find(".trial"), model);
   return view;
 }

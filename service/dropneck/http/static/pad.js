@@ -1,6 +1,6 @@
 // A picture that is drawn with the mouse or a finger, dark on light, in the range of the training pictures.
 
-import { count, element } from "./view.js";
+import { element } from "./view.js";
 
 const SAMPLES = [0.125, 0.375, 0.625, 0.875];
 const PEN_RADIUS = 0.085; // of the picture's shorter side
@@ -62,7 +62,7 @@ export function drawingPad(model, example) {
   clearButton.addEventListener("click", clear);
   paint();
 
-  const hint = `Draw here, from top to bottom of the box. It is ${height} × ${width} pixels, from ${count(low, 3)} to ${count(high, 3)}.`;
+  const hint = `Draw in the box, using most of its height. It has ${height} × ${width} pixels.`;
   return {
     view: element("div", { className: "pad" }, canvas, element("div", {}, element("p", { className: "muted" }, hint), clearButton)),
     row: () => ink.map((share) => Number((low + share * (high - low)).toPrecision(4))),

@@ -1,0 +1,193 @@
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+from selenium.webdriver import ActionChains
+from selenium.webdriver.support.select import Select
+
+from dropneck import Model
+from tests.server.process import DEMOS, serving, suspended
+from tests.system.pages.browsing import (
+    DESKTOP,
+    KEY,
+    NAME,
+    PHONE,
+    card_of,
+    find,
+    find_all,
+    give_key,
+    overflows,
+    resize,
+    text_of,
+    type_into,
+    until,
+)
+from tests.system.table import CLASSES, MARKUP, QUOTED, TARGET
+
+
+@pytest.fixture
+def page(browser, open_server):
+    browser.get(open_server.url)
+    return browser
+
+
+def content(card, selector):
+    return find(card, selector).get_property("textContent")
+
+
+def press(card, route="predict"):
+    """The reply, as the page shows it under JSON."""
+    find(card, f"button[value={route}]").click()
+    return json.loads(until(lambda: content(card, ".reply")))
+
+
+def sent(card):
+    return json.loads(find(card, ".request").get_property("value"))
+
+
+def write_json(card, text):
+    find(card, ".raw summary").click()
+    type_into(find(card, ".request"), text)
+
+
+def field(card, name):
+    return find(card, f"[data-column={name}] :is(input, select, textarea)")
+
+
+def run_curl(card):
+    shell = ["sh", "-c", content(card, ".curl")]
+    return json.loads(subprocess.check_output(shell, env={**os.environ, "DROPNECK_API_KEY": KEY}))
+
+
+def test_a_card_shows_what_its_model_keeps_and_scores(page, models):
+    card, info = card_of(page, "churn"), Model.load(models / "churn").info
+    assert [each.text for each in find_all(card, ".fields span")] == list(info.kept_columns)
+    assert text_of(card, ".size") == f"{info.input_bytes} → {info.code.bytes}"
+    assert float(text_of(card, ".score")) == pytest.approx(info.scores["roc_auc"], abs=1e-3)
+    assert text_of(card, ".score-name") == "ROC AUC"
+
+
+def test_every_form_and_its_curl_get_the_same_answers(page):
+    field(card_of(page, "queues"), "body").send_keys("it's my invoice")
+    for name in ("wine", "digits", "churn", "spend", "both", "neighbours", "queues", NAME):
+        card = card_of(page, name)
+        for route in ("predict", "encode"):
+            reply = press(card, route)
+            assert (content(card, ".status"), reply) == (f"200 from /{route}", run_curl(card)), name
+            assert find_all(card, ".answer .prediction, .answer .values"), name
+
+
+def test_each_kind_of_column_has_a_field_and_the_answer_is_a_label_with_bars(page, models):
+    card = card_of(page, "churn")
+    plans = Select(field(card, "plan"))
+    assert {each.text for each in plans.options} == {"basic", "plus", "NA", "020", "(missing)"}
+    plans.select_by_visible_text("020")
+    Select(field(card, "active")).select_by_visible_text("false")
+    type_into(field(card, "income"), "31000.5")
+    press(card)
+    (row,) = sent(card)["inputs"]
+    assert row == {"income": 31000.5, "plan": "020", "active": False, "joined": row["joined"]}
+    expected = Model.load(models / "churn").predict([row])
+    assert text_of(card, ".prediction") == expected.predictions[0]
+    bars = {text_of(each, "th"): text_of(each, "td:last-child") for each in find_all(card, ".classes tr")}
+    shown = [float(bars[label].strip("<>%")) / 100 for label in expected.classes]
+    assert shown == pytest.approx(expected.probabilities[0], abs=2e-3)
+
+
+def test_a_regression_shows_its_value_and_interval(page):
+    card = card_of(page, "spend")
+    reply = press(card)
+    assert text_of(
+        card, ".prediction"
+    ) == f"{reply['predictions'][0]:,.{int(reply['predictions'][0] < 1000)}f}".removesuffix(".0")
+    low, high = text_of(card, ".interval").removeprefix("90% interval: ").replace(",", "").split(" to ")
+    assert [float(low), float(high)] == pytest.approx(reply["lower"] + reply["upper"], rel=1e-3)
+
+
+@pytest.mark.parametrize("width", [PHONE, DESKTOP])
+def test_a_drawn_digit_is_read_and_nothing_overflows(page, width):
+    resize(page, width)
+    card = card_of(page, "digits")
+    pad = find(card, "canvas")
+    page.execute_script("arguments[0].scrollIntoView({block: 'center'})", pad)
+    side = pad.size["width"]
+    pen = ActionChains(page, 20).move_to_element_with_offset(pad, -0.2 * side, -0.42 * side).click_and_hold()
+    pen.move_by_offset(0.42 * side, 0).move_by_offset(-0.3 * side, 0.85 * side).release().perform()
+    assert press(card)["predictions"] == [7]
+    for each in find_all(page, ".raw summary"):
+        each.click()
+    assert not overflows(page)
+
+
+def test_a_warning_is_shown_above_the_answer_and_marks_its_field(page):
+    card = card_of(page, "churn")
+    write_json(card, json.dumps(sent(card)).replace(json.dumps(sent(card)["inputs"][0]["plan"]), '"pluss"'))
+    press(card)
+    assert "the nearest is 'plus'" in text_of(card, ".answer > .warning:first-child")
+    assert text_of(card, ".doubted span") == "plan"
+
+
+def test_an_edit_removes_the_answer_even_one_that_is_on_its_way(page, open_server):
+    card = card_of(page, "wine")
+    press(card)
+    field(card, "proline").send_keys("1")
+    assert (content(card, ".answer"), content(card, ".reply")) == ("", "")
+    with suspended(open_server.process.pid):
+        find(card, "button[value=predict]").click()
+        field(card, "proline").send_keys("2")
+    press(card_of(page, "churn"))
+    assert content(card, ".answer") == ""
+
+
+@pytest.mark.parametrize(
+    ("request_text", "cause"),
+    [('{"model": "wine", "inputs": [{}]}', "needed and absent"), ("{\n'model': 1}", "line 2, column 1")],
+)
+def test_a_refusal_is_shown_with_its_cause(page, request_text, cause):
+    card = card_of(page, "wine")
+    write_json(card, request_text)
+    press(card)
+    assert cause in text_of(card, ".error")
+
+
+def test_markup_in_names_stays_text(page):
+    card = card_of(page, NAME)
+    press(card)
+    assert {each.text for each in find_all(card, ".classes th")} == set(CLASSES)
+    assert [each.text for each in find_all(card, ".fields span")] == [MARKUP, QUOTED]
+    assert TARGET in text_of(card, ".job")
+    assert not find_all(card, "img, u, b:not(.status), i:not(.bar i)")
+
+
+def test_new_replaced_and_removed_models_need_no_reload(browser, tmp_path, churn):
+    shutil.copytree(DEMOS / "wine", tmp_path / "wine")
+    with serving(tmp_path) as server:
+        browser.get(server.url)
+        typed = field(card_of(browser, "wine"), "proline")
+        type_into(typed, "123")
+        shutil.copytree(DEMOS / "digits", tmp_path / "new")
+        find(card_of(browser, "new"), "canvas")
+        shutil.rmtree(tmp_path / "new")
+        shutil.copytree(churn, tmp_path / "new")
+        until(lambda: find_all(card_of(browser, "new"), "select"))
+        shutil.rmtree(tmp_path / "new")
+        until(lambda: len(find_all(browser, "article")) == 1)
+        assert (browser.switch_to.active_element, typed.get_property("value")) == (typed, "123")
+
+
+def test_the_page_asks_for_the_key_and_again_when_it_changes(browser):
+    with serving(DEMOS, DROPNECK_API_KEY=KEY) as server:
+        browser.get(server.url)
+        give_key(browser, f"“{KEY}”")
+        assert "without quotes" in text_of(browser, "#unlock .failed")
+        give_key(browser, KEY)
+        card = card_of(browser, "wine")
+        assert press(card) == run_curl(card)
+        assert KEY not in content(card, ".curl")
+    with serving(DEMOS, DROPNECK_API_KEY="another", DROPNECK_HTTP_PORT=str(server.port)):
+        assert text_of(browser, "#unlock .failed") == "The key has changed."
+        give_key(browser, "another")
+        until(card.is_displayed)
+        assert "codes" in press(card, "encode")
