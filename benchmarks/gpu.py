@@ -34,7 +34,7 @@ def _compare(cpu: Model, gpu: Model) -> None:
         f"\n| {cpu.name}: rows a batch | CPU, rows/s | {gpu.device}, rows/s | Ratio |\n|---:|---:|---:|---:|"
     )
     break_even = None
-    for size in _BATCH_SIZES:
+    for size in _BATCH_SIZES[:4] if cpu.preprocessor.embedding else _BATCH_SIZES:
         on_cpu, on_gpu = _rows_a_second(cpu, size), _rows_a_second(gpu, size)
         print(f"| {size:,} | {on_cpu:,.0f} | {on_gpu:,.0f} | {on_gpu / on_cpu:.2f} |")
         break_even = (break_even or size) if on_gpu > on_cpu else None
@@ -42,9 +42,14 @@ def _compare(cpu: Model, gpu: Model) -> None:
 
 
 def _rows_a_second(model: Model, size: int) -> float:
-    array, plan = model.inputs.read([model.inputs.example()]).repeat(size, axis=0), model.plan("float")
-    runs = max(1, 1024 // size)
-    return size * runs / min(timeit.repeat(lambda: model.run(plan, array), number=runs, repeat=5))
+    """A text model embeds its example too."""
+    array, plan = model.preprocessor.example().repeat(size, axis=0), model.plan("float")
+    runs = max(1, 1024 // size // (64 if model.preprocessor.embedding else 1))
+
+    def encode() -> None:
+        model.run(plan, model.preprocessor.prepare(array)[0])
+
+    return size * runs / min(timeit.repeat(encode, number=runs, repeat=5))
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ import numpy as np
 from embo import InformationBottleneck
 from threadpoolctl import threadpool_limits
 
+from dropneck.arrays import Floats
 from dropneck_training.theory import blahut_arimoto, discrete_curve
-from dropneck_training.theory.curve import Floats
 
 SHAPE = (64, 16)
 EMBO_SETTINGS = {"embo, defaults": {}, "embo, careful": {"maxbeta": 30, "iterations": 1000, "rtol": 1e-6}}

@@ -31,7 +31,7 @@ from dropneck_training.search.small_encoder import (
     Search,
     SmallEncoder,
     for_encoder,
-    for_gates,
+    for_pruning,
     usual_noise,
 )
 from dropneck_training.search.training_data import TrainingData
@@ -108,7 +108,7 @@ class _Pruning(Compressor):
         features, inputs = peers.search.features, peers.data.columns
         body = nn.Sequential(nn.Linear(inputs, units), nn.ReLU()) if units else nn.Sequential()
         extractor = Extractor(nn.Identity(), lambda: body, units or inputs)
-        settings = for_gates(peers.data, peers.noise, inputs)
+        settings = for_pruning(peers.data, peers.noise, inputs)
         super().__init__(peers.data, ScalarBottleneck(BUDGET), extractor, features, settings)
         self.first, self.goal, self.alive = body[0] if units else self.projection, goal, torch.ones(inputs)
 

@@ -28,7 +28,9 @@ class Timing(NamedTuple):
     score: float
 
 
-def timed_training(*options: object, out: Path | None = None, checkout: Path = ROOT) -> Timing:
+def timed_training(
+    *options: object, out: Path | None = None, checkout: Path = ROOT, **variables: str
+) -> Timing:
     paths = os.pathsep.join(str(checkout.resolve() / name) for name in ("service", "training"))
     with TemporaryDirectory() as scratch:
         out = out or Path(scratch, "model")
@@ -36,7 +38,7 @@ def timed_training(*options: object, out: Path | None = None, checkout: Path = R
         start = time.perf_counter()
         with subprocess.Popen(
             [*command, "--out", out],
-            env=os.environ | {"PYTHONPATH": paths},
+            env=os.environ | {"PYTHONPATH": paths, **variables},
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
         ) as training:
@@ -49,15 +51,18 @@ def timed_training(*options: object, out: Path | None = None, checkout: Path = R
     return Timing(seconds, usage.ru_maxrss * 1024 / 1e9, next(iter(scores.values())))
 
 
-def first_model(where: Namespace, scratch: Path) -> None:
-    """Each seed is another split, on which this checkout and the other take turns."""
-    jobs = {
+def _first_jobs(where: Namespace) -> dict[str, tuple[object, ...]]:
+    return {
         "wine": (ROOT / "training/examples/wine.csv", "--target", "cultivar"),
         "ames, --keep 10": (where.data / "ames-housing.csv", "--target", "SalePrice", "--keep", 10),
         "banking77, --bytes 8": (where.data / "banking77-train.npz", "--target", "y", "--bytes", 8),
     }
+
+
+def first_model(where: Namespace, scratch: Path) -> None:
+    """Each seed is another split, on which this checkout and the other take turns."""
     rows = []
-    for name, options in jobs.items():
+    for name, options in _first_jobs(where).items():
         turns = [
             [
                 timed_training(*options, "--seed", seed, checkout=each)
@@ -137,13 +142,46 @@ def extremes(where: Namespace, scratch: Path) -> None:
     show_table(("Job", "Seconds", "GB", "Score"), rows)
 
 
-PARTS = {"first-model": first_model, "two-at-once": two_at_once, "growth": growth, "extremes": extremes}
+def on_a_gpu(where: Namespace, scratch: Path) -> None:
+    """The CPU's runs do not see the GPU, which lets them fork onto spare cores."""
+    with np.load(where.data / "mnist.npz") as mnist:
+        np.savez(scratch / "pictures.npz", X=mnist["x_train"], y=mnist["y_train"])
+        np.savez(scratch / "rows.npz", X=mnist["x_train"].reshape(-1, 784), y=mnist["y_train"])
+    jobs = {
+        **_first_jobs(where),
+        "MNIST as rows, similarity, --bytes 16": (
+            scratch / "rows.npz",
+            "--task",
+            "similarity",
+            "--bytes",
+            16,
+        ),
+        "MNIST as pictures, --bytes 4": (scratch / "pictures.npz", "--target", "y", "--bytes", 4),
+    }
+    print("| Job | CPU, seconds | GPU, seconds | Ratio | CPU's score | GPU's score |\n" + "| --- " * 6 + "|")
+    for name, options in jobs.items():
+        cpu, gpu = (
+            timed_training(*options, CUDA_VISIBLE_DEVICES=""),
+            timed_training(*options, "--device", "cuda"),
+        )
+        figures = cpu.seconds, gpu.seconds, gpu.seconds / cpu.seconds, cpu.score, gpu.score
+        print(f"| {name} |", *(f"{each:.3f} |" for each in figures), flush=True)
+
+
+PARTS = {
+    "first-model": first_model,
+    "two-at-once": two_at_once,
+    "growth": growth,
+    "extremes": extremes,
+    "gpu": on_a_gpu,
+}
 
 
 def main() -> None:
     parser = parser_for(__doc__, list(PARTS))
     parser.add_argument("--against", type=Path, help="another checkout, to time beside this one")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.set_defaults(only=[name for name in PARTS if name != "gpu"])
     where = parser.parse_args()
     for name in where.only:
         with TemporaryDirectory() as scratch:

@@ -81,7 +81,7 @@ class Model(Runtime):
         interval: float | None = None,
         top_k: int | None = None,
     ) -> Predictions:
-        """The same as `decode(encode(rows))`. With `interval=0.9`, an amount gets `lower` and `upper`."""
+        """The same as `decode(encode(rows))`. `interval=0.9` adds `lower` and `upper` to a regression."""
         plan = self.plan(predicts=True, bytes=bytes, interval=interval, top_k=top_k)
         with self._reading(rows, columns) as pieces:
             return self._predict(plan, pieces)

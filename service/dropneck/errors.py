@@ -22,6 +22,10 @@ class RowError(DataError):
         self.row = row
         self.column = column
 
+    def after(self, rows: int) -> "RowError":
+        """The same error, for a batch that has so many rows before the part that raised it."""
+        return RowError(self.problem, None if self.row is None else rows + self.row, self.column)
+
     def __str__(self) -> str:
         place = [] if self.row is None else [f"row {self.row}"]
         if self.column is not None:
@@ -73,6 +77,11 @@ class MissingExtraError(DropneckError):
             f"this needs dropneck's '{self.extra}' extra. "
             f'In a clone of dropneck, run: pip install ".[{self.extra}]"'
         )
+
+
+def first_line(error: BaseException) -> str:
+    """Of a library's error, which may go on with pages of advice."""
+    return str(error).strip().partition("\n")[0]
 
 
 class DataWarning(UserWarning):

@@ -15,7 +15,7 @@ from dropneck.errors import OptionError
 from dropneck.io import Kind, ReadOptions
 from dropneck.model import Runtime
 from dropneck.model.codes import Distance
-from dropneck.model.heads import AmountMetric, ClassMetric, Label
+from dropneck.model.heads import ClassMetric, Label, RegressionMetric
 from dropneck.model.manifest import Manifest, Mode, Task
 
 MAX_BYTES = 1024
@@ -156,7 +156,7 @@ class TrainOptions(ReadOptions):
     distance: Distance | None = Field(
         None, description="What a codebook code keeps: by default cosine for an array, and l2 for a table."
     )
-    metric: Literal[ClassMetric, AmountMetric] | None = Field(
+    metric: Literal[ClassMetric, RegressionMetric] | None = Field(
         None, description="The score that sizing aims at, and that comes first."
     )
     positive: Labels = Field((), description="Of two classes, the one to find: LABEL or TARGET=LABEL.")

@@ -1,4 +1,4 @@
-"""Which whole numbers are classes, and which amounts are mistakes."""
+"""Which whole numbers are classes, and which values of a regression target are mistakes."""
 
 import numpy as np
 import pandas as pd

@@ -15,7 +15,7 @@ def classes(count, **fields):
 
 
 def sample(seed, count):
-    """With ties, unequal weights and a missing label. A `count` of 1 stands for an amount."""
+    """With ties, unequal weights and a missing label. A `count` of 1 stands for regression."""
     random = np.random.default_rng(seed)
     y = np.concatenate([np.arange(count).repeat(2), random.integers(count, size=30), [np.nan]])
     votes, weights = random.integers(1, 4, size=(len(y), count)), random.uniform(0.5, 3, len(y))

@@ -108,7 +108,7 @@ def test_what_training_never_saw_is_noticed_and_counted():
     tensor = TABLE.read([{**ROW, "size": None}, {**ROW, "size": 11, "plan": "gold", "paid": None}])
     notices = [(each.code, each.column, each.row) for each in TABLE.notices(tensor)]
     assert notices == [("unexpected_gap", "paid", 1), ("unseen_category", "plan", 1)]
-    assert TABLE.drift(tensor) == Drift(gaps=2, unseen=1, outside=1)
+    assert TABLE.drift(tensor) == Drift(missing=2, unseen=1, outside=1)
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def test_an_interval_is_the_same_from_rows_and_codes_in_every_wire_format(server
         ("/predict", "spend", "0.9", "`interval` is not valid"),
         ("/predict?interval=nan", "spend", None, "`interval` is not valid"),
         ("/predict", "spend", 0.999, "at most 0.98"),
-        ("/predict", "churn", 0.9, "is for amounts"),
+        ("/predict", "churn", 0.9, "is for regression"),
         ("/encode", "spend", 0.9, "not for codes"),
     ],
 )

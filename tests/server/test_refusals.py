@@ -26,7 +26,8 @@ ROW = [1] * 64
 @pytest.mark.parametrize("name", ["wine", "digits", "churn"])
 def test_what_is_no_number_is_refused_with_its_row_and_column(server, models, name, cell):
     model = models[name]
-    column = column_of(model, "number").name
+    # Not a picture's first, where a list would start a nested row.
+    column = "x9" if name == "digits" else column_of(model, "number").name
     objects, lists = object_rows(model, 3), list_rows(model, 3)
     objects[2][column] = lists[2][model.manifest.inputs.names.index(column)] = "@"
     for rows in (objects, lists):
@@ -112,8 +113,8 @@ def test_the_largest_finite_codes_never_give_nan_or_a_500(server, models):
     ("body", "cause"),
     [
         (b"", "empty"),
-        (b'{"inputs": [[1, 2', "truncated"),
-        (b"{'inputs': []}", "byte 1"),
+        (b'{"inputs": [[1, 2', "ends too soon"),
+        (b"{'inputs': []}", "line 1, column 2"),
         (b'{"inputs": [[1]]} x', "trailing"),
         (b'{"model": "\xff"}', "UTF-8"),
         (b'{"model": "\\ud800"}', "not valid JSON"),

@@ -93,7 +93,7 @@ def test_a_row_without_a_label_needs_no_weight_and_one_of_no_weight_is_left_out(
             DataError,
             "10 rows with a label in 'seldom', and there are 6",
         ),
-        (None, {"target": "spend", "metric": "f1"}, OptionError, r"not suit 'spend' \(an amount\)"),
+        (None, {"target": "spend", "metric": "f1"}, OptionError, r"not suit 'spend' \(a regression target\)"),
         (None, {"target": "churn", "positive": "Maybe"}, OptionError, "'Maybe'.*'No', 'Yes'"),
         (None, {"target": "churn", "weight": "noise"}, DataError, "column 'noise': a weight is a number"),
         (np.zeros((100, 2)), {"target": ["a", "b"]}, OptionError, "give a table"),

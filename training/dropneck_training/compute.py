@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Generic, Self, TypeVar
 
@@ -19,10 +20,11 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from dropneck.cores import MAX_THREADS, usable_cores
-from dropneck.errors import DeviceError
+from dropneck.errors import DeviceError, first_line
 from dropneck_training.progress import watching
 
 T = TypeVar("T")
+Key = TypeVar("Key")
 
 CPU = torch.device("cpu")
 
@@ -42,7 +44,7 @@ def training_device(name: str) -> torch.device:
     except (RuntimeError, AssertionError) as error:
         if name == "auto":
             return CPU
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise DeviceError(f"cannot train on the GPU: {cause}. To do without it, use --device cpu") from error
     return torch.device("cuda")
 
@@ -165,6 +167,21 @@ def in_parallel(work: Sequence[Callable[[], T]], device: torch.device) -> list[T
             ]
             results += [task.result() for task in tasks]
     return results
+
+
+class Remembered(Generic[Key, T]):
+    """A function whose new calls run in parallel, and whose results are kept."""
+
+    def __init__(self, work: Callable[[Key], T], device: torch.device) -> None:
+        self._work, self._device = work, device
+        self._results: dict[Key, T] = {}
+
+    def __call__(self, *keys: Key) -> list[T]:
+        new = [key for key in dict.fromkeys(keys) if key not in self._results]
+        self._results |= zip(
+            new, in_parallel([partial(self._work, key) for key in new], self._device), strict=True
+        )
+        return [self._results[key] for key in keys]
 
 
 def _can_fork() -> bool:

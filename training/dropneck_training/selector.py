@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dropneck.errors import OptionError
 from dropneck.model.heads import ClassificationHead, Head, RegressionHead
-from dropneck.train_options import TrainOptions
+from dropneck.train_options import TOLERANCE, TrainOptions
 from dropneck_training.compute import computing, training_device
 from dropneck_training.data import Split
 from dropneck_training.data.copies import find_copies, with_copies_together
@@ -25,7 +25,7 @@ from dropneck_training.search.training_data import TrainingData
 
 
 class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
-    """Selects numeric columns as `dropneck train` does, from all the rows that it is given. NaN is a gap.
+    """Selects numeric columns as `dropneck train` does, from all the rows given. NaN is a missing value.
 
     Parameters
     ----------
@@ -59,7 +59,7 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         cost: Mapping[str | int, float] | None = None,
         together: Sequence[Sequence[str | int]] | None = None,
         beta: float | None = None,
-        tolerance: float = 0.01,
+        tolerance: float = TOLERANCE,
         task: Literal["classify", "regress"] | None = None,
         device: str = "auto",
         random_state: Any = 0,

@@ -29,11 +29,6 @@ def trace(module: nn.Module, example: tuple[Tensor, ...], free_axis: int, opset:
     return model
 
 
-def first_line(error: BaseException) -> str:
-    """The exporter wraps the cause in pages of advice."""
-    return str(error.__cause__ or error).strip().partition("\n")[0]
-
-
 def _forget_origins(graph: onnx.GraphProto) -> None:
     """The exporter notes stack traces on nodes and weights, with the paths of the machine that trained."""
     for item in (graph, *graph.node, *graph.initializer, *graph.value_info, *graph.input, *graph.output):

@@ -14,9 +14,10 @@ import numpy as np
 from torch import nn
 
 from dropneck import Model
+from dropneck.arrays import Values
 from dropneck.errors import OptionError, TrainingWarning
 from dropneck.evaluation.comparison import changes_for_clients
-from dropneck.evaluation.metrics import Estimate, Values
+from dropneck.evaluation.metrics import Estimate
 from dropneck.evaluation.scores import head_scores, narrower_scores, recall_scores
 from dropneck.model.manifest import Training
 from dropneck.train_options import PATH_OPTIONS, TrainOptions

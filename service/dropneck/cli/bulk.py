@@ -14,7 +14,7 @@ from dropneck.cli.inspect import ModelFolder
 from dropneck.cli.options import AllowDrift, given, options_from
 from dropneck.cli.terminal import err, printable
 from dropneck.errors import OptionError
-from dropneck.io import ReadOptions
+from dropneck.io import ReadOptions, counted
 from dropneck.model import Runtime
 from dropneck.model.codes import CodeFormat
 
@@ -65,7 +65,7 @@ def predict(
     ] = None,
     interval: Annotated[
         float | None,
-        typer.Option(help="Add lower and upper, which hold this share of true amounts, such as 0.9."),
+        typer.Option(help="Add lower and upper, which hold this share of true values, such as 0.9."),
     ] = None,
     top_k: Annotated[
         int | None, typer.Option(help="Give only this many classes, the likeliest, in place of all.")
@@ -100,7 +100,6 @@ def _run(job: BulkJob, folder: Path, data: Path, out: Path, options: BulkOptions
         outcome = run(job, model, data, out, force=options.force, cluster=options.cluster, progress=show)
     for warning in outcome.warnings:
         err.print(printable(f"warning: {warning}"), soft_wrap=True)
-    rows = "1 row" if outcome.rows == 1 else f"{outcome.rows:,} rows"
-    wrote = f"Wrote {rows} to {out} in {time.perf_counter() - start:.1f} s."
+    wrote = f"Wrote {counted(outcome.rows, 'row')} to {out} in {time.perf_counter() - start:.1f} s."
     skipped = f" Parts that were finished before: {outcome.skipped_parts}." if outcome.skipped_parts else ""
     err.print(printable(wrote + skipped), soft_wrap=True)

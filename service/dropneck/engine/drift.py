@@ -32,7 +32,7 @@ class InputCounts:
         # Tables are counted exactly. Arrays can be very wide, so a sample of their rows stands for all.
         sample = array[:: 1 + array.size // _SAMPLE_CELLS] if self._inputs.source == "array" else array
         drift = self._inputs.drift(sample)
-        for counter, cells in zip(self._drift, (drift.gaps, drift.unseen, drift.outside), strict=True):
+        for counter, cells in zip(self._drift, (drift.missing, drift.unseen, drift.outside), strict=True):
             if cells:
                 counter.inc(cells * len(array) / len(sample))
 
@@ -70,7 +70,7 @@ class ClassCounts(_PredictionCounts):
             self._unsure.inc(int(np.count_nonzero(self._head.is_unsure(outputs))))
 
 
-class AmountCounts(_PredictionCounts):
+class RegressionCounts(_PredictionCounts):
     """By equal parts of the training labels' range. Format 1 does not record that, and has one part."""
 
     def __init__(self, model: str, head: RegressionHead) -> None:
@@ -82,9 +82,9 @@ class AmountCounts(_PredictionCounts):
         self._count(self._edges.searchsorted(outputs[:, 0]))
 
 
-def prediction_counts(runtime: Runtime) -> list[ClassCounts | AmountCounts]:
+def prediction_counts(runtime: Runtime) -> list[ClassCounts | RegressionCounts]:
     """One for each head that has a target."""
     return [
-        ClassCounts(runtime.name, head) if head.kind == "classify" else AmountCounts(runtime.name, head)
+        ClassCounts(runtime.name, head) if head.kind == "classify" else RegressionCounts(runtime.name, head)
         for head in runtime.manifest.targets
     ]

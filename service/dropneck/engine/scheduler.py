@@ -176,7 +176,7 @@ class Scheduler:
             try:
                 parts, own = job.model.run(job.plan, job.array[rows])
             except RowError as error:
-                raise RowError(error.problem, rows.start + (error.row or 0), error.column) from None
+                raise error.after(rows.start) from None
             job.model.count(job.plan, job.array[rows], parts, own)
             familiar = with_part(familiar, len(job.array), rows, own)
             outputs = outputs or [np.empty((len(job.array), *part.shape[1:]), part.dtype) for part in parts]

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from dropneck.arrays import Values
 from dropneck.errors import DataError, OptionError
-from dropneck.evaluation.metrics import Values, main_metric, measure
+from dropneck.evaluation.metrics import main_metric, measure
 from dropneck.evaluation.scores import (
     Answered,
     Evaluation,

@@ -12,11 +12,9 @@ from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from dropneck.arrays import Values
 from dropneck.model.heads import ClassificationHead, Head, RegressionHead
-
-Values = NDArray[Any]
 
 MEAN = "mean_score"
 

@@ -1,4 +1,4 @@
-"""Amounts that cannot be real. Training leaves them out, and so does every score."""
+"""Values of a regression target that cannot be real. Training and every score leave them out."""
 
 import re
 from collections.abc import Callable
@@ -7,11 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dropneck.io import Origin
-
-Floats = NDArray[np.float64]
-Index = NDArray[np.intp]
-Mask = NDArray[np.bool_]
+from dropneck.arrays import Floats, Mask, Positions
+from dropneck.io import Origin, counted
 
 # An outlier lies this many times as far from the median as any other. Several need a wider gap, and may
 # be only a few: more of them, or nearer ones, are a rare outcome that belongs in the mean. So is one value
@@ -24,7 +21,9 @@ _MAX_CHANCE = 0.01  # of rows that far out being alike in an input by accident
 _MAX_PLACES = 10  # named in one warning
 
 
-def target_outliers(y: Floats, inputs: Callable[[Index], NDArray[Any]], beside: Floats | None = None) -> Mask:
+def target_outliers(
+    y: Floats, inputs: Callable[[Positions], NDArray[Any]], beside: Floats | None = None
+) -> Mask:
     """Codes for a missing value, such as −9999, and a few numbers far beyond any tail of the rest.
 
     Numbers that the `inputs` of their rows account for are real, however large. `beside` has more numbers to
@@ -40,11 +39,11 @@ def target_outliers(y: Floats, inputs: Callable[[Index], NDArray[Any]], beside: 
     return outliers[: len(y)]
 
 
-def outlier_warning(target: str, rows: Index, origin: Origin) -> str:
+def outlier_warning(target: str, rows: Positions, origin: Origin) -> str:
     places = ", ".join(map(origin.place, rows[:_MAX_PLACES].tolist())) + ", …" * (len(rows) > _MAX_PLACES)
     return (
         f"Left out for a value of {target!r} so far from all others that it looks like a mistake, or like a "
-        f"code for a missing value: {len(rows):,} row{'s' * (len(rows) > 1)} ({places})."
+        f"code for a missing value: {counted(len(rows), 'row')} ({places})."
     )
 
 
@@ -63,7 +62,7 @@ def _sentinels(y: Floats) -> Mask:
     return np.isin(y, found)
 
 
-def _beyond_the_tail(distances: Floats) -> Index:
+def _beyond_the_tail(distances: Floats) -> Positions:
     """The rows above a gap that even a Pareto tail, fitted to the rows below it, would not leave.
 
     In such a tail, j times the gap between the logarithms of the j-th largest value and the next is

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from dropneck.arrays import Positions
 from dropneck.evaluation.metrics import Estimate
 from dropneck.model import Runtime
 from dropneck.model.codes import Distance, Metric
 from dropneck.model.columns import SOFT_LIMIT, centre_and_spread, level_count
 from dropneck.model.inputs import Array, Inputs
-
-Index = NDArray[np.intp]
 
 NEIGHBOURS, CANDIDATES = 10, 50
 MAX_QUERIES, MAX_SEARCHED = 3000, 20_000
@@ -86,7 +85,7 @@ class Recall:
         return list(map(at, widths))
 
 
-def nearest(queries: NDArray[Any], collection: NDArray[Any], count: int, metric: Metric = "l2") -> Index:
+def nearest(queries: NDArray[Any], collection: NDArray[Any], count: int, metric: Metric = "l2") -> Positions:
     """(queries, count) positions in `collection`, the nearest first.
 
     For cosine, the vectors have unit length. Hamming distance counts the values that differ.
@@ -109,7 +108,7 @@ def nearest(queries: NDArray[Any], collection: NDArray[Any], count: int, metric:
 
 def nearest_at_any_scale(
     queries: NDArray[Any], collection: NDArray[Any], count: int, metric: Metric
-) -> Index:
+) -> Positions:
     """Vectors of any size and offset are first brought to where float32 can square them."""
     if metric != "hamming":
         scale = np.float32(max(np.abs(queries).max(), np.abs(collection).max(), 1e-30))
@@ -118,12 +117,12 @@ def nearest_at_any_scale(
     return nearest(queries, collection, min(count, len(collection)), metric)
 
 
-def overlap(found: Index, truth: Index) -> float:
+def overlap(found: Positions, truth: Positions) -> float:
     """The share of the true neighbours that were found: recall@k, if both arrays are (queries, k)."""
     return estimated_overlap(found, truth).score
 
 
-def estimated_overlap(found: Index, truth: Index) -> Estimate:
+def estimated_overlap(found: Positions, truth: Positions) -> Estimate:
     shares = (found[:, :, None] == truth[:, None, :]).any(axis=1).mean(axis=1)
     return Estimate(float(shares.mean()), float(shares.std() / np.sqrt(len(shares))))
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from dropneck.arrays import Values
 from dropneck.errors import DataError, OptionError
-from dropneck.evaluation.metrics import MEAN, Estimate, Values, all_scores, mean_score
+from dropneck.evaluation.metrics import MEAN, Estimate, all_scores, mean_score
 from dropneck.evaluation.outliers import outlier_warning, target_outliers
 from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
 from dropneck.io import Features, Findings, ReadOptions, Source, check_count, listed, open_source, read_labels

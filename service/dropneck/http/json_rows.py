@@ -41,8 +41,7 @@ class RowReader:
             try:
                 parts.append(self._inputs.read(chunk, columns))
             except RowError as error:
-                row = None if error.row is None else start + error.row
-                raise RowError(error.problem, row, error.column) from None
+                raise error.after(start) from None
         return np.concatenate(parts)
 
     def some_rows(self, text: Text, columns: Sequence[str] | None, wanted: Iterable[int]) -> list[Any]:

@@ -4,6 +4,7 @@ msgspec reads the structure, and builds no Python object for a part that nobody 
 halve the speed of a large request, so simdjson reads lists of numbers wherever it can be installed.
 """
 
+import codecs
 import itertools
 import math
 import re
@@ -72,16 +73,18 @@ def _decoder(depth: int) -> Callable[[Text], Any]:
 _split = msgspec.json.Decoder(list[msgspec.Raw] | Scalar | SkippedObject).decode
 
 
-def admit_values(text: bytes) -> None:
-    """A parser's time and memory go by values, not bytes."""
+def admitted(text: bytes) -> bytes:
+    """Without its byte order mark. It is refused by its values, which decide a parser's time and memory."""
+    text = text.removeprefix(codecs.BOM_UTF8)
     if len(text) <= 2 * MAX_VALUES:
-        return
+        return text
     letters = np.frombuffer(text, np.uint8)
     steps = (letters[start : start + CHUNK_BYTES] for start in range(0, len(text), CHUNK_BYTES))
     if sum(np.count_nonzero(step == mark) for step in steps for mark in b",[{") > MAX_VALUES:
         raise TooLargeError(
             f"a JSON body holds at most about {MAX_VALUES:,} values; send fewer rows, or use .npy"
         )
+    return text
 
 
 def decode(decoder: Callable[[Text], T], text: Text, nan: bytes = b"1e39") -> T:
@@ -211,7 +214,8 @@ def _explain(text: bytes, error: Exception) -> str:
     problem = str(error).removeprefix("JSON is malformed: ")
     if "truncated" in problem:
         return "the body is not valid JSON: it ends too soon, so a closing bracket or quote is missing"
-    if not (found := re.fullmatch(r"(.*) \(byte (\d+)\)", problem)):
+    found = re.fullmatch(r"(.*) \(byte (\d+)\)", problem)
+    if not found or b"\0" in text[:4]:  # as in UTF-16
         return f"the body is not valid JSON in UTF-8: {problem}"
     at = int(found[2])
     start = text.rfind(b"\n", 0, at) + 1

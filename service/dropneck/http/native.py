@@ -1,7 +1,6 @@
 """`/encode` and `/predict`: their fields, and their requests and replies in JSON and .npy."""
 
 import base64
-import codecs
 import re
 import secrets
 from collections.abc import Callable, Mapping
@@ -51,7 +50,7 @@ class _SharedOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     bytes: Annotated[int | None, Meta(description="One of a nested model's widths. Default: widest.")] = None
     interval: Annotated[
         Annotated[float, Meta(gt=0, lt=1)] | None,
-        Meta(description="For /predict: add `lower` and `upper`, which hold this share of true amounts."),
+        Meta(description="For /predict: add `lower` and `upper`, which hold this share of true values."),
     ] = None
     top_k: Annotated[
         Annotated[int, Meta(ge=1)] | None,
@@ -105,8 +104,7 @@ def read(predicts: bool, repository: Repository, request: Request, body: bytes) 
     if is_npy or is_bare:
         options = _query_options(query)
     else:
-        body = body.removeprefix(codecs.BOM_UTF8)
-        json_text.admit_values(body)
+        body = json_text.admitted(body)
         options, data = _read_matrix(body, query) or _read_object(body, query)
     if options.input == "codes" and not predicts:
         raise OptionError("/encode takes rows; send codes to /predict")

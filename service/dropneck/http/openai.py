@@ -1,7 +1,6 @@
 """OpenAI's embeddings API: `/v1/embeddings` gives a text model's float codes."""
 
 import base64
-import codecs
 from functools import partial
 from typing import Annotated, Literal
 
@@ -42,9 +41,8 @@ _decode_body = msgspec.json.Decoder(_Body).decode
 
 
 def read(repository: Repository, request: Request, body: bytes) -> Inference:
-    json_text.admit_values(body)
     try:
-        message = json_text.decode(_decode_body, body.removeprefix(codecs.BOM_UTF8))
+        message = json_text.decode(_decode_body, json_text.admitted(body))
     except msgspec.ValidationError as error:
         raise OptionError(f"this is not an embeddings request: {str(error)[:200]}") from None
     model = repository.find(message.model, message.model_id)

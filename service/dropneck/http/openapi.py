@@ -114,7 +114,7 @@ class TargetAnswer(Record):
     top_classes: list[list[Label]] = Field([], description="With `top_k`, in place of `classes`.")
     top_probabilities: list[list[float]] = Field([], description="With `top_k`, in place of `probabilities`.")
     unsure: list[bool] = Field([], description="Only for a model that was trained with --abstain.")
-    lower: list[float] = Field([], description="Only for an amount, if an `interval` was asked for.")
+    lower: list[float] = Field([], description="Only for regression, if an `interval` was asked for.")
     upper: list[float] = Field([], description="As `lower`.")
 
 
@@ -126,7 +126,7 @@ class TargetsReply(_NativeReply):
     targets: dict[str, TargetAnswer] = Field(description="For a model with several, by name.")
 
 
-class Embedding(Record):
+class EmbeddingItem(Record):
     object: Literal["embedding"]
     index: int
     embedding: list[float] | str = Field(
@@ -136,7 +136,7 @@ class Embedding(Record):
 
 class EmbeddingReply(_NativeReply):
     object: Literal["list"]
-    data: list[Embedding]
+    data: list[EmbeddingItem]
     usage: dict[Literal["prompt_tokens", "total_tokens"], int]
 
 

@@ -162,9 +162,7 @@ class _Supervisor:
                     worker.join()
 
     def _start(self, inherited: dict[str, Files] | None) -> BaseProcess:
-        context = multiprocessing.get_context(
-            "spawn"
-        )  # neither CUDA nor onnxruntime's threads survive a fork
+        context = multiprocessing.get_context("spawn")  # CUDA and onnxruntime's threads survive no fork
         ours, theirs = context.Pipe()
         with theirs:
             worker = context.Process(target=self._work, args=(theirs,))

@@ -67,7 +67,7 @@ class V2RequestedOutput(msgspec.Struct, gc=False):
 class V2Parameters(msgspec.Struct, frozen=True):
     model_id: Annotated[str | None, Meta(description="Needed with codes, unless it is the version.")] = None
     bytes: Annotated[int | None, Meta(description="One of a nested model's widths.")] = None
-    interval: Annotated[float | None, Meta(description="Adds `lower` and `upper` to an amount.")] = None
+    interval: Annotated[float | None, Meta(description="Adds `lower` and `upper` to a regression.")] = None
     top_k: Annotated[
         Annotated[int, Meta(ge=1)] | None, Meta(description="Only so many classes, the likeliest.")
     ] = None
@@ -156,8 +156,7 @@ def _parse(request: Request, body: bytes) -> tuple[V2Request, _Located]:
     length = request.headers.get(_JSON_LENGTH, b"%d" % len(body))
     if not (length.isdigit() and len(length) < 12 and int(length) <= len(body)):
         raise BodyError("Inference-Header-Content-Length is not a length within the body")
-    text, binary = body[: int(length)], memoryview(body)[int(length) :]
-    json_text.admit_values(text)
+    text, binary = json_text.admitted(body[: int(length)]), memoryview(body)[int(length) :]
     try:
         message = json_text.decode(_decode_request, text, nan=b"null")  # NaN is missing, as it is in binary
     except msgspec.ValidationError as error:

@@ -3,7 +3,7 @@
 from dropneck.io.features import Features, Findings, frame_cells
 from dropneck.io.formats import check_count, open_source, read_labels, read_whole
 from dropneck.io.output import whole_file
-from dropneck.io.places import Names, Origin, listed
+from dropneck.io.places import Names, Origin, counted, listed
 from dropneck.io.source import Chunk, ReadOptions, Source, rows_for
 from dropneck.model.columns import Kind
 
@@ -17,6 +17,7 @@ __all__ = [
     "ReadOptions",
     "Source",
     "check_count",
+    "counted",
     "frame_cells",
     "listed",
     "open_source",

@@ -23,7 +23,7 @@ from dropneck.io.grid import HEAD_ROWS, GridTable, Row, has_values, holds
 from dropneck.io.parsing import COMMA, POINT
 from dropneck.io.places import Origin
 from dropneck.io.source import ReadOptions
-from dropneck.io.tables import Block, open_text, share_read
+from dropneck.io.tables import RowBlock, open_text, share_read
 
 BLOCK_CHARACTERS = 1 << 20
 
@@ -58,7 +58,7 @@ class DelimitedTable(GridTable):
         self._cells = max(self._header.width, len(head[-1][1]))
         self.usual_style = _USUAL_STYLES.get(self._separator)
 
-    def _body(self, positions: Sequence[int]) -> Iterator[tuple[Block, Row | None]]:
+    def _body(self, positions: Sequence[int]) -> Iterator[tuple[RowBlock, Row | None]]:
         with open_text(self._path) as file:
             line, rows = 1, self._rows(file, 1)
             while line <= self._header.number:
@@ -77,7 +77,7 @@ class DelimitedTable(GridTable):
                     columns = [pa.array([row[at] for _, row in found], pa.large_string()) for at in positions]
                     last = next((_stripped(*row) for row in reversed(found) if "".join(row[1]).strip()), None)
                 if len(numbers):
-                    yield Block(Origin(self.title, "line", numbers), columns, share_read(file)), last
+                    yield RowBlock(Origin(self.title, "line", numbers), columns, share_read(file)), last
                 line = end
 
     def _tokenise(self, text: str, lines: int, positions: Sequence[int]) -> list[pa.Array] | None:

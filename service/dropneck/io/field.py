@@ -18,13 +18,13 @@ from dropneck.io.parsing import DATES, NUMBERS, POINT, TIMES, Notation, Styles, 
 from dropneck.io.places import Origin
 from dropneck.model.columns import DAY, Kind
 
-GAP_WORDS = (
+MISSING_WORDS = (
     *("na", "n/a", "n.a.", "nan", "nat", "<na>", "null", "none", "\\n", "?", "-", "--", "–", "—", "."),
     *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
 )
 """What stands for a missing number, date, time or boolean, in any letter case. In text, only a blank does."""
 
-_MISSING = pa.array(["", *GAP_WORDS])
+_MISSING = pa.array(["", *MISSING_WORDS])
 _BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False, None: None}
 _SAMPLE = 500
 _FEW_LEVELS = 20

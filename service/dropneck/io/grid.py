@@ -16,11 +16,12 @@ from statistics import median_low
 import numpy as np
 import pyarrow as pa
 
+from dropneck.arrays import Floats
 from dropneck.errors import DataError
-from dropneck.io.field import GAP_WORDS, Field
-from dropneck.io.parsing import NUMBERS, Values
+from dropneck.io.field import MISSING_WORDS, Field
+from dropneck.io.parsing import NUMBERS
 from dropneck.io.places import Names
-from dropneck.io.tables import Block, TableSource
+from dropneck.io.tables import RowBlock, TableSource
 
 Cells = list[str]
 Row = tuple[int, Cells]
@@ -72,10 +73,10 @@ class GridTable(TableSource):
             self._refuse(rows[1][0], "this looks like a row of units, not data; delete it")
 
     @abstractmethod
-    def _body(self, positions: Sequence[int]) -> Iterator[tuple[Block, Row | None]]:
+    def _body(self, positions: Sequence[int]) -> Iterator[tuple[RowBlock, Row | None]]:
         """The rows below the header in blocks, each with its last row that is not empty."""
 
-    def _blocks(self, names: Sequence[str]) -> Iterator[Block]:
+    def _blocks(self, names: Sequence[str]) -> Iterator[RowBlock]:
         positions, last = [self._positions[name] for name in names], None
         for block, row in self._body(positions):
             last = row or last
@@ -145,7 +146,7 @@ def _told_apart(names: Cells, groups: Cells, expected: Names) -> Cells:
     ]
 
 
-def _in_each_style(columns: Sequence[pa.Array], rows: int) -> Values:
+def _in_each_style(columns: Sequence[pa.Array], rows: int) -> Floats:
     """(styles, columns, rows)."""
     values = [NUMBERS.parse(column, style) for style in NUMBERS.styles for column in columns]
     return np.reshape(values, (len(NUMBERS.styles), len(columns), rows))
@@ -157,7 +158,7 @@ def _filled(cells: Cells) -> list[int]:
 
 def _shape(cell: str) -> str:
     """`number`, `moment`, `text`, or nothing for a missing value."""
-    if not cell or cell.lower() in GAP_WORDS:
+    if not cell or cell.lower() in MISSING_WORDS:
         return ""
     return "moment" if _MOMENT.fullmatch(cell) else "number" if _NUMBER.fullmatch(cell) else "text"
 
@@ -212,7 +213,7 @@ def _is_data(cells: Cells, body: Sequence[Cells]) -> bool:
     return not _are_names(first, rest)
 
 
-def _are_names(first: Values, rest: Sequence[Values]) -> bool:
+def _are_names(first: Floats, rest: Sequence[Floats]) -> bool:
     """Years, positions and wavelengths come in order, and codes are unlike the numbers below them."""
     steps = np.diff(first)
     if len(steps) and _is_monotonic(first):
@@ -233,7 +234,7 @@ def _magnitude(cell: str) -> float:
         return math.nan
 
 
-def _is_monotonic(numbers: Values) -> bool:
+def _is_monotonic(numbers: Floats) -> bool:
     return bool((np.diff(numbers) > 0).all() or (np.diff(numbers) < 0).all())
 
 
@@ -247,9 +248,8 @@ def _is_units(cells: Cells, body: Sequence[Cells], used: set[int]) -> bool:
         for at in typed
         if (_shape(cells[at]) or cells[at] in _DASHES) and all(row[at] != cells[at] for row in body)
     }
-    if {
-        cells[at] for at in marks
-    } <= _DASHES:  # these also stand for missing values, so even an ID makes it data
+    # Dashes also stand for missing values, so beside them even an ID makes it data.
+    if {cells[at] for at in marks} <= _DASHES:
         used = set(range(len(cells)))
     elif len(marks) == 1 and marks <= used:  # a level such as 3+, or else refused when it is parsed
         return False

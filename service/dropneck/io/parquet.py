@@ -15,7 +15,7 @@ from dropneck.errors import DataError, OutputError
 from dropneck.io.field import is_vector, to_arrow
 from dropneck.io.places import Names, Origin
 from dropneck.io.source import rows_for
-from dropneck.io.tables import CELLS, Block, TableSource, series_values
+from dropneck.io.tables import CELLS, RowBlock, TableSource, series_values
 
 _GROUP_BYTES = 16 << 20
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
@@ -30,13 +30,13 @@ class ParquetTable(TableSource):
         schema = _metadata(next(iter(self._parts))).schema.to_arrow_schema()
         self.names = Names(name for name in schema.names if not _UNNAMED_INDEX.fullmatch(name))
 
-    def _blocks(self, names: Sequence[str]) -> Iterator[Block]:
+    def _blocks(self, names: Sequence[str]) -> Iterator[RowBlock]:
         start, rows = 0, sum(self._parts.values())
         for part in self._parts:
             for batch in _batches(part, list(names)):
                 origin = Origin(self.title, "row", range(start, start + len(batch)))
                 start += len(batch)
-                yield Block(origin, [_column(batch, name) for name in names], start / rows)
+                yield RowBlock(origin, [_column(batch, name) for name in names], start / rows)
 
 
 def parquet_parts(folder: Path) -> dict[Path, int]:

@@ -16,10 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from dropneck.arrays import Floats
 from dropneck.errors import RowError
 from dropneck.model.columns import Column, Kind, seconds_since_midnight
-
-Values = NDArray[np.float64]
 
 POINT, COMMA = "point", "comma"
 DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
@@ -41,7 +40,7 @@ _DAYS = {
 }
 
 
-def _parse_numbers(text: pa.Array, style: str) -> Values:
+def _parse_numbers(text: pa.Array, style: str) -> Floats:
     if style == POINT:
         with suppress(pa.ArrowInvalid):
             return np.asarray(text.cast(pa.float64()))
@@ -59,7 +58,7 @@ def _parse_numbers(text: pa.Array, style: str) -> Values:
     return np.asarray(text.cast(pa.float64()))
 
 
-def _parse_dates(text: pa.Array, style: str) -> Values:
+def _parse_dates(text: pa.Array, style: str) -> Floats:
     """Microseconds since 1970 in UTC."""
     with suppress(pa.ArrowInvalid):
         text[:_SAMPLE].cast(pa.timestamp("us"))  # a cast is slow to fail, so a few cells go first
@@ -68,12 +67,12 @@ def _parse_dates(text: pa.Array, style: str) -> Values:
     return _microseconds(day, partial(_day, style=style)) + _microseconds(clock, _clock_with_zone)
 
 
-def _parse_times(text: pa.Array, style: str) -> Values:
+def _parse_times(text: pa.Array, style: str) -> Floats:
     """Microseconds since midnight."""
     return _microseconds(text, _clock)
 
 
-def _microseconds(text: pa.Array, seconds: Callable[[str], float]) -> Values:
+def _microseconds(text: pa.Array, seconds: Callable[[str], float]) -> Floats:
     coded = text.dictionary_encode()
     distinct = np.array([*map(seconds, coded.dictionary.to_pylist()), math.nan])
     return np.asarray(np.round(distinct * 1e6)[coded.indices.fill_null(-1).to_numpy()])
@@ -119,7 +118,7 @@ class Notation:
     kind: Kind
     noun: str
     example: str
-    parse: Callable[[pa.Array, str], Values]
+    parse: Callable[[pa.Array, str], Floats]
     """Cells in one style, with NaN for those that it cannot read."""
     styles: tuple[str, ...] = ("",)
     styled: str = ""
@@ -198,7 +197,7 @@ class Styles:
     """The style of each column that has shown or needed one."""
     _scans: dict[Kind, tuple[dict[str, str], set[str]]] = field(default_factory=dict)
 
-    def read(self, notation: Notation, text: pa.Array, name: str) -> Values:
+    def read(self, notation: Notation, text: pa.Array, name: str) -> Floats:
         """NaN where `text` is null. Any other cell has one reading, or raises a `RowError`."""
         key = notation.kind, name
         if key not in self.settled and (style := notation.shown(text) or self._settle(notation, text, name)):

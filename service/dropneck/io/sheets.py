@@ -23,7 +23,7 @@ from dropneck.io.field import to_arrow
 from dropneck.io.grid import HEAD_ROWS, GridTable, Row, holds
 from dropneck.io.places import Names, Origin, listed
 from dropneck.io.source import ReadOptions
-from dropneck.io.tables import Block
+from dropneck.io.tables import RowBlock
 
 _MAX_NOTES_ROWS = 30
 
@@ -50,7 +50,7 @@ class SheetTable(GridTable):
     def _row(self, number: int) -> Row:
         return number, list(map(_text, self._grid[number - 1]))
 
-    def _body(self, positions: Sequence[int]) -> Iterator[tuple[Block, Row | None]]:
+    def _body(self, positions: Sequence[int]) -> Iterator[tuple[RowBlock, Row | None]]:
         first, read = max(self._header.number + 1, self._filled[0]), set(positions)
         for number, position, cell in self._uncalculated:
             if number >= first and position in read:
@@ -63,7 +63,7 @@ class SheetTable(GridTable):
         if len(numbers):
             rows = self._grid[first - 1 : self._filled[-1]]
             columns = [to_arrow([_value(cells[position]) for cells in rows]) for position in positions]
-            yield Block(Origin(self.title, "row", numbers), columns, 1), self._row(self._filled[-1])
+            yield RowBlock(Origin(self.title, "row", numbers), columns, 1), self._row(self._filled[-1])
 
 
 def _value(cell: Any) -> Any:

@@ -28,7 +28,7 @@ CELLS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class RowBlock:
     """Rows as a reader gives them: one array for each column that was asked for."""
 
     origin: Origin
@@ -48,7 +48,7 @@ class TableSource(Source):
         for block in self._checked_blocks(names):
             for start in range(0, len(block.origin.numbers), step):
                 origin, *columns = (each[start : start + step] for each in (block.origin, *block.columns))
-                yield self._chunk(names, Block(origin, columns, block.progress), styles)
+                yield self._chunk(names, RowBlock(origin, columns, block.progress), styles)
 
     def whole(self, names: Sequence[str]) -> Chunk:
         names = list(dict.fromkeys(names))
@@ -56,7 +56,7 @@ class TableSource(Source):
         origin = replace(blocks[0].origin, numbers=np.concatenate([block.origin.numbers for block in blocks]))
         parts = list(zip(*(block.columns for block in blocks), strict=True))[::-1]
         blocks.clear()  # so that each column's parts are freed once they are joined
-        block = Block(origin, [_joined(parts.pop()) for _ in names], 1)
+        block = RowBlock(origin, [_joined(parts.pop()) for _ in names], 1)
         styles = Styles(lambda: [_text(self._chunk(names, block, Styles()))], self.usual_style)
         return self._chunk(names, block, styles)
 
@@ -64,10 +64,10 @@ class TableSource(Source):
         return Styles(lambda: map(_text, self.chunks(names)), self.usual_style, trained)
 
     @abstractmethod
-    def _blocks(self, names: Sequence[str]) -> Iterator[Block]:
+    def _blocks(self, names: Sequence[str]) -> Iterator[RowBlock]:
         """Every row in order, in blocks that are not empty."""
 
-    def _checked_blocks(self, names: Sequence[str]) -> Iterator[Block]:
+    def _checked_blocks(self, names: Sequence[str]) -> Iterator[RowBlock]:
         counts, block = Counter(self.names), None
         if twice := [name for name in names if counts[name] > 1]:
             raise DataError(f"{self.title} has two columns named {twice[0]!r}; rename one")
@@ -76,7 +76,7 @@ class TableSource(Source):
         if block is None:
             raise DataError(f"{self.title} has no rows")
 
-    def _chunk(self, names: Sequence[str], block: Block, styles: Styles) -> Chunk:
+    def _chunk(self, names: Sequence[str], block: RowBlock, styles: Styles) -> Chunk:
         fields = {
             name: Field(name, values, block.origin, styles, self.untyped)
             for name, values in zip(names, block.columns, strict=True)
@@ -111,10 +111,10 @@ class FrameTable(TableSource):
         self._frame = frame
         self._positions = {name: position for position, name in enumerate(self.names)}
 
-    def _blocks(self, names: Sequence[str]) -> Iterator[Block]:
+    def _blocks(self, names: Sequence[str]) -> Iterator[RowBlock]:
         if rows := len(self._frame):
             columns = [series_values(self._frame.iloc[:, self._positions[name]]) for name in names]
-            yield Block(Origin(None, "row", range(rows)), columns, 1)
+            yield RowBlock(Origin(None, "row", range(rows)), columns, 1)
 
 
 def series_values(series: "Series") -> pa.Array:
@@ -145,13 +145,13 @@ class JsonLinesTable(TableSource):
         self.names = Names(examples)
         self._width = sum(len(value) if isinstance(value, list) else 1 for value in examples.values())
 
-    def _blocks(self, names: Sequence[str]) -> Iterator[Block]:
+    def _blocks(self, names: Sequence[str]) -> Iterator[RowBlock]:
         with open_text(self._path) as file:
             records = self._records(file)
             while block := list(islice(records, rows_for(CELLS, self._width))):
                 columns = [to_arrow([record.get(name) for _, record in block]) for name in names]
                 origin = Origin(self.title, "line", np.array([number for number, _ in block]))
-                yield Block(origin, columns, share_read(file))
+                yield RowBlock(origin, columns, share_read(file))
 
     def _records(self, lines: Iterable[str]) -> Iterator[tuple[int, dict[str, Any]]]:
         for number, line in enumerate(lines, 1):

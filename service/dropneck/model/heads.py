@@ -14,7 +14,7 @@ from dropneck.model.record import Record
 
 Label = bool | int | float | str
 ClassMetric = Literal["roc_auc", "pr_auc", "accuracy", "balanced_accuracy", "f1", "log_loss"]
-AmountMetric = Literal["r2", "rmse", "mae"]
+RegressionMetric = Literal["r2", "rmse", "mae"]
 
 Answer = dict[str, NDArray[Any]]
 """A head's fields by name, each with one entry a row. HTTP, Python and files all pass these on."""
@@ -132,7 +132,7 @@ class RegressionHead(Record):
     kind: Literal["regress"] = "regress"
     name: str
     output: str = "prediction"
-    metric: AmountMetric | None = None
+    metric: RegressionMetric | None = None
     range: tuple[float, float] | None = None
     """Of its training labels, rounded outward."""
     intervals: Intervals | None = None

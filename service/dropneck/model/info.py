@@ -55,7 +55,7 @@ class TargetInfo(Record):
     positive: Label | None = Field(None, description="Of two classes, the one that `threshold` is about.")
     threshold: float | None = Field(None, description="The probability from which `positive` is predicted.")
     unsure_below: float | None = Field(None, description="The confidence below which a row is `unsure`.")
-    max_interval: float | None = Field(None, description="For an amount, the highest `interval` it takes.")
+    max_interval: float | None = Field(None, description="For regression, the highest `interval` it takes.")
 
     @classmethod
     def of(cls, head: Head) -> Self:

@@ -64,7 +64,7 @@ class Notice(Record):
 class Drift:
     """Counts of cells."""
 
-    gaps: int
+    missing: int
     unseen: int
     outside: int
 

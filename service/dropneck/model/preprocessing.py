@@ -40,7 +40,7 @@ class Preprocessor:
         (passed,) = self.detector.run(["passed"], array)
         if b"\0" not in passed.tobytes():  # at a tenth of the fixed cost of `all`
             return array, None
-        return array, passed.all(axis=1) | np.isnan(array).any(axis=1)  # a gap is no sign of a bad row
+        return array, passed.all(axis=1) | np.isnan(array).any(axis=1)  # a missing value is no bad sign
 
     def notices(self, array: NDArray[Any], familiar: Familiar) -> list[Notice]:
         """For the array that `prepare` was given, or a part of it."""

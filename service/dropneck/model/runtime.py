@@ -207,7 +207,7 @@ class Runtime:
                 try:
                     results.append(self.run(plan, chunk[start : start + step]))
                 except RowError as error:
-                    raise RowError(error.problem, done + start + (error.row or 0), error.column) from None
+                    raise error.after(done + start) from None
             done += len(chunk)
         return [np.concatenate(each) for each in zip(*results, strict=True)]
 
@@ -240,16 +240,16 @@ class Runtime:
         return centred
 
     def _check_interval(self, level: float, predicts: bool) -> None:
-        amounts = [head for head in self.heads if isinstance(head, RegressionHead)]
-        if not (predicts and amounts):
+        regressions = [head for head in self.heads if isinstance(head, RegressionHead)]
+        if not (predicts and regressions):
             raise OptionError(
-                f"`interval` is for amounts, and the model {self.name!r} predicts none"
+                f"`interval` is for regression, and the model {self.name!r} has no such target"
                 if predicts
                 else "`interval` is for predictions, not for codes"
             )
         if not 0 < level < 1:
             raise OptionError(f"`interval` is a share between 0 and 1, such as 0.9, not {level:g}")
-        for head in amounts:
+        for head in regressions:
             if head.intervals is None:
                 raise OptionError(
                     f"the model {self.name!r} has no intervals for {head.name!r}: it is from an older "
@@ -271,9 +271,9 @@ class Runtime:
 
     def _with_spreads(self, codes: Array, outputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
         """They have a graph of their own, since onnxruntime computes all outputs, wanted or not."""
-        amounts = [each for head, each in zip(self.heads, outputs, strict=True) if head.kind == "regress"]
+        predicted = [each for head, each in zip(self.heads, outputs, strict=True) if head.kind == "regress"]
         names = self._spread_outputs
-        found = self._spread.run(names, np.hstack([codes, *amounts])) if self._spread else []
+        found = self._spread.run(names, np.hstack([codes, *predicted])) if self._spread else []
         spreads = dict(zip(names, found, strict=True))
         return [
             np.hstack([each, spreads[name]]) if name in spreads else each

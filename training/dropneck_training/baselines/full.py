@@ -5,7 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dropneck.evaluation.metrics import Estimate, Influenced, Values, mean_measure
+from dropneck.arrays import Values
+from dropneck.evaluation.metrics import Estimate, Influenced, mean_measure
 from dropneck.model.heads import Head
 from dropneck_training.data import Split
 from dropneck_training.heads.threshold import with_best_threshold

@@ -3,19 +3,15 @@
 Each is fitted on training rows, rebuilds the collection, and is queried by rows that stay as they are.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.utils.extmath import randomized_svd
 
+from dropneck.arrays import Values
 from dropneck.evaluation.recall import unit
 from dropneck.model.codes import Distance
 from dropneck_training.baselines.codes import CodePeers, CodeScores, quantised
 from dropneck_training.data import Split
 from dropneck_training.search.training_data import TrainingData
-
-Vectors = NDArray[Any]
 
 _MAX_ROWS, _MAX_DIMS, _ROUNDS = 20_000, 512, 12
 """Limits on OPQ's fit, which would otherwise take longer than the model's. More of each helps it a little."""
@@ -33,7 +29,7 @@ def search_peers(
     axes = randomized_svd(fitted / scale - centre, dims, n_iter=2, random_state=0)[2]
     known, new = ((rows / scale - centre) @ axes.T for rows in (fitted, collection))
 
-    def point(size: int, components: Vectors) -> CodeScores:
+    def point(size: int, components: Values) -> CodeScores:
         rebuilt = components @ axes[: components.shape[1]] + centre
         rebuilt = unit(rebuilt) if recall.distance == "cosine" else rebuilt * scale
         found = recall.of_codes(queries, rebuilt, recall.distance)
@@ -48,7 +44,7 @@ def search_peers(
     return CodePeers(curves, len(collection))
 
 
-def _opq(known: Vectors, new: Vectors, size: int, random: np.random.Generator) -> Vectors:
+def _opq(known: Values, new: Values, size: int, random: np.random.Generator) -> Values:
     """`new` as optimised product quantisation rebuilds it (Ge et al., 2013). Both are principal components.
 
     The components are dealt out to the groups in turn. Then k-means alternates with the best rotation.
@@ -58,7 +54,7 @@ def _opq(known: Vectors, new: Vectors, size: int, random: np.random.Generator) -
     rotation = np.eye(dims, dtype=np.float32)
     centroids = random.permutation(known)[:_CENTROIDS]
 
-    def rebuilt(rows: Vectors, refit: bool) -> Vectors:
+    def rebuilt(rows: Values, refit: bool) -> Values:
         result = np.empty_like(rows)
         for group in groups:
             part, own = rows[:, group], centroids[:, group]
@@ -73,5 +69,5 @@ def _opq(known: Vectors, new: Vectors, size: int, random: np.random.Generator) -
     for _ in range(_ROUNDS):
         left, _, right = np.linalg.svd(known.T @ rebuilt(known @ rotation, refit=True))
         rotation = left @ right
-    result: Vectors = rebuilt(new @ rotation, refit=False) @ rotation.T
+    result: Values = rebuilt(new @ rotation, refit=False) @ rotation.T
     return result

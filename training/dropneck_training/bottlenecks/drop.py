@@ -11,6 +11,7 @@ from dropneck_training.nn.layers import noise
 BUDGET_TEMPERATURE = 0.3
 """Under a falling budget, the paper's 0.1 leaves some gates undecided."""
 _NEWTON_STEPS = 30
+_MAX_TRAVEL = 130  # the learning rate times the steps
 
 
 class DropBottleneck(OwnLearningRate):
@@ -88,6 +89,10 @@ class DropBottleneck(OwnLearningRate):
         """The compression term Σ H(Xᵢ)(1 − pᵢ) in nats, a bound on I(Z;X). Only p gets a gradient."""
         return (entropies(x) * torch.sigmoid(-self.logits)).sum(dim=-1)
 
+    def slow_down_for(self, steps: int) -> None:
+        """In a long training, gates at the usual rate would settle before the network has learned."""
+        self.learning_rate = min(self.learning_rate, _MAX_TRAVEL / steps)
+
     @torch.no_grad()
     def set_budget(self, count: float) -> None:
         """Shift all logits alike until Σ priceᵢ(1 − pᵢ) = `count`: before each step, in place of a β."""
@@ -136,8 +141,8 @@ def entropies(x: Tensor, bins: int = 32) -> Tensor:
     """Each feature's entropy in nats, from a histogram of equal bins over the batch's range."""
     rows = x.reshape(-1, x.shape[-1]).float()
     low, high = rows.aminmax(dim=0)
-    places = ((rows - low) / (high - low).clamp(min=1e-30) * bins).long().clamp_(0, bins - 1)
-    counts = rows.new_zeros(bins, rows.shape[1]).scatter_add_(0, places, torch.ones_like(rows))
+    positions = ((rows - low) / (high - low).clamp(min=1e-30) * bins).long().clamp_(0, bins - 1)
+    counts = rows.new_zeros(bins, rows.shape[1]).scatter_add_(0, positions, torch.ones_like(rows))
     result: Tensor = torch.special.entr(counts / len(rows)).sum(dim=0)
     return result
 

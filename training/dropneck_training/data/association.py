@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.special import fdtrc
 
+from dropneck.arrays import Floats, Mask, Positions
 from dropneck.model.heads import Head
-from dropneck_training.data.splits import Floats, Index, Mask, Split
+from dropneck_training.data.splits import Split
 
 SIGNIFICANT = 1e-4
 """The p-value at which a default changes. Higher finds weaker effects, and fools more tables of noise."""
@@ -37,7 +38,7 @@ class Effect:
     """About 1 if the order of the levels means nothing, and near 0 if the effect is smooth in it."""
 
 
-def effect(levels: Index, values: Floats) -> Effect:
+def effect(levels: Positions, values: Floats) -> Effect:
     """`values` is (rows, any), as `target_evidence` and `input_evidence` give it."""
     counts, means, within = _by_level(levels, values)
     k, rows, width = len(counts), len(levels), values.shape[1]
@@ -57,7 +58,7 @@ def effect(levels: Index, values: Floats) -> Effect:
     )
 
 
-def refines(coarse: Index, fine: Index, values: Floats) -> bool:
+def refines(coarse: Positions, fine: Positions, values: Floats) -> bool:
     """Whether the `fine` levels explain a tenth of what the `coarse` ones leave of any of `values`."""
     (few, _, before), (many, _, after) = _by_level(coarse, values), _by_level(fine, values)
     added, spare = len(many) - len(few), len(fine) - len(many)
@@ -82,7 +83,7 @@ def target_evidence(heads: Sequence[Head], y: Floats) -> Floats:
     return np.hstack(columns)
 
 
-def input_evidence(store: NDArray[Any], rows: Index) -> tuple[Index, Floats]:
+def input_evidence(store: NDArray[Any], rows: Positions) -> tuple[Positions, Floats]:
     """A sample of `rows`, and the ranks in a sample of their columns."""
     random = np.random.default_rng(0)
     rows = np.sort(random.permutation(rows)[:_MAX_ROWS])
@@ -108,7 +109,7 @@ def find_leaks(split: Split, head: Head, y_column: int, seed: int) -> list[tuple
     if len(x) > _MAX_PAIRED_COLUMNS and not is_class:
         pairs += _linear_partners(x, y)
 
-    def left_by(pair: tuple[int, int], rows: Index | slice) -> float:
+    def left_by(pair: tuple[int, int], rows: Positions | slice) -> float:
         a, b = x[list(pair)][:, rows].astype(np.float64)
         return float(_unexplained(_combinations(a, b, y[rows]), y[rows], is_class).min())
 
@@ -179,7 +180,7 @@ def _filled(x: NDArray[Any]) -> Floats:
     return np.where(known, x - means[:, None], 0)
 
 
-def _turns(y: Floats) -> Index:
+def _turns(y: Floats) -> Positions:
     """How many earlier rows have each row's class."""
     order = np.argsort(y, kind="stable")
     turns = np.empty_like(order)
@@ -193,7 +194,7 @@ def _ranks(values: NDArray[Any]) -> Floats:
     return np.asarray((np.cumsum(counts) - counts / 2)[levels])
 
 
-def _by_level(levels: Index, values: Floats) -> tuple[Index, Floats, Floats]:
+def _by_level(levels: Positions, values: Floats) -> tuple[Positions, Floats, Floats]:
     """The rows of each level in rising order, its means, and each column's sum of squares around those."""
     _, levels, counts = np.unique(levels, return_inverse=True, return_counts=True)
     members = csr_array((np.ones(len(levels)), (levels, np.arange(len(levels)))), (len(counts), len(levels)))

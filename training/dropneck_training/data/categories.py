@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from dropneck.arrays import Floats, Positions
 from dropneck.io.field import Field, is_text
 from dropneck.model.columns import category_key, positions_among
 from dropneck.model.heads import Label
 from dropneck_training.data.association import SIGNIFICANT, effect, refines
-from dropneck_training.data.splits import Floats, Index
 
-Evidence = Callable[[], tuple[Index, Floats]]
+Evidence = Callable[[], tuple[Positions, Floats]]
 """Positions of some cells, and other columns of the same rows. It is called only where there is doubt."""
 
 _STRAY_SHARE = 0.05  # of a category's rows; a rarer spelling of a word is a slip of the keyboard

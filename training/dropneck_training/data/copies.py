@@ -11,7 +11,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from dropneck_training.data.splits import Floats, Index, Split
+from dropneck.arrays import Floats, Positions
+from dropneck_training.data.splits import Split
 
 _BLOCK_CELLS = 250_000  # read at a time, so that a mapped file stays out of memory
 _BLOCK_COLUMNS = 16
@@ -30,7 +31,7 @@ _MIN_NEAR_COPIES = 0.02  # of the rows; fewer that differ in a stamp alone are c
 _MAX_STAMPS_TRIED_ALONE = 3  # one stamp may be what tells the rows apart; each try is a pass over the data
 
 
-def find_copies(splits: Sequence[Split], stamps: Sequence[int] = ()) -> Index | None:
+def find_copies(splits: Sequence[Split], stamps: Sequence[int] = ()) -> Positions | None:
     """For each row of `splits`, the first row that it copies, or itself; `None` if there are no copies.
 
     Rows that differ only in the columns `stamps`, such as the time at which each was loaded, count too.
@@ -45,7 +46,7 @@ def find_copies(splits: Sequence[Split], stamps: Sequence[int] = ()) -> Index | 
     return found
 
 
-def with_copies_together(split: Split, copies: Index | None) -> Split:
+def with_copies_together(split: Split, copies: Positions | None) -> Split:
     """The split with each set of `copies` in one group.
 
     Groups that share a copy are joined. If they would then be too large to hold out, a row stays only in the
@@ -59,7 +60,7 @@ def with_copies_together(split: Split, copies: Index | None) -> Split:
     return split.take(split.groups[copies] == split.groups)
 
 
-def joined_groups(first: Index | None, second: Index | None) -> Index | None:
+def joined_groups(first: Positions | None, second: Positions | None) -> Positions | None:
     """The smallest groups that keep the groups of both whole, each numbered by its first row."""
     if first is None or second is None:
         return second if first is None else first
@@ -71,7 +72,7 @@ def joined_groups(first: Index | None, second: Index | None) -> Index | None:
     return first_rows[groups]
 
 
-def _copies(splits: Sequence[Split], columns: Index) -> Index | None:
+def _copies(splits: Sequence[Split], columns: Positions) -> Positions | None:
     """A pattern is a distinct row."""
     hashes = np.concatenate([_hashes(split, columns) for split in splits])
     _, first, patterns, counts = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
@@ -97,7 +98,7 @@ def _copies(splits: Sequence[Split], columns: Index) -> Index | None:
     return None if could_be_trials and _labels_differ(splits, repeats, originals[repeats]) else originals
 
 
-def _hashes(split: Split, columns: Index) -> np.ndarray[tuple[int], np.dtype[np.uint64]]:
+def _hashes(split: Split, columns: Positions) -> np.ndarray[tuple[int], np.dtype[np.uint64]]:
     """A random linear function of each row's 32-bit words, modulo 2⁶⁴."""
     words = len(columns) * np.dtype(split.dtype).itemsize // 4
     weights = np.random.default_rng(0).integers(2**64, size=words, dtype=np.uint64)
@@ -110,7 +111,7 @@ def _hashes(split: Split, columns: Index) -> np.ndarray[tuple[int], np.dtype[np.
     return hashes
 
 
-def _cells(splits: Sequence[Split], rows: Index, columns: Index) -> Floats:
+def _cells(splits: Sequence[Split], rows: Positions, columns: Positions) -> Floats:
     """`rows` count through all of `splits`. A missing value is infinite, so that it equals another."""
     cells, start = np.empty((len(rows), len(columns))), 0
     for split in splits:
@@ -120,11 +121,11 @@ def _cells(splits: Sequence[Split], rows: Index, columns: Index) -> Floats:
     return np.where(np.isnan(cells), np.inf, cells)
 
 
-def _sample(count: int, most: int) -> Index:
+def _sample(count: int, most: int) -> Positions:
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
-def _log_chances(splits: Sequence[Split], columns: Index, rows: Index) -> tuple[Floats, bool]:
+def _log_chances(splits: Sequence[Split], columns: Positions, rows: Positions) -> tuple[Floats, bool]:
     """How likely each of `rows` is if the columns are independent; and whether all hold whole numbers."""
     sample = _sample(sum(map(len, splits)), _ROWS_FOR_FREQUENCIES)
     logs, are_whole = np.zeros(len(rows)), True
@@ -156,7 +157,7 @@ def _grid_use(values: Floats) -> float:
     return float(np.quantile(gaps, 0.05) / np.median(gaps))
 
 
-def _is_default_row(splits: Sequence[Split], columns: Index, first: Index, pattern: np.intp) -> bool:
+def _is_default_row(splits: Sequence[Split], columns: Positions, first: Positions, pattern: np.intp) -> bool:
     """Whether half of a pattern's values are common in other patterns too, as in a row of "nothing found"."""
     others = np.delete(first, pattern)
     others = others[_sample(len(others), max(100, _BLOCK_CELLS // len(columns)))]
@@ -164,7 +165,7 @@ def _is_default_row(splits: Sequence[Split], columns: Index, first: Index, patte
     return bool((shared > max(1, _DEFAULT_ROW_SHARE * len(others))).mean() >= 0.5)
 
 
-def _labels_differ(splits: Sequence[Split], repeats: Index, originals: Index) -> bool:
+def _labels_differ(splits: Sequence[Split], repeats: Positions, originals: Positions) -> bool:
     """Whether rows repeat, but not their labels: each is then a new observation of a known setting."""
     y = np.nan_to_num(np.concatenate([split.y for split in splits]), nan=np.inf)
     differ = (y[repeats] != y[originals]).any(axis=1).mean()

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dropneck.arrays import Floats, Mask, Positions
 from dropneck.errors import DataError
 from dropneck.evaluation.outliers import outlier_warning, target_outliers
 from dropneck.evaluation.scores import label_fields, read_target, read_targets, read_weights, weights_in
-from dropneck.io import Features, Origin, check_count, listed
-from dropneck.io.field import GAP_WORDS, Field
+from dropneck.io import Features, Origin, check_count, counted, listed
+from dropneck.io.field import MISSING_WORDS, Field
 from dropneck.model.heads import Head
 from dropneck.model.inputs import Inputs
 from dropneck.model.text import TextInputs
@@ -22,7 +23,7 @@ from dropneck_training.data.categories import spelling_notes
 from dropneck_training.data.copies import find_copies, joined_groups, with_copies_together
 from dropneck_training.data.roles import Roles, group_numbers, key_field, order_ranks, read_roles
 from dropneck_training.data.schema import TableSchema, VisibleRows, checked_array
-from dropneck_training.data.splits import Floats, Index, Mask, Split, folds, held_out, is_too_few_to_hold_out
+from dropneck_training.data.splits import Split, folds, held_out, is_too_few_to_hold_out
 from dropneck_training.data.targets import describe_target, seen_in_training, with_options
 from dropneck_training.data.text import as_table, embedded
 from dropneck_training.data.units import Unit, units_of
@@ -138,7 +139,7 @@ def _labels(targets: Sequence[Field], heads: Sequence[Head], rows: int) -> Float
     return np.column_stack([np.empty((rows, 0)), *map(read_target, targets, heads)])
 
 
-def _strata(heads: Sequence[Head], y: Floats) -> Index | None:
+def _strata(heads: Sequence[Head], y: Floats) -> Positions | None:
     """The classes of the head whose runner-up class is rarest. Rows without its label are one more."""
     classifiers = [(head, own) for head, own in zip(heads, y.T, strict=True) if head.classes]
     if not classifiers:
@@ -186,7 +187,7 @@ def _usable_rows(roles: Roles, heads: Sequence[Head], remarks: _Remarks) -> Spli
     for at, head in enumerate(heads):
         if missing := len(split) - len(split.labelled(at)):
             remarks.notes.append(
-                f"Without a label in {head.name!r}, and used for the others: {_rows(missing)}."
+                f"Without a label in {head.name!r}, and used for the others: {counted(missing, 'row')}."
             )
     return replace(split, groups=None if roles.group is None else group_numbers(roles.group)[split.rows])
 
@@ -204,7 +205,7 @@ def _without_outliers(
     return _with_a_label(replace(split, y=y))
 
 
-def _in_order(roles: Roles, split: Split) -> tuple[Split, Index | None]:
+def _in_order(roles: Roles, split: Split) -> tuple[Split, Positions | None]:
     """With --order-by, the rows from first to last, and their ranks."""
     if roles.order is None:
         return split, None
@@ -214,7 +215,7 @@ def _in_order(roles: Roles, split: Split) -> tuple[Split, Index | None]:
 
 
 def _split(
-    usable: Split, ranks: Index | None, copies: Index, seed: int | None, remarks: _Remarks
+    usable: Split, ranks: Positions | None, copies: Positions, seed: int | None, remarks: _Remarks
 ) -> tuple[Split, Split]:
     """Training and test rows, with copies in one group. Without a `seed`, every row trains."""
     repeats = len(usable) - len(np.unique(copies[usable.rows]))
@@ -222,7 +223,9 @@ def _split(
     if repeats:
         remarks.split.append(f"Copies of a row ({repeats:,} in all) stay on one side of every split.")
     if strays := len(usable) - len(whole):
-        remarks.notes.append(f"Left out for copying a row of another --group-by group: {_rows(strays)}.")
+        remarks.notes.append(
+            f"Left out for copying a row of another --group-by group: {counted(strays, 'row')}."
+        )
     if seed is None:
         return whole, whole.take(slice(0))
     if ranks is None:
@@ -245,7 +248,7 @@ def _unseen(test: Split, seen: Mask, how: str, remarks: _Remarks) -> Split:
             f"The scores are too good to hold on new rows: {count:,} of the {len(test):,} test rows {how}."
         )
         return test
-    remark = f"Left out of the test, because they {how}: {count:,} of {_rows(len(test))}."
+    remark = f"Left out of the test, because they {how}: {count:,} of {counted(len(test), 'row')}."
     (remarks.warnings if count > _HARMLESS_OVERLAP * len(test) else remarks.notes).append(remark)
     return test.take(~seen)
 
@@ -312,19 +315,25 @@ def _new_rows(test: Split, train: Split, stamps: Sequence[int], remarks: _Remark
 
 
 def _label_notes(roles: Roles, heads: Sequence[Head], test: Split, remarks: _Remarks) -> list[str]:
-    notes = [f"Left out for want of a label: {_rows(remarks.unlabelled)}."] if remarks.unlabelled else []
-    notes += [f"Left out for a weight of 0: {_rows(remarks.weightless)}."] if remarks.weightless else []
+    notes = (
+        [f"Left out for want of a label: {counted(remarks.unlabelled, 'row')}."] if remarks.unlabelled else []
+    )
+    notes += (
+        [f"Left out for a weight of 0: {counted(remarks.weightless, 'row')}."] if remarks.weightless else []
+    )
     for target, head, y in zip(roles.targets, heads, test.y.T, strict=True):
         if not head.classes:
             continue
         notes += spelling_notes(target.name, target.labels().tolist(), head.classes)
-        if blanks := [each for each in head.classes if isinstance(each, str) and each.lower() in GAP_WORDS]:
+        if blanks := [
+            each for each in head.classes if isinstance(each, str) and each.lower() in MISSING_WORDS
+        ]:
             notes.append(
                 f"Taken as a class: {listed(blanks)}. To mark a label as missing, leave its cell empty."
             )
         if unknown := np.count_nonzero(y < 0):
             notes.append(
-                f"Counted as wrong in the test, for a class that training never saw: {_rows(unknown)}."
+                f"Counted as wrong, for a test class that training never saw: {counted(unknown, 'row')}."
             )
     return notes
 
@@ -362,14 +371,10 @@ def _split_sentence(roles: Roles, train: Split, test: Split, is_given: bool, fol
         f"--group-by {group} is set" if group else "if rows share a person or device, use --group-by",
         f"--order-by {order} is set" if order else "if they follow in time, use --order-by",
     ]
-    sizes = f"{_rows(len(train))} for training and {len(test):,} for the test"
+    sizes = f"{counted(len(train), 'row')} for training and {len(test):,} for the test"
     if folds:
         sizes = (
             f"Too few rows to hold any out: all {len(train):,} trained this model, and the scores are from "
             f"repeating the whole training, choice of columns included, in {folds} folds"
         )
     return f"{sizes}, {how} ({'; '.join(uses)})."
-
-
-def _rows(count: int | np.integer[Any]) -> str:
-    return "1 row" if count == 1 else f"{count:,} rows"

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from dropneck.arrays import Floats
 from dropneck.model.heads import Label
 from dropneck_training.data.categories import QUANTITY_NAME, name_words
-from dropneck_training.data.splits import Floats
 
 _FEW_ROWS = 20  # a person has fewer rows than this, as a rule, and an ordinary category more
 _MANY_PEOPLE = 10  # fewer values under a name such as `owner` are kinds of owner

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from dropneck.arrays import Positions
 from dropneck.errors import DataError, OptionError
 from dropneck.evaluation.scores import label_fields
 from dropneck.io import Chunk, Kind, Names, Source, check_count, listed, open_source, read_labels
@@ -18,7 +19,6 @@ from dropneck.model.manifest import Manifest, Task
 from dropneck.train_options import TrainOptions
 from dropneck_training.data.categories import count_categories
 from dropneck_training.data.schema import ArraySchema, Schema, TableSchema
-from dropneck_training.data.splits import Index
 from dropneck_training.data.text import embedded, embedder_for
 from dropneck_training.embedder.frozen import FrozenEmbedder
 
@@ -71,12 +71,10 @@ def read_roles(data: Any, y: Any, options: TrainOptions) -> Roles:
     ruled_out = {group, order, weight, *(known.find(name, source.title) for name in options.ignore)}
     candidates = [name for name in names if name not in ruled_out]
     required = list(dict.fromkeys(known.find(name, source.title) for name in options.require))
-    kinds = {known.find(name, source.title): kind for name, kind in options.kind}
+    kinds, tasks = _kinds_and_tasks(known, source.title, targets, options, like)
     if like:
         candidates = [name for name in like.inputs.kept_names if name not in {*ruled_out, *taken}]
-        kinds = _like_kinds(like, options.task) | kinds
     _check(taken, group, candidates, required)
-    tasks = [_task(target.name, kinds.pop(target.name, None), options.task) for target in targets]
     if array is None:
         # Numbers stay although they may be constant now, but text must again be found to name no one.
         steady = [name for name in candidates if like and kinds.get(name, "category") != "category"]
@@ -108,9 +106,8 @@ def _text_roles(
     targets, taken = _targets(source, chunk, y, wanted, options)
     _check(taken, keys[0], [column], [])
     known = Names(dict.fromkeys([*source.names, *(target.name for target in targets)]))
-    kinds = _like_kinds(like.manifest, options.task) if like else {}
-    kinds |= {known.find(name, source.title): kind for name, kind in options.kind}
-    tasks = [_task(target.name, kinds.get(target.name), options.task) for target in targets]
+    old = like.manifest if like else None
+    _, tasks = _kinds_and_tasks(known, source.title, targets, options, old)
     unused = [name for name in source.names if name not in {column, *taken, *keys, *ignored}]
     notes = [f"The text in {column!r} is the only input. Not read: {listed(unused)}."] if unused else []
     embedder = embedder_for(chunk.fields[column], options, like)
@@ -118,9 +115,7 @@ def _text_roles(
     names = tuple(f"x{position}" for position in range(vectors.shape[1]))
     inputs = ArraySchema(vectors, chunk.origin, names, names, None, embedder.record)
     group, order, weight = (chunk.fields[name] if name else None for name in keys)
-    return Roles(
-        inputs, [], targets, tasks, group, order, weight, like.manifest if like else None, notes, embedder
-    )
+    return Roles(inputs, [], targets, tasks, group, order, weight, old, notes, embedder)
 
 
 def key_field(chunk: Chunk, array: NDArray[Any] | None, name: str) -> Field:
@@ -130,7 +125,7 @@ def key_field(chunk: Chunk, array: NDArray[Any] | None, name: str) -> Field:
     return Field.of(name, array.reshape(len(array), -1)[:, int(name[1:])], chunk.origin)
 
 
-def group_numbers(*fields: Field) -> Index:
+def group_numbers(*fields: Field) -> Positions:
     """For the rows of all `fields`, one after another. A row with no group is a group of its own."""
     cells = [cell for field in fields for cell in field.cells("category").tolist()]
     groups = positions_among(cells, count_categories(cells))
@@ -139,7 +134,7 @@ def group_numbers(*fields: Field) -> Index:
     return groups
 
 
-def order_ranks(field: Field, rows: Index) -> Index:
+def order_ranks(field: Field, rows: Positions) -> Positions:
     """Equal values get equal ranks."""
     kind = infer_kind(field).kind
     text = field.filled.take(rows)
@@ -212,6 +207,15 @@ def _like_names(like: Inputs, array_names: tuple[str, ...] | None, title: str) -
         before = f"{len(like.names)} values a row" if like.source == "array" else "a table"
         raise DataError(f"the --like model takes {before}, and {title} has {found}")
     return like.names
+
+
+def _kinds_and_tasks(
+    known: Names, title: str, targets: list[Field], options: TrainOptions, like: Manifest | None
+) -> tuple[dict[str, Kind], list[Task | None]]:
+    """The inputs' kinds and the targets' tasks, as far as the options or the --like model give them."""
+    kinds = _like_kinds(like, options.task) if like else {}
+    kinds |= {known.find(name, title): kind for name, kind in options.kind}
+    return kinds, [_task(target.name, kinds.pop(target.name, None), options.task) for target in targets]
 
 
 def _like_kinds(like: Manifest, task: Task | None) -> dict[str, Kind]:

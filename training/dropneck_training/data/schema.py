@@ -12,9 +12,10 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from dropneck.arrays import Floats, Positions
 from dropneck.errors import DataError
 from dropneck.io import Kind, Origin, listed, rows_for
-from dropneck.io.field import GAP_WORDS, Field, InferredKind, infer_kind
+from dropneck.io.field import MISSING_WORDS, Field, InferredKind, infer_kind
 from dropneck.model.columns import (
     DAY,
     LARGEST,
@@ -36,7 +37,6 @@ from dropneck_training.data.categories import (
     spelling_notes,
 )
 from dropneck_training.data.privacy import names_people, number_people, without_contacts
-from dropneck_training.data.splits import Floats, Index
 
 # Each category is a feature, which costs time and invites overfitting. Only a column that is seen to bear on
 # a target gets more than the first number.
@@ -60,9 +60,9 @@ _READERS: dict[str, Column] = {
 class VisibleRows:
     """The training rows that a description may look at."""
 
-    rows: Index
+    rows: Positions
     """One of each set of copies."""
-    groups: Index | None
+    groups: Positions | None
     targets: Floats
     """As `target_evidence` gives them."""
 
@@ -364,7 +364,7 @@ class _TableColumn:
         remedy = _remedy(fault, self.name)
         notes.append(f"The model reads only whether {self.name!r} is filled in, since it is {fault}.{remedy}")
         blanks = field.cells("category")[train.rows[is_filled[train.rows] == 0]].tolist()
-        words = [str(each) for each in count_categories(blanks) if str(each).lower() in GAP_WORDS]
+        words = [str(each) for each in count_categories(blanks) if str(each).lower() in MISSING_WORDS]
         return CategoryColumn(
             name=self.name, has_gaps=None in blanks, categories=tuple(words), has_other=True
         )

@@ -8,12 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from dropneck.arrays import Floats, Mask, Positions
 from dropneck.errors import DataError
 from dropneck.model.inputs import Array
-
-Index = NDArray[np.intp]
-Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]
 
 _MAX_TEST_ROWS = 20_000  # more would narrow a score's error little, and take rows from training
 # scikit-learn balances unequal groups best, but takes 0.15 ms for each. More groups even out by themselves.
@@ -29,14 +26,14 @@ class Split:
 
     store: NDArray[Any]
     """(all rows, usable columns): raw values as `Inputs.read` gives them, in any numeric type."""
-    rows: Index
+    rows: Positions
     """Which rows of `store`. With `ordered`, they run from first to last."""
     dtype: str
     y: Floats
     """(rows, heads): a number, or a class's position with −1 for one that training never saw; or NaN."""
-    strata: Index | None = None
+    strata: Positions | None = None
     """For each of `rows`, the class that every fold should have its share of."""
-    groups: Index | None = None
+    groups: Positions | None = None
     """For each of `rows`. Rows of one group never fall on both sides of a split."""
     ordered: bool = False
     weights: Floats | None = None
@@ -45,7 +42,7 @@ class Split:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, positions: Index | Mask | slice) -> Self:
+    def take(self, positions: Positions | Mask | slice) -> Self:
         return replace(
             self,
             rows=self.rows[positions],
@@ -58,6 +55,11 @@ class Split:
     def labelled(self, head: int) -> Self:
         """The rows that have this head's label."""
         return self.take(~np.isnan(self.y[:, head]))
+
+    def with_groups_for(self, folds: int) -> Self:
+        """Without its groups, if they are too few to fill so many folds."""
+        are_few = self.groups is not None and len(np.unique(self.groups)) < folds
+        return replace(self, groups=None) if are_few else self
 
     def sample(self, most: int, seed: int) -> Self:
         """At most `most` rows, in their order. Each class has its share, and a rare one a few rows more."""
@@ -81,7 +83,7 @@ class Split:
         return np.ascontiguousarray(values, dtype=self.dtype)
 
 
-def folds(split: Split, count: int, seed: int) -> Index:
+def folds(split: Split, count: int, seed: int) -> Positions:
     """Each row's fold, from 0 to at most `count` − 1. No fold is empty, and there are at least two.
 
     Groups stay whole, and classes are spread evenly. Ordered rows fall into blocks, of which 0 is the last.
@@ -103,7 +105,7 @@ def folds(split: Split, count: int, seed: int) -> Index:
     return _overfull_last(fold)
 
 
-def held_out(split: Split, ranks: Index | None, seed: int) -> Mask:
+def held_out(split: Split, ranks: Positions | None, seed: int) -> Mask:
     """The test rows: a fifth, or about 20,000 if that is fewer.
 
     Ordered rows of equal rank, such as those of one day, stay on one side.
@@ -133,7 +135,7 @@ def is_too_few_to_hold_out(split: Split, rarer: Sequence[int]) -> bool:
     return any(rows / 5 < _MIN_RARE_TEST_ROWS for rows in rarer) and len(split) <= _MAX_CROSS_VALIDATED_ROWS
 
 
-def _numbered_groups(split: Split) -> tuple[Index, Index]:
+def _numbered_groups(split: Split) -> tuple[Positions, Positions]:
     """Each row's group, from 0, and each group's first row."""
     if split.groups is None:
         return np.arange(len(split)), np.arange(len(split))
@@ -141,7 +143,7 @@ def _numbered_groups(split: Split) -> tuple[Index, Index]:
     return groups, first
 
 
-def _balanced(classes: Index, groups: Index, count: int, random: np.random.Generator) -> Index:
+def _balanced(classes: Positions, groups: Positions, count: int, random: np.random.Generator) -> Positions:
     from sklearn.model_selection import GroupKFold, StratifiedGroupKFold  # slow to import, and seldom needed
 
     splitter = StratifiedGroupKFold(count) if np.ptp(classes) else GroupKFold(count)
@@ -154,7 +156,7 @@ def _balanced(classes: Index, groups: Index, count: int, random: np.random.Gener
     return fold
 
 
-def _dealt(classes: Index, sizes: Index, count: int, random: np.random.Generator) -> Index:
+def _dealt(classes: Positions, sizes: Positions, count: int, random: np.random.Generator) -> Positions:
     """Each group's fold, given out in turn, class by class and large groups first.
 
     Unlike scikit-learn's splitters, this takes any number of groups, and classes with fewer rows than folds.
@@ -166,14 +168,14 @@ def _dealt(classes: Index, sizes: Index, count: int, random: np.random.Generator
     return fold
 
 
-def _overfull_last(fold: Index) -> Index:
+def _overfull_last(fold: Positions) -> Positions:
     """The first folds are the ones held out, so a fold that one large group has swollen goes last."""
     _, fold, sizes = np.unique(fold, return_inverse=True, return_counts=True)
     is_overfull = sizes > 1.25 * np.median(sizes) + 1
     return np.argsort(np.argsort(is_overfull, kind="stable"))[fold]
 
 
-def _blocks(groups: Index, sizes: Index, count: int) -> Index:
+def _blocks(groups: Positions, sizes: Positions, count: int) -> Positions:
     """Cut groups, latest first, into runs of about equal rows. A group is as late as its last row."""
     ends = np.zeros_like(sizes)
     np.maximum.at(ends, groups, np.arange(len(groups)))

@@ -7,16 +7,16 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+from dropneck.arrays import Floats, Positions
 from dropneck.errors import DataError, OptionError
 from dropneck.io import listed
 from dropneck.io.field import Field, infer_kind
 from dropneck.model.columns import LARGEST, OUT_OF_RANGE, positions_among
-from dropneck.model.heads import AmountMetric, ClassificationHead, ClassMetric, Head, RegressionHead
+from dropneck.model.heads import ClassificationHead, ClassMetric, Head, RegressionHead, RegressionMetric
 from dropneck.model.manifest import Manifest, Task
 from dropneck.train_options import TrainOptions
 from dropneck_training.data.association import SIGNIFICANT, effect, input_evidence
 from dropneck_training.data.categories import count_categories, holds_versions
-from dropneck_training.data.splits import Floats, Index
 
 MAX_CLASSES = 10_000
 FEW_CLASSES = 20
@@ -62,7 +62,7 @@ def with_options(heads: Sequence[Head], options: TrainOptions, like: Manifest | 
     for at, (head, change) in enumerate(zip(heads, changes, strict=True)):
         if len(heads) > 1:
             change["output"] = f"{head.output}_{at}"
-        if options.metric in get_args(ClassMetric if head.classes else AmountMetric):
+        if options.metric in get_args(ClassMetric if head.classes else RegressionMetric):
             change["metric"] = options.metric
         if head.classes and head.width == 2:
             own = (str(each).removeprefix(f"{head.name}=") for each in options.positive)
@@ -99,7 +99,8 @@ def with_options(heads: Sequence[Head], options: TrainOptions, like: Manifest | 
 
 def _described(heads: Sequence[Head]) -> str:
     kinds = (
-        f"the classes {listed(map(str, head.classes))}" if head.classes else "an amount" for head in heads
+        f"the classes {listed(map(str, head.classes))}" if head.classes else "a regression target"
+        for head in heads
     )
     return (
         " or ".join(f"{head.name!r} ({kind})" for head, kind in zip(heads, kinds, strict=True))
@@ -147,7 +148,7 @@ def _infer_task(field: Field, store: NDArray[Any]) -> Task:
     )
 
 
-def _run_on(values: Floats, counts: Index) -> bool:
+def _run_on(values: Floats, counts: Positions) -> bool:
     """Classes are numbered from −1, 0 or 1 with hardly a hole. Counts are too, but they thin out."""
     numbered = values[0] in (-1, 0, 1) and len(values) >= 0.9 * (values[-1] - values[0] + 1)
     top = max(2, len(counts) // 5)

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dropneck.errors import DropneckError, ExportError, OptionError
+from dropneck.errors import DropneckError, ExportError, OptionError, first_line
 from dropneck.model.columns import TextColumn
 from dropneck.model.inputs import Embedder, Prompt
 from dropneck.model.manifest import EMBEDDER, TOKENIZER, digest
 from dropneck_training.embedder.frozen import FrozenEmbedder
 from dropneck_training.embedder.packing import packed
 from dropneck_training.progress import report_progress
-from dropneck_training.tracing import first_line, trace
+from dropneck_training.tracing import trace
 
 MAX_TOKENS = 2048
 """Attention takes memory by the square of the length: 200 MB for 12 heads here, and 3 GB at 8,192."""
@@ -40,7 +40,7 @@ def export_embedder(name: str, column: str, prompt: str | None, for_search: bool
             graph = packed(trace(_OneText(model), _example(model), 1, _OPSET)).SerializeToString()
         except Exception as error:  # the exporter runs the model's layers, which may raise anything
             raise ExportError(
-                f"torch cannot export the embedder {name!r} to ONNX: {first_line(error)}"
+                f"torch cannot export the embedder {name!r} to ONNX: {first_line(error.__cause__ or error)}"
             ) from error
         files = {EMBEDDER: graph, TOKENIZER: _tokenizer_file(model)}
         for_rows, for_queries = _prompts(model, for_search) if prompt is None else (prompt, prompt)
@@ -108,7 +108,7 @@ def _load(name: str) -> Any:
             ) from None
         raise OptionError(
             f"cannot load the embedder {name!r}, which is to be a sentence-transformers folder or a model on "
-            f"the Hugging Face hub: {str(error).strip().partition(chr(10))[0]}"
+            f"the Hugging Face hub: {first_line(error)}"
         ) from error
     if not (hasattr(model[0], "auto_model") and hasattr(model.tokenizer, "backend_tokenizer")):
         raise OptionError(f"the embedder {name!r} is not a transformer with a fast tokeniser; choose another")

@@ -130,8 +130,8 @@ def _detector_graph(detector: nn.Module, inputs: Inputs) -> onnx.ModelProto:
 
 
 def _spread_graph(networks: Networks) -> onnx.ModelProto:
-    amounts = sum(head.kind == "regress" for head in networks.heads)
-    graph, source = Graph(), port("codes_and_predictions", np.float64, networks.code.dims + amounts)
+    regressions = sum(head.kind == "regress" for head in networks.heads)
+    graph, source = Graph(), port("codes_and_predictions", np.float64, networks.code.dims + regressions)
     outputs = [
         (graph.module(module, source.name), port(name, np.float64, 2))
         for name, module in networks.spreads.items()
@@ -166,9 +166,10 @@ def _self_test(networks: Networks, real_rows: Array) -> SelfTest:
     rows = np.stack([_synthetic(column, random) for column in inputs.kept], axis=1).astype(inputs.dtype)
     values = _run(networks.encoder, rows)
     codes, real_codes = _codes(networks, values), _codes(networks, _run(networks.encoder, real_rows))
-    amounts = [_run(module, codes) for head, module in networks.heads.items() if head.kind == "regress"]
+    predicted = [_run(module, codes) for head, module in networks.heads.items() if head.kind == "regress"]
     spreads = {
-        name: _run(module, np.hstack([codes, *amounts])).tolist() for name, module in networks.spreads.items()
+        name: _run(module, np.hstack([codes, *predicted])).tolist()
+        for name, module in networks.spreads.items()
     }
     return SelfTest(
         inputs=[[None if np.isnan(cell) else cell for cell in row] for row in rows.tolist()],

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from dropneck import Model
-from dropneck.evaluation.metrics import Estimate, Values, chance_score, main_score, measure
+from dropneck.arrays import Values
+from dropneck.evaluation.metrics import Estimate, chance_score, main_score, measure
 from dropneck.evaluation.scores import outputs_to_score
 from dropneck.model.heads import Head
 from dropneck_training.data import Split

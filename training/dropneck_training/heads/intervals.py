@@ -1,4 +1,4 @@
-"""Conformal intervals for an amount, from its head's residuals on rows that the head did not train on.
+"""Conformal intervals for regression, from a head's residuals on rows that the head did not train on.
 
 Small networks learn how far below and above the prediction the truth tends to lie: the two spreads. A row's
 score is its residual over the spread on that side, by the network that left the row out. The scores'
@@ -20,17 +20,8 @@ from dropneck_training.nn.layers import BatchedMLP, Slice, in_chunks
 
 FOLDS = 5
 
-_KNOTS = (
-    0,
-    0.02,
-    0.1,
-    0.25,
-    0.5,
-    0.75,
-    0.9,
-    0.98,
-    1,
-)  # quantiles of the prediction, between which it is binned
+_KNOTS = 0, 0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98, 1
+"""Quantiles of the prediction, between which it is binned."""
 _LEVELS = *range(1000, 9000, 500), *range(9000, 9900, 100), 9900, 9950, 9980, 9990, 9995, 9999  # of 10,000
 _UNITS = 32
 _MAX_LOG_SPREAD = 12.0

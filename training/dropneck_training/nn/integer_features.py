@@ -40,7 +40,7 @@ class Feature(NamedTuple):
     speed: int = 0
 
 
-class _Block(ABC):
+class _IntegerBlock(ABC):
     """Features of one kind."""
 
     kind: ClassVar[str]
@@ -64,7 +64,7 @@ class _Block(ABC):
     def write(self, graph: Graph, whole: str, dtype: type, tables: Tables) -> str: ...
 
 
-class _Ramp(_Block):
+class _Ramp(_IntegerBlock):
     """A number, clipped to a window of 256 steps."""
 
     kind = "ramp"
@@ -92,7 +92,7 @@ class _Bend(_Ramp):
         return graph.op("Add", graph.op("BitShift", steps, one, direction="RIGHT"), steep)
 
 
-class _Match(_Block):
+class _Match(_IntegerBlock):
     """One value of a category or a boolean."""
 
     kind = "match"
@@ -105,7 +105,7 @@ class _Match(_Block):
         return graph.op("Mul", graph.cast(is_same, dtype), np.array(_FLAG, dtype))
 
 
-class _Cycle(_Block):
+class _Cycle(_IntegerBlock):
     """A triangle wave over the day, the week or the year. Its phase is ticks · speed, modulo 2³²."""
 
     kind = "cycle"
@@ -124,7 +124,7 @@ class _Cycle(_Block):
 class IntegerFeatures(nn.Module):
     """(rows, columns) of raw values to (rows, features) from 0 to 255. `owner` holds each one's column."""
 
-    def __init__(self, inputs: Inputs, features: Sequence[tuple[type[_Block], Feature]]) -> None:
+    def __init__(self, inputs: Inputs, features: Sequence[tuple[type[_IntegerBlock], Feature]]) -> None:
         super().__init__()
         self.inputs = inputs
         kinds = _Ramp, _Bend, _Match, _Cycle
@@ -185,7 +185,7 @@ class IntegerFeatures(nn.Module):
         levels = [self._write(graph, x, block) for block in self._blocks]
         return levels[0] if len(levels) == 1 else graph.op("Concat", *levels, axis=1)
 
-    def _write(self, graph: Graph, x: str, block: _Block) -> str:
+    def _write(self, graph: Graph, x: str, block: _IntegerBlock) -> str:
         def table(field: str) -> str:
             return graph.table(f"{block.kind}_{field}", self.tables)
 
@@ -211,7 +211,7 @@ class IntegerFeatures(nn.Module):
 
 def _features(
     at: int, column: Column, values: NDArray[np.float64], bins: int, limit: float
-) -> Iterator[tuple[type[_Block], Feature]]:
+) -> Iterator[tuple[type[_IntegerBlock], Feature]]:
     """A column's features: its categories, or else its whole range, its quantile bins and its cycles."""
     if levels := level_count(column):
         yield from ((_Match, Feature(at, 0, level, 0)) for level in range(levels - column.has_gaps))

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dropneck.errors import DropneckError, ExportError
+from dropneck.errors import DropneckError, ExportError, first_line
 from dropneck.model.runtime import agree
 from dropneck.model.session import Session
 from dropneck_training.nn.graph import OPSET, Graph, port
-from dropneck_training.tracing import first_line, trace
+from dropneck_training.tracing import trace
 
 
 class Traced(nn.Module):
@@ -26,7 +26,9 @@ class Traced(nn.Module):
         try:
             model = trace(self.module, (torch.zeros(3, self.inputs),), 0, OPSET)
         except Exception as error:  # the exporter runs the user's code, which may raise anything
-            raise ExportError(f"torch cannot export the extractor to ONNX: {first_line(error)}") from error
+            raise ExportError(
+                f"torch cannot export the extractor to ONNX: {first_line(error.__cause__ or error)}"
+            ) from error
         return graph.include(model.graph, x)
 
     @torch.no_grad()

@@ -176,7 +176,6 @@ def _shades(darkest: str) -> LinearSegmentedColormap:
 
 
 def _label(value: object) -> str:
-    text = "".join(
-        char if char.isprintable() else " " for char in str(value)
-    )  # XML has no control characters
+    """XML has no control characters."""
+    text = "".join(char if char.isprintable() else " " for char in str(value))
     return text if len(text) <= _MAX_LABEL else text[: _MAX_LABEL - 1] + "…"

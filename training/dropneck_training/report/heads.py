@@ -3,7 +3,8 @@
 import numpy as np
 from sklearn.metrics import precision_recall_curve
 
-from dropneck.evaluation.metrics import Values, choices, measure
+from dropneck.arrays import Values
+from dropneck.evaluation.metrics import choices, measure
 from dropneck.model.heads import ClassificationHead, Head
 from dropneck_training.report import charts
 from dropneck_training.report.charts import Line

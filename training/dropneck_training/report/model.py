@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dropneck.evaluation.metrics import Values
+from dropneck.arrays import Values
 from dropneck.evaluation.scores import RECALL, RESCORED, at_width
+from dropneck.io import counted
 from dropneck.model.info import score_name, score_text
 from dropneck.model.inputs import Inputs
 from dropneck.model.manifest import KB, IntegerEncoder, Manifest, Training
@@ -19,7 +20,7 @@ from dropneck_training.nn.extractors import channel_axis
 from dropneck_training.report import charts
 from dropneck_training.report.charts import Line
 from dropneck_training.report.heads import head_sections
-from dropneck_training.report.page import Bar, Section, Table, counted, render
+from dropneck_training.report.page import Bar, Section, Table, render
 from dropneck_training.report.verdict import spent, verdict
 
 

@@ -40,10 +40,6 @@ class Verdict:
     evidence: str
 
 
-def counted(number: float, noun: str) -> str:
-    return f"{number:,.10g} {noun}{'s' * (number != 1)}"
-
-
 def render(
     title: str,
     subtitle: str,

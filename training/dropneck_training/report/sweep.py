@@ -10,11 +10,12 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from dropneck import Model
+from dropneck.io import counted
 from dropneck.model.info import score_name
 from dropneck.train_options import TrainOptions
 from dropneck_training.report.charts import Line, chart, lines, plot
 from dropneck_training.report.model import purpose
-from dropneck_training.report.page import Bar, Section, Table, Verdict, counted, render
+from dropneck_training.report.page import Bar, Section, Table, Verdict, render
 
 _MAX_COLUMNS_LISTED = 60
 

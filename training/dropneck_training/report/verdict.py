@@ -3,12 +3,13 @@
 import math
 
 from dropneck.evaluation.scores import RECALL, RESCORED, at_width
+from dropneck.io import counted
 from dropneck.model.info import score_name
 from dropneck.model.manifest import KB, Manifest
 from dropneck.train_options import TOLERANCE
 from dropneck_training.baselines.full import Shortfall
 from dropneck_training.export.scores import NO_SIGNAL, TOO_FEW_ROWS
-from dropneck_training.report.page import Verdict, counted
+from dropneck_training.report.page import Verdict
 from dropneck_training.search.columns import Curve
 
 _MAX_DOUBT = 0.05  # of the main score; if more than this may have been lost, nothing is called enough
@@ -44,7 +45,8 @@ def verdict(manifest: Manifest, shortfall: Shortfall | None, curve: Curve) -> Ve
     facts += "." if shortfall else ", and no larger budget did clearly better in cross-validation."
     for width in manifest.code.widths[:-1]:
         if (own := manifest.scores[at_width(main, width)]) >= score - tolerance:
-            facts += f" The code's first {counted(width, 'byte')} would do, at {own:.3f}."
+            start = "byte" if width == 1 else f"{width} bytes"
+            facts += f" The code's first {start} would do, at {own:.3f}."
             break
     return Verdict(True, f"{budget} was enough.", facts)
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from dropneck.arrays import Positions
 from dropneck.errors import OptionError
-from dropneck.evaluation.recall import NEIGHBOURS, Index, nearest_at_any_scale, overlap
+from dropneck.evaluation.recall import NEIGHBOURS, nearest_at_any_scale, overlap
 from dropneck.model.codes import CodebookCode, Distance
 from dropneck.model.heads import ReconstructionHead
 from dropneck.model.runtime import SUMS
@@ -109,7 +110,7 @@ def _fewest_bytes(
     rows = vectors[validates][torch.randperm(int(validates.sum()))]
     queries, collection = rows[: max(1, len(rows) // 5)], rows[len(rows) // 5 :]
 
-    def found_among(candidates: Tensor) -> Index:
+    def found_among(candidates: Tensor) -> Positions:
         return nearest_at_any_scale(queries.numpy(), candidates.numpy(), NEIGHBOURS, distance)
 
     truth, residuals, size, score = found_among(collection), grid(collection), 0, 0.0

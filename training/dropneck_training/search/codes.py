@@ -1,13 +1,12 @@
 """Choosing a code's size, its bits a value and its regulariser, by short pilot runs on validation rows."""
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 from dropneck.train_options import MAX_BYTES, TrainOptions
 from dropneck_training.bottlenecks import BOTTLENECKS, Budget
 from dropneck_training.bottlenecks.scalar import ScalarBottleneck
-from dropneck_training.compute import in_parallel
+from dropneck_training.compute import Remembered
 from dropneck_training.heads.base import Validation
 from dropneck_training.search.codebooks import Codebooks, fit_codebooks
 from dropneck_training.search.compressor import Compressor
@@ -75,7 +74,7 @@ class _Pilots:
         self.usual = Budget(bits or _USUAL_BITS, is_fixed=bool(bits))
         self.takes_noise = data.objective.takes_noise and data.extractor.takes_noise
         self.features = data.features.shape[1]
-        self._results: dict[_Choice, Validation] = {}
+        self._run = Remembered(self._pilot, data.device)
 
     def best_regulariser(self, widths: tuple[int, ...]) -> _Choice:
         plain, noisy = (
@@ -94,7 +93,8 @@ class _Pilots:
         for depths in (_FEWER_BITS, _MORE_BITS):
             best = usual
             for other in map(usual.at_bits, depths):
-                if self._run(other)[0].loss > self._results[best].loss - _MARGIN:
+                before, after = self._run(best, other)
+                if after.loss > before.loss - _MARGIN:
                     break
                 best = other
             if best != usual:
@@ -119,12 +119,6 @@ class _Pilots:
         is_enough = score >= reference - tolerance
         scores = f"{score:.3f} against {reference:.3f} on validation rows"
         return choice, [bytes_note(size, is_enough, tolerance, "the uncompressed model", scores)]
-
-    def _run(self, *choices: _Choice) -> list[Validation]:
-        new = [choice for choice in choices if choice not in self._results]
-        found = in_parallel([partial(self._pilot, choice) for choice in new], self.data.device)
-        self._results |= zip(new, found, strict=True)
-        return [self._results[choice] for choice in choices]
 
     def _pilot(self, choice: _Choice) -> Validation:
         budget, regularised = choice

@@ -43,7 +43,6 @@ class Compressor(Learner):
         self._validation = self.objective.validation_batch(features, self._rows)
         self._batches = self.objective.batches(features, ~data.validates[None], settings)
         self._validates = True
-        self._answers = list[list[Tensor]]()
         self.body = extractor.body()
         self._attach(nn.Linear(extractor.width, bottleneck.inputs), bottleneck)
         ends = (*bottleneck.budget.dims, bottleneck.inputs)
@@ -118,6 +117,8 @@ class Compressor(Learner):
         self._attach(pruned(self.projection, kept), successor)
 
     def networks(self) -> Networks:
+        if not self._answers:
+            self._answer_validation_rows()
         served, rows = self.bottleneck.deterministic(), self._rows.cpu().numpy()
         codes, held_out = [each.cpu().numpy() for each in self._codes_by_width()], {}
         for head, answers in zip(self.data.heads, self._answers, strict=True):
@@ -186,6 +187,6 @@ class Compressor(Learner):
         return codes
 
     def _attach(self, projection: nn.Linear, bottleneck: Bottleneck) -> None:
-        self.projection, self.bottleneck = projection, bottleneck
+        self.projection, self.bottleneck, self._answers = projection, bottleneck, list[list[Tensor]]()
         self.network = self.objective.network(bottleneck, self.settings.head_layers)
         self.to(self.data.device)

@@ -1,4 +1,4 @@
-"""What fitted heads need before a user can act on them: thresholds for classes, and intervals for amounts."""
+"""What fitted heads need before a user can act on them: decision thresholds and prediction intervals."""
 
 import math
 from dataclasses import replace
@@ -107,13 +107,13 @@ def _with_intervals(
     if len(known) < 2:
         return head
     split, widths = data.split.take(held.rows[known]), [held, *held.shorter]
-    if split.groups is not None and len(np.unique(split.groups)) < FOLDS:
-        split = replace(split, groups=None)
-    fold = folds(replace(split, strata=None, ordered=False), FOLDS, data.seed + 1)
-    # The graph reads every amount's prediction after the code. This spread uses only its own, which is last.
-    amounts = sum(each.kind == "regress" for each in data.heads[: at + 1])
+    fold = folds(replace(split.with_groups_for(FOLDS), strata=None, ordered=False), FOLDS, data.seed + 1)
+    # The graph reads every regression's output after the code. This spread uses only its own, the last.
+    regressions = sum(each.kind == "regress" for each in data.heads[: at + 1])
     values = torch.tensor(
-        np.vstack([np.hstack([each.codes[known], each.answers[known].repeat(amounts, 1)]) for each in widths])
+        np.vstack(
+            [np.hstack([each.codes[known], each.answers[known].repeat(regressions, 1)]) for each in widths]
+        )
     )
     y, weights, fold = (
         np.tile(each, len(widths))
@@ -123,7 +123,7 @@ def _with_intervals(
     if not networks.code.widths:
         encoder = FeatureEncoder(data.scaler, torch.tensor(held.codes), min(8, 80 // dims, len(known) // 200))
     residuals = torch.tensor(y) - values[:, -1]
-    spread = spreads[head.output] = Spread(encoder, dims, dims + amounts - 1, values, residuals)
+    spread = spreads[head.output] = Spread(encoder, dims, dims + regressions - 1, values, residuals)
     scores = SpreadFit(spread, values, residuals, torch.tensor(fold), torch.tensor(weights)).scores()
     intervals = conformal(scores, weights, len(known), data.split.labelled(at).y[:, at])
     return head.model_copy(update={"intervals": intervals})

@@ -5,8 +5,6 @@ anywhere, so a few of those directions are enough. This is the tail of a Mahalan
 takes more rows than columns; with fewer, the distance is the one from the rows' main directions instead.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -22,6 +20,7 @@ from dropneck_training.search.training_data import TrainingData
 
 _QUIET_AXES, _MAIN_AXES = 15, 32  # the former, with one more for the length, fill a vector register
 _MIN_ROWS, _MAX_ROWS, _CALIBRATION_ROWS = 50, 10_000, 1000
+_FOLDS = 5
 _ROWS_A_COLUMN, _MAX_COLUMNS = 1.1, 4096  # for the quiet directions; their cost grows with the columns cubed
 _HARMLESS_NOISE = 0.03  # of the mean variance. Rounding and the like stay below it, in any direction.
 _SHORTEST = 0.01  # of a short row's squared length
@@ -66,8 +65,7 @@ def fit_detector(data: TrainingData) -> nn.Module | None:
     if data.rows < _MIN_ROWS or front is None:
         return None
     rows = in_chunks(front, torch.from_numpy(data.raw()))
-    has_groups = data.split.groups is not None and len(np.unique(data.split.groups)) >= _MIN_ROWS // 10
-    fold = torch.tensor(folds(data.split if has_groups else replace(data.split, groups=None), 5, data.seed))
+    fold = torch.tensor(folds(data.split.with_groups_for(_FOLDS), _FOLDS, data.seed))
     fits, held_out = [], rows.new_empty(0, 2)
     for held in (fold == each for each in range(int(fold.max()) + 1)):
         fits.append(_fit(usual_rows(rows[~held])))

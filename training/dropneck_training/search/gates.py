@@ -15,9 +15,6 @@ from dropneck_training.nn.layers import BatchedMLP
 from dropneck_training.search.settings import between, for_gates
 from dropneck_training.search.training_data import Columns, TrainingData
 
-_GATE_TRAVEL = 130
-"""The gates' learning rate times the steps, at most. Faster ones settle before the network has learned."""
-
 
 class Gates(Learner):
     """Several copies at once. `budget` is each optional unit's price, and the most to spend."""
@@ -39,7 +36,7 @@ class Gates(Learner):
         gates = torch.from_numpy(data.unit_of_column).to(data.device)[encoder.owner]
         self.gate_of_feature = None if gates.tolist() == list(range(count)) else gates
         self.gate = DropBottleneck(count, 0.1 if budget is None else BUDGET_TEMPERATURE, copies)
-        self.gate.learning_rate = min(self.gate.learning_rate, _GATE_TRAVEL / settings.steps)
+        self.gate.slow_down_for(settings.steps)
         if budget is not None:
             self.total = int(self.gate.prices.copy_(torch.from_numpy(budget[0])).sum()) or 1
             self.goal = min(budget[1], self.total)

@@ -3,21 +3,19 @@
 import warnings
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.linear_model import lasso_path
 from torch import Tensor
 
+from dropneck.arrays import Values
 from dropneck_training.data import Unit
 from dropneck_training.nn.layers import in_chunks
 from dropneck_training.search.budget import ColumnBudget
 from dropneck_training.search.linear import LinearModels
 from dropneck_training.search.training_data import Columns, TrainingData
 from dropneck_training.search.validation import OutOfFold
-
-Values = NDArray[Any]
 
 _ROWS = 2000  # that compare the rankings; with more, the gates know better
 _MAX_CELLS = 8_000_000  # that one ranking reads, unless they would be fewer rows than that

@@ -7,7 +7,6 @@ then trained in floats, and rounded.
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -19,7 +18,7 @@ from dropneck.train_options import TrainOptions
 from dropneck_training.bottlenecks.base import Budget
 from dropneck_training.bottlenecks.drop import BUDGET_TEMPERATURE, DropBottleneck
 from dropneck_training.bottlenecks.scalar import ScalarBottleneck
-from dropneck_training.compute import in_parallel
+from dropneck_training.compute import Remembered
 from dropneck_training.heads.base import Validation
 from dropneck_training.nn.extractors import Extractor
 from dropneck_training.nn.fitting import Settings
@@ -38,7 +37,6 @@ _NOISE_MARGIN = 0.1
 """The share of its loss by which less noise must win in a pilot that ends long before overfitting sets in."""
 _PILOT_STEPS = 1000
 _ROWS_FOR_SCALES = 20_000
-_GATE_TRAVEL = 130  # their learning rate times the steps, at most
 _GOAL_AT, _LAST_SHARE = 0.7, 1 / 16
 """The gates meet the budget after this share of their steps, and go on closing, which ranks the survivors."""
 _MIN_SPREAD = 32  # of a feature's 255 steps; stretched further, a rare one's weights would swamp the others
@@ -95,7 +93,8 @@ class Search:
         self._fewest = min(max(_MIN_FEATURES, len(self._required)), len(mean))
         self.margin = max(0.02, float(data.validates.sum().rsqrt()))
         """The share of its loss by which a pilot may win by chance."""
-        self._losses: dict[Design, float] = {}
+        self.losses = Remembered(self._loss, data.device)
+        """Of some designs on the validation rows, after a pilot run of each."""
 
     def refuse_below_least(self, size: int, budget: Budget) -> None:
         least = _size(self._fewest, _MIN_UNITS, budget) + self._fewest * int(self.candidates.sizes.max())
@@ -137,13 +136,6 @@ class Search:
                 break
             best = other if before - after > max(margin, self.margin) else best
         return best
-
-    def losses(self, *designs: Design) -> list[float]:
-        """On the validation rows, after a pilot run of each."""
-        new = [each for each in dict.fromkeys(designs) if each not in self._losses]
-        found = in_parallel([partial(self._loss, each) for each in new], self.data.device)
-        self._losses |= zip(new, found, strict=True)
-        return [self._losses[each] for each in designs]
 
     def _filled(self, design: Design, units: int) -> Design:
         """With as many features as leave room for these units."""
@@ -211,8 +203,8 @@ class _Gates(Compressor):
     def __init__(self, search: Search, size: int, budget: Budget, noise: float) -> None:
         data, tables = search.data, search.candidates.sizes
         features, units = len(tables), min(_MAX_UNITS, round(1.2 * math.sqrt(size)))
-        body, settings = _GatedLayer(features, units), for_gates(data, noise, features)
-        body.gate.learning_rate = min(body.gate.learning_rate, _GATE_TRAVEL / settings.steps)
+        body, settings = _GatedLayer(features, units), for_pruning(data, noise, features)
+        body.gate.slow_down_for(settings.steps)
         extractor = Extractor(search.candidates, lambda: body, units)
         super().__init__(data, ScalarBottleneck(budget), extractor, search.features, settings)
         self._validates, self._gate, self._counts = False, body.gate, body.counts
@@ -255,7 +247,7 @@ def for_encoder(data: TrainingData, noise: float) -> Settings:
     )
 
 
-def for_gates(data: TrainingData, noise: float, features: int) -> Settings:
+def for_pruning(data: TrainingData, noise: float, features: int) -> Settings:
     steps = min(round(between(data, 1400, 4000)), 200 + data.rows + 2 * features)
     return replace(for_encoder(data, noise), steps=steps, learning_rate=5e-3, batch=128, head_layers=1)
 

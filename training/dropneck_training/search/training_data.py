@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dropneck.arrays import Positions
 from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
 from dropneck.model.codes import Distance
 from dropneck.model.columns import NumberColumn, level_count
 from dropneck.model.heads import Head
 from dropneck.model.inputs import Array, Inputs
 from dropneck_training.compute import all_threads
-from dropneck_training.data import Dataset, Index, Split, Unit, folds
+from dropneck_training.data import Dataset, Split, Unit, folds
 from dropneck_training.heads.base import HeadLoss, Objective
 from dropneck_training.heads.calibration import Calibration
 from dropneck_training.heads.similarity import Similarity
@@ -126,7 +127,7 @@ class TrainingData:
         return tuple(unit for unit in self.units if unit.columns[0] not in self.required)
 
     @cached_property
-    def unit_of_column(self) -> Index:
+    def unit_of_column(self) -> Positions:
         """Positions in `optional`. A required column gets one past the last."""
         found = np.full(self.columns, len(self.optional))
         for at, unit in enumerate(self.optional):

@@ -65,9 +65,8 @@ class Trees(nn.Module):
         self.model.fit(X, y, sample_weight=weights if np.ptp(weights) else None, **validation)
         # scikit-learn keeps its trees private, but the export is checked against its predictions.
         self._trees = [tree.nodes for each in self.model._predictors for tree in each]
-        for (
-            nodes
-        ) in self._trees:  # a threshold is often a value of the data, whose last bit varies by runtime
+        # A threshold is often a value of the data, whose last bit varies by runtime.
+        for nodes in self._trees:
             thresholds = nodes["num_threshold"]
             thresholds[:] = (thresholds + 1e-6 * abs(thresholds)).astype(np.float32)
         self.rounds: int = self.model.n_iter_

@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.special import entr
 
+from dropneck.arrays import Floats
 from dropneck.errors import OptionError
-from dropneck_training.theory.curve import Floats, Point, check_beta, checked_rates
+from dropneck_training.theory.curve import Point, check_beta, checked_rates
 
 _PRECISION = 1e-15
 

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from dropneck.arrays import Floats
 from dropneck.errors import OptionError
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,9 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dropneck.arrays import Floats
 from dropneck.errors import OptionError
-from dropneck_training.theory.curve import Curve, Floats
+from dropneck_training.theory.curve import Curve
 from dropneck_training.theory.solver import (
     Solution,
     Solver,

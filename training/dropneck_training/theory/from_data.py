@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from scipy.special import digamma
 from scipy.stats.contingency import crosstab
 
+from dropneck.arrays import Floats
 from dropneck.errors import DataError, OptionError
 from dropneck.io import Names, Source
 from dropneck.io.field import Field, infer_kind
 from dropneck.model.columns import positions_among
 from dropneck_training.data.categories import count_categories
-from dropneck_training.theory.curve import Curve, Floats
+from dropneck_training.theory.curve import Curve
 from dropneck_training.theory.discrete import discrete_curve
 from dropneck_training.theory.gaussian import GaussianSource, check_variable_count
 from dropneck_training.theory.solver import MAX_VALUES, mutual_information

@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import cholesky, solve_triangular
 from scipy.special import expit
 
+from dropneck.arrays import Floats
 from dropneck.errors import DataError, OptionError
-from dropneck_training.theory.curve import Curve, Floats, Point, check_beta, checked_rates
+from dropneck_training.theory.curve import Curve, Point, check_beta, checked_rates
 
 MAX_VARIABLES = 2048
 

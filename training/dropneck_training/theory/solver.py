@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import entr
 
+from dropneck.arrays import Floats
 from dropneck.errors import DataError
-from dropneck_training.theory.curve import Floats, Point, check_beta
+from dropneck_training.theory.curve import Point, check_beta
 
 MAX_VALUES = 256
 """Of X, and of Y. A step of the solver costs up to |X|²·|Y|, and a curve takes tens of thousands."""
