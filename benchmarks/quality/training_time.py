@@ -31,7 +31,8 @@ class Timing(NamedTuple):
 def timed_training(
     *options: object, out: Path | None = None, checkout: Path = ROOT, **variables: str
 ) -> Timing:
-    paths = os.pathsep.join(str(checkout.resolve() / name) for name in ("service", "training"))
+    own = (str(checkout.resolve() / name) for name in ("service", "training"))
+    paths = os.pathsep.join([*own, *filter(None, [os.environ.get("PYTHONPATH")])])
     with TemporaryDirectory() as scratch:
         out = out or Path(scratch, "model")
         command = [sys.executable, "-c", "from dropneck.cli import main; main()", "train", *map(str, options)]

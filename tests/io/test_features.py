@@ -126,7 +126,7 @@ def test_a_column_is_in_other_units_when_many_of_its_values_are_far_out(values, 
     rows, origin = np.column_stack([values, np.ones(len(values))]), Origin("t.csv", "line", range(2, 200))
     findings = Findings.of(table_inputs(), rows, rows, table_inputs().notices(rows), origin)
     assert "far outside the training range" in findings.warnings[-1]
-    Findings.of(table_inputs("day-first"), rows, table_inputs().notices(rows), origin).check_drift(
+    Findings.of(table_inputs("day-first"), rows, rows, table_inputs().notices(rows), origin).check_drift(
         table_inputs(), "t.csv", finished=True
     )
     if stops:
