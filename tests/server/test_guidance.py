@@ -75,6 +75,7 @@ def test_one_slip_of_the_keyboard_leads_back_to_its_category(data):
         ('{"inputs": [["é", None]]}', "column 19, .*true, false and null"),
         ('{"inputs": [{"plan": Two year}]}', "near .*Two year.*needs double quotes"),
         ('{"inputs": [[12kg]]}', "expected ',' or ']'"),
+        ('{"inputs": [[NaN, -Infinity, x]]}', "column 30, near .*Infinity, x"),
         ('{"inputs": [[1, 2]', "ends too soon"),
     ],
 )

@@ -37,7 +37,7 @@ def sums(rows=1200):
 def test_columns_are_judged_against_a_model_with_all(tmp_path, keep, headline):
     train(sums(), target="y", keep=keep, out=tmp_path / "m")
     assert opening(tmp_path / "m").startswith(headline)
-    assert "gradient boosting with all 5 columns" in opening(tmp_path / "m")
+    assert "a linear model with all 5 columns" in opening(tmp_path / "m")
 
 
 def test_a_code_is_judged_against_a_network_with_no_bottleneck(tmp_path):
@@ -65,16 +65,17 @@ def test_a_sweep_names_the_least_budget_that_was_enough(cli, tmp_path):
 )
 def test_a_loss_counts_beyond_the_tolerance_and_the_noise(churn, lost, error, is_enough):
     manifest, curve = Model.load(churn).manifest, {4: Estimate(0.9, 0.01), 6: Estimate(0.9, 0.01)}
-    assert verdict(manifest, Shortfall("a peer", 0.9, Estimate(lost, error)), curve).is_enough is is_enough
+    assert verdict(manifest, Shortfall("a peer", 0.9, Estimate(lost, error)), curve, 6).is_enough is is_enough
 
 
 def test_a_weak_peer_does_not_hide_that_more_columns_would_help(churn):
     manifest = Model.load(churn).manifest
-    weak = manifest.model_copy(update={"scores": {"roc_auc": 0.7}})
+    training = manifest.training.model_copy(update={"intervals": {"roc_auc": (0.65, 0.75)}})
+    weak = manifest.model_copy(update={"scores": {"roc_auc": 0.7}, "training": training})
     curve = {4: Estimate(0.7, 0.01), 5: Estimate(0.9, 0.01), 6: Estimate(0.6, 0.01)}
-    found = verdict(weak, Shortfall("a peer", 0.6, Estimate(-0.1, 0.01)), curve)
+    found = verdict(weak, Shortfall("a peer", 0.6, Estimate(-0.1, 0.01)), curve, 6)
     assert found.is_enough is False
-    assert "0.900 with 5 columns" in found.evidence
+    assert "gains 0.200 by going to 5 columns" in found.evidence
 
 
 @pytest.mark.parametrize(
@@ -83,6 +84,26 @@ def test_a_weak_peer_does_not_hide_that_more_columns_would_help(churn):
 def test_a_search_code_is_judged_by_its_recall(neighbours, recall, reranked, is_enough):
     scores = {"recall_at_10": recall, "recall_at_10_in_50": reranked}
     assert (
-        verdict(Model.load(neighbours).manifest.model_copy(update={"scores": scores}), None, {}).is_enough
+        verdict(Model.load(neighbours).manifest.model_copy(update={"scores": scores}), None, {}, 24).is_enough
         is is_enough
     )
+
+
+@pytest.mark.parametrize("budget", [{"max_cost": 0.5}, {"keep": 2}])
+def test_free_columns_are_charted_and_do_not_pass_for_all(tmp_path, budget):
+    train(sums(400), target="y", cost=dict.fromkeys("ade", 0), **budget, out=tmp_path / "m")
+    assert "was not enough" in opening(tmp_path / "m")
+
+
+def test_a_threshold_for_recall_is_not_held_against_the_budget(tmp_path):
+    table = sums(600).assign(y=lambda rows: rows.a + 0.5 * rows.e > 0).drop(columns="e")
+    train(table, target="y", keep=1, metric="accuracy", min_recall=0.99, out=tmp_path / "m")
+    assert re.match(
+        "A budget of 1 column (was|may have been) enough. At the best threshold", opening(tmp_path / "m")
+    )
+
+
+def test_a_sweep_of_noise_gets_no_verdict(cli, tmp_path):
+    sums(300).assign(y=np.arange(300) % 2).to_csv("noise.csv", index=False)
+    cli("sweep", "noise.csv", "--target", "y", "--keep", "1,2", "--resamples", 0, "--out", "sweep")
+    assert opening(tmp_path / "sweep").startswith("The budget cannot be judged.")

@@ -95,7 +95,7 @@ def decode(decoder: Callable[[Text], T], text: Text, nan: bytes = b"1e39") -> T:
         except msgspec.DecodeError as error:
             if isinstance(error, msgspec.ValidationError) and "out of range" not in str(error):
                 raise
-        return decoder(text := tame_numbers(bytes(text), nan))
+        return decoder(tame_numbers(bytes(text), nan))
     except msgspec.ValidationError:
         raise
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -211,6 +211,10 @@ def _explain(text: bytes, error: Exception) -> str:
         return "the body is an .npy file; send it with `Content-Type: application/x-npy`"
     if not text.strip():
         return "the body is empty; expected a JSON object"
+    try:  # `error` may count the bytes of the tamed text, whose numbers have other lengths
+        msgspec.json.decode(text.replace(b"NaN", b"111").replace(b"Infinity", b"11111111"), type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError) as own:
+        error = own
     problem = str(error).removeprefix("JSON is malformed: ")
     if "truncated" in problem:
         return "the body is not valid JSON: it ends too soon, so a closing bracket or quote is missing"

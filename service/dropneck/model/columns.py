@@ -167,7 +167,7 @@ class NumberColumn(RangedColumn):
 
     @property
     def ends(self) -> tuple[float, float]:
-        return float(f"{10 * self.floor:.12g}") or self.low, self.high
+        return max(self.low, float(f"{10 * self.floor:.12g}") or self.low), self.high
 
     def written(self, number: float) -> JsonValue:
         return int(number) if number.is_integer() and abs(number) < 2**53 else number

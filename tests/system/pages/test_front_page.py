@@ -99,9 +99,9 @@ def test_each_kind_of_column_has_a_field_and_the_answer_is_a_label_with_bars(pag
 def test_a_regression_shows_its_value_and_interval(page):
     card = card_of(page, "spend")
     reply = press(card)
-    assert text_of(
-        card, ".prediction"
-    ) == f"{reply['predictions'][0]:,.{int(reply['predictions'][0] < 1000)}f}".removesuffix(".0")
+    assert float(text_of(card, ".prediction").replace(",", "")) == pytest.approx(
+        reply["predictions"][0], abs=0.5
+    )
     low, high = text_of(card, ".interval").removeprefix("90% interval: ").replace(",", "").split(" to ")
     assert [float(low), float(high)] == pytest.approx(reply["lower"] + reply["upper"], rel=1e-3)
 
@@ -150,6 +150,15 @@ def test_a_refusal_is_shown_with_its_cause(page, request_text, cause):
     write_json(card, request_text)
     press(card)
     assert cause in text_of(card, ".error")
+
+
+def test_edited_json_is_kept_and_can_go_to_either_route(page):
+    card = card_of(page, "spend")
+    find(card, ".raw summary").click()
+    find(card, ".request").send_keys(" ")
+    assert not find(card, ".packed input").is_enabled()
+    assert "lower" in press(card)
+    assert "codes" in press(card, "encode")
 
 
 def test_markup_in_names_stays_text(page):

@@ -1,11 +1,12 @@
 """What a model's columns are worth: one by one, against their stand-ins, and against other choices."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy.linalg import orth
 from scipy.stats import rankdata
@@ -21,6 +22,7 @@ from dropneck_training.progress import report_progress
 from dropneck_training.search.budget import ColumnBudget
 from dropneck_training.search.columns import Curve, SizeCurve
 from dropneck_training.search.ensemble import quick_outputs
+from dropneck_training.search.linear import LinearModels
 from dropneck_training.search.training_data import QUICK_ROWS, Columns, TrainingData
 
 _EFFORT = 0.5  # networks that only illustrate a choice can be rougher than those that make it
@@ -34,6 +36,7 @@ _MAX_TREE_OUTPUTS = 50_000_000  # rows × classes × trees, which extra trees' t
 # Boosting's cost follows its "width": the columns times the trees of one round, which is one a class.
 _MAX_FULL_WIDTH, _MAX_WIDTH = 1000, 100_000
 _MAX_ROWS_TIMES_WIDTH = 30_000_000
+_MAX_LINEAR_PRODUCTS = 30_000_000  # rows × columns × outputs
 _LIGHT = {"max_iter": 40, "learning_rate": 0.2, "max_leaf_nodes": 8, "max_bins": 31}
 
 
@@ -100,13 +103,15 @@ def column_peers(data: TrainingData, folds: Folds, budget: ColumnBudget, curve: 
         Choice(f"the top {size}by tree importance{per}", _QUICK, _quick(some, by_trees)),
         Choice(f"{size}at random (mean of {_RANDOM_DRAWS})", _QUICK, Estimate(*at_random.tolist())),
     ]
-    full = None
-    if boosted := _boosting(folds):
-        name, outputs = boosted
+    full = []
+    for name, outputs in _on_all_columns(folds):
         estimate = _score(data, outputs, folds.test).over_folds(len(folds.pairs))
-        choices.append(Choice(f"all {data.columns}", name, estimate))
-        full = FullModel.of(f"{name} with all {data.columns:,} columns", data.heads, outputs, folds.test)
-    return ColumnPeers(curve, min(data.rows, QUICK_ROWS), choices, full)
+        choices.append(Choice(f"all {data.columns}", name.removeprefix("a "), estimate))
+        full.append(
+            FullModel.of(f"{name} with all {data.columns:,} columns", data.heads, outputs, folds.test)
+        )
+    best = max(full, key=lambda each: each.score.score, default=None)
+    return ColumnPeers(curve, min(data.rows, QUICK_ROWS), choices, best)
 
 
 def column_evidence(
@@ -203,12 +208,27 @@ def _by_tree_importance(data: TrainingData, budget: ColumnBudget) -> Columns:
     return budget.spend(data, map(data.optional.__getitem__, np.argsort(-worth)))
 
 
-def _boosting(folds: Folds) -> tuple[str, list[NDArray[Any]]] | None:
-    """Its name and each head's outputs. Nothing, if it would outlast the training."""
-    data = folds.pairs[0][0]
+def _on_all_columns(folds: Folds) -> Iterator[tuple[str, list[NDArray[Any]]]]:
+    """Each model's name, and its heads' outputs. One that would outlast the training is left out."""
+    some = folds.sample(QUICK_ROWS)
+    data = some.pairs[0][0]
+    if data.rows * data.columns * data.labels.width <= _MAX_LINEAR_PRODUCTS:
+        yield "a linear model", pooled(_linear(own, test) for own, test in some.pairs)
     width = data.columns * sum(head.width if head.width > 2 else 1 for head in data.heads)
-    if width > _MAX_WIDTH:
-        return None
+    if width <= _MAX_WIDTH:
+        yield _boosting(folds, width)
+
+
+def _linear(data: TrainingData, test: Split) -> list[NDArray[Any]]:
+    every, held_out = [tuple(range(data.columns))], data.held_out(1, 0.2)
+    penalty = LinearModels(data, every, held_out).penalty
+    return data.predictions(
+        LinearModels(data, every, torch.zeros_like(held_out), penalty).served(), data.raw(test)
+    )
+
+
+def _boosting(folds: Folds, width: int) -> tuple[str, list[NDArray[Any]]]:
+    data = folds.pairs[0][0]
     report_progress("Boosting on all columns", 0)
     most = max(2000, _MAX_ROWS_TIMES_WIDTH // width)
     settings: dict[str, Any] = _LIGHT if width > _MAX_FULL_WIDTH else {}

@@ -30,7 +30,9 @@ class FullModel(NamedTuple):
         return cls(name, mean_measure(as_peer(heads, outputs, test), outputs, test.y, test.weights))
 
     def against(self, heads: Sequence[Head], outputs: Sequence[Values], test: Split, folds: int) -> Shortfall:
-        lead = self.score.minus(mean_measure(heads, outputs, test.y, test.weights))
+        """Ours is judged as the peer is, without a stored threshold, which may serve another goal."""
+        bare = [own[:, : head.width] for head, own in zip(heads, outputs, strict=True)]
+        lead = self.score.minus(self.of("", heads, bare, test).score)
         return Shortfall(
             self.name, self.score.score, Estimate(lead.score, lead.error(test.groups)).over_folds(folds)
         )

@@ -56,15 +56,20 @@ class Thresholds:
         return next((each for each in rounded if low < each <= high), float(high))
 
 
+def depends_on_threshold(head: Head) -> bool:
+    """Whether its main score does."""
+    return (
+        head.kind == "classify"
+        and head.positive is not None
+        and head.metric in ("accuracy", "balanced_accuracy", "f1")
+    )
+
+
 def with_best_threshold(head: Head, outputs: NDArray[Any], y: NDArray[Any], weights: NDArray[Any]) -> Head:
     """For these rows, if the head's metric depends on one."""
-    if (
-        head.kind != "classify"
-        or head.positive is None
-        or head.metric not in ("accuracy", "balanced_accuracy", "f1")
-    ):
+    if head.kind != "classify" or not depends_on_threshold(head):
         return head
     thresholds = Thresholds(head, outputs, y, weights)
     if not thresholds.sees_both_classes:
         return head
-    return head.model_copy(update={"threshold": thresholds.for_metric(head.metric)})
+    return head.model_copy(update={"threshold": thresholds.for_metric(str(head.metric))})

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -92,15 +91,17 @@ def lines(
 
     def draw(axes: Axes) -> None:
         plot(axes, series, x_name, y_name)
-        axes.set_xscale("log", base=2)
+        if min(x for line in series for x in line.x) > 0:  # a cost may be 0
+            ticks = round(2 * axes.figure.bbox.width / axes.figure.dpi)
+            axes.set_xscale("log", base=2)
+            axes.xaxis.set(major_locator=LogLocator(2, numticks=ticks), minor_locator=NullLocator())
+            axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         size, label = chosen
-        low, high = axes.get_xlim()
         axes.axvline(size, color="#5a6865", linestyle=":", linewidth=1)
-        side = ("left", "center", "right")[min(2, int(3 * math.log(size / low, high / low)))]
+        axes.autoscale_view()
+        across = (axes.transScale + axes.transLimits).transform((size, 0))[0]
+        side = "left" if across < 1 / 3 else "right" if across > 2 / 3 else "center"
         axes.text(size, 1.02, label, transform=axes.get_xaxis_transform(), ha=side, weight="bold")
-        ticks = round(2 * axes.figure.bbox.width / axes.figure.dpi)
-        axes.xaxis.set(major_locator=LogLocator(2, numticks=ticks), minor_locator=NullLocator())
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
 
     return chart(draw, _HALF if is_half else _WIDE)
 

@@ -76,11 +76,12 @@ def model_report(manifest: Manifest, evidence: Evidence) -> str:
         (f"{4 * len(inputs.names):,} → {code.bytes:,}", "bytes a row"),
         (f"{value:.3f}", f"{score_name(main)}{within} on {evidence.test_rows:,} {how}"),
     ]
+    curve = evidence.columns.peers.curve if evidence.columns else {}
     text_by = f"text embedded by {inputs.embedder.name}" if inputs.embedder else ""
     return render(
         f"What it takes {purpose(manifest)}",
         " · ".join(filter(None, [f"Model {manifest.model_id}", text_by, training.method])),
-        verdict(manifest, evidence.shortfall, evidence.columns.peers.curve if evidence.columns else {}),
+        verdict(manifest, evidence.shortfall, curve, len(evidence.usable.kept)),
         figures,
         manifest.training.notes,
         sections,
@@ -155,7 +156,7 @@ def _curve(peers: ColumnPeers, size: float, training: Training, main: str, expor
         "the line tends to lie below a finished one. The band is two standard errors each way."
     )
     title = "Score against the number of columns" if training.cost is None else "Score against cost"
-    return Section(title, text, [charts.lines(series, axis, main, (size or sizes[0], label))])
+    return Section(title, text, [charts.lines(series, axis, main, (size, label))])
 
 
 def _choices(peers: ColumnPeers, main: str) -> Section:
@@ -166,7 +167,7 @@ def _choices(peers: ColumnPeers, main: str) -> Section:
     ]
     text = (
         "All on the same test rows, ± two standard errors. The three quick networks are alike but for their "
-        "columns, so they compare the choices; boosting shows what all the columns are worth."
+        "columns, so they compare the choices. The rows after them show what all the columns are worth."
     )
     return Section("Other ways to spend the budget", text, table=Table(("Columns", "Model", main), rows))
 

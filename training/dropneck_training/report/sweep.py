@@ -16,6 +16,7 @@ from dropneck.train_options import TrainOptions
 from dropneck_training.report.charts import Line, chart, lines, plot
 from dropneck_training.report.model import purpose
 from dropneck_training.report.page import Bar, Section, Table, Verdict, render
+from dropneck_training.report.verdict import UNJUDGED, lacks_signal
 
 _MAX_COLUMNS_LISTED = 60
 
@@ -92,9 +93,24 @@ def _least_enough(runs: Sequence[Run]) -> Run:
 
 def _verdict(runs: Sequence[Run], least: Run, main: str) -> Verdict:
     facts, tolerance = f"Its {main} is {least.score:.3f}", least.options.tolerance
+    if all(lacks_signal(run.model.manifest) for run in runs):
+        return Verdict(None, UNJUDGED, "No model is clearly better than guessing.")
     if least.size == max(run.size for run in runs):
-        advice = f"{facts}, and no smaller model comes within {tolerance:g}. Try larger budgets too."
-        return Verdict(None, f"The largest model, {least.name}, did best.", advice)
+        rival = max((run for run in runs if run.size < least.size), key=lambda run: run.score, default=None)
+        if rival is None:
+            return Verdict(
+                None, UNJUDGED, f"All the models have one size. The best is {least.name}. {facts}."
+            )
+        facts += f", against {rival.score:.3f} for {rival.name}"
+        if least.score - rival.score < 2 * least.error:
+            return Verdict(
+                None,
+                f"Of these budgets, {rival.name} may have been enough.",
+                f"The best is {least.name}. {facts}, which is within the noise.",
+            )
+        return Verdict(
+            None, f"The largest model, {least.name}, did best.", f"{facts}. Try larger budgets too."
+        )
     best = max(run.score for run in runs)
     return Verdict(
         True,
@@ -122,7 +138,7 @@ def _scores(runs: Sequence[Run], main: str, least: Run) -> Section:
     return Section(
         f"Score against {'cost' if unit == 'cost' else 'size'}",
         text,
-        [lines(series, unit, main, (least.size or 1, least.name))],
+        [lines(series, unit, main, (least.size, least.name))],
         table,
     )
 

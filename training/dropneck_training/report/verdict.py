@@ -2,6 +2,7 @@
 
 import math
 
+from dropneck.evaluation.metrics import Estimate
 from dropneck.evaluation.scores import RECALL, RESCORED, at_width
 from dropneck.io import counted
 from dropneck.model.info import score_name
@@ -9,36 +10,39 @@ from dropneck.model.manifest import KB, Manifest
 from dropneck.train_options import TOLERANCE
 from dropneck_training.baselines.full import Shortfall
 from dropneck_training.export.scores import NO_SIGNAL, TOO_FEW_ROWS
+from dropneck_training.heads.threshold import depends_on_threshold
 from dropneck_training.report.page import Verdict
 from dropneck_training.search.columns import Curve
+
+UNJUDGED = "The budget cannot be judged."
 
 _MAX_DOUBT = 0.05  # of the main score; if more than this may have been lost, nothing is called enough
 _GOOD_RECALL = 0.9
 
 
-def verdict(manifest: Manifest, shortfall: Shortfall | None, curve: Curve) -> Verdict:
+def verdict(manifest: Manifest, shortfall: Shortfall | None, curve: Curve, usable_columns: int) -> Verdict:
     """`curve` is empty unless columns were selected."""
-    budget, training = _budget(manifest), manifest.training
+    budget = _budget(manifest)
     if not manifest.targets:
         return _of_search(manifest, budget)
-    (main, score), tolerance = next(iter(manifest.scores.items())), tolerance_of(manifest)
-    facts = f"The model's {score_name(main)} is {score:.3f}"
+    (main, score), tolerance = next(iter(manifest.scores.items())), _tolerance(manifest)
+    facts = _facts(manifest, shortfall)
     lost, margin = (shortfall.difference.score, 2 * shortfall.difference.error) if shortfall else (0, 0)
-    if shortfall:
-        facts += f", and {shortfall.full_model} gets {shortfall.full_score:.3f} on the same rows"
-    is_whole = manifest.mode == "select" and spent(manifest) >= max(curve)
+    is_whole = manifest.mode == "select" and len(manifest.inputs.kept) == usable_columns
+    larger = None if is_whole else _larger_that_wins(manifest, curve, tolerance)
+    if lost > max(tolerance, margin) and not is_whole:
+        return Verdict(False, f"{budget} was not enough.", f"{facts}. A larger budget may close the gap.")
+    if lacks_signal(manifest) and not larger:
+        return Verdict(None, UNJUDGED, f"{facts}. That is not clearly better than guessing.")
     if is_whole:
         return Verdict(True, "Every usable column was kept.", f"{facts}.")
-    if lost > max(tolerance, margin):
-        return Verdict(False, f"{budget} was not enough.", f"{facts}. A larger budget may close the gap.")
-    if larger := _larger_that_wins(manifest, curve, tolerance):
-        size = counted(larger, "column") if training.cost is None else f"a cost of {larger:.10g}"
-        better = f"a quick model reaches {curve[larger].score:.3f} with {size} in cross-validation"
-        return Verdict(False, f"{budget} was not enough.", f"{facts}, but {better}.")
-    if sum(note.startswith((NO_SIGNAL, TOO_FEW_ROWS)) for note in training.notes) >= len(manifest.targets):
-        return Verdict(
-            None, "The budget cannot be judged.", f"{facts}. That is not clearly better than guessing."
-        )
+    if larger:
+        size = counted(larger, "column") if manifest.training.cost is None else f"a cost of {larger:.10g}"
+        gain = curve[larger].score - _at_budget(manifest, curve).score
+        facts += f". In cross-validation, a quick model gains {gain:.3f} by going to {size}."
+        if curve[larger].score > manifest.training.intervals[main][1]:
+            return Verdict(False, f"{budget} was not enough.", facts)
+        return Verdict(None, f"{budget} may have been enough.", facts)
     if lost > tolerance or lost + margin > max(tolerance, _MAX_DOUBT):
         noise = f"With so few test rows, that difference is only known to ±{margin:.3f}"
         return Verdict(None, f"{budget} may have been enough.", f"{facts}. {noise}.")
@@ -56,8 +60,29 @@ def spent(manifest: Manifest) -> float:
     return len(manifest.inputs.kept) if manifest.training.cost is None else manifest.training.cost
 
 
-def tolerance_of(manifest: Manifest) -> float:
+def lacks_signal(manifest: Manifest) -> bool:
+    """For every one of its targets."""
+    findings = sum(note.startswith((NO_SIGNAL, TOO_FEW_ROWS)) for note in manifest.training.notes)
+    return findings >= max(1, len(manifest.targets))
+
+
+def _tolerance(manifest: Manifest) -> float:
     return float(str(manifest.training.options.get("tolerance", TOLERANCE)))
+
+
+def _facts(manifest: Manifest, shortfall: Shortfall | None) -> str:
+    (main, score), start = next(iter(manifest.scores.items())), "The"
+    if shortfall is None:
+        return f"The model's {score_name(main)} is {score:.3f}"
+    if any(map(depends_on_threshold, manifest.targets)):
+        score, start = (
+            shortfall.full_score - shortfall.difference.score,
+            "At the best threshold for each, the",
+        )
+    return (
+        f"{start} model's {score_name(main)} is {score:.3f}, and {shortfall.full_model} gets "
+        f"{shortfall.full_score:.3f} on the same rows"
+    )
 
 
 def _budget(manifest: Manifest) -> str:
@@ -71,17 +96,19 @@ def _budget(manifest: Manifest) -> str:
     return f"{budget} from {columns}" if {"keep", "max_cost"} & manifest.training.options.keys() else budget
 
 
+def _at_budget(manifest: Manifest, curve: Curve) -> Estimate:
+    return curve[min(curve, key=lambda size: abs(size - spent(manifest)))]
+
+
 def _larger_that_wins(manifest: Manifest, curve: Curve, tolerance: float) -> float | None:
-    """The least size at which the quick model clearly beats itself at this size, and the finished one."""
-    if not (smaller := [size for size in curve if size <= spent(manifest)]):
+    """The least size at which the quick model clearly beats itself at this one."""
+    if not curve:
         return None
-    main, score = next(iter(manifest.scores.items()))
-    low, high = manifest.training.intervals[main]
-    own = max(score, curve[max(smaller)].score)
+    own = _at_budget(manifest, curve)
     wins = (
         size
-        for size, (found, error) in sorted(curve.items())
-        if size not in smaller and found - own > max(tolerance, math.hypot(2 * error, (high - low) / 2))
+        for size, (score, error) in sorted(curve.items())
+        if size > spent(manifest) and score - own.score > max(tolerance, 2 * math.hypot(error, own.error))
     )
     return next(wins, None)
 

@@ -188,5 +188,5 @@ class Compressor(Learner):
 
     def _attach(self, projection: nn.Linear, bottleneck: Bottleneck) -> None:
         self.projection, self.bottleneck, self._answers = projection, bottleneck, list[list[Tensor]]()
-        self.network = self.objective.network(bottleneck, self.settings.head_layers)
+        self.network: nn.Module = self.objective.network(bottleneck, self.settings.head_layers)
         self.to(self.data.device)

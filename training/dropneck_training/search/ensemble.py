@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from dropneck.model.inputs import Array
 from dropneck_training.nn.fitting import Learner, Settings, fit
-from dropneck_training.nn.layers import BatchedMLP, Mean, in_chunks
+from dropneck_training.nn.layers import BatchedMLP, Mean
 from dropneck_training.search.settings import for_comparing
 from dropneck_training.search.training_data import Columns, TrainingData
 from dropneck_training.search.validation import OutOfFold, validation_rows
@@ -79,5 +79,4 @@ def quick_outputs(data: TrainingData, rows: Array, effort: float = 1.0) -> list[
     """What each head of a quick ensemble on all of the data's columns answers for other raw rows."""
     sets, settings = [tuple(range(data.columns))] * 2, for_comparing(data, data.columns, 2, effort)
     ensemble = Ensemble(data, sets, data.held_out(2, 0.2), settings).learn("Comparing with other choices")
-    outputs = in_chunks(nn.Sequential(data.scaler, ensemble.served()), torch.from_numpy(rows))
-    return [link(outputs).numpy() for link in data.labels.links()]
+    return data.predictions(ensemble.served(), rows)

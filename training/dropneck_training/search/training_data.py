@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dropneck.arrays import Positions
+from dropneck.arrays import Positions, Values
 from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
 from dropneck.model.codes import Distance
 from dropneck.model.columns import NumberColumn, level_count
@@ -205,6 +205,11 @@ class TrainingData:
             head.name: HeldOut(rows.cpu().numpy(), codes.cpu().numpy(), link(outputs).cpu().numpy())
             for head, link in zip(self.heads, self.labels.links(), strict=True)
         }
+
+    def predictions(self, served: nn.Module, rows: Array) -> list[Values]:
+        """Each head's for raw `rows`, by a network from the scaled columns to all heads' outputs."""
+        outputs = in_chunks(nn.Sequential(self.scaler, served), torch.from_numpy(rows))
+        return [link(outputs).numpy() for link in self.labels.links()]
 
     def calibrated(self, networks: Networks, flat: Collection[str] = ()) -> Networks:
         """With each classifier and its held-out answers calibrated. Those named `flat` give the base rate."""

@@ -30,19 +30,23 @@ function valuesView(title, values) {
 }
 
 function codeView(code) {
-  if (typeof code !== "string") return valuesView(`The code, as ${count(code.length)} numbers`, code.map(rounded));
+  if (typeof code !== "string") return valuesView(`The code, as ${count(code.length)} numbers`, code.map((each) => rounded(each)));
   const bytes = Array.from(atob(code), (letter) => letter.charCodeAt(0).toString(16).padStart(2, "0"));
   return valuesView(`The code, as ${count(bytes.length)} bytes in hexadecimal`, bytes);
 }
 
 function targetView(name, answer, model, request) {
   const [prediction] = answer.predictions;
-  if (Array.isArray(prediction)) return valuesView("The row, rebuilt from its code", prediction.map(rounded));
+  if (Array.isArray(prediction)) {
+    const scale = model.code.metric === "cosine" ? "at unit length" : "as the model compares it";
+    return valuesView(`The row rebuilt from its code, ${scale}`, prediction.map((each) => rounded(each)));
+  }
+  const error = model.scores[`${name}.rmse`] ?? model.scores.rmse;
   const isClass = Boolean(answer.classes ?? answer.top_classes);
-  const value = element("p", { className: "prediction" }, isClass ? String(prediction) : rounded(prediction));
+  const value = element("p", { className: "prediction" }, isClass ? String(prediction) : rounded(prediction, error));
   if (isClass) return [caption(name), value, ...classesView(answer, model.targets.find((each) => each.name === name))];
   if (!answer.lower) return [caption(name), value];
-  const ends = `${rounded(answer.lower[0])} to ${rounded(answer.upper[0])}`;
+  const ends = `${rounded(answer.lower[0], error)} to ${rounded(answer.upper[0], error)}`;
   return [caption(name), value, element("p", { className: "interval" }, `${count(100 * request.interval, 2)}% interval: ${ends}`)];
 }
 

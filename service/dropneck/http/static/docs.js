@@ -45,7 +45,9 @@ function showReference(spec) {
     validatorUrl: null,
     plugins: [() => ({ statePlugins: { auth: { wrapActions: { authorize, logout } } } })],
     responseInterceptor(response) {
-      if (response.status === 401 && storedKey()) ui.authActions.logout([SCHEME]); // the key has changed
+      // The server has gained a key since this page was loaded, or has changed it.
+      if (response.status === 401 && !spec.components.securitySchemes) location.reload();
+      else if (response.status === 401 && storedKey()) ui.authActions.logout([SCHEME]);
       return response;
     },
   });

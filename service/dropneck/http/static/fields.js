@@ -1,7 +1,7 @@
 // A model's row as a form: a field for each column, a box for a text or a vector, or a picture to draw.
 // Each kind gives `{ view, row }`, where `row()` is what a request holds. An edit fires an `input` event.
 
-import { drawingPad } from "./pad.js";
+import { drawingPad, isPicture } from "./pad.js";
 import { count, element } from "./view.js";
 
 const MAX_FIELDS = 200;
@@ -12,7 +12,7 @@ const MISSING = "(missing)";
 export function rowEditor(model) {
   const [example] = model.example.inputs;
   if (model.embedder) return textBox(model.columns[0]);
-  if (model.input_shape?.filter((size) => size > 1).length === 2) return drawingPad(model, example);
+  if (isPicture(model)) return drawingPad(model, example);
   if (Array.isArray(example) && example.length > MAX_VECTOR_FIELDS) return vectorBox(example);
   if (model.columns.length <= MAX_FIELDS) return fields(model.columns, example);
   const why = `Its ${count(model.columns.length)} columns are too many for a form, so edit the JSON below.`;

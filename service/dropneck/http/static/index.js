@@ -10,8 +10,8 @@ const list = document.getElementById("models");
 const notice = document.getElementById("notice");
 let cards = new Map(); // by the model's whole description, so that only a changed model loses its form
 
-function job({ targets, code }) {
-  if (!targets.length) return `Encodes rows for similarity search${code.distance ? `, by ${code.distance}` : ""}.`;
+function job({ targets }) {
+  if (!targets.length) return "Encodes rows for similarity search.";
   const told = ({ name, classes }) => `${name} (${classes ? `${count(classes.length)} classes` : "a number"})`;
   return `Predicts ${new Intl.ListFormat("en").format(targets.map(told))}.`;
 }

@@ -18,18 +18,18 @@ function ask() {
   );
   document.querySelector("main").prepend(form);
   input.focus();
-  return new Promise((resolve) => {
-    form.addEventListener("submit", async (event) => {
-      event.preventDefault();
-      problem.textContent = "";
-      try {
-        await tryKey(input.value);
-        form.remove();
-        resolve();
-      } catch (error) {
-        problem.textContent = error.message;
-      }
-    });
+  const { promise, resolve } = Promise.withResolvers();
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    problem.textContent = "";
+    tryKey(input.value).then(resolve, (error) => (problem.textContent = error.message));
+  });
+  // The user may come back from restarting the server without a key.
+  const recheck = () => call("v2").then(({ ok }) => ok && resolve(), () => {});
+  addEventListener("focus", recheck);
+  return promise.then(() => {
+    removeEventListener("focus", recheck);
+    form.remove();
   });
 }
 

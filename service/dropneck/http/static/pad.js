@@ -5,10 +5,22 @@ import { element } from "./view.js";
 const SAMPLES = [0.125, 0.375, 0.625, 0.875];
 const PEN_RADIUS = 0.085; // of the picture's shorter side
 
+const sidesOf = (model) => model.input_shape?.filter((size) => size > 1) ?? [];
+
+const rangeOf = ({ columns }) =>
+  columns.reduce(([low, high], { range }) => [Math.min(low, range[0]), Math.max(high, range[1])], [Infinity, -Infinity]);
+
+// A window of sensor readings has two axes too, but it is narrow, or its channels have scales of their own.
+export function isPicture(model) {
+  const sides = sidesOf(model);
+  if (sides.length !== 2 || Math.min(...sides) < 8 || Math.max(...sides) > 3 * Math.min(...sides)) return false;
+  const [low, high] = rangeOf(model);
+  return model.columns.filter(({ range }) => range[1] - range[0] > (high - low) / 4).length > model.columns.length / 2;
+}
+
 export function drawingPad(model, example) {
-  const [height, width] = model.input_shape.filter((size) => size > 1);
-  const low = model.columns.reduce((least, { range }) => Math.min(least, range[0]), Infinity);
-  const high = model.columns.reduce((most, { range }) => Math.max(most, range[1]), -Infinity);
+  const [height, width] = sidesOf(model);
+  const [low, high] = rangeOf(model);
   const ink = model.input_columns.map((name, at) => ((example[Array.isArray(example) ? at : name] ?? low) - low) / (high - low));
   const inked = ink.map(() => new Set()); // which of each pixel's samples the pen has covered
   const radius = PEN_RADIUS * Math.min(height, width);

@@ -64,6 +64,7 @@ export function setUpTrial(form, model) {
     const format = model.mode === "compress" && packed.checked ? "packed" : undefined;
     const options = route === "predict" ? { interval: intervalFor(model) } : { format };
     if (!isHandWritten) json.value = laidOut(JSON.stringify({ model: model.name, ...options, inputs: [editor.row()] }));
+    packed.disabled = isHandWritten;
     find(".curl").textContent = curl(route, json.value);
     form.classList.toggle("hand-written", isHandWritten);
     form.noValidate = isHandWritten;
@@ -73,7 +74,7 @@ export function setUpTrial(form, model) {
 
   find(".editor").append(editor.view);
   if (!predicts(model)) find("[value=predict]").remove();
-  find(`[value=${route}]`).classList.add("primary");
+  find(".actions").prepend(Object.assign(find(`[value=${route}]`), { className: "primary" })); // Enter presses the first
   find(".packed").hidden = model.mode === "select";
   form.addEventListener("input", ({ target }) => {
     isHandWritten = target === json;
@@ -82,6 +83,7 @@ export function setUpTrial(form, model) {
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
     route = event.submitter.value;
+    if (route === "encode") json.value = json.value.replace(`\n  "interval": ${intervalFor(model)},`, "");
     const own = startOver();
     const outcome = await send(route, json.value, model);
     if (own !== turn) return;

@@ -8,9 +8,11 @@ export function element(tag, properties = {}, ...children) {
 
 export const count = (value, digits = 0) => value.toLocaleString("en", { maximumFractionDigits: digits });
 
-// Four significant figures, but every digit before the point.
-export const rounded = (value) =>
-  value.toLocaleString("en", { maximumSignificantDigits: 4, maximumFractionDigits: 0, roundingPriority: "morePrecision" });
+// At least four significant figures, every digit before the point, and a tenth of the value's usual `error`.
+export function rounded(value, error = Infinity) {
+  const maximumFractionDigits = Math.min(20, Math.max(0, 1 - Math.floor(Math.log10(error))));
+  return value.toLocaleString("en", { maximumSignificantDigits: 4, maximumFractionDigits, roundingPriority: "morePrecision" });
+}
 
 // A probability is never shown as certain or impossible.
 export const percent = (share) =>
