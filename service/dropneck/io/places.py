@@ -1,4 +1,4 @@
-"""Finding a column by its name, and pointing a message at a row."""
+"""Finding a column by its name, and naming columns, counts and rows in a message."""
 
 import difflib
 import re

@@ -101,6 +101,10 @@ class UniformQuantiser(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return torch.round((x + self.reach) / self.step).clamp(0, self.top)
 
+    def rounded(self, x: Tensor) -> Tensor:
+        """The values that its levels stand for."""
+        return self.forward(x) * self.step - self.reach
+
     def emit(self, graph: Graph, x: str) -> str:
         levels = graph.op("Round", graph.op("Div", graph.op("Add", x, self.reach), self.step))
         return graph.op("Clip", levels, 0.0, self.top)

@@ -34,8 +34,7 @@ class ScalarBottleneck(Bottleneck):
         x = x.clamp(-_REACH, _REACH)
         if self.training and not self._rounds:
             return x + (torch.rand_like(x) - 0.5) * self.quantiser.step
-        rounded: Tensor = self.quantiser(x) * self.quantiser.step - _REACH
-        return x + (rounded - x).detach()
+        return x + (self.quantiser.rounded(x) - x).detach()
 
     def rate(self, x: Tensor) -> Tensor:
         return entropies(self.quantiser(x), 2**self.budget.bits).sum()

@@ -41,9 +41,7 @@ class Projection:
         values = encoder(data.features[:: 1 + data.rows // 2048]).detach()
         self.spread = float(values.square().mean().sqrt()) or 1.0
         ranges = (UniformQuantiser(budget.bits, self.spread * 1.1**power) for power in range(-4, 26))
-        self.quantiser = min(
-            ranges, key=lambda each: float((_rounded(values, each) - values).square().mean())
-        )
+        self.quantiser = min(ranges, key=lambda each: float((each.rounded(values) - values).square().mean()))
 
     @classmethod
     def principal(cls, data: TrainingData, budget: Budget) -> Self:
@@ -71,7 +69,7 @@ class Projection:
         """On validation rows, at each width, with the queries that a search would use."""
         rows = self.data.validates.nonzero()[:_MAX_QUERIES, 0]
         values = in_chunks(self.encoder, self.data.features)
-        codes = _rounded(values, self.quantiser)
+        codes = self.quantiser.rounded(values)
         queries = (codes if self.budget.is_fixed and self.budget.bits == 1 else values)[rows]
         return [self.objective.recall(rows, queries[:, :dims], codes[:, :dims]) for dims in self.budget.dims]
 
@@ -133,8 +131,3 @@ def fit_projection(data: TrainingData, options: TrainOptions) -> tuple[Projectio
 
 def _best(candidates: list[Projection]) -> Projection:
     return max(candidates, key=lambda each: sum(each.recalls))
-
-
-def _rounded(values: Tensor, quantiser: UniformQuantiser) -> Tensor:
-    rounded: Tensor = quantiser(values) * quantiser.step - quantiser.reach
-    return rounded
