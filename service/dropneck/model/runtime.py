@@ -34,7 +34,10 @@ SUMS = "sums"
 
 _ENCODER_OUTPUTS = {"float": "codes", "packed": "packed"}
 _BATCH_ROWS = 1024
-_BEAM_ROWS = 128  # a beam search of more rows outgrows the processor's cache, and takes twice as long a row
+# More rows than these outgrow the processor's cache. A beam search then takes twice as long a row, and a
+# network of many columns about a sixth longer.
+_BEAM_ROWS, _WIDE_ROWS = 128, 256
+_WIDE_COLUMNS = 64
 
 
 class Plan(NamedTuple):
@@ -200,8 +203,7 @@ class Runtime:
 
     def run_all(self, plan: Plan, rows: Array | Iterable[Array]) -> list[NDArray[Any]]:
         """`run` for any number of rows, in pieces: onnxruntime keeps the memory of its largest batch."""
-        results, done = [], 0
-        step = _BEAM_ROWS if self.code.decoded_from == "packed" else _BATCH_ROWS
+        results, done, step = [], 0, self._batch_rows()
         for chunk in [rows] if isinstance(rows, np.ndarray) else rows:
             for start in range(0, len(chunk), step):
                 try:
@@ -238,6 +240,12 @@ class Runtime:
         centred = np.subtract(books, means, dtype=np.float32)
         centred[0] += means.sum(axis=0) - (width - 1) * books[0][0].astype(np.float64)
         return centred
+
+    def _batch_rows(self) -> int:
+        if self.code.decoded_from == "packed":
+            return _BEAM_ROWS
+        is_wide = len(self.manifest.inputs.kept) >= _WIDE_COLUMNS
+        return _WIDE_ROWS if is_wide and self.device == "cpu" else _BATCH_ROWS
 
     def _check_interval(self, level: float, predicts: bool) -> None:
         regressions = [head for head in self.heads if isinstance(head, RegressionHead)]
