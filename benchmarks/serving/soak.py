@@ -11,6 +11,7 @@ import json
 import os
 import random
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ from benchmarks.serving.dialects import Array
 from benchmarks.serving.process import LOAD_CORE, Server, dropneck_command, free_port, running
 from dropneck import Model
 from dropneck.engine.repository import demo_folder
+from dropneck.errors import DataWarning
 
 _CONNECTIONS = 32
 _STAGES = 10
@@ -50,6 +52,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=1_000_000)
     total = parser.parse_args().requests
+    warnings.simplefilter("ignore", DataWarning)  # the rows are random, and so unlike those of training
     generator = np.random.default_rng(0)
     models = [Model.load(demo_folder() / name) for name in ("wine", "digits")]
     sizes = [1] * 150 + [2, 3, 7, 20] * 12 + [300, 1000]
