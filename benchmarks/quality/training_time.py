@@ -159,14 +159,14 @@ def on_a_gpu(where: Namespace, scratch: Path) -> None:
         ),
         "MNIST as pictures, --bytes 4": (scratch / "pictures.npz", "--target", "y", "--bytes", 4),
     }
-    print("| Job | CPU, seconds | GPU, seconds | Ratio | CPU's score | GPU's score |\n" + "| --- " * 6 + "|")
+    rows = []
     for name, options in jobs.items():
         cpu, gpu = (
             timed_training(*options, CUDA_VISIBLE_DEVICES=""),
             timed_training(*options, "--device", "cuda"),
         )
-        figures = cpu.seconds, gpu.seconds, gpu.seconds / cpu.seconds, cpu.score, gpu.score
-        print(f"| {name} |", *(f"{each:.3f} |" for each in figures), flush=True)
+        rows.append((name, cpu.seconds, gpu.seconds, gpu.seconds / cpu.seconds, cpu.score, gpu.score))
+    show_table(("Job", "CPU, seconds", "GPU, seconds", "Ratio", "CPU's score", "GPU's score"), rows)
 
 
 PARTS = {

@@ -27,12 +27,12 @@ class FullModel(NamedTuple):
 
     @classmethod
     def of(cls, name: str, heads: Sequence[Head], outputs: Sequence[Values], test: Split) -> Self:
-        return cls(name, mean_measure(as_peer(heads, outputs, test), outputs, test.y, test.weights))
+        return cls(name, _score_as_peer(heads, outputs, test))
 
     def against(self, heads: Sequence[Head], outputs: Sequence[Values], test: Split, folds: int) -> Shortfall:
         """Ours is judged as the peer is, without a stored threshold, which may serve another goal."""
         bare = [own[:, : head.width] for head, own in zip(heads, outputs, strict=True)]
-        lead = self.score.minus(self.of("", heads, bare, test).score)
+        lead = self.score.minus(_score_as_peer(heads, bare, test))
         return Shortfall(
             self.name, self.score.score, Estimate(lead.score, lead.error(test.groups)).over_folds(folds)
         )
@@ -46,7 +46,10 @@ def as_peer(heads: Sequence[Head], outputs: Sequence[Values], test: Split) -> li
 
 def full_network(data: TrainingData, test: Split) -> FullModel:
     """With or without noise on its features, whichever validates better."""
-    takes_noise = data.objective.takes_noise and data.extractor.takes_noise
-    pilots = (uncompressed(data, regularised) for regularised in [False, *[True] * takes_noise])
+    pilots = (uncompressed(data, regularised) for regularised in [False, *[True] * data.takes_noise])
     best, _ = max(pilots, key=lambda pilot: pilot[1].score)
     return FullModel.of("a quickly trained network with no bottleneck", data.heads, best.outputs(test), test)
+
+
+def _score_as_peer(heads: Sequence[Head], outputs: Sequence[Values], test: Split) -> Influenced:
+    return mean_measure(as_peer(heads, outputs, test), outputs, test.y, test.weights)

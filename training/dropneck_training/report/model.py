@@ -21,7 +21,7 @@ from dropneck_training.report import charts
 from dropneck_training.report.charts import Line
 from dropneck_training.report.heads import head_sections
 from dropneck_training.report.page import Bar, Section, Table, render
-from dropneck_training.report.verdict import spent, verdict
+from dropneck_training.report.verdict import spent, spent_text, verdict
 
 
 class Evidence(NamedTuple):
@@ -144,9 +144,7 @@ def _stability(inputs: Inputs, training: Training) -> Section:
 def _curve(peers: ColumnPeers, size: float, training: Training, main: str, exported: float) -> Section:
     sizes = sorted(peers.curve)
     scores, errors = zip(*map(peers.curve.__getitem__, sizes), strict=True)
-    axis, label = (
-        ("columns", counted(size, "column")) if training.cost is None else ("cost", f"a cost of {size:.10g}")
-    )
+    axis = "columns" if training.cost is None else "cost"
     series = [
         Line("quick model, cross-validated", sizes, scores, errors),
         Line("this model", [size], [exported], marker="*"),
@@ -156,7 +154,7 @@ def _curve(peers: ColumnPeers, size: float, training: Training, main: str, expor
         "the line tends to lie below a finished one. The band is two standard errors each way."
     )
     title = "Score against the number of columns" if training.cost is None else "Score against cost"
-    return Section(title, text, [charts.lines(series, axis, main, (size, label))])
+    return Section(title, text, [charts.lines(series, axis, main, (size, spent_text(size, training)))])
 
 
 def _choices(peers: ColumnPeers, main: str) -> Section:

@@ -6,7 +6,7 @@ from dropneck.evaluation.metrics import Estimate
 from dropneck.evaluation.scores import RECALL, RESCORED, at_width
 from dropneck.io import counted
 from dropneck.model.info import score_name
-from dropneck.model.manifest import KB, Manifest
+from dropneck.model.manifest import KB, Manifest, Training
 from dropneck.train_options import TOLERANCE
 from dropneck_training.baselines.full import Shortfall
 from dropneck_training.export.scores import NO_SIGNAL, TOO_FEW_ROWS
@@ -37,7 +37,7 @@ def verdict(manifest: Manifest, shortfall: Shortfall | None, curve: Curve, usabl
     if is_whole:
         return Verdict(True, "Every usable column was kept.", f"{facts}.")
     if larger:
-        size = counted(larger, "column") if manifest.training.cost is None else f"a cost of {larger:.10g}"
+        size = spent_text(larger, manifest.training)
         gain = curve[larger].score - _at_budget(manifest, curve).score
         facts += f". In cross-validation, a quick model gains {gain:.3f} by going to {size}."
         if curve[larger].score > manifest.training.intervals[main][1]:
@@ -60,6 +60,10 @@ def spent(manifest: Manifest) -> float:
     return len(manifest.inputs.kept) if manifest.training.cost is None else manifest.training.cost
 
 
+def spent_text(size: float, training: Training) -> str:
+    return counted(size, "column") if training.cost is None else f"a cost of {size:.10g}"
+
+
 def lacks_signal(manifest: Manifest) -> bool:
     """For every one of its targets."""
     findings = sum(note.startswith((NO_SIGNAL, TOO_FEW_ROWS)) for note in manifest.training.notes)
@@ -71,14 +75,13 @@ def _tolerance(manifest: Manifest) -> float:
 
 
 def _facts(manifest: Manifest, shortfall: Shortfall | None) -> str:
-    (main, score), start = next(iter(manifest.scores.items())), "The"
+    main, score = next(iter(manifest.scores.items()))
     if shortfall is None:
         return f"The model's {score_name(main)} is {score:.3f}"
+    start = "The"
     if any(map(depends_on_threshold, manifest.targets)):
-        score, start = (
-            shortfall.full_score - shortfall.difference.score,
-            "At the best threshold for each, the",
-        )
+        start = "At the best threshold for each, the"
+        score = shortfall.full_score - shortfall.difference.score
     return (
         f"{start} model's {score_name(main)} is {score:.3f}, and {shortfall.full_model} gets "
         f"{shortfall.full_score:.3f} on the same rows"

@@ -72,7 +72,6 @@ class _Pilots:
     def __init__(self, data: TrainingData, bottleneck: str, bits: int | None) -> None:
         self.data, self.bottleneck = data, bottleneck
         self.usual = Budget(bits or _USUAL_BITS, is_fixed=bool(bits))
-        self.takes_noise = data.objective.takes_noise and data.extractor.takes_noise
         self.features = data.features.shape[1]
         self._run = Remembered(self._pilot, data.device)
 
@@ -80,7 +79,7 @@ class _Pilots:
         plain, noisy = (
             _Choice(replace(self.usual, widths=widths), regularised) for regularised in (False, True)
         )
-        if not self.takes_noise:
+        if not self.data.takes_noise:
             return plain
         without, with_noise = self._run(plain, noisy)
         return plain if without.loss < with_noise.loss - _NOISE_MARGIN else noisy

@@ -126,6 +126,11 @@ class TrainingData:
     def optional(self) -> tuple[Unit, ...]:
         return tuple(unit for unit in self.units if unit.columns[0] not in self.required)
 
+    @property
+    def takes_noise(self) -> bool:
+        """Whether a compressor may be regularised by noise on its features."""
+        return self.objective.takes_noise and self.extractor.takes_noise
+
     @cached_property
     def unit_of_column(self) -> Positions:
         """Positions in `optional`. A required column gets one past the last."""
