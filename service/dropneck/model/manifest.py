@@ -14,7 +14,7 @@ from dropneck.model.inputs import Inputs
 from dropneck.model.record import Record
 from dropneck.model.text import TextInputs
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 KB = 1024
 MANIFEST, ENCODER, DECODER, SPREAD = "manifest.json", "encoder.onnx", "decoder.onnx", "spread.onnx"
 EXAMPLE, REPORT = "example.json", "report.html"
@@ -27,6 +27,7 @@ Task = Literal["classify", "regress", "similarity"]
 _IDENTITY = {
     1: ("mode", "task", "inputs", "code", "target", "networks"),
     2: ("inputs", "code", "heads", "networks"),
+    3: ("inputs", "code", "heads", "networks"),
 }
 
 
