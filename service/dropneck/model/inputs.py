@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pydantic import Field, JsonValue, model_validator
 
 from dropneck.errors import RowError
+from dropneck.model.codes import Distance
 from dropneck.model.columns import (
     LARGEST,
     OUT_OF_RANGE,
@@ -42,7 +43,13 @@ class Notice(Record):
     """Rows, or cells of one column, that were answered although something is odd about them."""
 
     code: Literal[
-        "unseen_category", "unexpected_gap", "out_of_range", "unfamiliar_row", "text_cut", "empty_text"
+        "unseen_category",
+        "unexpected_gap",
+        "out_of_range",
+        "unfamiliar_row",
+        "text_cut",
+        "empty_text",
+        "unknown_tokens",
     ]
     message: str
     column: str = Field(description="Empty if it is about the whole row.")
@@ -80,6 +87,10 @@ class Embedder(Record):
     """The frozen sentence embedder whose vectors are a text model's columns."""
 
     name: str
+    revision: str | None = None
+    licence: str | None = None
+    distance: Distance = "cosine"
+    """The one that its vectors are meant to be compared by."""
     column: str
     """The one that held the texts in training."""
     max_tokens: int = Field(gt=0)
