@@ -32,7 +32,7 @@ _DISPLACES = {
     "min_recall": {"min_precision"},
     "min_precision": {"min_recall"},
     "target": {"task", "metric", "positive", "min_recall", "min_precision", "abstain"},
-    "embedder": {"prompt"},
+    "embedder": {"prompt", "query_prompt"},
 }
 """Under --like: the old model's options that each typed one could contradict."""
 
@@ -125,6 +125,7 @@ class TrainOptions(ReadOptions):
     prompt: str | None = Field(
         None, description="For --text: put this before each text, in place of the embedder's own."
     )
+    query_prompt: str | None = Field(None, description="For --text: put this before a search query instead.")
     keep: int | None = Field(
         None, ge=1, description="Select exactly this many input columns; with --bytes, compress those."
     )
@@ -248,8 +249,8 @@ class TrainOptions(ReadOptions):
 
     @model_validator(mode="after")
     def _check_text(self) -> Self:
-        if not self.text and (self.embedder or self.prompt is not None):
-            raise ValueError("--embedder and --prompt need --text, the column to embed")
+        if not self.text and (self.embedder or self.prompt is not None or self.query_prompt is not None):
+            raise ValueError("--embedder, --prompt and --query-prompt need --text, the column to embed")
         if self.text and (selects := self._reasons_to_select()):
             raise ValueError(f"{selects[0]} selects columns, and --text reads only one; give --bytes")
         if self.text and self.encoder_kb:
