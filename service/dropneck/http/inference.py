@@ -27,7 +27,8 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 Inference = tuple[Job, Callable[[Result], Reply], bool]
 """A request that has passed every check: its job, what writes its reply, and whether that is binary."""
 InputType = Annotated[
-    Literal["document", "query"] | None, Meta(description="A query gets the embedder's query prompt.")
+    Literal["document", "query"] | None,
+    Meta(description="For a search model: a query gets the query prompt, and its float code is unquantised."),
 ]
 Reader = Callable[[Repository, Request, bytes], Inference]
 

@@ -1,4 +1,4 @@
-"""OpenAI's embeddings API: `/v1/embeddings` gives a text model's float codes."""
+"""OpenAI's embeddings API: `/v1/embeddings` gives a text model's float codes, unquantised for search."""
 
 import base64
 from functools import partial
@@ -50,7 +50,7 @@ def read(repository: Repository, request: Request, body: bytes) -> Inference:
     if not runtime.preprocessor.embedding:
         raise OptionError(f"the model {model.name!r} takes no text; send its rows to /encode")
     size = _bytes_for(runtime.code, message.dimensions)
-    plan = runtime.plan("float", bytes=size, is_query=message.input_type == "query")
+    plan = runtime.plan("float", bytes=size, is_query=message.input_type == "query", for_float_store=True)
     is_base64 = message.encoding_format == "base64"
     job = Job(model, plan, runtime.inputs.read(_texts(request, message.input)))
     return job, partial(_write, runtime, job, is_base64), False

@@ -267,7 +267,7 @@ def _embeddings() -> Json:
     operation = {
         "operationId": "embeddings",
         "tags": [OPENAI_TAG],
-        "summary": "Texts to float codes",
+        "summary": "Texts to vectors",
         "description": "What does not fit the model gets 400 here, as from OpenAI, and never 422.",
         "requestBody": {
             "required": True,
@@ -275,7 +275,7 @@ def _embeddings() -> Json:
         },
         "responses": {
             "200": {
-                "description": "One code a text.",
+                "description": "One float code a text. A search model's is unquantised.",
                 "content": {"application/json": {"schema": _reference(EmbeddingReply)}},
             }
         },

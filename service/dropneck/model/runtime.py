@@ -33,6 +33,7 @@ SUMS = "sums"
 """A codebook decoder's second output."""
 
 _ENCODER_OUTPUTS = {"float": "codes", "packed": "packed"}
+_UNQUANTISED_OUTPUTS = {"float": "unquantised", "packed": "packed"}
 _BATCH_ROWS = 1024
 # More rows than these outgrow the processor's cache. A beam search then takes twice as long a row, and a
 # network of many columns about a sixth longer.
@@ -49,6 +50,8 @@ class Plan(NamedTuple):
     from_codes: bool
     options: AnswerOptions
     is_query: bool
+    is_unquantised: bool
+    """Whether the encoder's values before rounding take the place of the float code."""
 
 
 def agree(found: NDArray[Any], expected: NDArray[Any], spread: float = 1.0) -> bool:
@@ -140,8 +143,13 @@ class Runtime:
         interval: float | None = None,
         top_k: int | None = None,
         is_query: bool = False,
+        for_float_store: bool = False,
     ) -> Plan:
-        """Refuse what this model cannot compute, before any row is read."""
+        """Refuse what this model cannot compute, before any row is read.
+
+        Rounding only costs a search model recall where nothing is packed. So its float code is unquantised
+        for a store of floats, and for a query, unless that is to be compared with codes by Hamming distance.
+        """
         for format in ("float", *formats):
             self.code.width(format, bytes)
         if predicts and not self.heads:
@@ -155,6 +163,9 @@ class Runtime:
             self._check_interval(interval, predicts)
         if top_k is not None:
             self._check_top_k(top_k, predicts)
+        # The values of a categorical code are logits, which no distance compares.
+        has_vectors = not self.manifest.targets and self.manifest.encoder.bottleneck != "categorical"
+        wants_vectors = for_float_store or (is_query and self.code.metric != "hamming")
         return Plan(
             formats,
             predicts,
@@ -162,6 +173,7 @@ class Runtime:
             from_codes,
             AnswerOptions(interval, top_k),
             is_query and self.takes_queries,
+            has_vectors and wants_vectors and "float" in formats,
         )
 
     def run(self, plan: Plan, array: Array) -> list[NDArray[Any]]:
@@ -169,11 +181,8 @@ class Runtime:
         if self.code.decoded_from == "packed":
             return self._run_through_packed(plan, array)
         formats: Sequence[CodeFormat] = (*plan.formats, "float") if plan.predicts else plan.formats
-        found = (
-            [array]
-            if plan.from_codes
-            else self._encoder.run([_ENCODER_OUTPUTS[each] for each in formats], array)
-        )
+        names = _UNQUANTISED_OUTPUTS if plan.is_unquantised else _ENCODER_OUTPUTS
+        found = [array] if plan.from_codes else self._encoder.run([names[each] for each in formats], array)
         if plan.bytes is not None:
             found = [
                 np.ascontiguousarray(codes[:, : self.code.width(format, plan.bytes)])
@@ -290,18 +299,22 @@ class Runtime:
 
     def _run_through_packed(self, plan: Plan, array: NDArray[Any]) -> list[NDArray[Any]]:
         """`run` where the float code and the one head's output are both the row that the decoder rebuilds."""
-        formats = (*plan.formats, "float") if plan.predicts else plan.formats
         if plan.from_codes and array.dtype != np.uint8:
             if plan.bytes not in (None, self.code.bytes):
                 raise RowError(
                     "a float code is the rebuilt row, and cannot be cut; send it without `bytes`", 0
                 )
             return [array.copy()]
-        packed = array if plan.from_codes else self._encoder.run(["packed"], array)[0]
-        found = {"packed": np.ascontiguousarray(packed[:, : plan.bytes])}
-        if "float" in formats and self._decoder:
-            (found["float"],) = self._decoder.run(self._head_outputs, found["packed"])
-        return [found[each] for each in formats]
+        encoded = ["packed", "unquantised"] if plan.is_unquantised else ["packed"]
+        found = dict(
+            zip(encoded, [array] if plan.from_codes else self._encoder.run(encoded, array), strict=True)
+        )
+        found["packed"] = np.ascontiguousarray(found["packed"][:, : plan.bytes])
+        names = _UNQUANTISED_OUTPUTS if plan.is_unquantised else _ENCODER_OUTPUTS
+        wanted = [names[each] for each in plan.formats] + (["codes"] if plan.predicts else [])
+        if "codes" in wanted and self._decoder:
+            (found["codes"],) = self._decoder.run(self._head_outputs, found["packed"])
+        return [found[each] for each in wanted]
 
     def _file(self, name: str) -> bytes:
         if name not in self.files:
