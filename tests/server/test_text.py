@@ -77,6 +77,13 @@ def test_many_texts_run_in_parts_and_too_many_tokens_are_refused(server, model):
         assert "5,000 tokens" in reply.text
 
 
+def test_unknown_tokens_get_a_warning_on_our_routes_and_openais(server):
+    texts = ["late parcel", "parcel 👎", "พัสดุมาช้า"]
+    for reply in (predict(server, texts), server.post("/v1/embeddings", {"model": "queues", "input": texts})):
+        found = {(each["code"], each["row"], each["count"]) for each in reply.json()["warnings"]}
+        assert ("unknown_tokens", 1, 2) in found
+
+
 def test_what_is_no_text_is_refused(server):
     assert refusal(predict(server, ["late", 5])) == (422, 1, "body")
     assert refusal(predict(server, [[0.5] * 24]))[:2] == (422, 0)

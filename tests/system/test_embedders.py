@@ -1,5 +1,7 @@
 """Real embedders from the Hugging Face hub, and tiny ones of other architectures, against their library."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -8,7 +10,13 @@ from sentence_transformers import SentenceTransformer
 from dropneck_training.embedder.export import export_embedder
 from tests.texts import tickets, write_embedder
 
-TEXTS = [*tickets(20).body, "", "Ça va ? Привет, 世界 🙂 [SEP] <pad>", "The parcel came late. " * 200]
+TEXTS = [
+    *tickets(20).body,
+    "",
+    "Ça va ? Привет, 世界 🙂 [SEP] <pad>",
+    "Parcel 👍",
+    "The parcel came late. " * 200,
+]
 TINY = {
     "roberta": {},
     "mpnet": {},
@@ -17,23 +25,35 @@ TINY = {
 }
 
 
-def check(name, prompt=None):
-    frozen, texts = export_embedder(name, "body", prompt, for_search=True), np.array(TEXTS, object)[:, None]
+def check(name, prompt=None, query_prompt=None):
+    frozen, texts = (
+        export_embedder(name, "body", prompt, True, query_prompt),
+        np.array(TEXTS, object)[:, None],
+    )
     found, notices = frozen.embed(texts, "")
-    assert {each.code for each in notices} == {"text_cut", "empty_text"}
-    expected = SentenceTransformer(name, device="cpu").encode_document(TEXTS, prompt=prompt, batch_size=1)
-    np.testing.assert_allclose(found, expected, atol=2e-5)
+    assert {each.code for each in notices} == {"text_cut", "empty_text", "unknown_tokens"}
+    library = SentenceTransformer(name, device="cpu")
+    np.testing.assert_allclose(found, library.encode_document(TEXTS, prompt=prompt, batch_size=1), atol=2e-5)
+    queries = frozen.embedding.embed(frozen.embedding.tokenise(texts, is_query=True), is_query=True)
+    expected = library.encode_query(TEXTS, prompt=query_prompt, batch_size=1)
+    np.testing.assert_allclose(queries, expected, atol=2e-5)
     np.testing.assert_array_equal(found, [frozen.embed(text[None], "")[0][0] for text in texts])
     graph = onnx.load_from_string(frozen.files["embedder.onnx"]).graph
     assert sum(node.op_type == "MatMul" for node in graph.node) >= 4, "the dense layers run text by text"
+    return frozen.record
 
 
 @pytest.mark.parametrize(
-    ("name", "prompt"),
-    [("sentence-transformers/all-MiniLM-L6-v2", None), ("intfloat/e5-small-v2", "query: ")],
+    ("name", "prompts", "licence"),
+    [
+        ("sentence-transformers/all-MiniLM-L6-v2", (), "apache-2.0"),
+        ("intfloat/e5-small-v2", ("passage: ", "query: "), "mit"),
+    ],
 )
-def test_a_real_embedder_gives_its_own_vectors_in_any_batch(name, prompt):
-    check(name, prompt)
+def test_a_real_embedder_gives_its_own_vectors_in_any_batch(name, prompts, licence):
+    record = check(name, *prompts)
+    assert re.fullmatch("[0-9a-f]{40}", record.revision)
+    assert record.licence == licence
 
 
 @pytest.mark.parametrize("architecture", TINY)

@@ -1,16 +1,19 @@
 import json
 import shutil
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tokenizers import Tokenizer, models
 
 from dropneck import Index, Model
 from dropneck.bulk import Predict, run
 from dropneck.errors import DataError, DataWarning, ModelError, OptionError, RowError
-from dropneck.model.text import TOKENS, batches
+from dropneck.model.session import Session
+from dropneck.model.text import TOKENS, Embedding, batches
 from dropneck_training import train
 from dropneck_training.progress import watching
 from tests.texts import MAX_TOKENS, PROMPTS, tickets
@@ -96,6 +99,62 @@ def test_long_and_empty_texts_are_answered_with_a_warning(model):
 
 
 @pytest.mark.parametrize(
+    ("text", "is_unknown"),
+    [
+        ("my parcel is late", False),
+        ("my parcel is 👍", True),
+        ("please help with my parcel today, พัสดุมาช้ามาก", True),
+        ("please help with my late parcel today 👍", False),
+        ("late " * MAX_TOKENS + "👍 " * 50, False),
+        ("👍 " * MAX_TOKENS + "late " * 140, True),
+    ],
+    ids=["known", "emoji", "one long token", "a small share", "cut off", "all that is read"],
+)
+def test_a_text_gets_a_warning_if_much_of_what_is_read_is_unknown(model, finder, text, is_unknown):
+    for own in (model, finder):  # the prompt of `finder` does not count as text
+        with warnings.catch_warnings(record=True, action="always") as raised:
+            own.encode(["late parcel", text])
+        said = [str(each.message) for each in raised if "unknown_tokens" in str(each.message)]
+        assert len(said) == is_unknown
+        assert all("1 of the rows from row 1" in message for message in said)
+
+
+@pytest.mark.parametrize(
+    ("vocabulary", "is_unknown"),
+    [
+        (models.Unigram([("a", -1.0), ("<unk>", 0.0)], unk_id=1), True),
+        (models.BPE({"<unk>": 0, "a": 1}, [], unk_token="<unk>"), True),
+        (models.BPE({"<unk>": 0, "a": 1, "<0x62>": 2}, [], unk_token="<unk>", byte_fallback=True), False),
+        (models.BPE({"a": 0, "b": 1}, []), False),
+    ],
+    ids=["unigram", "bpe", "byte fallback", "no unknown token"],
+)
+def test_unknown_tokens_are_found_in_every_kind_of_tokeniser(model, vocabulary, is_unknown):
+    session = Session(model.files["embedder.onnx"], "cpu", 1)
+    embedding = Embedding(model.manifest.inputs.embedder, Tokenizer(vocabulary).to_str().encode(), session)
+    tokens = embedding.tokenise(model.inputs.read(["aaa", "abb"]))
+    assert tokens["is_unknown"][:, 0].tolist() == [False, is_unknown]
+
+
+def test_training_and_files_say_where_the_unknown_tokens_are(cli, queues, model):
+    assert not any("does not know" in note for note in model.info.notes)
+    NEW.assign(body=[*TEXTS[:3], "Parcel 👍", "Parcel 👎", *TEXTS[5:]]).to_csv("new.csv", index=False)
+    cli("train", "new.csv", "--like", queues, "--bytes", 1, "--out", "m", "--no-report")
+    (note,) = (note for note in Model.load("m").info.notes if "does not know" in note)
+    assert note.endswith("2 of the texts, from line 5.")
+    said = cli("predict", "m", "new.csv", "--out", "p.csv")
+    assert "line 5 and 1 more, column 'body': much of the text is tokens that the embedder does not" in said
+
+
+def test_the_example_text_is_familiar_and_one_like_it_is_not(model):
+    (example,) = model.info.example["inputs"]
+    with pytest.warns(DataWarning) as raised:
+        model.encode([example, example.lower()])
+    said = "\n".join(str(each.message) for each in raised)
+    assert "unfamiliar_row: column 'body', 1 of the rows from row 1" in said
+
+
+@pytest.mark.parametrize(
     ("row", "problem"),
     [("a\ud83d", "not valid Unicode"), (7, "not a number"), ([0.1, 0.2], "a list of 2 values")],
 )
@@ -156,6 +215,8 @@ def test_an_embedders_own_code_is_never_run(embedder, tmp_path):
         ({"text": "body", "keep": 2}, "--text reads only one"),
         ({"text": "body", "bytes": 2, "encoder_kb": 2}, "no room for the embedder"),
         ({"embedder": "some/model"}, "need --text"),
+        ({"query_prompt": "find: "}, "need --text"),
+        ({"text": "body", "query_prompt": "find: "}, "needs --task similarity"),
         ({"text": "queue"}, "which is a target"),
         ({"text": "bdy"}, "did you mean 'body'"),
         ({"text": "same"}, "the same text in every row"),

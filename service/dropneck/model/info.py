@@ -75,6 +75,8 @@ class TargetInfo(Record):
 
 class EmbedderInfo(Record):
     name: str
+    revision: str | None = Field(description="Its commit on the Hugging Face hub, if it came from there.")
+    licence: str | None = Field(description="As its model card names it. The model holds its weights.")
     dims: int
     max_tokens: int = Field(description="A longer text is cut.")
     prompt: str = Field(description="It goes before every text.")
@@ -84,8 +86,15 @@ class EmbedderInfo(Record):
     def of(cls, inputs: Inputs) -> Self | None:
         if (embedder := inputs.embedder) is None:
             return None
-        prompts = {"prompt": embedder.prompt.text, "query_prompt": embedder.query_prompt.text}
-        return cls(name=embedder.name, dims=len(inputs.names), max_tokens=embedder.max_tokens, **prompts)
+        return cls(
+            name=embedder.name,
+            revision=embedder.revision,
+            licence=embedder.licence,
+            dims=len(inputs.names),
+            max_tokens=embedder.max_tokens,
+            prompt=embedder.prompt.text,
+            query_prompt=embedder.query_prompt.text,
+        )
 
 
 class ModelInfo(Record):

@@ -32,15 +32,18 @@ class Preprocessor:
         return self.embedding.tokenise(array, is_query, admit) if self.embedding else array
 
     def prepare(self, array: NDArray[Any], is_query: bool = False) -> tuple[Array, Familiar]:
-        """Queries are worded unlike the documents that they look for, so they are not checked."""
-        if self.embedding:
-            array = self.embedding.embed(array, is_query)
+        """Some rows are not checked, since they may well differ from the training rows.
+
+        Those are queries, rows with a missing value, and the example text, which every model shares.
+        """
+        values = self.embedding.embed(array, is_query) if self.embedding else array
         if self.detector is None or is_query:
-            return array, None
-        (passed,) = self.detector.run(["passed"], array)
+            return values, None
+        (passed,) = self.detector.run(["passed"], values)
         if b"\0" not in passed.tobytes():  # at a tenth of the fixed cost of `all`
-            return array, None
-        return array, passed.all(axis=1) | np.isnan(array).any(axis=1)  # a missing value is no bad sign
+            return values, None
+        is_exempt = array["is_example"] if self.embedding else np.isnan(array)
+        return values, np.asarray(passed.all(axis=1) | is_exempt.any(axis=1))
 
     def notices(self, array: NDArray[Any], familiar: Familiar) -> list[Notice]:
         """For the array that `prepare` was given, or a part of it."""

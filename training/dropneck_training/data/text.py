@@ -17,6 +17,10 @@ from dropneck_training.embedder.frozen import FrozenEmbedder
 _FINDINGS = {
     "text_cut": "Cut to the embedder's {tokens:,} tokens",
     "empty_text": "Empty, and used as they are",
+    "unknown_tokens": (
+        "The embedder does not know some tokens, such as emoji or another script, and reads them all alike; "
+        "name an --embedder that knows them. Such tokens make up much of the text"
+    ),
 }
 
 
@@ -41,16 +45,27 @@ def embedder_for(field: Field, options: TrainOptions, like: Runtime | None) -> F
         raise DataError(f"the column {field.name!r} of --text has the same text in every row")
     old = FrozenEmbedder.of(like) if like else None
     if old and options.embedder is None:
-        if options.prompt not in (None, old.record.prompt.text):
+        prompts = (options.prompt, old.record.prompt), (options.query_prompt, old.record.query_prompt)
+        if any(given not in (None, kept.text) for given, kept in prompts):
             raise OptionError(
-                "--like keeps that model's embedder with its prompt; name --embedder to change it"
+                "--like keeps that model's embedder with its prompts; name --embedder to change them"
             )
         return old.changed(column=field.name)
+    for_search = options.task == "similarity"
+    if options.query_prompt is not None and not for_search:
+        raise OptionError("--query-prompt is for search, so it needs --task similarity")
     from dropneck_training.embedder.export import export_embedder  # its libraries take seconds to import
 
     return export_embedder(
-        options.embedder or EMBEDDER, field.name, options.prompt, options.task == "similarity"
+        options.embedder or EMBEDDER, field.name, options.prompt, for_search, options.query_prompt
     )
+
+
+def with_embedder_distance(options: TrainOptions, embedder: FrozenEmbedder | None) -> TrainOptions:
+    """Codebooks for texts keep the embedder's own distance, unless --distance names another."""
+    if embedder is None or options.bottleneck != "codebook":
+        return options
+    return options.model_copy(update={"distance": options.distance or embedder.record.distance})
 
 
 def embedded(embedder: FrozenEmbedder, field: Field, which: str, notes: list[str]) -> Array:

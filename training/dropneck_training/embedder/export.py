@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from dropneck.errors import DropneckError, ExportError, OptionError, first_line
+from dropneck.model.codes import Distance
 from dropneck.model.columns import TextColumn
-from dropneck.model.inputs import Embedder, Prompt
+from dropneck.model.inputs import Array, Embedder, Prompt
 from dropneck.model.manifest import EMBEDDER, TOKENIZER, digest
 from dropneck_training.embedder.frozen import FrozenEmbedder
 from dropneck_training.embedder.packing import packed
@@ -26,15 +27,22 @@ MAX_TOKENS = 2048
 _OPSET = 20  # the first with Gelu
 _MAX_WEIGHTS = 500_000_000  # an ONNX file holds 2 GB
 _DOCUMENT_PROMPTS = ("document", "passage", "corpus")
+_DISTANCES: dict[str, Distance] = {"cosine": "cosine", "dot": "dot", "euclidean": "l2", "manhattan": "l2"}
 _SELF_TEST_VALUES = 16
 _PROBES = ("", "Où est ma carte ? 我的卡 🙂", "My card has NOT arrived,\nand I ordered it 2 weeks ago.")
 
 
-def export_embedder(name: str, column: str, prompt: str | None, for_search: bool) -> FrozenEmbedder:
-    """For search, rows get the model's prompt for documents; otherwise they get its default one."""
+def export_embedder(
+    name: str, column: str, prompt: str | None, for_search: bool, query_prompt: str | None = None
+) -> FrozenEmbedder:
+    """For search, rows get the model's prompt for documents; otherwise they get its default one.
+
+    `prompt` replaces the prompts of both rows and queries, and `query_prompt` that of queries.
+    """
     report_progress("Loading the embedder", 0)
     with _quiet_libraries():
         model = _load(name)
+        _refuse_missing_weights(name, model)
         report_progress("Exporting the embedder", 0)
         try:
             graph = packed(trace(_OneText(model), _example(model), 1, _OPSET)).SerializeToString()
@@ -46,15 +54,18 @@ def export_embedder(name: str, column: str, prompt: str | None, for_search: bool
         for_rows, for_queries = _prompts(model, for_search) if prompt is None else (prompt, prompt)
         record = Embedder(
             name=Path(name).resolve().name if Path(name).is_dir() else name,  # a model holds no local path
+            revision=model.model_card_data.base_model_revision,
+            licence=_licence(name, model),
+            distance=_distance(model),
             column=column,
             max_tokens=model.max_seq_length,
             closing_tokens=_closing_tokens(model),
             prompt=_prompt(model, for_rows),
-            query_prompt=_prompt(model, for_queries),
+            query_prompt=_prompt(model, for_queries if query_prompt is None else query_prompt),
             files={file: digest(content) for file, content in files.items()},
             self_test=(),
         )
-        return _checked(FrozenEmbedder(record, files), model)
+        return _checked(FrozenEmbedder(record, files), model, for_search)
 
 
 class _OneText(nn.Module):
@@ -62,7 +73,7 @@ class _OneText(nn.Module):
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.stages = nn.ModuleList(model)
+        self.stages, self.dims = nn.ModuleList(model), model.truncate_dim
 
     def forward(self, ids: Tensor, skipped: Tensor) -> Tensor:
         transformer, *others = self.stages
@@ -70,13 +81,15 @@ class _OneText(nn.Module):
         features["attention_mask"] = (torch.arange(ids.shape[1]) >= skipped)[None].long()
         for stage in others:
             features = stage(features)
-        vector: Tensor = features["sentence_embedding"]
+        vector: Tensor = features["sentence_embedding"][:, : self.dims]
         return vector
 
 
 @contextmanager
 def _quiet_libraries() -> Iterator[None]:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    # Otherwise transformers posts the name of a model without safetensors to a service that converts it.
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # or each later fork prints a warning
     import tqdm
     from transformers import logging
@@ -100,7 +113,13 @@ def _load(name: str) -> Any:
     # Eager attention also overrules a configuration that asks for a kernel from the hub.
     settings = {"dtype": torch.float32, "attn_implementation": "eager"}
     try:
-        model = SentenceTransformer(name, device="cpu", trust_remote_code=False, model_kwargs=settings)
+        model = SentenceTransformer(
+            name,
+            device="cpu",
+            trust_remote_code=False,
+            local_files_only=Path(name).is_dir(),  # or the folder's name is looked up on the hub
+            model_kwargs=settings,
+        )
     except Exception as error:  # from the network, the file system or any of three libraries
         if "trust_remote_code" in str(error):
             raise OptionError(
@@ -116,6 +135,45 @@ def _load(name: str) -> Any:
         raise OptionError(f"the embedder {name!r} has over {_MAX_WEIGHTS:,} weights; choose a smaller one")
     model.max_seq_length = min(model.max_seq_length or MAX_TOKENS, MAX_TOKENS)
     return model.eval()
+
+
+def _refuse_missing_weights(name: str, model: Any) -> None:
+    """transformers makes up the weights that a checkpoint lacks, and marks only those that it has loaded.
+
+    Some play no part in the vector, such as BERT's pooler. Setting them to NaN shows whether any does.
+    """
+    weights = dict(model[0].auto_model.named_parameters())
+    missing = [key for key, weight in weights.items() if not getattr(weight, "_is_hf_initialized", False)]
+    for key in missing:
+        nn.init.constant_(weights[key], torch.nan)
+    if missing and np.isnan(_example_vector(model)).any():
+        raise OptionError(
+            f"the embedder {name!r} lacks {len(missing):,} of its architecture's weights, such as "
+            f"{missing[0]!r}: it is incomplete, or needs code of its own, which dropneck never runs"
+        )
+
+
+def _licence(name: str, model: Any) -> str | None:
+    """As the model card names it. An embedder needs no card, so one that cannot be read is no error."""
+    from huggingface_hub import metadata_load
+    from sentence_transformers.util import load_file_path
+
+    origin, card = model.model_card_data, dict[str, Any]()
+    with suppress(Exception):  # from the network, the file system or the YAML parser
+        path = load_file_path(origin.base_model or name, "README.md", revision=origin.base_model_revision)
+        card = (path and metadata_load(path)) or {}
+    names = card.get("license_name") or card.get("license") or []
+    return ", ".join(map(str, names if isinstance(names, list) else [names])) or None
+
+
+def _distance(model: Any) -> Distance:
+    """Unit vectors come in the same order by any distance, and codebooks can then restore their length."""
+    is_unit = np.isclose(np.linalg.norm(_example_vector(model)), 1)
+    return "cosine" if is_unit else _DISTANCES[model.similarity_fn_name]
+
+
+def _example_vector(model: Any) -> Array:
+    return np.asarray(model.encode(TextColumn.example, show_progress_bar=False))
 
 
 def _example(model: Any) -> tuple[Tensor, Tensor]:
@@ -146,19 +204,21 @@ def _prompts(model: Any, for_search: bool) -> tuple[str, str]:
 
 
 def _prompt(model: Any, text: str) -> Prompt:
-    is_pooled = all(getattr(stage, "include_prompt", True) for stage in model)
+    is_pooled = all(getattr(stage, "include_prompt", True) for stage in model.modules())
     return Prompt(
         text=text, unpooled=0 if is_pooled else model.preprocess([""], prompt=text).get("prompt_length", 0)
     )
 
 
-def _checked(frozen: FrozenEmbedder, model: Any) -> FrozenEmbedder:
+def _checked(frozen: FrozenEmbedder, model: Any, for_search: bool) -> FrozenEmbedder:
     """With its self-test, once it agrees with the library on short, odd and overlong texts."""
     record = frozen.record
     texts = [TextColumn.example, *_PROBES, " ".join(map(str, range(record.max_tokens)))]
-    for is_query in [False] if record.prompt == record.query_prompt else [True, False]:
+    for_each_side = {"queries": model.encode_query, "documents": model.encode_document}
+    for side, encode in (for_each_side if for_search else {"texts": model.encode}).items():
+        is_query = side == "queries"
         prompt = record.prompt_for(is_query).text
-        expected = model.encode(texts, prompt=prompt, batch_size=1, show_progress_bar=False)
+        expected = encode(texts, prompt=prompt, batch_size=1, show_progress_bar=False)
         try:
             tokens = frozen.embedding.tokenise(np.array(texts, object)[:, None], is_query)
             found = frozen.embedding.embed(tokens, is_query)
@@ -166,7 +226,7 @@ def _checked(frozen: FrozenEmbedder, model: Any) -> FrozenEmbedder:
             raise ExportError(f"the embedder {record.name!r} does not run as ONNX: {error}") from error
         if found.shape != expected.shape or not np.allclose(found, expected, atol=1e-3 * expected.std()):
             raise ExportError(
-                f"as ONNX, the embedder {record.name!r} gives other vectors than sentence-transformers does; "
-                "choose another"
+                f"as ONNX, the embedder {record.name!r} gives other vectors for {side} than "
+                "sentence-transformers does, as it would if they had layers of their own; choose another"
             )
     return frozen.changed(self_test=tuple(expected[0, :_SELF_TEST_VALUES].tolist()))
