@@ -143,10 +143,13 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
 def _text_facts(info: ModelInfo) -> list[tuple[str, str]]:
     if (embedder := info.embedder) is None:
         return []
-    prompt = f", after the prompt {embedder.prompt!r}" * bool(embedder.prompt)
-    return [
-        ("Text", f"{info.input_columns[0]}, by {embedder.name}: up to {embedder.max_tokens:,} tokens{prompt}")
-    ]
+    text = f"{info.input_columns[0]}, by {embedder.name}: up to {embedder.max_tokens:,} tokens"
+    if embedder.prompt:
+        text += f", after the prompt {embedder.prompt!r}"
+    if embedder.query_prompt != embedder.prompt:
+        text += f"; a query gets the prompt {embedder.query_prompt!r}"
+    origin = f"revision {embedder.revision or 'unknown'}, licence {embedder.licence or 'unknown'}"
+    return [("Text", text), ("Embedder", origin)]
 
 
 def encoder_facts(model: Runtime) -> list[tuple[str, str]]:
