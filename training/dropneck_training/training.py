@@ -27,7 +27,7 @@ from dropneck_training.baselines.encoders import encoder_sizes
 from dropneck_training.baselines.search import search_peers
 from dropneck_training.compute import ForkedJob, computing, in_parallel, training_device
 from dropneck_training.data import Dataset, Split, load_dataset
-from dropneck_training.data.text import are_texts, as_table
+from dropneck_training.data.text import are_texts, as_table, with_embedder_distance
 from dropneck_training.embedder.frozen import FrozenEmbedder
 from dropneck_training.export.folder import add_report, check_destination, save
 from dropneck_training.export.model import BATCH_SIZES, annotated, export
@@ -142,7 +142,7 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
     estimates, findings = _score(fitted, dataset, outputs) if kept.heads else ({}, [])
     searched = None
     if model.code.widths:
-        recall = kept.recall(test, options.distance)
+        recall = kept.recall(test, model.code.distance)
         estimates |= recall_scores(model, recall, options.widths or [model.code.bytes])
         searched = len(recall.collection)
         if not (kept.heads or kept.searches_test_rows(test)):
@@ -205,7 +205,7 @@ def _fit(
     if options.compresses(source):
         # The rows that calibrate a code's heads must have had no say in columns that luck could flatter.
         columns = selection.repeat(~data.validates) if selection.repeat else selection.columns
-        compressor, notes = fit_code(data.only(columns), options)
+        compressor, notes = fit_code(data.only(columns), with_embedder_distance(options, embedder))
         bounds, networks, kept = compressor.bounds(test), compressor.networks(), compressor.data
         networks = replace(networks, detector=fit_detector(kept))
         encoder = compressor if isinstance(compressor, SmallEncoder) else None
@@ -312,7 +312,8 @@ class _Reporter(ExitStack):
     def _start_code_peers(self, data: TrainingData, widths: tuple[int, ...]) -> ForkedJob[Any]:
         if data.heads:
             return self._start(partial(code_peers, data, self._test, widths))
-        return self._start(partial(search_peers, data, self._dataset.test, widths, self._options.distance))
+        distance = with_embedder_distance(self._options, self._dataset.embedder).distance
+        return self._start(partial(search_peers, data, self._dataset.test, widths, distance))
 
     def _start(self, work: Callable[[], Any]) -> ForkedJob[Any]:
         return self.enter_context(ForkedJob(work, self._options.seed, self._data.device))
