@@ -14,7 +14,7 @@ import pytest
 from distributed import LocalCluster
 
 from dropneck.bulk import Encode, run
-from dropneck.errors import ClusterError, DataError
+from dropneck.errors import ClusterError, DataError, OutputError
 
 
 def times(folder):
@@ -81,6 +81,18 @@ def test_parts_of_another_job_are_replaced_only_with_force_and_strangers_never(c
     Path("codes/notes.txt").write_text("mine")
     assert "did not write" in cli(*encode, "codes", "--force", code=1)
     assert "part of the input" in cli(*encode, parts, "--force", code=1)
+
+
+def test_a_second_job_leaves_a_running_ones_parts_alone(tmp_path, digits, parts):
+    def start_another(share):
+        with pytest.raises(OutputError, match="another job is writing"):
+            run(Encode(bytes=2), digits, parts, tmp_path / "codes", force=True)
+
+    (tmp_path / "codes.partial").mkdir()
+    (tmp_path / "codes.partial/.part-00.parquet.0123abcd.partial").write_text("from a killed job")
+    run(Encode(), digits, parts, tmp_path / "codes", progress=start_another)
+    assert times(tmp_path / "codes").keys() == times(parts).keys()
+    assert np.stack(pd.read_parquet(tmp_path / "codes").code).shape[1] == 8
 
 
 def test_a_scheduler_that_does_not_answer_is_named(cli, demos, parts, monkeypatch):

@@ -1,5 +1,7 @@
 import csv
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dropneck.errors import OutputError
-from dropneck.io import whole_file
-from dropneck.io.output import csv_cell, write_csv, write_jsonl, write_npy
+from dropneck.io import whole_files
+from dropneck.io.output import csv_cell, sole_writer, write_csv, write_jsonl, write_npy
 from dropneck.io.parquet import write_parquet
 
 
@@ -19,7 +21,7 @@ def test_an_interrupted_file_leaves_the_old_one_and_nothing_else(tmp_path):
     out.write_text("old")
 
     def interrupted():
-        with whole_file(out, force=True) as partial:
+        with whole_files([out], force=True) as (partial,):
             partial.write_text("half")
             raise KeyboardInterrupt
 
@@ -32,9 +34,9 @@ def test_replacing_takes_force_and_an_input_is_never_replaced(tmp_path):
     data, link = tmp_path / "data.csv", tmp_path / "link.csv"
     data.write_text("rows")
     link.symlink_to(data)
-    with pytest.raises(OutputError, match="--force"), whole_file(data, force=False):
+    with pytest.raises(OutputError, match="--force"), whole_files([data], force=False):
         pass
-    with pytest.raises(OutputError, match="is an input"), whole_file(data, force=True, inputs=[link]):
+    with pytest.raises(OutputError, match="is an input"), whole_files([data], force=True, inputs=[link]):
         pass
     assert data.read_text() == "rows"
 
@@ -77,7 +79,7 @@ def test_a_replaced_file_keeps_its_mode_and_its_link(tmp_path, mode):
     target.write_text("old")
     target.chmod(mode)
     link.symlink_to(target)
-    with whole_file(link, force=True) as partial:
+    with whole_files([link], force=True) as (partial,):
         partial.write_text("new")
         assert not partial.stat().st_mode & 0o077
     assert link.is_symlink()
@@ -87,8 +89,25 @@ def test_a_replaced_file_keeps_its_mode_and_its_link(tmp_path, mode):
 def test_what_a_killed_job_left_is_removed_but_not_a_running_jobs_file(tmp_path):
     out, left = tmp_path / "out[1].csv", tmp_path / ".out[1].csv.0123abcd.partial"
     left.write_text("half")
-    with whole_file(out, force=True) as running:
+    with whole_files([out], force=True) as (running,):
         running.write_text("slow")
-        with whole_file(out, force=True) as other:
+        with whole_files([out], force=True) as (other,):
             other.write_text("quick")
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {out.name: "slow"}
+
+
+def test_writers_of_the_same_files_take_turns_and_never_mix_them(tmp_path):
+    paths, together = [tmp_path / "codes.npy", tmp_path / "codes.npy.json"], threading.Barrier(4)
+
+    def write(text):
+        for _ in range(10):
+            with whole_files(paths, force=True) as partials:
+                for partial in partials:
+                    partial.write_text(text)
+                together.wait(30)
+            with sole_writer(paths[0]):
+                assert paths[0].read_text() == paths[1].read_text()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, "abcd"))
+    assert sorted(tmp_path.iterdir()) == paths

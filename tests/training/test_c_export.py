@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from dropneck_training import save
-from dropneck_training.export.c import export_c
+from dropneck_training.export.c import c_sources, export_c
 from tests.integer import AWKWARD, awkward_rows, random_encoder
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -115,3 +116,26 @@ def test_the_command_replaces_nothing_unless_forced(built, cli, tmp_path):
 def test_a_float_encoder_is_refused_with_the_option_that_makes_one(cli, demos, tmp_path):
     assert "--encoder-kb" in cli("export", demos / "digits", "--format", "c", "--out", "src", code=1)
     assert not (tmp_path / "src").exists()
+
+
+def test_an_export_that_stops_at_any_step_never_pairs_two_models_files(built, tmp_path, monkeypatch):
+    old, new = (built(*case)[0].model for case in CASES[:2])
+    export_c(old, tmp_path)
+    seen, replace = [], Path.replace
+
+    def watched(path, target):
+        """Notes what a kill just after this step would leave."""
+        replace(path, target)
+        seen.append({each.name: new.model_id in each.read_text() for each in tmp_path.glob("encoder.*")})
+
+    monkeypatch.setattr(Path, "replace", watched)
+    export_c(new, tmp_path, force=True)
+    assert seen == [{"encoder.c": True}, {"encoder.c": True, "encoder.h": True}]
+
+
+def test_another_models_header_does_not_compile(built, tmp_path):
+    for name, case in zip(("encoder.c", "encoder.h"), CASES, strict=False):
+        (tmp_path / name).write_text(c_sources(built(*case)[0].model)[name])
+    done = subprocess.run(["cc", "-c", "encoder.c"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode
+    assert "encoder.h is from another model" in done.stderr

@@ -1,4 +1,10 @@
 import json
+import shutil
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,12 +14,28 @@ from torch import nn
 
 from dropneck import Model
 from dropneck.errors import ExportError, OutputError, TrainingWarning
+from dropneck.io.output import sole_writer
 from dropneck.model.codes import FloatCode
 from dropneck.model.runtime import agree
+from dropneck.train_options import TrainOptions
 from dropneck_training import save, train
+from dropneck_training.export.folder import check_destination
 from dropneck_training.export.model import export
 from dropneck_training.nn.graph import Networks
+from dropneck_training.sweep import sweep
 from tests.samples import clusters, customers
+
+# Saves a model over another, and kills itself between the two renames of the swap.
+KILLED = """
+import os, signal, sys
+from pathlib import Path
+from dropneck import Model
+from dropneck_training.export.folder import save
+
+rename = Path.rename
+Path.rename = lambda path, target: (rename(path, target), os.kill(os.getpid(), signal.SIGKILL))
+save(Model.load(sys.argv[1]), sys.argv[2], force=True)
+"""
 
 
 def shapes(ports):
@@ -135,3 +157,60 @@ def test_a_failing_report_does_not_lose_the_model(tmp_path, monkeypatch, part):
         model = train(*clusters(150, columns=3), keep=2, out=tmp_path / "m")
     assert Model.load(tmp_path / "m").files == model.files
     assert "report.html" not in model.files
+
+
+def test_a_model_that_replaced_ours_does_not_get_our_report(churn, tmp_path, monkeypatch):
+    other = Model.load(churn)
+
+    def overtaken(*evidence):
+        save(other, tmp_path / "m", force=True)
+        return "our report"
+
+    monkeypatch.setattr("dropneck_training.report.model.model_report", overtaken)
+    with pytest.raises(OutputError, match="replaced or removed"):
+        train(*clusters(150, columns=3), keep=3, out=tmp_path / "m")
+    assert Model.load(tmp_path / "m").files == other.files
+
+
+def test_a_sweep_that_replaced_ours_does_not_get_our_report(tmp_path, monkeypatch):
+    table, out = customers(100)[["income", "spend"]], tmp_path / "s"
+
+    def overtaken(*evidence):
+        monkeypatch.setattr("dropneck_training.sweep.sweep_report", lambda *_: "their report")
+        sweep(table[:80], [TrainOptions(target="spend", keep=1)], 0, out, True)
+        return "our report"
+
+    monkeypatch.setattr("dropneck_training.sweep.sweep_report", overtaken)
+    with pytest.raises(OutputError, match="replaced or removed"):
+        sweep(table, [TrainOptions(target="spend", keep=1)], 0, out, True)
+    assert [path.read_text() for path in out.rglob("report.html")] == ["their report"] * 2
+
+
+def test_a_model_that_came_while_we_waited_for_our_turn_takes_force(churn, demos, tmp_path):
+    with ThreadPoolExecutor(1) as pool, sole_writer(tmp_path / "m"):
+        saved = pool.submit(save, Model.load(demos / "wine"), tmp_path / "m")
+        shutil.copytree(churn, tmp_path / "m")
+    with pytest.raises(OutputError, match="--force"):
+        saved.result()
+    assert Model.load(tmp_path / "m").files == Model.load(churn).files
+
+
+def test_the_next_training_puts_back_what_a_killed_one_moved_and_removes_its_stage(demos, tmp_path):
+    old = save(Model.load(demos / "wine"), tmp_path / "v1.0")
+    done = subprocess.run([sys.executable, "-c", KILLED, demos / "digits", tmp_path / "v1.0"])
+    assert (done.returncode, (tmp_path / "v1.0").exists()) == (-signal.SIGKILL, False)
+    save(old, tmp_path / "other")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["other", "v1.0"]
+    assert Model.load(tmp_path / "v1.0").files == old.files
+
+
+def test_a_running_trainings_stage_is_left_alone(demos, tmp_path, monkeypatch):
+    model, rename = Model.load(demos / "wine"), Path.rename
+
+    def as_another_starts(path, target):
+        check_destination(tmp_path / "m", force=True)
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "rename", as_another_starts)
+    save(model, tmp_path / "m")
+    assert Model.load(tmp_path / "m").files == model.files

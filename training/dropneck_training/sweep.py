@@ -44,8 +44,7 @@ def sweep(data: Any, settings: Sequence[TrainOptions], resamples: int, out: Path
     write_folder(files, out, force, of_sweep=True)  # first, so that a failing report cannot lose the models
     strata = dataset.test.strata
     page = sweep_report(runs, math.inf if strata is None else float(entropy(np.bincount(strata + 1), base=2)))
-    for folder in (out, *(out / run.name for run in runs)):
-        add_report(folder, page)
+    add_report(files, out, page)
     return runs
 
 

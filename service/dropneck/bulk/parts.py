@@ -6,8 +6,8 @@ records what made it, and a rerun does only the rest.
 
 import json
 import shutil
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from dropneck.bulk.jobs import BulkJob
 from dropneck.bulk.stream import Outcome, Progress, Stream
 from dropneck.errors import ClusterError, OutputError
 from dropneck.io.features import FarValues, Findings
-from dropneck.io.output import copy_permissions, replacing
+from dropneck.io.output import copy_permissions, replacing, sole_writer, writing
 from dropneck.io.parquet import parquet_parts, stored_metadata, write_parquet
 from dropneck.model import Runtime
 
@@ -42,6 +42,20 @@ class PartTask:
                 lambda: {_STAMP: self.stamp, _DRIFT: json.dumps([outcome.rows, outcome.far])},
             )
         return outcome
+
+
+@contextmanager
+def only_job(out: Path) -> Iterator[None]:
+    """Two jobs with one `out` would take each other's waiting parts, so the second is refused."""
+    folder = out.resolve()
+    if not folder.parent.is_dir():
+        raise OutputError(f"cannot make the folder {folder}: its parent is missing")
+    with writing(out), ExitStack() as stack:
+        try:
+            stack.enter_context(sole_writer(folder, wait=False))
+        except BlockingIOError:
+            raise OutputError(f"another job is writing {out}; wait for it, or choose another --out") from None
+        yield
 
 
 def run_parts(
@@ -100,14 +114,16 @@ def _stale_parts(folder: Path, stamps: dict[Path, str], data: Path) -> list[Path
     """Our files in `folder` that this job would not write. Anyone else's file is a refusal."""
     if data.is_relative_to(folder):
         raise OutputError(f"{folder} holds the input of this command; write to another folder")
-    if folder.is_file() or not folder.parent.is_dir():
-        raise OutputError(f"cannot make the folder {folder}: a file has that name, or its parent is missing")
+    if folder.is_file():
+        raise OutputError(f"cannot make the folder {folder}: a file has that name")
     stale = []
     for path in _files(folder):
+        if path.name.startswith("."):
+            continue
         stamp = stored_metadata(path, _STAMP)
-        if stamp is None and not path.name.startswith("."):
+        if stamp is None:
             raise OutputError(f"{folder} holds {path.name}, which dropneck did not write; use another folder")
-        if (stamp or path.match(".*.partial")) and stamps.get(path.relative_to(folder), "") != stamp:
+        if stamps.get(path.relative_to(folder)) != stamp:
             stale.append(path)
     return stale
 
@@ -121,7 +137,7 @@ def _outcomes(tasks: list[PartTask], model: Runtime, cluster: str | None, thread
 
 
 def _publish(waiting: Path, out: Path, stale: list[Path]) -> None:
-    for path in stale:
+    for path in (*stale, *waiting.rglob(".*.partial")):  # the latter are from killed jobs and workers
         path.unlink(missing_ok=True)
     if not out.exists():
         waiting.rename(out)

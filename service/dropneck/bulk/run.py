@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
-from dropneck.bulk.jobs import MODEL_ID, BulkJob, sidecars
+from dropneck.bulk.jobs import BulkJob, sidecars
 from dropneck.bulk.stream import Outcome, Progress, Stream
 from dropneck.cores import MAX_THREADS, usable_cores
 from dropneck.errors import OptionError, OutputError
-from dropneck.io.output import check_output, whole_file, write_npy, writer_for
+from dropneck.io.output import whole_files, write_npy, writer_for
 from dropneck.model import Runtime
 
 
@@ -27,9 +27,10 @@ def run(
     if data.is_dir() and out.resolve().is_relative_to(data.resolve()):
         raise OutputError(f"{out} would be read as part of the input {data}; write outside that folder")
     if data.is_dir() and (cluster or out.is_dir() or not out.suffix):
-        from dropneck.bulk.parts import run_parts
+        from dropneck.bulk.parts import only_job, run_parts
 
-        return run_parts(job, model, data, out, force, cluster, threads, progress)
+        with only_job(out):
+            return run_parts(job, model, data, out, force, cluster, threads, progress)
     if cluster:
         raise OptionError(f"--cluster shares out a folder of Parquet parts, and {data} is not a folder")
     write = writer_for(out)
@@ -40,24 +41,16 @@ def run(
             "an .npy file has no room for the labels of --top-k; write .parquet, .csv or .jsonl"
         )
     notes = sidecars(out) if write is write_npy else []
-    with whole_file(out, force=force, inputs=[data]) as partial:
-        for note in notes:
-            check_output(note, force=force or _is_sidecar(note), inputs=[data])
+    outdated = list(filter(_is_sidecar, notes))
+    with whole_files([out, *notes], force=force, inputs=[data], outdated=outdated) as (partial, *beside):
         stream = Stream(job, model, data, threads, progress)
         write(partial, stream.arrays() if notes else stream.tables())
         stream.check_drift(finished=True)
-        for note in filter(Path.exists, notes):  # so that the new array is never beside the old model_id
-            _write_json(note, {MODEL_ID: None}, out)
-    for note in notes:
-        _write_json(note, job.about(model), out)
+        for note in beside:
+            note.write_text(json.dumps(job.about(model)) + "\n")
     return stream.outcome
 
 
 def _is_sidecar(path: Path) -> bool:
     """One whose array was deleted may be replaced without --force."""
     return path.is_file() and path.read_bytes().startswith(b'{"model_id"')
-
-
-def _write_json(path: Path, content: object, like: Path) -> None:
-    with whole_file(path, force=True, like=like) as partial:
-        partial.write_text(json.dumps(content) + "\n")

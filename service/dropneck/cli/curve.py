@@ -9,7 +9,7 @@ import typer
 from dropneck.cli.options import given, options_from
 from dropneck.cli.terminal import printable, show_facts
 from dropneck.errors import OptionError
-from dropneck.io import ReadOptions, open_source, whole_file
+from dropneck.io import ReadOptions, open_source, whole_files
 
 if TYPE_CHECKING:
     from dropneck_training.theory import Curve
@@ -44,10 +44,7 @@ def curve(
     if out.suffix.lower() != ".csv":
         raise OptionError(f"--out must end in .csv, and is {out}")
     plot = out.with_suffix(".png")
-    with (
-        whole_file(out, force=force, inputs=[data]) as partial_table,
-        whole_file(plot, force=force, inputs=[data]) as partial_plot,
-    ):
+    with whole_files([out, plot], force=force, inputs=[data]) as (partial_table, partial_plot):
         result = _solve(data, ReadOptions(**given(options)), x or [], y or [], gaussian, joint)
         points = np.column_stack([result.curve.rate, result.curve.relevance, result.curve.beta])
         np.savetxt(partial_table, points, fmt="%.15g", delimiter=",", header=_COLUMNS, comments="")

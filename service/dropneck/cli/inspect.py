@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dropneck.cli.options import AllowDrift, given, options_from
-from dropneck.cli.terminal import err, printable, show_facts
+from dropneck.cli.terminal import err, printable, show_facts, show_json
 from dropneck.io import ReadOptions
 from dropneck.model import Runtime
 from dropneck.model.codes import choice
@@ -35,7 +35,7 @@ def inspect(model: ModelFolder, json: AsJson = False) -> None:
     """Check a model, and show what it reads, keeps and scores."""
     loaded = Runtime.load(model)
     if json:
-        print(loaded.info.model_dump_json(indent=2))
+        show_json(loaded.info.model_dump_json(indent=2))
     else:
         show_facts(model_facts(loaded))
 
@@ -69,7 +69,7 @@ def evaluate(
         sizes = {"rows": found.rows} | ({"searched": found.searched} if found.searched else {})
         content = {"model": loaded.name, "model_id": loaded.model_id, **sizes, "scores": found.scores}
         content |= {"intervals": dict(found.intervals)} if found.intervals else {}
-        print(dumps(content | ({"against": asdict(compared)} if compared else {}), indent=2))
+        show_json(dumps(content | ({"against": asdict(compared)} if compared else {}), indent=2))
     else:
         show_facts(_evaluation_facts(loaded, found) + (_comparison_facts(compared) if compared else []))
     if compared and compared.is_worse:

@@ -1,9 +1,14 @@
 """Output for people. Names from users' data pass through here, and stay text."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from rich.console import Console
 from rich.table import Table
+
+from dropneck.errors import OutputError
+from dropneck.io.output import writing
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -24,4 +29,21 @@ def show_facts(facts: Iterable[tuple[str, str]]) -> None:
     grid.add_column(overflow="fold")
     for heading, text in facts:
         grid.add_row(heading, printable(text))
-    out.print(grid)
+    with _printing():
+        out.print(grid)
+
+
+def show_json(text: str) -> None:
+    with _printing():
+        print(text, flush=True)
+
+
+@contextmanager
+def _printing() -> Iterator[None]:
+    try:
+        with writing("the standard output"):
+            yield
+    except OutputError:
+        with suppress(OSError):
+            sys.stdout.close()  # or Python would try the same write again as it exits
+        raise

@@ -2,7 +2,7 @@
 
 from dropneck.io.features import Features, Findings, frame_cells
 from dropneck.io.formats import check_count, open_source, read_labels, read_whole
-from dropneck.io.output import whole_file
+from dropneck.io.output import whole_files
 from dropneck.io.places import Names, Origin, counted, listed
 from dropneck.io.source import Chunk, ReadOptions, Source, rows_for
 from dropneck.model.columns import Kind
@@ -24,5 +24,5 @@ __all__ = [
     "read_labels",
     "read_whole",
     "rows_for",
-    "whole_file",
+    "whole_files",
 ]

@@ -5,14 +5,16 @@ The rows of a `uint8` matrix are packed codes, which text formats spell in base6
 """
 
 import base64
+import errno
 import glob
 import os
 import re
 import secrets
 import shutil
+import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,7 @@ from dropneck.errors import OptionError, OutputError
 Columns = Mapping[str, Any]
 Writer = Callable[[Path, Iterable[Columns]], None]
 
+_NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|^ ')
@@ -36,52 +39,143 @@ def check_output(path: Path, *, force: bool, inputs: Iterable[Path] = ()) -> Non
     folder = Path(os.path.realpath(path)).parent if path.is_symlink() else path.parent
     if not folder.is_dir():
         raise OutputError(f"cannot write {path}: there is no folder {folder}")
-    if not path.exists():
+    try:
+        status = path.stat()  # once, since another job may be replacing the file
+    except FileNotFoundError:
         return
-    if any(each.exists() and path.samefile(each) for each in inputs):
+    if any(each.exists() and os.path.samestat(status, each.stat()) for each in inputs):
         raise OutputError(f"{path} is an input of this command; write to another file")
-    if not path.is_file():
+    if not stat.S_ISREG(status.st_mode):
         raise OutputError(f"{path} exists and is not a plain file; write to another name")
     if not force:
         raise OutputError(f"{path} exists; add --force to replace it")
 
 
 @contextmanager
-def whole_file(
-    path: Path, *, force: bool, inputs: Iterable[Path] = (), like: Path | None = None
-) -> Iterator[Path]:
-    """`replacing`, with `check_output`, and without what killed jobs left of the same file."""
-    inputs = list(inputs)
-    check_output(path, force=force, inputs=inputs)
-    target = Path(os.path.realpath(path))
-    for partial in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.partial"):
-        with suppress(OSError), partial.open("r+b") as file:
-            _lock(file.fileno())
-            partial.unlink()
-    with replacing(target, like=target if target.exists() else like) as partial:
-        yield partial
-        check_output(path, force=force, inputs=inputs)  # a long job leaves time for a file to appear
+def whole_files(
+    paths: Sequence[Path], *, force: bool, inputs: Collection[Path] = (), outdated: Collection[Path] = ()
+) -> Iterator[list[Path]]:
+    """Hidden files to write to, which become `paths` only if the block ends without an error.
+
+    The files belong together, so the old ones go before the new ones come: a kill can leave one missing,
+    but never a new one beside an old one. Those in `outdated` are replaced without `force`.
+    """
+
+    def check() -> None:
+        for path in paths:
+            check_output(path, force=force or path in outdated, inputs=inputs)
+
+    check()
+    targets = [Path(os.path.realpath(path)) for path in paths]
+    likes = [target if target.exists() else targets[0] for target in targets]
+    with writing(" and ".join(map(str, paths))), ExitStack() as stack:
+        for target in targets:
+            _remove_abandoned(target)
+        partials = [stack.enter_context(_partial(*each)) for each in zip(targets, likes, strict=True)]
+        yield partials
+        with sole_writer(targets[0]):
+            check()  # a long job leaves time for a file to appear
+            for partial, like in zip(partials, likes, strict=True):
+                _finish(partial, like)
+            for target in targets[1:]:
+                target.unlink(missing_ok=True)
+            for partial, target in zip(partials, targets, strict=True):
+                partial.replace(target)
 
 
 @contextmanager
-def replacing(path: Path, like: Path | None) -> Iterator[Path]:
-    """A hidden file to write to, which becomes `path` only if the block ends without an error.
-
-    If `like` exists, the file is private until it is whole, and then gets the permissions of `like`.
-    """
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-    mode = 0o600 if like and like.exists() else 0o666
-    try:
-        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            with suppress(OSError):  # some network drives have no locks
-                _lock(file.fileno())
-            yield partial
-            os.fsync(file.fileno())  # or a power cut could leave the name with half the content
-        if like and like.exists():
-            copy_permissions(like, partial)
+def replacing(path: Path, like: Path) -> Iterator[Path]:
+    """One of `whole_files`, without the checks, for a job that has the folder to itself."""
+    with writing(path), _partial(path, like) as partial:
+        yield partial
+        _finish(partial, like)
         partial.replace(path)
+
+
+@contextmanager
+def writing(name: Path | str) -> Iterator[None]:
+    """Names what was being written when the disk fills up, which the system's own error does not."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise OutputError(f"cannot write {name}: {os.strerror(error.errno)}") from None
+
+
+@contextmanager
+def sole_writer(path: Path, wait: bool = True) -> Iterator[bool]:
+    """Keeps other dropneck processes from replacing `path`. It yields what `_locked` does."""
+    lock = path.with_name(f".{path.name}.dropneck-lock")
+    with _locked(lock, wait) as is_locked:
+        try:
+            yield is_locked
+        finally:
+            lock.unlink(missing_ok=True)
+
+
+@contextmanager
+def _locked(path: Path, wait: bool, mode: int = 0o666) -> Iterator[bool]:
+    """Locks a file, which it creates if need be, and yields false on a drive that has no locks.
+
+    A lock ends with its process, and so tells a running job's file from a killed one's. Without `wait`, a
+    file that is locked already raises `BlockingIOError`.
+    """
+    while True:
+        with open(path, "ab", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if not _lock(file.fileno(), wait):
+                break
+            if _is_still_at(path, file.fileno()):  # whoever had the lock before may have removed the file
+                yield True
+                return
+    yield False
+
+
+def _lock(descriptor: int, wait: bool) -> bool:
+    if sys.platform == "win32":
+        return False
+    import fcntl
+
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise
+    except OSError:  # some network drives have no locks
+        return False
+    return True
+
+
+def _is_still_at(path: Path, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    except FileNotFoundError:
+        return False
+
+
+@contextmanager
+def _partial(path: Path, like: Path) -> Iterator[Path]:
+    """If `like` exists, the file is private until `_finish` gives it the permissions of `like`."""
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with _locked(partial, wait=True, mode=0o600 if like.exists() else 0o666):
+            yield partial
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _finish(partial: Path, like: Path) -> None:
+    with partial.open("ab") as file:
+        os.fsync(file.fileno())  # or a power cut could leave the name with half the content
+    if like.exists():
+        copy_permissions(like, partial)
+
+
+def _remove_abandoned(path: Path) -> None:
+    """What killed jobs had written of this file."""
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"):
+        with suppress(OSError), _locked(partial, wait=False) as is_abandoned:
+            if is_abandoned:
+                partial.unlink()
 
 
 def copy_permissions(old: Path, new: Path) -> None:
@@ -94,14 +188,6 @@ def copy_permissions(old: Path, new: Path) -> None:
     os.utime(new)
     if new.stat().st_gid != status.st_gid:
         new.chmod(status.st_mode & 0o707)
-
-
-def _lock(descriptor: int) -> None:
-    """A lock ends with its process, and so tells a running job's file from a killed one's."""
-    if sys.platform != "win32":  # which never deletes an open file
-        import fcntl
-
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def writer_for(path: Path) -> Writer:

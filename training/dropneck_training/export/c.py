@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import ExitStack
 from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from numpy.typing import NDArray
 
 from dropneck.errors import ExportError, OutputError
-from dropneck.io import whole_file
+from dropneck.io.output import whole_files, writing
 from dropneck.model import Runtime
 from dropneck.model.manifest import ENCODER
 
@@ -46,10 +45,11 @@ def export_c(model: Runtime, out: Path, force: bool = False) -> list[Path]:
     sources = {out / name: text for name, text in c_sources(model).items()}
     if out.is_file():
         raise OutputError(f"{out} is a file; --out names a folder")
-    out.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as writing:
-        for path, text in sources.items():
-            writing.enter_context(whole_file(path, force=force)).write_text(text, encoding="ascii")
+    with writing(out):
+        out.mkdir(parents=True, exist_ok=True)
+    with whole_files(list(sources), force=force) as partials:
+        for partial, text in zip(partials, sources.values(), strict=True):
+            partial.write_text(text, encoding="ascii")
     return list(sources)
 
 

@@ -2,55 +2,107 @@
 
 import json
 import os
+import secrets
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dropneck import Model
 from dropneck.errors import OutputError
-from dropneck.io import whole_file
-from dropneck.io.output import copy_permissions
+from dropneck.io.output import copy_permissions, sole_writer, writing
 from dropneck.model.manifest import FILES, MANIFEST, REPORT
 
 SWEEP_TABLE = "sweep.csv"
 
+_STAGE = "dropneck-stage"
+
+
+class ReplacedError(OutputError):
+    """The folder that a training wrote no longer holds its model."""
+
 
 def save(model: Model, out: str | Path, force: bool = False) -> Model:
-    """Write `model` to the folder `out`, and return it as loaded from there."""
+    """Write `model` to the folder `out`, and return it under that folder's name."""
     write_folder(model.files, Path(out), force)
-    return Model.load(out)
-
-
-def add_report(folder: Path, page: str) -> None:
-    """It is as private as the manifest beside it."""
-    with whole_file(folder / REPORT, force=True) as partial:
-        copy_permissions(folder / (MANIFEST if (folder / MANIFEST).exists() else SWEEP_TABLE), partial)
-        partial.write_text(page, encoding="utf-8")
+    return Model(Path(out).absolute().name, model.files)
 
 
 def write_folder(files: Mapping[str, bytes], out: Path, force: bool, of_sweep: bool = False) -> None:
-    check_destination(out, force, of_sweep)
+    _prepare(out)
     folder = out.resolve()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the destination, so that a rename moves it. Its name starts with a dot, which a server skips.
-    stage = Path(tempfile.mkdtemp(prefix=".dropneck-", dir=folder.parent))
-    new, old = stage / "new", stage / "old"
-    try:
+    with writing(out), _staging(folder) as stage:
+        _check_replaceable(out, force, of_sweep)
+        new = stage / "new"
         for name, content in files.items():
-            (new / name).parent.mkdir(parents=True, exist_ok=True)
-            with (new / name).open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
+            _write(new / name, content)
         if folder.exists():
             _copy_modes(folder, new)
-            folder.rename(old)
+            folder.rename(stage / "old")
         new.rename(folder)
-    finally:
-        if old.exists() and not folder.exists():
-            old.rename(folder)
-        shutil.rmtree(stage)
+
+
+def add_report(files: Mapping[str, bytes], out: Path, page: str) -> dict[str, bytes]:
+    """Put the page beside each manifest and sweep table of the `files` in `out`, and return all the files.
+
+    Each copy is as private as the file beside it.
+    """
+    folder, content = out.resolve(), page.encode()
+    beside = {name: Path(name).with_name(REPORT) for name in files if name.endswith((MANIFEST, SWEEP_TABLE))}
+    with writing(out / REPORT), _staging(folder) as stage:
+        if not all(
+            (folder / name).is_file() and (folder / name).read_bytes() == files[name] for name in beside
+        ):
+            raise ReplacedError(
+                f"{out} was replaced or removed while this training wrote its report, and no longer holds "
+                "its result; give each training its own --out"
+            )
+        for name, report in beside.items():
+            _write(stage / REPORT, content)
+            copy_permissions(folder / name, stage / REPORT)
+            (stage / REPORT).replace(folder / report)
+    return {**files, **{report.as_posix(): content for report in beside.values()}}
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    """A private folder to write in, while no other process may change `folder`.
+
+    It is beside `folder`, so that a rename moves things there. A server skips it for its leading dot.
+    """
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with sole_writer(folder):
+        stage = folder.with_name(f".{folder.name}.{secrets.token_hex(4)}.{_STAGE}")
+        stage.mkdir(0o700)
+        try:
+            yield stage
+        finally:
+            _remove_stage(stage, folder)
+
+
+def _remove_stage(stage: Path, folder: Path) -> None:
+    """A swap that stopped between its two renames is undone first."""
+    if (stage / "old").exists() and (stage / "new").exists() and not folder.exists():
+        (stage / "old").rename(folder)
+    shutil.rmtree(stage)
+
+
+def _remove_abandoned_stages(parent: Path) -> None:
+    """A running training holds its folder's lock for as long as it has a stage. A killed one does not."""
+    for stage in parent.glob(f".?*.????????.{_STAGE}"):
+        folder = parent / stage.name[1:].rsplit(".", 2)[0]
+        with suppress(OSError), sole_writer(folder, wait=False) as is_abandoned:
+            if is_abandoned:
+                _remove_stage(stage, folder)
 
 
 def _copy_modes(old: Path, new: Path) -> None:
@@ -65,15 +117,25 @@ def _copy_modes(old: Path, new: Path) -> None:
 
 def check_destination(folder: Path, force: bool, of_sweep: bool = False) -> None:
     """Refuse before the training whatever would be refused after it."""
+    _prepare(folder)
+    _check_replaceable(folder, force, of_sweep)
+
+
+def _prepare(folder: Path) -> None:
+    """Check that a folder can be put there, and clear up after killed trainings."""
     if folder.resolve() == Path.cwd() or folder.is_mount():
         raise OutputError(
             f"{folder.resolve()} cannot be swapped for a new folder; name one inside it as --out"
         )
     nearest = next(parent for parent in folder.resolve().parents if parent.exists())
+    _remove_abandoned_stages(folder.resolve().parent)
     try:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise OutputError(f"cannot write in {nearest}: {error.strerror}") from None
+
+
+def _check_replaceable(folder: Path, force: bool, of_sweep: bool) -> None:
     if folder.is_file():
         raise OutputError(f"{folder} is a file; --out names a folder")
     if not folder.exists() or not any(folder.iterdir()):
