@@ -29,7 +29,7 @@ from dropneck_training.compute import ForkedJob, computing, in_parallel, trainin
 from dropneck_training.data import Dataset, Split, load_dataset
 from dropneck_training.data.text import are_texts, as_table, with_embedder_distance
 from dropneck_training.embedder.frozen import FrozenEmbedder
-from dropneck_training.export.folder import add_report, check_destination, save
+from dropneck_training.export.folder import ReplacedError, add_report, check_destination, save
 from dropneck_training.export.model import BATCH_SIZES, annotated, export
 from dropneck_training.export.scores import (
     answers,
@@ -126,6 +126,8 @@ def train(
         if write_report and out:
             try:
                 model = write_report(trained, Path(out))
+            except ReplacedError:
+                raise
             except Exception as error:  # noqa: BLE001 (whatever went wrong, the model is saved and usable)
                 doubts = [*doubts, f"The model is saved, but its report failed: {error!r}"]
     for doubt in doubts:
@@ -297,8 +299,9 @@ class _Reporter(ExitStack):
             sizes,
             shortfall,
         )
-        add_report(out, model_report(model.manifest, evidence))
-        return Model.load(out)
+        return Model(
+            out.absolute().name, add_report(model.files, out, model_report(model.manifest, evidence))
+        )
 
     @cached_property
     def _folds(self) -> Folds:
