@@ -4,9 +4,17 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 from sklearn import metrics
 
-from dropneck.evaluation.metrics import all_scores, chance_score, main_score, measure
+from dropneck.evaluation.metrics import (
+    all_scores,
+    chance_score,
+    estimate,
+    few_groups_warning,
+    main_score,
+    measure,
+)
 from dropneck.model.heads import ClassificationHead, RegressionHead
 
 
@@ -119,3 +127,34 @@ def test_copies_of_a_row_do_not_shrink_the_error():
 
 def test_no_mistake_on_a_few_rows_is_no_proof():
     assert main_score(classes(3), np.tile([1.0, 0, 0], (20, 1)), np.zeros(20)).error > 0.02
+
+
+def mean_error(errors, groups):
+    return estimate("mae", RegressionHead(name="y"), np.zeros((len(errors), 1)), errors, groups, None)
+
+
+def test_the_interval_from_three_groups_is_students_on_their_means():
+    means, groups = np.array([9.0, 10.0, 12.0]), np.arange(3).repeat(50)
+    expected = stats.ttest_1samp(means, 0).confidence_interval()
+    assert mean_error(means[groups], groups).interval("mae") == pytest.approx(tuple(expected))
+
+
+@pytest.mark.parametrize("sizes", [[60] * 3, [20] * 8, [200, *[10] * 20], [3, 5, 10, 20, 40, 80] * 2])
+def test_intervals_from_few_groups_hold_the_true_score(sizes):
+    random, groups = np.random.default_rng(0), np.arange(len(sizes)).repeat(sizes)
+    samples = (
+        50 + random.normal(size=len(sizes))[groups] + random.normal(size=len(groups)) for _ in range(500)
+    )
+    low, high = np.array([mean_error(each, groups).interval("mae") for each in samples]).T
+    assert np.mean((low < 50) & (high > 50)) > 0.91
+
+
+def test_one_group_does_not_give_a_narrow_interval():
+    assert mean_error(np.linspace(1, 3, 90), np.zeros(90)).interval("mae") == pytest.approx((0, 2 * 2.96))
+
+
+def test_groups_are_named_only_where_they_are_why_intervals_are_wide():
+    assert "300 scored rows come from only 3 groups" in few_groups_warning(np.arange(300) % 3)
+    assert "one group" in few_groups_warning(np.zeros(300))
+    assert "count as about 2" in few_groups_warning(np.arange(300).clip(200))
+    assert [few_groups_warning(each) for each in (None, np.arange(10), np.arange(300) % 50)] == [None] * 3

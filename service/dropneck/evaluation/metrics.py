@@ -12,12 +12,15 @@ from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from dropneck.arrays import Values
 from dropneck.model.heads import ClassificationHead, Head, RegressionHead
 
 MEAN = "mean_score"
+Z_95 = 1.96
 
+_FEW_GROUPS = 30
 _MAX_RANKED_CLASSES = 200
 _AS_SHARE = {"rmse": "r2", "mae": "d2_mae", "log_loss": "d2_log_loss"}
 """Sizing needs a score without a unit, so an error counts by the share of it that the model removes."""
@@ -27,7 +30,7 @@ _WITH_UNITS = {*_AS_SHARE, "width_90"}
 class Estimate(NamedTuple):
     score: float
     error: float
-    """One standard error."""
+    """One standard error, widened for few rows or groups so that 1.96 of them span Student's t at 95%."""
 
     def over_folds(self, folds: int) -> "Estimate":
         """For rows pooled from a cross-validation, where each also trains the models that score the others.
@@ -41,7 +44,7 @@ class Estimate(NamedTuple):
         name = name.rpartition(".")[2].partition("_from_")[0]
         low = -np.inf if name in (*_AS_SHARE.values(), MEAN) else 0.0
         high = np.inf if name in _WITH_UNITS else 1.0
-        return max(low, self.score - 1.96 * self.error), min(high, self.score + 1.96 * self.error)
+        return max(low, self.score - Z_95 * self.error), min(high, self.score + Z_95 * self.error)
 
 
 class Influenced(NamedTuple):
@@ -53,11 +56,48 @@ class Influenced(NamedTuple):
         """Both are of the same rows, whose luck so cancels."""
         return Influenced(self.score - other.score, self.influence - other.influence)
 
-    def error(self, groups: Values | None = None) -> float:
-        """The rows of one group are not independent, so their influences add up first."""
-        if groups is None:
-            return float(np.linalg.norm(self.influence))
-        return float(np.linalg.norm(np.bincount(np.unique(groups, return_inverse=True)[1], self.influence)))
+    def error(self, groups: Values | None = None, counted: Values | None = None) -> float:
+        """As in `Estimate`, from the rows of the mask `counted`, which by default are those with influence.
+
+        The rows of one group are not independent, so their influences add up first. A group pulls the score
+        towards itself by its share of the rows, and its sum is corrected for that (the CR2 estimator).
+        """
+        counted = self.influence != 0 if counted is None else counted
+        sums = self.influence[counted]
+        sizes: Values = np.ones(len(sums))
+        if groups is not None:
+            _, members, sizes = np.unique(groups[counted], return_inverse=True, return_counts=True)
+            sums = np.bincount(members, sums)
+        if len(sums) < 2:
+            return float(np.linalg.norm(sums))
+        error = np.linalg.norm(sums / np.sqrt(1 - sizes / sizes.sum()))
+        return float(error * stdtrit(max(1, _effective_count(sizes) - 1), 0.975) / Z_95)
+
+
+def few_groups_warning(groups: Values | None) -> str | None:
+    """Says so if the groups of the scored rows, and not their number, are why intervals are wide."""
+    if groups is None or not len(groups):
+        return None
+    sizes = np.unique(groups, return_counts=True)[1]
+    if (effective := _effective_count(sizes)) >= min(_FEW_GROUPS, len(groups) / 2):
+        return None
+    if len(sizes) == 1:
+        return (
+            f"All {len(groups):,} scored rows are of one group, so the intervals cannot show how much the "
+            "scores vary between groups. Score rows from more groups."
+        )
+    count = f"only {len(sizes):,} groups"
+    if effective < len(sizes) / 2:
+        count = f"{len(sizes):,} groups of such unequal sizes that they count as about {effective:.0f}"
+    return (
+        f"The intervals are wide because the {len(groups):,} scored rows come from {count}. More groups "
+        "would narrow them; more rows of the same groups would hardly help."
+    )
+
+
+def _effective_count(sizes: Values) -> float:
+    """How many groups of equal size would say as much (Kish's formula)."""
+    return float(sizes.sum() ** 2 / (sizes @ sizes))
 
 
 def main_metric(head: Head, y: Values) -> str:
@@ -134,9 +174,12 @@ def all_scores(
 def estimate(
     name: str, head: Head, outputs: Values, y: Values, groups: Values | None, weights: Values | None
 ) -> Estimate:
-    found, known = measure(name, head, outputs, y, weights), ~np.isnan(y)
-    units = np.count_nonzero(known) if groups is None else len(np.unique(groups[known]))
-    least = 0.0 if name in _WITH_UNITS else 1 / (units + 2)  # no mistake on a few rows is no proof of none
+    found = measure(name, head, outputs, y, weights)
+    counted = found.influence != 0 if found.influence.any() else ~np.isnan(y)
+    units = np.count_nonzero(counted) if groups is None else len(np.unique(groups[counted]))
+    least = 1 / (units + 2)  # no mistake on a few rows is no proof of none
+    if name in _WITH_UNITS:
+        least = found.score if units == 1 else 0.0  # one group shows no spread at all
     return Estimate(found.score, max(found.error(groups), least))
 
 
