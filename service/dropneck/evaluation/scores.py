@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dropneck.arrays import Values
 from dropneck.errors import DataError, OptionError
-from dropneck.evaluation.metrics import MEAN, Estimate, all_scores, mean_score
+from dropneck.evaluation.metrics import MEAN, Estimate, all_scores, few_groups_warning, mean_score
 from dropneck.evaluation.outliers import outlier_warning, target_outliers
 from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
 from dropneck.io import Features, Findings, ReadOptions, Source, check_count, listed, open_source, read_labels
@@ -136,7 +136,9 @@ class Answered(NamedTuple):
 
     def evaluation(self) -> Evaluation:
         scores = head_scores(self.heads, self.outputs, self.y, self.groups, self.weights)
-        return Evaluation.of(scores, int((~np.isnan(self.y).all(axis=1)).sum()), self.warnings)
+        scored = ~np.isnan(self.y).all(axis=1)
+        few = few_groups_warning(None if self.groups is None else self.groups[scored])
+        return Evaluation.of(scores, int(scored.sum()), [*self.warnings, few] if few else self.warnings)
 
 
 def evaluate(
@@ -167,7 +169,7 @@ def answer_file(
     y = read_targets(source, fields, heads)
     outputs = outputs_to_score(model, read_rows(model, features, findings, allow_drift))
     check_count(y, len(outputs[0]), source.title)
-    groups = _groups_in(source, trained.get("group_by"))
+    groups = groups_in(source, trained.get("group_by"))
     if (weights := weights_in(source, trained.get("weight"), y, remarks)) is not None:
         y[weights == 0] = np.nan
     for head, field, own, found in zip(heads, fields, y.T, outputs, strict=True):
@@ -279,7 +281,7 @@ def _outliers(head: RegressionHead, y: Values, predictions: Values) -> Values:
     return wild if wild.sum() < np.count_nonzero(~np.isnan(y)) else np.zeros_like(wild)
 
 
-def _groups_in(source: Source, column: object) -> Values | None:
+def groups_in(source: Source, column: object) -> Values | None:
     """A row without a group is its own."""
     if not (own := isinstance(column, str) and source.names.match(column)):
         return None
