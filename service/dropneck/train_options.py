@@ -4,8 +4,9 @@ They live outside the training package so that `dropneck train --help` works wit
 """
 
 import csv
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -15,7 +16,7 @@ from dropneck.errors import OptionError
 from dropneck.io import Kind, ReadOptions
 from dropneck.model import Runtime
 from dropneck.model.codes import Distance
-from dropneck.model.heads import ClassMetric, Label, RegressionMetric
+from dropneck.model.heads import ClassMetric, Head, Label, RegressionMetric
 from dropneck.model.manifest import Manifest, Mode, Task
 
 MAX_BYTES = 1024
@@ -24,17 +25,8 @@ PATH_OPTIONS = {"labels", "test", "like"}
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
 _MAX_COST = 1e15
-_DISPLACES = {
-    "bytes": {"beta", "mode"},
-    "beta": {"bytes"},
-    "bits": {"distance", "mode"},
-    "bottleneck": {"distance"},
-    "min_recall": {"min_precision"},
-    "min_precision": {"min_recall"},
-    "target": {"task", "metric", "positive", "min_recall", "min_precision", "abstain"},
-    "embedder": {"prompt", "query_prompt"},
-}
-"""Under --like: the old model's options that each typed one could contradict."""
+_CHOOSING = {"keep", "max_cost", "cost", "together", "ignore", "require"}
+_OF_TARGET = {"task", "metric", "positive", "min_recall", "min_precision", "abstain"}
 
 
 def _as_names(value: Any) -> Any:
@@ -205,19 +197,7 @@ class TrainOptions(ReadOptions):
     @model_validator(mode="before")
     @classmethod
     def _default_bottleneck(cls, given: Any) -> Any:
-        """β and a depth in bits are both about a scalar code's values, and mean nothing to codebooks."""
-        is_for_search = isinstance(given, Mapping) and given.get("task") == "similarity"
-        if is_for_search and given.get("beta") is None and given.get("bits") is None:
-            return {"bottleneck": "codebook", **given}
-        return given
-
-    @model_validator(mode="before")
-    @classmethod
-    def _repeat_like(cls, given: Any) -> Any:
-        if not (isinstance(given, Mapping) and isinstance(given.get("like"), str | Path)):
-            return given
-        repeated = _repeated(Runtime.load(given["like"]).manifest, given)
-        return {name: value for name, value in repeated.items() if name in cls.model_fields} | dict(given)
+        return {"bottleneck": _usual_bottleneck(given), **given} if isinstance(given, Mapping) else given
 
     @model_validator(mode="after")
     def _check_threshold(self) -> Self:
@@ -278,13 +258,31 @@ class TrainOptions(ReadOptions):
             raise ValueError(f"{option} is for a target, and --task similarity has none")
         return self
 
+    @model_validator(mode="wrap")  # it wraps only the validators above it
+    @classmethod
+    def _repeat_like(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
+        """Typed options win: as few of the old model's are dropped as it takes to pass the checks."""
+        if not (isinstance(given, Mapping) and isinstance(given.get("like"), str | Path)):
+            return validate(given)
+        options = _repeated(Runtime.load(given["like"]).manifest, given) | dict(given)
+        optional = [name for name in options if name not in {*given, "target", "task", "text"}]
+
+        def without(dropped: Collection[str]) -> dict[str, Any]:
+            return {name: value for name, value in options.items() if name not in dropped}
+
+        for count in range(len(optional)):
+            for dropped in combinations(optional, count):
+                with suppress(ValidationError):
+                    return validate(without(dropped))
+        return validate(without(optional))
+
     def _reasons_to_select(self) -> list[str]:
         reasons = {
             "--keep": self.keep,
             "--max-cost": self.max_cost,
             "--require": self.require and not (self.like or self.encoder_kb),
-            "--together": self.together,
-            "--cost": self.cost,
+            "--together": self.together and not self.like,
+            "--cost": self.cost and not self.like,
             "--mode select": self.mode == "select",
         }
         return [name for name, given in reasons.items() if given]
@@ -313,29 +311,41 @@ class TrainOptions(ReadOptions):
         return bool(self._reasons_to_compress()) or not self.selects(source)
 
 
+def _usual_bottleneck(options: Mapping[str, Any]) -> str:
+    """β and a depth in bits are both about a scalar code's values, and mean nothing to codebooks."""
+    is_scalar = options.get("beta") is not None or options.get("bits") is not None
+    return "codebook" if options.get("task") == "similarity" and not is_scalar else "drop"
+
+
 def _repeated(old: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:
-    """For --like: the options that the old model stored, with what it found in place of a search."""
-    choosing = {"keep", "max_cost", "cost", "together", "ignore", *["beta"] * (old.mode == "select")}
-    if typed := sorted(name for name in {*choosing, "require"} if given.get(name) not in (None, (), [])):
+    """For --like: the options that were chosen for the old model, with what it found in place of a search.
+
+    A manifest stores every option, so one that has its default value is taken as not chosen.
+    """
+    choosing = _CHOOSING | {"beta"} if old.mode == "select" else _CHOOSING
+    if typed := sorted(name for name in choosing if given.get(name) not in (None, (), [])):
         raise ValueError(f"--like keeps that model's columns, so it takes no --{typed[0].replace('_', '-')}")
-    stored = {name: value for name, value in old.training.options.items() if name not in choosing}
-    options: dict[str, Any] = {**stored, "mode": old.mode, "device": "auto"}
-    if old.task == "similarity":
-        options.pop("target", None)
-    names = {str(name).casefold() for name in _as_names(given.get("target"))}
-    is_same_job = not old.targets or any(head.name.casefold() in names for head in old.targets)
-    for typed_option, displaced in _DISPLACES.items():
-        if typed_option in given and not (typed_option == "target" and is_same_job):
-            options = {name: value for name, value in options.items() if name not in displaced}
-    if given.get("task") in ("regress", "similarity"):
-        options.pop("abstain", None)
-    if "bits" in given and options.get("bottleneck") == "codebook":
-        del options["bottleneck"]
-    if old.code.widths and not {"bytes", "beta"} & {*options, *given}:
-        options["bytes"] = old.code.bytes
-    if old.targets and "target" not in given:
-        options["target"] = [head.name for head in old.targets if given.get("task") != "similarity"]
+    stored = old.training.options
+    defaults = TrainOptions().model_dump(mode="json") | {"bottleneck": _usual_bottleneck(stored)}
+    # The old model itself has its columns, its targets and its prompt; and the machine may be another.
+    skipped = {"keep", "ignore", "target", "prompt", "query_prompt", "device", *(choosing - _CHOOSING)}
+    if old.targets and not any(_is_still_wanted(head, given) for head in old.targets):
+        skipped |= _OF_TARGET
+    options: dict[str, Any] = {"mode": old.mode}
+    for name, default in defaults.items():
+        if name not in skipped and stored.get(name, default) != default:
+            options[name] = stored[name]
+    if old.code.widths and "beta" not in options:
+        options.setdefault("bytes", old.code.bytes)
+    if given.get("task") != "similarity":
+        options["target"] = [head.name for head in old.targets]
     return options
+
+
+def _is_still_wanted(head: Head, given: Mapping[str, Any]) -> bool:
+    """Whether the typed options leave this a target, with the same task."""
+    names = {str(name).casefold() for name in _as_names(given.get("target"))}
+    return (not names or head.name.casefold() in names) and given.get("task") in (None, head.kind)
 
 
 def option_error(error: ValidationError) -> OptionError:
