@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from dropneck import Model
@@ -37,6 +38,63 @@ def test_the_interval_of_the_difference_is_its_spread_over_new_files(churn, both
     found = [compare(new, old, customers(200, seed), None, None, True)[1] for seed in range(1, 41)]
     gains, highs = np.array([(each.differences[0].difference, each.differences[0].high) for each in found]).T
     assert (highs - gains).mean() == pytest.approx(1.97 * gains.std(ddof=1), rel=0.3)
+
+
+def payments(rows, seed=0):
+    random = np.random.default_rng(seed)
+    fraud = (random.random(rows) < 0.1).astype(int)
+    return pd.DataFrame({"x": random.normal(1.5 * fraud), "fraud": fraud})
+
+
+@pytest.fixture(scope="module")
+def alert(trained):
+    return trained("alert", payments(600), target="fraud", keep=1, min_recall=0.8)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({}, "lost the decision threshold for 'fraud', which the old model got from --min-recall 0.8"),
+        ({"min_recall": 0.8, "positive": 0}, "positive class for 'fraud' is 0, and the old model's is 1"),
+        ({"min_recall": 0.3}, "recall for 'fraud' is clearly lower"),
+    ],
+)
+def test_against_fails_a_model_that_ranks_alike_but_flags_other_rows(alert, trained, cli, options, cause):
+    new = trained("new", payments(600), target="fraud", keep=1, **options)
+    payments(1000, seed=1).to_csv("t.csv", index=False)
+    printed = cli("evaluate", new, "t.csv", "--against", alert, code=3)
+    assert cause in printed
+    assert "Level" not in printed
+    found = json.loads(cli("evaluate", new, "t.csv", "--against", alert, "--json", code=3))["against"]
+    assert (found["verdict"], found["is_worse"]) == ("worse", True)
+    assert cause in found["failures"][0]
+
+
+def test_a_model_trained_like_the_old_one_keeps_its_threshold_and_passes(alert, trained, cli):
+    payments(1000, seed=1).to_csv("t.csv", index=False)
+    assert "Level" in cli("evaluate", trained("new", payments(600), like=alert), "t.csv", "--against", alert)
+
+
+def test_few_rows_are_not_called_level(churn, cli):
+    customers(20, seed=1).to_csv("t.csv", index=False)
+    assert "Too few rows" in cli("evaluate", churn, "t.csv", "--against", churn)
+
+
+def test_few_groups_leave_a_large_difference_unclear_and_are_named(trained, cli):
+    random = np.random.default_rng(0)
+    a, b, noise = random.normal(size=(3, 600))
+    table = pd.DataFrame({"a": a, "b": b, "shop": np.arange(600) % 40, "y": a + b + noise / 2})
+    old = trained("old", table[["a", "shop", "y"]], target="y", keep=1, group_by="shop")
+    new = trained("new", table[["b", "y"]], target="y", keep=1)
+    shop = np.arange(600) % 3
+    table.assign(shop=shop, y=np.where(shop == 0, 2 * b, 2 * a) + noise / 2).to_csv("t.csv", index=False)
+    printed = cli("evaluate", new, "t.csv", "--against", old)
+    assert "Unclear" in printed
+    assert "only 3 groups" in printed
+    assert "only 3 groups" in cli("evaluate", old, "t.csv")
+    found = json.loads(cli("evaluate", new, "t.csv", "--against", old, "--json"))["against"]
+    assert (found["verdict"], found["is_worse"]) == ("unclear", False)
+    assert found["differences"][0]["difference"] < -0.1
 
 
 def test_against_needs_a_shared_target(churn, spend, cli):
@@ -95,3 +153,35 @@ def test_a_typed_option_displaces_the_old_ones_that_it_contradicts(weaker, neigh
     assert TrainOptions.of({"like": weaker, "target": "income"}).metric is None
     assert TrainOptions.of({"like": weaker, "target": "Churn"}).metric == "log_loss"
     assert TrainOptions.of({"like": neighbours, "bits": 1}).bottleneck == "drop"
+    assert TrainOptions.of({"like": weaker, "task": "regress"}).metric is None
+
+
+@pytest.mark.parametrize("old", ["models/wine", "tests/model/format_1/wine", "tests/model/format_1/nested"])
+def test_like_does_not_pass_on_a_stored_default(old):
+    options = TrainOptions(like=Path(__file__).parents[2] / old, task="similarity", bytes=2)
+    assert (options.bottleneck, options.target) == ("codebook", ())
+
+
+def test_like_gives_up_only_what_the_typed_options_rule_out(alert, weaker, neighbours):
+    options = TrainOptions(like=alert, min_precision=0.5)
+    assert (options.min_recall, options.min_precision, options.mode) == (None, 0.5, "select")
+    options = TrainOptions(like=weaker, bottleneck="gaussian")
+    assert (options.compresses("table"), options.seed, options.metric) == (True, 3, "log_loss")
+    options = TrainOptions(like=neighbours, beta=0.1)
+    assert (options.bottleneck, options.bytes, options.task) == ("drop", None, "similarity")
+    with pytest.raises(OptionError, match="--weight is for a target"):
+        TrainOptions.of({"like": neighbours, "weight": "w"})
+    with pytest.raises(OptionError, match="--seed: "):
+        TrainOptions.of({"like": neighbours, "seed": -1})
+
+
+@pytest.mark.parametrize("budget", [{"max_cost": 8}, {"keep": 3, "bytes": 1}])
+def test_like_keeps_the_costs_and_groups_through_two_generations(trained, budget):
+    table = customers(150)[["income", "plan", "active", "noise", "spend"]]
+    priced = {"cost": {"income": 5, "plan": 2.5, "noise": 9}, "together": ["plan,active"]}
+    folder = trained("old", table, target="spend", require=["income", "plan"], **priced, **budget)
+    old, new = Model.load(folder), Model.load(folder := trained("new", table, like=folder))
+    assert new.manifest.training.cost == old.manifest.training.cost == 7.5
+    assert (new.kept_columns, new.info.mode) == (old.kept_columns, old.info.mode)
+    options = TrainOptions(like=folder)
+    assert (dict(options.cost), options.together) == (priced["cost"], (("plan", "active"),))

@@ -48,7 +48,11 @@ def evaluate(
         Path | None, typer.Option(help="A file with one label a row, for an .npy array.")
     ] = None,
     against: Annotated[
-        Path | None, typer.Option(help="An older model folder. The exit code is 3 if MODEL is clearly worse.")
+        Path | None,
+        typer.Option(
+            help="An older model folder. Exits with 3 if MODEL is clearly worse, has lost its threshold, "
+            "or has another positive class."
+        ),
     ] = None,
     json: AsJson = False,
     allow_drift: AllowDrift = False,
@@ -93,15 +97,23 @@ def _evaluation_facts(loaded: Runtime, found: "Evaluation") -> list[tuple[str, s
 
 
 def _comparison_facts(compared: "Comparison") -> list[tuple[str, str]]:
+    from dropneck.evaluation.comparison import LEVEL_WITHIN
+
     facts = [("Against", f"{compared.model} ({compared.model_id})")]
-    for each in compared.differences:
-        verdict = "Worse" if each.high < 0 else "Better" if each.low > 0 else "Level"
-        scores = f"{each.target}: {each.score} {each.new:.3f} against {each.old:.3f}"
-        facts.append(
-            (verdict, f"{scores}; {each.difference:+.4f} (95%: {each.low:+.4f} to {each.high:+.4f})")
-        )
-    unchanged = "It takes the old model's rows, and gives the same fields."
-    return facts + [("Clients", change) for change in compared.changes or [unchanged]]
+    for heading, differences in (("Score", compared.differences), ("Decision", compared.decisions)):
+        for each in differences:
+            scores = f"{each.target}: {each.score} {each.new:.3f} against {each.old:.3f}"
+            gain = f"{each.difference:+.4f} (95%: {each.low:+.4f} to {each.high:+.4f})"
+            facts.append((heading, f"{scores}; {gain}, {each.verdict}"))
+    changes = compared.changes or ["It takes the old model's rows, and gives the same fields."]
+    facts += [("Clients", change) for change in changes if change not in compared.failures]
+    reasons = {
+        "worse": compared.failures,
+        "unclear": ["Too few rows or groups to tell: an interval holds both 0 and differences that matter."],
+        "better": ["A score is clearly higher, and none is clearly lower."],
+        "level": [f"The scores are within {LEVEL_WITHIN} of the old model's."],
+    }
+    return facts + [(compared.verdict.capitalize(), reason) for reason in reasons[compared.verdict]]
 
 
 def model_facts(model: Runtime) -> list[tuple[str, str]]:

@@ -1,18 +1,19 @@
 """A new model beside an old one: on the same rows, and as the old one's clients would meet it."""
 
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
-from scipy.special import stdtrit
 
 from dropneck.arrays import Values
 from dropneck.errors import DataError, OptionError
-from dropneck.evaluation.metrics import main_metric, measure
+from dropneck.evaluation.metrics import Z_95, main_metric, measure
 from dropneck.evaluation.scores import (
     Answered,
     Evaluation,
     answer_file,
+    groups_in,
     have_labels,
     outputs_to_score,
     read_rows,
@@ -21,13 +22,19 @@ from dropneck.evaluation.scores import (
 )
 from dropneck.io import Features, Findings, ReadOptions, listed
 from dropneck.model import Runtime
-from dropneck.model.heads import Head
+from dropneck.model.heads import Head, Label
 from dropneck.model.manifest import Manifest
+
+Verdict = Literal["worse", "unclear", "better", "level"]
+"""Of several differences' verdicts, the first in this order is that of the model."""
+
+LEVEL_WITHIN = 0.02
+"""Two scores are level if the whole interval of their difference is this close to 0."""
 
 
 @dataclass(frozen=True)
 class Difference:
-    """In the new model's main score for one target."""
+    """The new model's score for one target, less the old model's."""
 
     target: str
     score: str
@@ -37,6 +44,7 @@ class Difference:
     low: float
     high: float
     """With `low`, the 95% interval of the difference."""
+    verdict: Verdict
 
 
 @dataclass(frozen=True)
@@ -45,8 +53,13 @@ class Comparison:
     model_id: str
     """The old model's."""
     differences: list[Difference]
+    """In each shared target's main score."""
+    decisions: list[Difference]
+    """In the score that the old model's threshold was set for, unless the new model reaches that goal."""
+    verdict: Verdict
     is_worse: bool
-    """Whether any difference's interval lies wholly below 0."""
+    failures: list[str]
+    """A sentence for each cause of the verdict "worse"."""
     new_columns: list[str]
     changes: list[str]
 
@@ -60,22 +73,41 @@ def compare(
             f"--against compares predictions, and {new.name!r} and {old.name!r} share no target"
         )
     answered = answer_file(new, data, labels, options, allow_drift)
-    rows = read_rows(old, Features.open(data, old.inputs, options), Findings(), allow_drift=True)
-    outputs, heads, is_scored = (
-        outputs_to_score(old, rows),
-        with_positives(old),
-        have_labels(answered.y),
-    )
-    found = [
-        _difference(answered, at, heads[theirs], outputs[theirs]) for at, theirs in pairs if is_scored[at]
-    ]
-    if not found:
+    features, trained = Features.open(data, old.inputs, options), old.manifest.training.options
+    if answered.groups is None:  # rows are no less alike for the new model's not knowing their groups
+        answered = answered._replace(groups=groups_in(features.source, trained.get("group_by")))
+    outputs = outputs_to_score(old, read_rows(old, features, Findings(), allow_drift=True))
+    heads, is_scored = with_positives(old), have_labels(answered.y)
+    differences, decisions = list[Difference](), list[Difference]()
+    for at, theirs in pairs:
+        if not is_scored[at]:
+            continue
+        head, other = answered.heads[at], heads[theirs]
+        # Accuracy is the one score that means the same for any classes.
+        main = main_metric(head, answered.y[:, at]) if head.classes == other.classes else "accuracy"
+        differences.append(_difference(main, answered, at, other, outputs[theirs]))
+        is_same_class = (head.classes, _positive_label(head)) == (other.classes, _positive_label(other))
+        if is_same_class and (goal := _threshold_goal(other, old.manifest)):
+            name, least = goal
+            found = _difference(name, answered, at, other, outputs[theirs])
+            if name != main and found.new < least:
+                decisions.append(found)
+    if not differences:
         raise DataError(f"no row has a label of a target that {new.name!r} and {old.name!r} share")
+    failures = _broken_decisions(new.manifest, old.manifest) + [
+        f"Its {each.score} for {each.target!r} is clearly lower: {each.new:.3f} against {each.old:.3f}."
+        for each in differences + decisions
+        if each.verdict == "worse"
+    ]
+    verdicts = {"worse"} if failures else {each.verdict for each in differences + decisions}
     return answered.evaluation(), Comparison(
         old.name,
         old.model_id,
-        found,
-        any(each.high < 0 for each in found),
+        differences,
+        decisions,
+        next(each for each in get_args(Verdict) if each in verdicts),
+        bool(failures),
+        failures,
         _new_columns(new.manifest, old.manifest),
         changes_for_clients(new.manifest, old.manifest),
     )
@@ -98,6 +130,11 @@ def changes_for_clients(new: Manifest, old: Manifest) -> list[str]:
         for ours, theirs in shared
         if _abstains(old.targets[theirs]) and not _abstains(new.targets[ours])
     ]
+    thresholded = [
+        new.targets[ours].name
+        for ours, theirs in shared
+        if _threshold(new.targets[ours]) is not None and _threshold(old.targets[theirs]) is None
+    ]
     widths = sorted(set(old.code.widths) - set(new.code.widths))
     changes = {
         f"It needs {listed(needed)}, which the old model did not.": needed,
@@ -108,9 +145,50 @@ def changes_for_clients(new: Manifest, old: Manifest) -> list[str]:
         "Its replies change between one target and `targets`.": (len(new.heads) > 1) != (len(old.heads) > 1),
         f"It has other classes for {listed(relabelled)}, so the probabilities have moved.": relabelled,
         f"It no longer marks rows as `unsure` for {listed(sure)}.": sure,
+        f"It predicts {listed(thresholded)} by a threshold, and no longer the likelier class.": thresholded,
         f"It has no codes of {', '.join(map(str, widths))} bytes.": widths,
     }
-    return [sentence for sentence, applies in changes.items() if applies]
+    return [sentence for sentence, applies in changes.items() if applies] + _broken_decisions(new, old)
+
+
+def _broken_decisions(new: Manifest, old: Manifest) -> list[str]:
+    """Changes to which rows are flagged that a score such as ROC AUC cannot see."""
+    broken = []
+    for ours, theirs in _shared_targets(new, old):
+        head, other = new.targets[ours], old.targets[theirs]
+        if (goal := _threshold_goal(other, old)) and _threshold(head) is None:
+            name, least = goal
+            option = f"--min-{name} {least:g}" if math.isfinite(least) else f"--metric {name}"
+            broken.append(
+                f"It has lost the decision threshold for {head.name!r}, which the old model got from "
+                f"{option}. Train with that option, or with --like."
+            )
+        now, before = _positive_label(head), _positive_label(other)
+        if head.classes == other.classes and None not in (now, before) and now != before:
+            broken.append(
+                f"Its positive class for {head.name!r} is {now!r}, and the old model's is {before!r}. "
+                f"Train with --positive {before}, or with --like."
+            )
+    return broken
+
+
+def _threshold(head: Head) -> float | None:
+    return head.threshold if head.kind == "classify" else None
+
+
+def _positive_label(head: Head) -> Label | None:
+    """Format 1 stored none."""
+    return head.classes[head.positive] if head.kind == "classify" and head.positive is not None else None
+
+
+def _threshold_goal(head: Head, model: Manifest) -> tuple[str, float] | None:
+    """The score that its threshold was set for, and how much of that is enough."""
+    if _threshold(head) is None:
+        return None
+    for name in ("recall", "precision"):
+        if isinstance(least := model.training.options.get(f"min_{name}"), int | float):
+            return name, least
+    return head.metric or "f1", math.inf
 
 
 def _abstains(head: Head) -> bool:
@@ -132,24 +210,27 @@ def _new_columns(new: Manifest, old: Manifest) -> list[str]:
     return [name for name in new.raw_inputs.kept_names if name not in old.raw_inputs.kept_names]
 
 
-def _difference(new: Answered, at: int, other: Head, outputs: Values) -> Difference:
-    """Each row is answered by both models, so the luck of the rows cancels in their influences."""
+def _difference(name: str, new: Answered, at: int, other: Head, outputs: Values) -> Difference:
+    """Each row is answered by both models, so their influences are subtracted row by row."""
     head, y, labels = new.heads[at], new.y[:, at], new.labels[at]
     assert labels is not None
-    name = main_metric(head, y)
-    if head.classes != other.classes:
-        name = "accuracy"  # the one score that means the same for any classes
-    elif head.kind == "classify":
+    known = ~np.isnan(y)
+    if len(np.unique(np.flatnonzero(known) if new.groups is None else new.groups[known])) < 2:
+        raise DataError(f"--against needs labels in {head.name!r} from more than one row or group")
+    if head.classes == other.classes and head.kind == "classify":
         other = other.model_copy(update={"positive": head.positive})
     ours = measure(name, head, new.outputs[at], y, new.weights)
-    theirs = measure(
-        name, other, outputs, np.where(np.isnan(y), np.nan, read_target(labels, other)), new.weights
-    )
+    theirs = measure(name, other, outputs, np.where(known, read_target(labels, other), np.nan), new.weights)
     gain = ours.minus(theirs)
-    units = len(np.unique((np.arange(len(y)) if new.groups is None else new.groups)[~np.isnan(y)]))
-    if units < 2:
-        raise DataError(f"--against needs labels in {head.name!r} from more than one row or group")
-    margin = float(stdtrit(units - 1, 0.975)) * gain.error(new.groups) * (units / (units - 1)) ** 0.5
-    return Difference(
-        head.name, name, ours.score, theirs.score, gain.score, gain.score - margin, gain.score + margin
-    )
+    error = gain.error(new.groups, (ours.influence != 0) | (theirs.influence != 0))
+    margin = Z_95 * max(error, 1 / (int(known.sum()) + 2))  # agreeing on a few rows is no proof
+    low, high = gain.score - margin, gain.score + margin
+    return Difference(head.name, name, ours.score, theirs.score, gain.score, low, high, _verdict(low, high))
+
+
+def _verdict(low: float, high: float) -> Verdict:
+    if high < 0:
+        return "worse"
+    if low > 0:
+        return "better"
+    return "level" if max(-low, high) <= LEVEL_WITHIN else "unclear"
