@@ -53,6 +53,8 @@ def test_unused_columns_change_nothing(read, text):
         ("firm,a,b\nx,1,7\ny,2,3\nTotal,3,10\n", "line 4: this is a row of totals"),
         ("firm,a,b\nx,1,7\ny,2,3\nSumme,3,10\n", "line 4: this is a row of totals"),
         ("firm,a,b\nx,1,7\ny,3,3\nAverage,2,5\n", "line 4: this is a row of totals"),
+        ("firm,a,b\nx,$1,$7\ny,$2,$3\nTotal,$3,$10\n", "line 4: this is a row of totals"),
+        ("a,b,c\n$,%,kg\n$1,2%,3\n$4,5%,6\n", "line 2: this looks like a row of units"),
         ("a,b,c\n,,kg\n1,2,3\n4,5,6\n", "line 2: this looks like a row of units"),
         ("a,b,a\n1,2,3\n", "two columns named 'a'"),
     ],
@@ -90,6 +92,30 @@ def test_the_style_from_training_settles_a_cell_unless_the_file_speaks_against_i
             read(text, table_inputs(trained))
     else:
         assert read(text, table_inputs(trained))[0][0] == value
+
+
+@pytest.mark.parametrize(
+    ("trained", "cell", "outcome"),
+    [
+        ({"unit": "$"}, "$65,000", 65_000),
+        ({"unit": "$"}, "65000", 65_000),
+        ({"unit": "$"}, "€65", r"in another unit, as the model was trained on '\$'"),
+        ({}, "€65,000", 65_000),
+        ({"typical": 0.1}, "12.5%", 0.125),
+        ({"unit": "%"}, "500%", 5),
+        ({}, "12.5%", "trained on plain numbers such as 5; write it without the %"),
+        ({"unit": "h:mm:ss"}, "08:35:00", 30_900),
+        ({"unit": "h:mm:ss"}, "08:35", "in another unit"),
+    ],
+)
+def test_a_unit_must_suit_the_column_from_training(read, trained, cell, outcome):
+    column = NumberColumn(name="a", **{"low": 0, "high": 10, "typical": 5} | trained)
+    inputs, text = table_inputs().keeping([column]), f'a,b\n"{cell}",x\n'
+    if isinstance(outcome, str):
+        with pytest.raises(DataError, match=f"line 2, column 'a': .*{outcome}"):
+            read(text, inputs)
+    else:
+        assert read(text, inputs) == [[outcome]]
 
 
 def test_a_frame_follows_the_same_rules():

@@ -20,6 +20,12 @@ def column(*cells):
     return read_whole(pd.DataFrame({"a": cells})).fields["a"]
 
 
+def stopwatch(span, mark="."):
+    minutes, microseconds = divmod(abs(span) // timedelta(microseconds=1), 60_000_000)
+    seconds = f"{microseconds / 1e6:09.6f}".replace(".", mark)
+    return f"{'-' if span.days < 0 else ''}{minutes // 60}:{minutes % 60:02}:{seconds}"
+
+
 @pytest.fixture
 def csv(tmp_path):
     def write(text):
@@ -42,6 +48,14 @@ def csv(tmp_path):
             lambda number: f"{number:,.2f}".replace(",", "\N{NARROW NO-BREAK SPACE}").replace(".", ","),
             lambda number: f"{number:,.2f}".replace(",", "'").replace("-", "−"),
             lambda number: f"({-number:,.2f})" if number < 0 else f"{number:,.2f}",
+            "${:,.2f}".format,
+            "CHF {:.2f}".format,
+            lambda number: f"-US${-number:,.2f}" if number < 0 else f"US${number:,.2f}",
+            lambda number: f"(£{-number:,.2f})" if number < 0 else f"£{number:,.2f}",
+            lambda number: f" $ ({-number:,.2f})" if number < 0 else f" $ {number:,.2f} ",
+            lambda number: f"{number:,.2f}\N{NO-BREAK SPACE}€".translate(GERMAN),
+            "{:.1%}".format,
+            lambda number: f"{100 * number:.1f} %".translate(GERMAN),
         ]
     ),
 )
@@ -62,7 +76,7 @@ def test_every_spelling_of_a_date_gives_its_moment(moments, day, clock):
 
 
 @quick
-@given(st.lists(st.text("0123456789.,-/: eEnaT(", max_size=12), min_size=1, max_size=5))
+@given(st.lists(st.text("0123456789.,-/: eEnaT($€%)", max_size=12), min_size=1, max_size=5))
 def test_any_text_is_read_or_refused_with_its_row(cells):
     field = column(*cells)
     for kind in {"number", "date", "time", "boolean", "category", infer_kind(field).kind}:
@@ -101,6 +115,68 @@ def test_a_column_tells_the_style_that_it_was_read_in(csv, text, kind, style):
     field = read_whole(csv(text)).fields["a"]
     field.cells(kind)
     assert field.style(kind) == style
+
+
+@quick
+@given(
+    st.lists(st.timedeltas(timedelta(days=-40), timedelta(days=40)), min_size=1, max_size=6),
+    st.sampled_from(
+        [str, lambda span: str(pd.Timedelta(span)), stopwatch, lambda span: stopwatch(span, ",")]
+    ),
+)
+def test_every_spelling_of_a_duration_gives_its_seconds(spans, spell):
+    assert column(*map(spell, spans)).cells("number").tolist() == [span.total_seconds() for span in spans]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values", "unit"),
+    [
+        (["$65,000", "$70,500"], [65_000, 70_500], "$"),
+        (["65.000 €", "1.500 €"], [65_000, 1500], "€"),
+        (["1,859 €", "1,9 €"], [1.859, 1.9], "€"),
+        (["-$5", "($5)", "$-5", "$ -", "0", "7"], [-5, -5, -5, 0, 0, 7], "$"),
+        (["₹1,25,000"], [125_000], "₹"),
+        (["1.1%", "(5%)", "150%", 0.125], [0.011, -0.05, 1.5, 0.125], "%"),
+        (["1:02:03.5", "2:03.5", "100:00:00"], [3723.5, 123.5, 360_000], "h:mm:ss"),
+        (["37:30", "8:00"], [135_000, 28_800], "h:mm"),
+        ([time(12, 34, 40), timedelta(hours=25)], [45_280, 90_000], "h:mm:ss"),
+        ([time(12, 34, 40)], [45_280], None),
+        (["(5)", "1"], [-5, 1], None),
+    ],
+)
+def test_money_percentages_and_durations_are_numbers(cells, values, unit):
+    field = column(*cells)
+    assert (field.cells("number").tolist(), field.unit) == (values, unit)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["$5", "7", "€5"], r"row 2, .*'€5' is in another unit, as earlier cells are in '\$'"),
+        (["$5", "A$5"], "another unit"),
+        (["5%", "$5"], "another unit"),
+        (["1:02:03", "45:30"], "row 1, .*another unit"),
+        (["5%", "7"], "row 1, .*'7' has no unit, unlike '5%'"),
+        (["8:35", "0", "835"], "row 2, .*'835' has no unit"),
+        (["$3.459"], "could hold thousands or decimals"),
+        (["65,000 €"], "could hold thousands or decimals"),
+        *(
+            ([cell], "is not a number")
+            for cell in ("$5%", "$5€", "5$5", "$", "$5k", "--$5", "1:60:00", "5%%")
+        ),
+    ],
+)
+def test_a_number_whose_unit_is_in_doubt_is_named(cells, message):
+    with pytest.raises(RowError, match=message):
+        column(*cells).cells("number")
+
+
+def test_a_currency_holds_from_chunk_to_chunk(csv, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2)
+    chunks = open_source(csv("a,b\n$5,x\n£5,x\n")).chunks(["a"])
+    assert next(chunks).fields["a"].cells("number").tolist() == [5]
+    with pytest.raises(DataError, match=r"line 3, .*another unit"):
+        next(chunks).fields["a"].cells("number")
 
 
 def test_a_stored_number_among_text_keeps_its_value():
@@ -181,7 +257,11 @@ def test_a_style_holds_from_chunk_to_chunk(csv, monkeypatch):
         (["2024-01-31", "NA"], "date"),
         (["08:35", "8:35:10 pm", "-"], "time"),
         ([time(8, 35), None], "time"),
-        ([f"{n}:30" for n in range(27)], "category"),
+        ([f"{n}:30" for n in range(27)], "number"),
+        (["17:34:40"] * 2000 + ["24:33:40"], "number"),
+        (["$65,000", "$70,500"] * 10, "number"),
+        (["12,5 %", "7 %"], "number"),
+        (["$", "$$", "$$$"], "category"),
         (["0", "1", "2", "3+"] * 10, "category"),
         ([*map(str, range(100)), "unknown", "unknown"], "number"),
         ([f"{n} kg" for n in range(30)], "number"),

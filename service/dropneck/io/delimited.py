@@ -29,7 +29,7 @@ BLOCK_CHARACTERS = 1 << 20
 
 _SEPARATORS = "\t;,|"
 _NO_SEPARATOR = "\x1f"
-_PLAIN_NUMBER = re.compile(r"-?[\d.]+(,\d+)?([eE][+-]?\d+)?")
+_PLAIN_NUMBER = re.compile(r"-?[\d.]+(,\d+)?([eE][+-]?\d+)?\s?[€%]?")
 _USUAL_STYLES = {",": POINT, ";": COMMA}  # spreadsheets write semicolons where the comma is the decimal mark
 
 # The default of 131,072 would refuse a file for one long document, even in a column that nothing reads.

@@ -71,6 +71,11 @@ class Field:
         """After `cells(kind)`: the style that they showed or needed, if any, for the model to store."""
         return self.styles.settled.get((kind, self.name))
 
+    @property
+    def unit(self) -> str | None:
+        """After `cells("number")`: the unit that they showed, if any, for the model to store."""
+        return self.styles.units.get(self.name)
+
     def labels(self) -> NDArray[np.object_]:
         """Classes in their own type and spelling, with `None` for a missing one."""
         if not is_text(self._plain.type):
@@ -145,6 +150,8 @@ class Field:
     def _numbers(self) -> NDArray[Any]:
         if pa.types.is_duration(self._plain.type):
             return np.asarray(np.asarray(self._plain) / np.timedelta64(1, "s"))
+        if pa.types.is_time(self._plain.type):  # how a sheet gives durations of less than a day
+            return self._parsed(TIMES) / 1e6
         if _is_number(self._plain.type):
             return np.asarray(self._plain.cast(pa.float64(), safe=False))
         if is_text(self._plain.type) and self.style("number") == POINT:
@@ -231,10 +238,16 @@ def infer_kind(field: Field) -> InferredKind:
     if _are_booleans(words):
         return InferredKind("boolean")
     sample = words.take(np.random.default_rng(0).choice(len(words), min(len(words), _SAMPLE), replace=False))
-    for notation in (NUMBERS, DATES, TIMES):
-        if notation.readable(sample).mean() >= 0.5:
-            return InferredKind("category") if _are_codes(words) else _mostly(notation, words)
-    return InferredKind("number" if _are_measures(sample) else "category")
+    # On a tie the first wins, so 08:35 is a time of day unless the column also holds a duration like 25:10.
+    odd_words = {
+        notation: words.filter(~notation.readable(words))
+        for notation in (TIMES, NUMBERS, DATES)
+        if notation.readable(sample).mean() >= 0.5
+    }
+    if not odd_words:
+        return InferredKind("number" if _are_measures(sample) else "category")
+    notation = min(odd_words, key=lambda each: len(odd_words[each]))
+    return InferredKind("category") if _are_codes(words) else _mostly(notation, words, odd_words[notation])
 
 
 def _are_booleans(words: pa.Array) -> bool:
@@ -248,14 +261,12 @@ def _are_codes(words: pa.Array) -> bool:
     )
 
 
-def _mostly(notation: Notation, words: pa.Array) -> InferredKind:
-    odd = words.filter(~notation.readable(words))
+def _mostly(notation: Notation, words: pa.Array, odd: pa.Array) -> InferredKind:
     if not len(odd):
         return InferredKind(notation.kind)
     are_few = len(odd) <= len(words) / 10 or len(pc.unique(odd)) <= 3
     are_levels = len(odd) > 1 and _has_few_levels(words)  # as in 1, 2, 3+
-    are_laps = notation is TIMES and len(odd) > 1 and pc.all(pc.match_substring(odd, ":")).as_py()  # as 45:30
-    if are_few and not (are_levels or are_laps):
+    if are_few and not are_levels:
         return InferredKind(notation.kind)
     return InferredKind("category", f"{quoted(odd, 0)} is not {notation.noun}")
 
@@ -265,7 +276,7 @@ def _has_few_levels(words: pa.Array) -> bool:
 
 
 def _are_measures(words: pa.Array) -> bool:
-    """Many different numbers with one unit or currency, which as categories would be lost."""
+    """Many different numbers with one unit, such as 12 kg, which as categories would be lost."""
     units = [match["unit"] for match in map(_MEASURE.fullmatch, words.to_pylist()) if match]
     return len(units) >= 0.9 * len(words) and len(set(units)) <= 2 and not _has_few_levels(words)
 

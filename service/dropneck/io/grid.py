@@ -30,7 +30,8 @@ Row = tuple[int, Cells]
 HEAD_ROWS = 60
 
 _NUMBER = re.compile(r"[+\-−]?(\d[\d.,' ]*|[.,]\d+)([eE][+-]?\d+)?")
-_MOMENT = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?:\d\d)[\d\s:.+TZapmAPM-]*")
+_UNIT_SIGNS = re.compile(r"\s*[$€£¥₹%]\s*")
+_MOMENT = re.compile(r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d+:\d\d)[\d\s:.+TZapmAPM-]*")
 _DASHES = frozenset(["-", "--", "–", "—"])
 _TOTALS = re.compile(r"(grand )?(total[se]?|totaal|sum|summe|somme|suma|gesamt|average|mean):?", re.I)
 
@@ -160,7 +161,11 @@ def _shape(cell: str) -> str:
     """`number`, `moment`, `text`, or nothing for a missing value."""
     if not cell or cell.lower() in MISSING_WORDS:
         return ""
-    return "moment" if _MOMENT.fullmatch(cell) else "number" if _NUMBER.fullmatch(cell) else "text"
+    return "moment" if _MOMENT.fullmatch(cell) else "number" if _is_number(cell) else "text"
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(_UNIT_SIGNS.sub("", cell)))
 
 
 def has_values(cells: Cells) -> bool:
@@ -228,6 +233,7 @@ def _are_names(first: Floats, rest: Sequence[Floats]) -> bool:
 
 def _magnitude(cell: str) -> float:
     """A number as nearly as can be told without its style."""
+    cell = _UNIT_SIGNS.sub("", cell)
     try:
         return float(re.sub(r"[' ]|[.,](?=.*[.,])", "", cell).replace(",", ".").replace("−", "-"))
     except ValueError:

@@ -1,6 +1,7 @@
 """Numbers, dates and times of day as people write them, and the style of a cell such as 1,234 or 01/02/2024.
 
-A column is read in one style throughout, which `Styles` finds.
+A column is read in one style and one unit throughout, which `Styles` finds. An amount of money is its number,
+a percentage is a fraction, and a duration is a number of seconds.
 """
 
 import math
@@ -10,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache, partial
+from operator import mul
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +20,7 @@ from numpy.typing import NDArray
 
 from dropneck.arrays import Floats
 from dropneck.errors import RowError
-from dropneck.model.columns import Column, Kind, seconds_since_midnight
+from dropneck.model.columns import DAY, Column, Kind, NumberColumn, seconds_since_midnight
 
 POINT, COMMA = "point", "comma"
 DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
@@ -28,6 +30,13 @@ _MAX_QUOTED = 40
 _remembered = lru_cache(2**17)  # every chunk repeats the same days, and a day has 86,400 seconds
 
 _NEGATIVES = (r"^[−–](.+)$", r"^\((.+)\)$", r"^(.+)-$")
+_CURRENCY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|BRL|MXN|kr|zł|Kč"
+_UNIT = rf"(?P<unit>%|{_CURRENCY})"
+_LARGEST_PLAIN = {"%": 1, "h:mm": 0, "h:mm:ss": 0}  # beside these units, 7 could be 7% or 7 minutes
+_MAY_HAVE_UNIT = r"[^\d.,eE+ -]"
+# Both marks can be decimal or not, but $65,000 and 65.000 € are how thousands of money are written.
+_MONEY_IN_THOUSANDS = {POINT: rf"({_CURRENCY}).*,", COMMA: rf"\..*({_CURRENCY})"}
+_DURATION = re.compile(r"(?:(-?\d{1,9}) days?,? )?([+-]?)(\d{1,9})((?::[0-5]\d){1,2})(?:([.,])(\d+))?")
 _DAY_AND_CLOCK = r"^(?P<day>.{6,20}?)(?:[T ,]+(?P<clock>\d{1,2}:\d\d.{0,20}))?$"
 _WORDED = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
 # The shape of a day, and its formats once the separators are spaces. `{}` is the column's order.
@@ -48,14 +57,56 @@ def _parse_numbers(text: pa.Array, style: str) -> Floats:
         with suppress(pa.ArrowInvalid):
             return np.asarray(pc.replace_substring(text, ",", ".").cast(pa.float64()))
     text = pc.utf8_normalize(text, "NFKC")  # full-width digits and no-break spaces
+    if not _matches(text, _MAY_HAVE_UNIT).any():
+        return _parse_decimals(text, style)
+    numbers = _parse_decimals(_without_unit(text), style, _matches(text, "%"))
+    durations = pc.if_else(_matches(text, r"^[^:]{1,25}:\d\d"), text, None)
+    return np.fmin(numbers, _microseconds(durations, partial(_duration, style=style)) / 1e6)
+
+
+def _without_unit(text: pa.Array) -> pa.Array:
+    """A currency or a percent sign stands before or after the number, inside or outside its minus."""
+    text = pc.replace_substring_regex(text, rf"^(({_CURRENCY}) +-|- +({_CURRENCY}))$", "0")  # in accounting
+    sides = rf"^([-+−–(]?) *{_UNIT} *(.+)$|^(.+?) *(?:%|{_CURRENCY})([-)]?)$"
+    return pc.replace_substring_regex(text, sides, r"\1\3\4\5")
+
+
+def _parse_decimals(text: pa.Array, style: str, are_percentages: NDArray[np.bool_] | None = None) -> Floats:
     for negative in _NEGATIVES:
         text = pc.replace_substring_regex(text, negative, r"-\1")
+    if are_percentages is not None:  # dividing by 100 would not give exactly the 0.011 that a sheet stores
+        text = pc.if_else(are_percentages, pc.replace_substring_regex(text, "^.+$", r"\0e-2"), text)
     mark, group = (".", "[, '’]") if style == POINT else (",", "[. '’]")
-    whole = rf"([1-9]\d{{0,2}}({group}\d{{3}})+|\d+)"
+    lakhs = r"|[1-9]\d?(,\d\d)+,\d{3}" if style == POINT else ""
+    whole = rf"([1-9]\d{{0,2}}({group}\d{{3}})+{lakhs}|\d+)"
     number = rf"(?i)^[+-]?(({whole}([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?|inf|infinity)$"
     text = pc.if_else(pc.match_substring_regex(text, number), text, None)
     text = pc.replace_substring(pc.replace_substring_regex(text, group, ""), mark, ".")
     return np.asarray(text.cast(pa.float64()))
+
+
+def _duration(text: str, style: str) -> float:
+    """Seconds of `24:33:40`, `24:33` (hours and minutes), `2:03.5` (minutes) or `1 days 00:33:40`."""
+    if (match := _DURATION.fullmatch(text.replace("−", "-"))) is None:
+        return math.nan
+    days, sign, first, rest, mark, fraction = match.groups()
+    if mark not in (None, "." if style == POINT else ","):
+        return math.nan
+    parts = [int(first), *map(int, rest[1:].split(":"))]
+    scales = (60, 1) if mark and len(parts) == 2 else (3600, 60, 1)
+    seconds = sum(map(mul, parts, scales)) + float(f"0.{fraction or 0}")
+    return float(DAY * int(days or 0) + (-seconds if sign == "-" else seconds))
+
+
+def _units(text: pa.Array) -> pa.Array:
+    """Of cells that are numbers: a currency, `%`, `h:mm`, `h:mm:ss` or null.
+
+    Durations of two parts are kept apart from longer ones, since beside `1:02:03`, `45:30` is minutes.
+    """
+    text = pc.utf8_normalize(text, "NFKC")
+    (units,) = pc.extract_regex(text, _UNIT).flatten()
+    units = pc.if_else(_matches(text, ":"), "h:mm:ss", units)
+    return pc.if_else(_matches(text, r"^[^:]*:\d\d$"), "h:mm", units)
 
 
 def _parse_dates(text: pa.Array, style: str) -> Floats:
@@ -159,11 +210,11 @@ class Notation:
 NUMBERS = Notation(
     "number",
     "a number",
-    "-1234.5, with no unit",
+    "-1234.5, $5, 12.5% or 1:02:03",
     _parse_numbers,
     (POINT, COMMA),
     "[.,．，]",
-    r"^[-+−–(＋－]?[1-9１-９][\d０-９]{0,2}[.,．，][\d０-９]{3}([eE][+-]?\d+)?[-)]?$",
+    r"^[^\d０-９]*[1-9１-９][\d０-９]{0,2}[.,．，][\d０-９]{3}([eE][+-]?\d+)?[^\d０-９]*$",
     "could hold thousands or decimals; write the column with no thousands separator, and not with exactly "
     "three decimals: 1234 or 1.2340",
 )
@@ -195,6 +246,8 @@ class Styles:
     trained: Mapping[str, Column] = field(default_factory=dict)
     settled: dict[tuple[Kind, str], str] = field(default_factory=dict)
     """The style of each column that has shown or needed one."""
+    units: dict[str, str] = field(default_factory=dict)
+    """The unit of each column of numbers that has shown one."""
     _scans: dict[Kind, tuple[dict[str, str], set[str]]] = field(default_factory=dict)
 
     def read(self, notation: Notation, text: pa.Array, name: str) -> Floats:
@@ -204,6 +257,8 @@ class Styles:
             self.settled[key] = style
         values = notation.parse(text, self.settled.get(key, notation.styles[0]))
         if np.isnan(values).sum() == text.null_count:
+            if notation is NUMBERS and _matches(text, _MAY_HAVE_UNIT).any():
+                self._check_units(text, values, name)
             return values
         row = int((np.isnan(values) & np.asarray(text.is_valid())).argmax())
         if notation.readable(text[row : row + 1])[0]:
@@ -213,6 +268,32 @@ class Styles:
         else:
             problem = f"is not {notation.noun}; write it like {notation.example}, or empty the cell"
         raise RowError(f"{quoted(text, row)} {problem}", row, name)
+
+    def _check_units(self, text: pa.Array, values: Floats, name: str) -> None:
+        """A plain number may stand among those with a unit, since a sheet or a program stores them so."""
+
+        def refuse(rows: NDArray[np.bool_], problem: str) -> None:
+            if rows.any():
+                raise RowError(f"{quoted(text, int(rows.argmax()))} {problem}", int(rows.argmax()), name)
+
+        units, column = _units(text), self.trained.get(name)
+        if units.null_count == len(units):
+            return
+        has_unit = np.asarray(units.is_valid())
+        first = int(has_unit.argmax())
+        trained = column.unit if isinstance(column, NumberColumn) else None
+        unit = self.units.setdefault(name, trained or units[first].as_py())
+        where = "the model was trained on" if trained else "earlier cells are in"
+        refuse(
+            np.asarray(pc.not_equal(units, unit).fill_null(False)),
+            f"is in another unit, as {where} {unit!r}; write the whole column in that one",
+        )
+        if not isinstance(column, NumberColumn):  # no training range says what a plain number means
+            is_doubtful = ~has_unit & (np.abs(values) > _LARGEST_PLAIN.get(unit, math.inf))
+            refuse(is_doubtful, f"has no unit, unlike {quoted(text, first)}; write them all one way")
+        elif unit == "%" and not trained and abs(column.typical) > 1:
+            usual = f"the model was trained on plain numbers such as {column.example}"
+            refuse(has_unit, f"would be read as a fraction, and {usual}; write it without the %")
 
     def _settle(self, notation: Notation, text: pa.Array, name: str) -> str | None:
         if (row := notation.first_ambiguous(text)) is None:
@@ -229,8 +310,12 @@ class Styles:
         is_disputed = trained not in (None, style)
         if notation is NUMBERS:
             decimal = COMMA if _matches(text, "[,，]").any() else POINT  # reads the cell's mark as decimal
-            if style is None and decimal == POINT and self.usual != COMMA:
-                return POINT
+            thousands = POINT if decimal == COMMA else COMMA
+            if _matches(text[row : row + 1], _MONEY_IN_THOUSANDS[thousands])[0]:
+                if style == thousands or (style is None and self.usual != decimal):
+                    return thousands
+            elif style is None and not _matches(text[row : row + 1], _CURRENCY)[0]:
+                style = POINT if decimal == POINT and self.usual != COMMA else None
             # The likelier reading of a mark is decimal, so thousands need the separator on their side.
             if style != decimal:
                 is_disputed = self.usual == decimal or (is_disputed and self.usual != style)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from functools import cached_property
+from operator import not_
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -149,6 +150,8 @@ class NumberColumn(RangedColumn):
     """A tenth of the least training value, rounded, if all were positive. It reveals a change of unit."""
     style: Literal["point", "comma"] | None = None
     """The decimal mark that the training file showed."""
+    unit: str | None = Field(None, exclude_if=not_)
+    """The currency, `%`, `h:mm` or `h:mm:ss` that the training file showed. Text in another is refused."""
 
     def read(self, cells: Cells) -> NDArray[np.float64]:
         if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiu":
