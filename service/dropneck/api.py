@@ -5,19 +5,24 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataWarning
+from dropneck.io import is_frame, read_rows
 from dropneck.model import Plan, Runtime
 from dropneck.model.codes import CodeFormat, Codes
 from dropneck.model.heads import Label
 from dropneck.model.inputs import Array, Notice, Rows
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
+
+class DataFrame(Protocol):
+    """A table of pandas, polars, Arrow, or another library that narwhals knows. It is read by name."""
+
+    @property
+    def columns(self) -> Any: ...
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -53,7 +58,7 @@ class Model(Runtime):
 
     def encode(
         self,
-        rows: "Rows | DataFrame",
+        rows: Rows | DataFrame,
         *,
         columns: Sequence[str] | None = None,
         format: CodeFormat = "float",
@@ -65,7 +70,7 @@ class Model(Runtime):
             return _tagged(self.run_all(plan, pieces)[0], self.model_id)
 
     def queries(
-        self, rows: "Rows | DataFrame", *, columns: Sequence[str] | None = None, bytes: int | None = None
+        self, rows: Rows | DataFrame, *, columns: Sequence[str] | None = None, bytes: int | None = None
     ) -> NDArray[np.float32]:
         """Rows as vectors to search float codes with. They are not quantised, and so find more neighbours."""
         dims = self.code.width("float", bytes)
@@ -74,7 +79,7 @@ class Model(Runtime):
 
     def predict(
         self,
-        rows: "Rows | DataFrame",
+        rows: Rows | DataFrame,
         *,
         columns: Sequence[str] | None = None,
         bytes: int | None = None,
@@ -88,7 +93,7 @@ class Model(Runtime):
 
     def decode(
         self,
-        codes: "Codes | Mapping[str, Any] | DataFrame | str | Path",
+        codes: Codes | Mapping[str, Any] | DataFrame | str | Path,
         *,
         model_id: str | None = None,
         interval: float | None = None,
@@ -101,7 +106,7 @@ class Model(Runtime):
         """
         self.check_id(model_id)
         plan = self.plan(predicts=True, from_codes=True, interval=interval, top_k=top_k)
-        if isinstance(codes, str | Path) or hasattr(codes, "columns"):
+        if isinstance(codes, str | Path) or is_frame(codes):
             from dropneck.bulk.jobs import StoredCodes
 
             stored = StoredCodes(self, Path(codes) if isinstance(codes, str) else codes, None)
@@ -129,18 +134,14 @@ class Model(Runtime):
 
     @contextmanager
     def _reading(
-        self, rows: "Rows | DataFrame", columns: Sequence[str] | None, is_query: bool = False
+        self, rows: Rows | DataFrame, columns: Sequence[str] | None, is_query: bool = False
     ) -> Iterator[Iterator[Array]]:
         """The encoder's input in pieces. Once they are used, it warns of what was odd in the rows."""
-        if not isinstance(rows, np.ndarray | Sequence | Mapping) and hasattr(rows, "columns"):
-            from dropneck.io import frame_cells
-
-            rows = frame_cells(rows, self.inputs)
+        array, cells = read_rows(rows, columns, self.inputs)
         notices: list[Notice] = []
-        rows = cast(Rows, rows)
-        yield self.preprocessor.pieces(self.inputs.read(rows, columns), notices, is_query)
-        for notice in self.inputs.with_nearest(notices, rows, columns):
-            column = f"column {notice.column!r}, " * bool(notice.column)
+        yield self.preprocessor.pieces(array, notices, is_query)
+        for notice in self.inputs.with_nearest(notices, cells, columns):
+            column = f"column {notice.column!r}, " if notice.column else ""
             place = f"{column}{notice.count} of the rows from row {notice.row}"
             warnings.warn(f"{notice.code}: {place}: {notice.message}", DataWarning, stacklevel=4)
 

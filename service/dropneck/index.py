@@ -2,18 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dropneck.api import Model
+from dropneck.api import DataFrame, Model
 from dropneck.errors import MissingExtraError, OptionError, RowError, WrongModelError
 from dropneck.model.codes import Codes, FloatCodes, PackedCodes
 from dropneck.model.inputs import Rows
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 _CANDIDATES, _MIN_CANDIDATES = 4, 40
 """Faiss finds so many for each neighbour, and they are ranked exactly. More mend more of its rounding."""
@@ -77,7 +74,7 @@ class Index:
 
     def search(
         self,
-        rows: "Rows | DataFrame",
+        rows: Rows | DataFrame,
         k: int = 10,
         *,
         columns: Sequence[str] | None = None,

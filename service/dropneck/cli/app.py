@@ -18,7 +18,7 @@ from dropneck.cli.terminal import complain
 from dropneck.errors import DropneckError, MissingExtraError, OptionError
 
 _EXTRA_OF_PACKAGE = {
-    **dict.fromkeys(["pandas", "pyarrow", "python_calamine"], "files"),
+    **dict.fromkeys(["narwhals", "pandas", "pyarrow", "python_calamine"], "files"),
     **dict.fromkeys(
         [
             "torch",

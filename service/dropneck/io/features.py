@@ -1,13 +1,17 @@
 """A trained model's inputs in a source: where they are, and how far they stray from the training rows."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from importlib.util import find_spec
+from operator import and_
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dropneck.errors import DataError
-from dropneck.io.formats import open_source
+from dropneck.errors import DataError, RowError
+from dropneck.io.formats import is_frame, open_source
 from dropneck.io.places import Origin, listed
 from dropneck.io.source import Chunk, ReadOptions, Source
 from dropneck.model.inputs import Array, Inputs, Notice, Rows, range_text
@@ -18,6 +22,7 @@ _DRIFT_SHARE = 1 / 3
 _MIN_DRIFT_ROWS, _MIN_DRIFT_ROW_SHARE = 3, 0.05
 # Enough rows to stop on, with a file half read. The first rows of a sorted file are not typical of it.
 _EARLY_ROWS = 50_000
+_LISTS = (list, tuple, np.ndarray)
 
 
 class Features:
@@ -61,9 +66,60 @@ class Features:
 
 
 def frame_cells(frame: Any, inputs: Inputs) -> NDArray[Any] | dict[str, NDArray[Any]]:
-    """What `Inputs.read` takes, from a DataFrame."""
+    """What `Inputs.read` takes, from a data frame."""
     features = Features.open(frame, inputs)
     return features.rows(features.source.whole(features.names))
+
+
+def read_rows(rows: Any, columns: Sequence[str] | None, inputs: Inputs) -> tuple[Array, Rows]:
+    """The encoder's input from a Python program's rows, and those rows as `Inputs.read` took them.
+
+    `Inputs.read` takes only clean values, and gives them the meaning that they have in a table. Rows that it
+    refuses are read as the table that they make, so a list and a data frame get the same answer.
+    """
+    if not isinstance(rows, _LISTS):
+        if is_frame(rows):
+            cells = frame_cells(rows, inputs)
+            return inputs.read(cells), cells
+        if hasattr(rows, "__array__"):  # one column of a data frame, such as its texts
+            rows = np.asarray(rows)
+    try:
+        return inputs.read(rows, columns), rows
+    except RowError as refusal:
+        if not all(map(find_spec, ("narwhals", "pyarrow"))):
+            refusal.add_note("With the 'files' extra, values are read as in a file, such as '$65,000'.")
+            raise
+        if (table := _as_table(rows, inputs.names if columns is None else columns, inputs)) is None:
+            raise
+    cells = frame_cells(table, inputs)
+    return inputs.read(cells), cells
+
+
+def _as_table(rows: Any, columns: Sequence[str], inputs: Inputs) -> Source | None:
+    """`None` if a row lacks one of the model's columns, since reading values another way cannot mend that."""
+    from dropneck.io.frames import FrameTable
+
+    if isinstance(rows, Mapping):
+        names = [name for name, cells in rows.items() if _length(cells)]
+        if len(lengths := {len(rows[name]) for name in names}) != 1:
+            return None
+        table = FrameTable.of_cells(names, lengths.pop(), lambda at: rows[names[at]])
+    elif not _length(rows):
+        return None
+    elif all(isinstance(row, Mapping) for row in rows):
+        names = list(reduce(and_, (row.keys() for row in rows)))
+        table = FrameTable.of_cells(names, len(rows), lambda at: [row[names[at]] for row in rows])
+    elif inputs.source == "table" and set(map(_length, rows)) == {len(columns)} == {len(set(columns))}:
+        table = FrameTable.of_cells(columns, len(rows), lambda at: [row[at] for row in rows])
+    else:
+        return None
+    has_vector = inputs.vector is not None and table.names.match(inputs.vector)
+    return table if has_vector or all(map(table.names.match, inputs.kept_names)) else None
+
+
+def _length(cells: object) -> int:
+    """0 for anything but a list, a tuple or an array."""
+    return len(cells) if isinstance(cells, _LISTS) and getattr(cells, "ndim", 1) > 0 else 0
 
 
 def _vector_column(source: Source, inputs: Inputs) -> str | None:

@@ -1,11 +1,12 @@
 """One column of a chunk: its Arrow array, its kind, and its cells as a model takes them."""
 
 import json
-import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 
 from dropneck.io.parsing import DATES, NUMBERS, POINT, TIMES, Notation, Styles, quoted
 from dropneck.io.places import Origin
-from dropneck.model.columns import DAY, Kind
+from dropneck.model.columns import DAY, Kind, is_missing
 
 MISSING_WORDS = (
     *("na", "n/a", "n.a.", "nan", "nat", "<na>", "null", "none", "\\n", "?", "-", "--", "–", "—", "."),
@@ -25,7 +26,11 @@ MISSING_WORDS = (
 """What stands for a missing number, date, time or boolean, in any letter case. In text, only a blank does."""
 
 _MISSING = pa.array(["", *MISSING_WORDS])
-_BOOLEANS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False, None: None}
+_BOOLEANS: dict[str | None, bool | None] = {
+    **dict.fromkeys(["true", "yes", "1", "1.0"], True),
+    **dict.fromkeys(["false", "no", "0", "0.0"], False),
+    None: None,
+}
 _SAMPLE = 500
 _FEW_LEVELS = 20
 _MEASURE = re.compile(r"-?[$€£¥₹]? ?-?\d[\d.,]* ?(?P<unit>[^\d\s.,:_-]{0,8})")
@@ -118,6 +123,8 @@ class Field:
     @cached_property
     def text(self) -> pa.Array:
         """The cells as text, without the spaces around them."""
+        if pa.types.is_duration(self._plain.type):  # Arrow would write a count, without its unit
+            return _spelled(self._plain.cast(pa.duration("us"), safe=False).to_pylist())
         try:
             return pc.utf8_trim_whitespace(self._plain.cast(pa.large_string()))
         except pa.ArrowException:
@@ -309,8 +316,8 @@ def to_arrow(cells: Sequence[Any] | NDArray[Any]) -> pa.Array:
     if isinstance(cells, np.ndarray):
         cells = (np.strings.decode(cells, errors="replace") if cells.dtype.kind == "S" else cells).tolist()
     types = set(map(type, cells)) - {type(None)}
-    if float in types and not types <= {int, float}:  # NaN is pandas' missing value in a column of any type
-        cells = [None if isinstance(cell, float) and math.isnan(cell) else cell for cell in cells]
+    if not (types <= {int, float} or types <= {str}):
+        cells = [None if is_missing(cell) else _as_python(cell) for cell in cells]
         types = set(map(type, cells)) - {type(None)}
     # Arrow would take more mixtures than these, by reading true as 1 and cutting the time from a date.
     if len(types) <= 1 or types == {int, float}:
@@ -320,10 +327,17 @@ def to_arrow(cells: Sequence[Any] | NDArray[Any]) -> pa.Array:
     return _spelled(cells)
 
 
+def _as_python(cell: Any) -> Any:
+    """Scalars of numpy and durations of pandas as Python's own, so that a value has one type and spelling."""
+    if isinstance(cell, np.generic):
+        return cell.astype(f"{cell.dtype.kind}8[us]").item() if cell.dtype.kind in "mM" else cell.item()
+    return timedelta(cell.days, cell.seconds, cell.microseconds) if isinstance(cell, timedelta) else cell
+
+
 def _spelled(cells: Iterable[Any]) -> pa.Array:
     def spell(cell: Any) -> bytes:
         text = str(cell)
-        if isinstance(cell, float | np.floating) and text[-4:-3] == ".":
+        if isinstance(cell, float | np.floating | Decimal) and text[-4:-3] == ".":
             text += "0" * ("e" not in text)  # so that no style reads the number 1.125 as 1125
         return text.encode(errors="replace")
 

@@ -1,4 +1,4 @@
-"""Opening data by what it is: a path by its extension, a DataFrame, or an array.
+"""Opening data by what it is: a path by its extension, a data frame, or an array.
 
 The readers of tables are imported when one is met, since a plain install has no pyarrow.
 """
@@ -23,14 +23,21 @@ if TYPE_CHECKING:
 _TEXT = (".csv", ".tsv", ".txt")
 
 
+def is_frame(data: object) -> bool:
+    """Whether it is a table of pandas, polars, Arrow or the like. This imports none of them."""
+    return hasattr(type(data), "columns")
+
+
 def open_source(data: Any, options: ReadOptions | None = None, expected: Sequence[str] = ()) -> Source:
     """In a CSV file or a sheet, a row that holds all the `expected` names is the header."""
     if isinstance(data, str | os.PathLike):
         return _open_file(Path(data), options or ReadOptions(), expected)
-    if hasattr(data, "iloc") and hasattr(data, "columns"):
-        from dropneck.io.tables import FrameTable
+    if isinstance(data, Source):
+        return data
+    if is_frame(data):
+        from dropneck.io.frames import FrameTable
 
-        return FrameTable(data)
+        return FrameTable.of(data)
     try:
         array = np.asarray(data)
     except ValueError:
@@ -77,14 +84,14 @@ def _open_file(path: Path, options: ReadOptions, expected: Sequence[str]) -> Sou
 def read_labels(labels: Any, column: str | None = None, options: ReadOptions | None = None) -> "Field":
     """Labels that come apart from their rows. `column` picks among several, and names a nameless one."""
     from dropneck.io.field import Field
-    from dropneck.io.tables import series_values
+    from dropneck.io.frames import named_series
 
     is_path = isinstance(labels, str | os.PathLike)
-    if (is_path and Path(labels).suffix.lower() != ".npy") or hasattr(labels, "columns"):
+    if (is_path and Path(labels).suffix.lower() != ".npy") or is_frame(labels):
         return _labels_in_table(labels, column, options or ReadOptions())
-    if hasattr(labels, "iloc"):
-        name = column or ("y" if labels.name is None else str(labels.name))
-        return Field(name, series_values(labels), Origin(None, "row", range(len(labels))))
+    if series := named_series(labels):
+        name, values = series
+        return Field(column or name or "y", values, Origin(None, "row", range(len(values))))
     array: NDArray[Any] = (
         map_npy(Path(labels)) if is_path else np.asarray(labels, object if isinstance(labels, list) else None)
     )
@@ -102,7 +109,7 @@ def check_count(labels: Sized, rows: int, title: str) -> None:
 
 def _labels_in_table(labels: Any, column: str | None, options: ReadOptions) -> "Field":
     """A list with one label a line need not have a header."""
-    if not hasattr(labels, "columns") and Path(labels).suffix.lower() in _TEXT:
+    if not is_frame(labels) and Path(labels).suffix.lower() in _TEXT:
         lines = open_source(labels, options.model_copy(update={"no_header": True}))
         if len(lines.names) == 1 and (field := _bare_list(lines, column, options.no_header)):
             return field

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from dropneck.arrays import Floats
 from dropneck.errors import RowError
-from dropneck.model.columns import DAY, Column, Kind, NumberColumn, seconds_since_midnight
+from dropneck.model.columns import DAY, Column, Kind, NumberColumn, seconds_since_1970, seconds_since_midnight
 
 POINT, COMMA = "point", "comma"
 DAY_FIRST, MONTH_FIRST = "day-first", "month-first"
@@ -115,7 +115,11 @@ def _parse_dates(text: pa.Array, style: str) -> Floats:
         text[:_SAMPLE].cast(pa.timestamp("us"))  # a cast is slow to fail, so a few cells go first
         return np.asarray(text.cast(pa.timestamp("us")).cast(pa.int64()), np.float64)
     day, clock = pc.extract_regex(text, _DAY_AND_CLOCK).flatten()
-    return _microseconds(day, partial(_day, style=style)) + _microseconds(clock, _clock_with_zone)
+    found = _microseconds(day, partial(_day, style=style)) + _microseconds(clock, _clock_with_zone)
+    # The rarer forms of ISO 8601, such as 20240331T0930, which a request may hold too.
+    is_left = np.isnan(found) & _matches(text, r"^\d{4}")
+    found[is_left] = _microseconds(text.filter(is_left), seconds_since_1970)
+    return found
 
 
 def _parse_times(text: pa.Array, style: str) -> Floats:

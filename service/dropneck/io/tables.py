@@ -1,4 +1,4 @@
-"""What all tables share, and the two that need little more: DataFrames and JSON Lines."""
+"""What all tables share, and JSON Lines, which needs little more."""
 
 import json
 import os
@@ -22,7 +22,7 @@ from dropneck.io.source import Chunk, Source, rows_for
 from dropneck.model.columns import Column
 
 if TYPE_CHECKING:
-    from pandas import DataFrame, Series
+    from pandas import Series
 
 CELLS = 1_000_000
 
@@ -103,20 +103,6 @@ def _joined(parts: Sequence[pa.Array]) -> pa.Array:
         return to_arrow([cell for part in parts for cell in part.to_pylist()])
 
 
-class FrameTable(TableSource):
-    title = "the table"
-
-    def __init__(self, frame: "DataFrame") -> None:
-        self.names = Names(map(str, frame.columns))
-        self._frame = frame
-        self._positions = {name: position for position, name in enumerate(self.names)}
-
-    def _blocks(self, names: Sequence[str]) -> Iterator[RowBlock]:
-        if rows := len(self._frame):
-            columns = [series_values(self._frame.iloc[:, self._positions[name]]) for name in names]
-            yield RowBlock(Origin(None, "row", range(rows)), columns, 1)
-
-
 def series_values(series: "Series") -> pa.Array:
     """Periods and intervals become the text that pandas would write to a CSV file."""
     import pandas as pd
@@ -126,8 +112,7 @@ def series_values(series: "Series") -> pa.Array:
         with suppress(pa.ArrowException, TypeError):  # sparse columns, and categories of mixed types
             values = pa.array(series)
             return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
-    cells = [None if missing else cell for cell, missing in zip(series, series.isna(), strict=True)]
-    return to_arrow([str(cell) if isinstance(cell, pd.Period | pd.Interval) else cell for cell in cells])
+    return to_arrow(series.tolist())
 
 
 class JsonLinesTable(TableSource):

@@ -35,6 +35,7 @@ _CLOCK = re.compile(
     r"([0-9]{1,2})[:h]([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]{1,9})?))? ?(?:([ap])\.?m\.?)?", re.I
 )
 _NUMPY_SCALARS = (np.number, np.bool_, np.str_)
+_MAY_BE_NAN = (float, np.generic, Decimal, datetime)  # pandas' NaT is a datetime
 _PLAIN_NUMBERS = {float, int, type(None)}
 _MAX_KEY_LENGTH = 10_000  # normalising megabytes of text would hold the GIL for seconds
 _MAX_COMPARED_LENGTH = 200
@@ -48,6 +49,13 @@ def type_name(value: object) -> str:
     if type(value) in (int, float):
         return "a number"
     return _TYPE_NAMES.get(type(value), f"a {type(value).__name__}")
+
+
+def is_missing(value: object) -> bool:
+    """Whether it is `None`, NaN, NaT or pandas' NA. The last is known by name, since pandas may be absent."""
+    if isinstance(value, _MAY_BE_NAN):
+        return bool(value != value)
+    return value is None or type(value).__name__ == "NAType"
 
 
 def category_key(value: str | float | bool) -> str:
@@ -66,6 +74,15 @@ def spelling_index(spellings: Sequence[Any]) -> dict[str, int]:
     """
     numbered = list(enumerate(map(str, spellings)))
     return {category_key(text): at for at, text in reversed(numbered)} | {text: at for at, text in numbered}
+
+
+def seconds_since_1970(text: str) -> float:
+    """Of an ISO 8601 date, which is in UTC unless it has a zone; NaN for any other text."""
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        return math.nan
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def seconds_since_midnight(text: str) -> float:
@@ -109,12 +126,15 @@ class _Column(Record):
     """Whether training saw a missing value here."""
 
     def read(self, cells: Cells) -> NDArray[np.float64]:
-        """One number a cell, and NaN for a missing value (`None` or NaN)."""
+        """One number a cell, and NaN for a missing value (see `is_missing`)."""
         numbers = np.empty(len(cells))
         for row, cell in enumerate(cells):
-            value = cell.item() if isinstance(cell, _NUMPY_SCALARS) else cell
+            # numpy counts a timedelta64 as a number, and its `item` may be nanoseconds.
+            value = cell.item() if isinstance(cell, _NUMPY_SCALARS) and cell.dtype.kind != "m" else cell
             try:
-                numbers[row] = math.nan if value is None or value != value else self._number(value)
+                # Text is the usual cell here, and is spared the call.
+                is_gap = type(value) is not str and is_missing(value)
+                numbers[row] = math.nan if is_gap else self._number(value)
             except ValueError as error:
                 raise RowError(str(error), row, self.name) from None
         return numbers
@@ -192,11 +212,9 @@ class DateColumn(RangedColumn):
     def _number(self, value: object) -> float:
         if not isinstance(value, str | date | np.datetime64):
             raise ValueError(f"expected an ISO 8601 date such as 2024-03-31, got {type_name(value)}")
-        try:
-            moment = datetime.fromisoformat(str(value).strip())
-        except ValueError:
-            raise ValueError("expected an ISO 8601 date such as 2024-03-31 or 2024-03-31T09:30:00Z") from None
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        if math.isnan(seconds := seconds_since_1970(str(value))):
+            raise ValueError("expected an ISO 8601 date such as 2024-03-31 or 2024-03-31T09:30:00Z")
+        return seconds
 
     def written(self, number: float) -> JsonValue:
         return str(np.datetime64(int(number), "s"))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import JsonValue
 
 from dropneck.errors import MissingExtraError, ModelError, RowError
-from dropneck.model.columns import Cells, TextColumn, type_name
+from dropneck.model.columns import Cells, TextColumn, is_missing, type_name
 from dropneck.model.inputs import EMPTY, Array, Drift, Embedder, Inputs, Notice, Rows
 from dropneck.model.session import Session
 
@@ -48,8 +48,6 @@ class TextInputs(Inputs):
         return TextColumn.example
 
     def read(self, rows: Rows, columns: Sequence[str] | None = None) -> Array:
-        if hasattr(rows, "iloc"):  # a Series
-            rows = rows.to_numpy(object, na_value=None)  # type: ignore[union-attr]
         if isinstance(rows, np.ndarray) and rows.dtype.kind in "fiub":
             raise RowError("this model takes texts, not an array of numbers", 0)
         return super().read(rows.tolist() if isinstance(rows, np.ndarray) else rows, columns)
@@ -72,10 +70,9 @@ class TextInputs(Inputs):
         if not len(texts):
             raise RowError(EMPTY)
         for row, cell in enumerate(cells[0]):
-            is_missing = cell is None or (isinstance(cell, float) and cell != cell)
-            if not (is_missing or isinstance(cell, str)):
+            if not (isinstance(cell, str) or is_missing(cell)):
                 raise RowError(f"this model takes a text, not {type_name(cell)}", row, self.names[0])
-            texts[row, 0] = "" if is_missing else cell.strip()
+            texts[row, 0] = cell.strip() if isinstance(cell, str) else ""
         return texts
 
 
