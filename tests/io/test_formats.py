@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from dropneck.errors import DataError
@@ -110,6 +110,10 @@ def test_json_lines_may_change_keys_and_types_between_chunks(tmp_path, monkeypat
         ("t.csv", "a,b\nx,1\ny,2\nTotal,3\n", "line 4: this is a row of totals"),
         ("t.csv", 'a,b\n1,"open\n2,x\n3,"y"\n', "line 2: .*quote"),
         ("t.csv", "a,b\n" + "1,x\n" * 99 + '2,"cut', "line 101: .*quote"),
+        ("t.tsv", 'id\tbody\n1\t"Urgent\n2\tHello\n\n3\tIt is 27"\n4\tBye\n', "line 2: .*closes on line 5"),
+        ("t.tsv", "a\tb\n" + "x\ty\n" * 99 + '"Urgent\tx\nIt is 27"\ty\n', "line 101: .*closes on line 102"),
+        ("t.csv", 'id,body\n1,"Urgent\n2,Hello\n3,It is 27"\n4,Bye\n', "line 2: .*closes on line 4"),
+        ("t.csv", "a,b\n,\n,\n", "has no rows"),
         ("t.csv", "a,b\nx,1\ny,2\nSum,1.5\n,\n", "line 4: this is a row of totals"),
         ("t.csv", "id,a,b\n,-,-\nx,1,2\ny,3,4\n", "line 2: this looks like a row of units"),
         ("t.csv", "id,a,b\n,kg,kg\nx,1,2\ny,3,4\n", "line 2: this looks like a row of units"),
@@ -129,6 +133,14 @@ def test_json_lines_may_change_keys_and_types_between_chunks(tmp_path, monkeypat
 def test_a_broken_file_is_refused_with_the_cause(tmp_path, name, content, message):
     with pytest.raises(DataError, match=message):
         read_whole(written(tmp_path, name, content))
+
+
+@pytest.mark.parametrize("separator", ",\t")
+@pytest.mark.parametrize("text", ["Dear Jo\nthanks", "Hello\nBest, Jo", "def f():\n\treturn 1"])
+def test_a_quoted_text_may_have_several_lines(tmp_path, separator, text):
+    frame = pd.DataFrame({"id": [1, 2, 3], "body": ["a", text, "b"]})
+    frame.to_csv(tmp_path / "t.txt", index=False, sep=separator)
+    assert read_whole(tmp_path / "t.txt").field("body").cells("text").tolist() == ["a", text, "b"]
 
 
 def test_pickled_arrays_are_never_loaded(tmp_path):
@@ -191,6 +203,9 @@ def test_a_csv_file_gives_its_cells_and_lines_wherever_blocks_end(tmp_path_facto
         lines.append(text.getvalue().count("\n") + 1)
         writer.writerow(cells)
         text.write(end * blank_lines)
+    while rows and not "".join(rows[-1][:2]).strip():  # empty rows at the end are no rows
+        del rows[-1], lines[-1]
+    assume(rows)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(delimited, "BLOCK_CHARACTERS", size)
         path = written(tmp_path_factory.getbasetemp(), "t.csv", text.getvalue())
@@ -201,9 +216,9 @@ def test_a_csv_file_gives_its_cells_and_lines_wherever_blocks_end(tmp_path_facto
 
 
 @pytest.mark.parametrize(
-    ("suffix", "rows"), [("csv", 5), ("tsv", 5), ("jsonl", 5), ("parquet", 5), ("xlsx", 4)]
+    ("suffix", "rows"), [("csv", 4), ("tsv", 4), ("jsonl", 5), ("parquet", 5), ("xlsx", 4)]
 )
-def test_a_row_of_empty_cells_is_a_row_except_at_the_end_of_a_sheet(tmp_path, suffix, rows):
+def test_a_row_of_empty_cells_is_a_row_except_at_the_end_of_a_sheet_or_a_csv_file(tmp_path, suffix, rows):
     frame = pd.DataFrame({"a": [None, 1, None, 2, None], "b": [None, 3, None, 4, None]})
     path = tmp_path / f"t.{suffix}"
     {

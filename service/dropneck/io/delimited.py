@@ -7,6 +7,7 @@ block of text only if it finds one row on each line; the `csv` module numbers th
 import csv
 import io
 import re
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -30,6 +31,10 @@ BLOCK_CHARACTERS = 1 << 20
 _SEPARATORS = "\t;,|"
 _NO_SEPARATOR = "\x1f"
 _PLAIN_NUMBER = re.compile(r"-?[\d.]+(,\d+)?([eE][+-]?\d+)?\s?[€%]?")
+_SWALLOWED = (
+    "a quote opens here and closes on line {last}, but the lines between look like rows of their own; "
+    "delete the two quotes, or double each and put its whole cell in quotes"
+)
 _USUAL_STYLES = {",": POINT, ";": COMMA}  # spreadsheets write semicolons where the comma is the decimal mark
 
 # The default of 131,072 would refuse a file for one long document, even in a column that nothing reads.
@@ -59,6 +64,19 @@ class DelimitedTable(GridTable):
         self.usual_style = _USUAL_STYLES.get(self._separator)
 
     def _body(self, positions: Sequence[int]) -> Iterator[tuple[RowBlock, Row | None]]:
+        """Rows of empty cells are held back until data follows, since those at the end are no rows."""
+        held: list[RowBlock] = []
+        for block, last in self._all_rows(positions):
+            filled = 0
+            if last:
+                yield from ((each, None) for each in held)
+                held.clear()
+                filled = bisect_right(block.origin.numbers, last[0])
+                yield block[:filled], last
+            if filled < len(block.origin.numbers):
+                held.append(block[filled:])
+
+    def _all_rows(self, positions: Sequence[int]) -> Iterator[tuple[RowBlock, Row | None]]:
         with open_text(self._path) as file:
             line, rows = 1, self._rows(file, 1)
             while line <= self._header.number:
@@ -108,11 +126,12 @@ class DelimitedTable(GridTable):
 
     def _last_row(self, text: str, end: int) -> Row | None:
         """Of a block with one row on each line, which ends before the line `end`."""
-        kept = text.rstrip(f' "\r\n{self._separator}')
-        start = max(kept.rfind("\n"), kept.rfind("\r")) + 1
-        lines = io.StringIO(text[start:], newline="").readlines()
-        row = _stripped(end - len(lines), next(self._rows(lines, 1))[2])
-        return row if any(row[1]) else None
+        for start in (text.rfind("\n", 0, -2) + 1, 0):  # it is nearly always the last line
+            lines = io.StringIO(text[start:], newline="").readlines()
+            for back, cells in enumerate(_reader(reversed(lines), self._separator), 1):
+                if "".join(cells).strip():
+                    return _stripped(end - back, cells)
+        return None
 
     def _rows_until(self, lines: Iterable[str], start: int, end: int) -> tuple[list[Row], int]:
         """The rows that begin before the line `end`, and the line after them."""
@@ -149,11 +168,26 @@ class DelimitedTable(GridTable):
             for cells in _reader(recorded(), self._separator):
                 if len(taken) > 1:  # several lines are one row only if every quote in them is in its place
                     next(_reader(taken, self._separator, strict=True))
+                    if _are_whole_rows(taken, self._separator, len(cells)):
+                        self._refuse(number, _SWALLOWED.format(last=number + len(taken) - 1))
                 yield number, number + len(taken), cells if taken[0].strip(" \r\n") else []
                 number += len(taken)
                 taken.clear()
         except csv.Error as error:
             self._refuse(number, f"{error}; check that each quoted cell ends with its quote")
+
+
+def _are_whole_rows(lines: list[str], separator: str, width: int) -> bool:
+    """Whether the lines of one quoted row would each be a row, were the quotes only text.
+
+    Prose holds no tabs but those that indent it. It does hold commas, so a column of numbers must show too.
+    """
+    rows = [line.split(separator) for line in lines if line.strip()]
+    if width == 1 or any(len(cells) != width for cells in rows):
+        return False
+    if separator == "\t" and any(cells[0] for cells in rows[1:]):
+        return True
+    return any(all(has_values([cell.strip()]) for cell in column) for column in zip(*rows, strict=True))
 
 
 def _count_lines(text: str) -> int:

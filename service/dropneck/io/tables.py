@@ -35,6 +35,9 @@ class RowBlock:
     columns: Sequence[pa.Array]
     progress: float
 
+    def __getitem__(self, rows: slice) -> "RowBlock":
+        return RowBlock(self.origin[rows], [column[rows] for column in self.columns], self.progress)
+
 
 class TableSource(Source):
     """A new format sets `title` and `names`, and gives `_blocks`."""
@@ -47,8 +50,7 @@ class TableSource(Source):
         styles, step = self.styles(names, {}), rows_for(CELLS, len(names))
         for block in self._checked_blocks(names):
             for start in range(0, len(block.origin.numbers), step):
-                origin, *columns = (each[start : start + step] for each in (block.origin, *block.columns))
-                yield self._chunk(names, RowBlock(origin, columns, block.progress), styles)
+                yield self._chunk(names, block[start : start + step], styles)
 
     def whole(self, names: Sequence[str]) -> Chunk:
         names = list(dict.fromkeys(names))
