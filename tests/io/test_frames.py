@@ -144,6 +144,12 @@ def test_any_mixture_is_read_alike_from_a_frame_and_from_its_records(kind, cells
     np.testing.assert_equal(read(kind, frame.to_dict("records")), read(kind, frame))
 
 
+def test_a_gap_beside_a_code_too_long_for_arrow_stays_a_gap():
+    np.testing.assert_equal(
+        read("category", pd.DataFrame({"a": [2**70, np.nan]}, dtype=object)), [-1, np.nan]
+    )
+
+
 def test_a_row_without_a_column_is_still_named(churn):
     rows = customers(3).astype({"income": str}).to_dict("records")
     del rows[2]["plan"]

@@ -341,4 +341,4 @@ def _spelled(cells: Iterable[Any]) -> pa.Array:
             text += "0" * ("e" not in text)  # so that no style reads the number 1.125 as 1125
         return text.encode(errors="replace")
 
-    return pa.array([None if cell is None else spell(cell) for cell in cells], pa.string())
+    return pa.array([None if is_missing(cell) else spell(cell) for cell in cells], pa.string())
