@@ -145,6 +145,7 @@ def test_the_vector_from_training_is_found_among_others(read):
         ([500, 0, 0, np.nan, 0] * 20, True),
         ([500, 5, 5, 5] * 25, False),
         ([500], False),
+        ([-1] * 100, False),
         ([500] * 3 + [0] * 97, False),
     ],
 )

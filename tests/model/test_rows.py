@@ -11,6 +11,7 @@ from dropneck.model.columns import (
     NumberColumn,
     TimeColumn,
     category_key,
+    seconds_since_1970,
     seconds_since_midnight,
 )
 from dropneck.model.inputs import Drift, Inputs
@@ -113,13 +114,33 @@ def test_what_training_never_saw_is_noticed_and_counted():
 
 @pytest.mark.parametrize(
     ("value", "is_far"),
-    [(20, False), (-10, False), (0, False), (0.06, False), (21, True), (-11, True), (0.004, True)],
+    [(20, False), (-0.5, True), (0, False), (0.06, False), (21, True), (-11, True), (0.004, True)],
 )
 def test_a_value_far_outside_the_training_range_is_noticed(value, is_far):
     inputs = TABLE.keeping([number("size", floor=0.05)])
     notices = inputs.notices(inputs.read([{"size": 5}, {"size": value}]))
     assert [(each.code, each.row) for each in notices] == [("out_of_range", 1)] * is_far
     assert all("0.5 to 10" in each.message for each in notices)
+
+
+@pytest.mark.parametrize(("low", "is_noticed"), [(0, True), (-1, False)])
+def test_a_negative_value_is_noticed_where_training_had_none(low, is_noticed):
+    other = NumberColumn(name="x2", low=low, high=10, typical=5)
+    table = Inputs(source="table", names=("x1", "x2"), kept=(number("x1"), other))
+    noticed = [each.column for each in table.notices(table.read([[-2, -2]]))]
+    assert noticed == (["x1", "x2"] if is_noticed else ["x1"])
+    array = IMAGE.keeping(table.kept)  # with a signed column it may be an embedding
+    assert bool(array.notices(array.read([[0, -2, 5, 0]]))) == is_noticed
+
+
+@pytest.mark.parametrize(
+    ("day", "is_far"),
+    [("2024-07-01", False), ("2024-11-01", True), ("2020-09-01", False), ("2020-01-01", True)],
+)
+def test_a_date_may_lie_a_quarter_of_the_training_range_outside_it(day, is_far):
+    low, high = map(seconds_since_1970, ("2021-01-01", "2024-01-01"))
+    inputs = TABLE.keeping([DateColumn(name="day", low=low, high=high, typical=low)])
+    assert bool(inputs.notices(inputs.read([{"day": day}]))) == is_far
 
 
 def test_an_array_gets_one_notice_and_its_blank_columns_borrow_the_others_range():

@@ -165,7 +165,7 @@ class Findings:
             place = ", ".join(filter(None, [origin.file, origin.place(each.row)]))
             findings.notices[each.column, each.code] = place, each
         if any(each.code == "out_of_range" for each in notices):
-            far = inputs.out_of_range(array)
+            far = inputs.far_out(array)
             for at in np.flatnonzero(far.any(axis=0)):
                 if inputs.kept[at].kind == "number":  # dates move on, and that is no mistake
                     values, others = array[far[:, at], at], array[~far[:, at], at]

@@ -36,6 +36,7 @@ EMPTY = "there are no rows; send at least one"
 
 _ABSENT = "this column is needed and absent"
 _MAX_SUGGESTIONS = 16  # columns; each costs a pass over its categories
+_DATE_MARGIN = 0.25  # of the training range's width; a number's margin is the whole width
 _MAX_VECTOR_TEXT = 64  # characters a value, in a vector that is sent as text
 
 
@@ -184,7 +185,7 @@ class Inputs(Record):
             return []
         if ((array >= limits.usual_low) & (array <= limits.far_high)).all():
             return []
-        far = self.out_of_range(array)
+        far = self.far_out(array) | ((array < 0) & limits.never_negative)
         if self.source == "array":  # bad vectors are far out in hundreds of columns at once
             worst, rows = int(far.sum(axis=0).argmax()), np.asarray(far.any(axis=1))
             return self._notice("out_of_range", worst, rows)
@@ -220,8 +221,11 @@ class Inputs(Record):
         unseen = [each for each in notices if each.code == "unseen_category"][:_MAX_SUGGESTIONS]
         return [amended(each) if each in unseen else each for each in notices]
 
-    def out_of_range(self, array: Array) -> NDArray[np.bool_]:
-        """The cells that lie further outside the training range than it is wide, or below a `floor`."""
+    def far_out(self, array: Array) -> NDArray[np.bool_]:
+        """The cells that lie beyond the training range and its margin, or between 0 and a `floor`.
+
+        A negative value that is near the range gets a notice too, but is no sign of other units.
+        """
         limits = self._limits
         return (array < limits.far_low) | (array > limits.far_high) | ((array > 0) & (array < limits.floor))
 
@@ -371,15 +375,21 @@ class _Limits:
             (each.low, each.high) if isinstance(each, RangedColumn) else (-np.inf, np.inf) for each in kept
         ]
         low, high = np.array(ranges).T
-        margin = np.where([each.kind == "time" for each in kept], np.inf, high - low)
+        shares = np.array([_DATE_MARGIN if each.kind == "date" else 1 for each in kept])
+        margin = np.where([each.kind == "time" for each in kept], np.inf, shares * (high - low))
+        self.never_negative = np.array([isinstance(each, NumberColumn) and each.low >= 0 for each in kept])
         if inputs.source == "array":  # a corner pixel is blank in training, and may be as bright as any other
             margin = np.maximum(margin, margin.mean())
+            # A few values of an embedding keep their sign by chance, whereas all pixels and counts do.
+            self.never_negative &= self.never_negative.all()
         self.low, self.high = vector(low), vector(high)
         self.far_low, self.far_high = vector(low - margin), vector(high + margin)
         self.floor = vector([each.floor if isinstance(each, NumberColumn) else 0 for each in kept])
         self.never_missing = np.array([not each.has_gaps for each in kept])
         self.categorical = np.array([isinstance(each, CategoryColumn) for each in kept])
-        self.usual_low = np.where(self.categorical | (self.floor > 0), self.floor, self.far_low)
+        self.usual_low = np.where(
+            self.categorical | self.never_negative | (self.floor > 0), self.floor, self.far_low
+        )
         """From here to `far_high`, a value needs no notice."""
         self.safe_low, self.safe_high = float(self.usual_low.max()), float(self.far_high.min())
         """A value between these two needs no notice, whichever column it is in."""
