@@ -96,6 +96,26 @@ def test_each_kind_of_column_has_a_field_and_the_answer_is_a_label_with_bars(pag
     assert shown == pytest.approx(expected.probabilities[0], abs=2e-3)
 
 
+def test_a_typed_number_is_sent_as_it_was_meant(page):
+    card = card_of(page, "wine")
+    for typed, value in {"0,6": 0.6, " 1065 ": 1065, "0,125": 0.125, "-1.5e2": -150, " ": None}.items():
+        type_into(field(card, "proline"), typed)
+        assert "predictions" in press(card)
+        assert sent(card)["inputs"][0]["proline"] == value
+
+
+def test_what_is_not_a_number_is_named_and_gets_no_answer(page):
+    card = card_of(page, "wine")
+    for typed in ("1O65", "1,065", "1.0.5", "1 065", "0x10", "1e999", "12 kg"):
+        type_into(proline := field(card, "proline"), typed)
+        find(card, "button[value=predict]").click()
+        assert page.switch_to.active_element == proline  # the browser sent the user back to the field
+        assert f"“{typed}” is not a plain number" in proline.get_property("validationMessage")
+        assert (content(card, ".answer"), run_curl(card)["error"]["column"]) == ("", "proline")
+    type_into(proline, "1065")
+    assert "predictions" in press(card)
+
+
 def test_a_regression_shows_its_value_and_interval(page):
     card = card_of(page, "spend")
     reply = press(card)

@@ -8,6 +8,18 @@ const MAX_FIELDS = 200;
 const MAX_VECTOR_FIELDS = 16;
 const LONG_NAME = 12;
 const MISSING = "(missing)";
+const DECIMAL = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
+const THOUSANDS = /^[+-]?[1-9]\d{0,2},\d{3}$/;
+
+// NaN unless the whole text is one finite number, with a decimal point or a comma that cannot mark thousands.
+function numberIn(text) {
+  const plain = text.replace("−", "-");
+  const decimal = plain.replace(",", ".");
+  return DECIMAL.test(decimal) && !THOUSANDS.test(plain) && Number.isFinite(Number(decimal)) ? Number(decimal) : NaN;
+}
+
+// What is no number stays text in the request, so that its curl command is refused too.
+const asSent = (text) => (Number.isNaN(numberIn(text)) ? text : numberIn(text));
 
 export function rowEditor(model) {
   const [example] = model.example.inputs;
@@ -34,12 +46,12 @@ function vectorBox(example) {
   const box = element("textarea", { rows: 7, spellcheck: false, value: example.join(", ") });
   const cells = () => box.value.split(/[\s,;[\]]+/).filter(Boolean);
   box.addEventListener("input", () => {
-    const odd = cells().find((cell) => !Number.isFinite(Number(cell)));
+    const odd = cells().find((cell) => Number.isNaN(numberIn(cell)));
     const length = cells().length === example.length ? "" : `There are ${cells().length} numbers, not ${example.length}.`;
     box.setCustomValidity(odd ? `“${odd}” is not a number.` : length);
   });
   const hint = `${count(example.length)} numbers, between commas or spaces`;
-  return { view: labelled("Vector", box, hint), row: () => cells().map(Number) };
+  return { view: labelled("Vector", box, hint), row: () => cells().map(asSent) };
 }
 
 function fields(columns, example) {
@@ -54,11 +66,22 @@ function fields(columns, example) {
 function field(column, example) {
   if (column.kind === "boolean") return choice([true, false], example);
   if (column.kind === "category") return choice([...column.categories, ...(column.has_other ? [example] : [])], example);
-  const type = { number: "number", time: "time", date: "datetime-local" }[column.kind];
+  if (column.kind === "number") return numberField(column, example);
+  const type = { time: "time", date: "datetime-local" }[column.kind];
   const control = element("input", { type, step: "any", value: example, placeholder: MISSING });
-  const shown = (end) => (type === "number" ? count(end, 20) : column.kind === "date" ? end.slice(0, 10) : end);
-  const value = () => (control.value === "" ? null : type === "number" ? control.valueAsNumber : control.value);
-  return { control, value, hint: `about ${column.range.map(shown).join(" to ")}` };
+  const shown = (end) => (column.kind === "date" ? end.slice(0, 10) : end);
+  return { control, value: () => control.value || null, hint: `about ${column.range.map(shown).join(" to ")}` };
+}
+
+// A text field, since a browser's number field drops the keys that it does not know, and makes 6 of 0,6.
+function numberField(column, example) {
+  const control = element("input", { type: "text", value: example, placeholder: MISSING, spellcheck: false, autocomplete: "off" });
+  const value = () => (control.value.trim() ? asSent(control.value.trim()) : null);
+  control.addEventListener("input", () => {
+    const problem = `“${value()}” is not a plain number. Write it like 1234.5, with no thousands separator.`;
+    control.setCustomValidity(typeof value() === "string" ? problem : "");
+  });
+  return { control, value, hint: `about ${column.range.join(" to ")}` };
 }
 
 function choice(values, example) {
