@@ -316,8 +316,9 @@ class Styles:
             decimal = COMMA if _matches(text, "[,，]").any() else POINT  # reads the cell's mark as decimal
             thousands = POINT if decimal == COMMA else COMMA
             if _matches(text[row : row + 1], _MONEY_IN_THOUSANDS[thousands])[0]:
-                if style == thousands or (style is None and self.usual != decimal):
+                if thousands in (style, trained) or (style is None and self.usual != decimal):
                     return thousands
+                style = trained  # other columns are not enough to make $65,000 a small amount
             elif style is None and not _matches(text[row : row + 1], _CURRENCY)[0]:
                 style = POINT if decimal == POINT and self.usual != COMMA else None
             # The likelier reading of a mark is decimal, so thousands need the separator on their side.
