@@ -212,3 +212,25 @@ def test_codes_written_through_a_link_stay_private_and_beside_their_model_id(cli
         assert json.loads(Path(f"{name}.json").read_text())["model_id"] == digits.model_id
     assert [Path(name).stat().st_mode & 0o777 for name in ("target.npy", "link.npy.json")] == [0o600] * 2
     assert np.load("target.npy").shape == (3, 8)
+
+
+def test_money_percentages_and_durations_get_the_answers_of_their_numbers(cli, trained):
+    random = np.random.default_rng(0)
+    plain = pd.DataFrame(
+        random.integers(1, 100, (200, 3)) * [1000, 0.01, 1200], columns=["pay", "rate", "call"]
+    )
+    written = pd.DataFrame(
+        {
+            "pay": plain.pay.map("${:,.0f}".format),
+            "rate": plain.rate.map("{:.0%}".format),
+            "call": [f"{seconds // 3600:.0f}:{seconds % 3600 // 60:02.0f}:00" for seconds in plain.call],
+        }
+    )
+    cost = plain.pay / 1000 + 100 * plain.rate + plain.call / 1200 + random.normal(size=200)
+    model = trained("costs", written.assign(cost=cost), target="cost", keep=3)
+    is_short = plain.call < 86_400  # alone, these would look like times of day
+    written[is_short].to_csv("rows.csv", index=False)
+    cli("predict", model, "rows.csv", "--out", "found.csv")
+    found = pd.read_csv("found.csv").prediction
+    np.testing.assert_allclose(found, Model.load(model).predict(plain[is_short]).predictions, rtol=1e-6)
+    np.testing.assert_allclose(found, cost[is_short], atol=10)
