@@ -164,6 +164,10 @@ class Field:
         if is_text(self._plain.type) and self.style("number") == POINT:
             with suppress(pa.ArrowInvalid):  # plain numbers need no cleaning
                 return np.asarray(self._plain.cast(pa.float64()))
+        if not pc.match_substring(self.filled, ".").true_count:
+            with suppress(pa.ArrowInvalid):  # whole numbers have no style and no unit to look for
+                self.filled[:_FEW_LEVELS].cast(pa.float64())  # a long cast is slow to fail
+                return np.asarray(self.filled.cast(pa.float64()))
         return self._parsed(NUMBERS)
 
     def _dates(self) -> NDArray[Any]:

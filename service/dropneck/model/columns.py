@@ -36,6 +36,7 @@ _CLOCK = re.compile(
 )
 _NUMPY_SCALARS = (np.number, np.bool_, np.str_)
 _MAY_BE_NAN = (float, np.generic, Decimal, datetime)  # pandas' NaT is a datetime
+_DATES = (str, date, np.datetime64)
 _PLAIN_NUMBERS = {float, int, type(None)}
 _MAX_KEY_LENGTH = 10_000  # normalising megabytes of text would hold the GIL for seconds
 _MAX_COMPARED_LENGTH = 200
@@ -132,8 +133,8 @@ class _Column(Record):
             # numpy counts a timedelta64 as a number, and its `item` may be nanoseconds.
             value = cell.item() if isinstance(cell, _NUMPY_SCALARS) and cell.dtype.kind != "m" else cell
             try:
-                # Text is the usual cell here, and is spared the call.
-                is_gap = type(value) is not str and is_missing(value)
+                # Text and `None` are the usual cells here, and are spared the call.
+                is_gap = value is None or (type(value) is not str and is_missing(value))
                 numbers[row] = math.nan if is_gap else self._number(value)
             except ValueError as error:
                 raise RowError(str(error), row, self.name) from None
@@ -210,7 +211,7 @@ class DateColumn(RangedColumn):
         return super().read(cells)
 
     def _number(self, value: object) -> float:
-        if not isinstance(value, str | date | np.datetime64):
+        if not isinstance(value, _DATES):
             raise ValueError(f"expected an ISO 8601 date such as 2024-03-31, got {type_name(value)}")
         if math.isnan(seconds := seconds_since_1970(str(value))):
             raise ValueError("expected an ISO 8601 date such as 2024-03-31 or 2024-03-31T09:30:00Z")
