@@ -15,7 +15,9 @@ def curve(x, y):
 def test_a_straight_line_goes_on_past_the_training_range_and_far_out_is_flagged():
     x = np.random.default_rng(0).uniform(0, 300, 400).round(1)
     line = curve(x, 2.5 * x - 100 + np.random.default_rng(1).normal(0, 4, 400))
-    np.testing.assert_allclose(line(-150, 300, 450, 590), [-475, 650, 1025, 1375], rtol=0.06)
+    np.testing.assert_allclose(line(300, 450, 590), [650, 1025, 1375], rtol=0.06)
+    with pytest.warns(DataWarning, match="out_of_range"):  # training had no negative value
+        np.testing.assert_allclose(line(-150), [-475], rtol=0.06)
     with pytest.warns(DataWarning, match="out_of_range: column 'x'.* 300"):
         line(3000)
 
