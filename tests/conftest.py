@@ -18,10 +18,12 @@ settings.load_profile("seeded")
 @pytest.fixture
 def cli(monkeypatch, capsys, tmp_path):
     """Runs a command in an empty folder, checks its exit code, and gives what it printed."""
-    from dropneck.cli import main
+    from dropneck.cli import main, terminal
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "200")
+    for console in (terminal.out, terminal.err):  # each took its width when it was imported
+        monkeypatch.setattr(console, "_width", 200)
 
     def run(*arguments, code=0):
         monkeypatch.setattr(sys, "argv", ["dropneck", *map(str, arguments)])

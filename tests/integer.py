@@ -14,6 +14,7 @@ from dropneck_training.nn.graph import Networks
 from dropneck_training.nn.integer_features import IntegerFeatures
 from dropneck_training.nn.integer_layers import integer_layers
 from dropneck_training.nn.layers import Affine
+from dropneck_training.nn.scaler import Scaler
 from tests.samples import bars, clusters, customers
 
 AWKWARD = ['a "*/ b /* \\', "??/\n#error größe %s {{ x }}\\"]
@@ -52,7 +53,7 @@ def random_encoder(kind, bits=4):
     torch.manual_seed(0)
     dataset = load_dataset(*KINDS[kind](), None)
     rows = dataset.train.array()
-    features = IntegerFeatures.candidates(dataset.inputs, rows)
+    features = IntegerFeatures.candidates(Scaler.by_column(dataset.inputs, rows), rows)
     sample, served = features(torch.from_numpy(rows)), ScalarBottleneck(Budget(bits, (5,))).deterministic()
     first, last = nn.Linear(sample.shape[1], 12), nn.Linear(12, served.code.dims)
     with torch.no_grad():

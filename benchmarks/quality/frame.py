@@ -17,17 +17,20 @@ OURS = "dropneck"
 ACCENT = "#0b7569"
 
 
-def parser_for(description: str, parts: Sequence[str]) -> argparse.ArgumentParser:
+def parser_for(description: str, parts: Sequence[str], has_data: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="the folder of data sets")
-    parser.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    if has_data:
+        parser.add_argument("data", type=Path, help="the folder of data sets")
+        parser.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     return parser
 
 
-def arguments(description: str, parts: Sequence[str], **own: dict[str, Any]) -> argparse.Namespace:
+def arguments(
+    description: str, parts: Sequence[str], has_data: bool = True, **own: dict[str, Any]
+) -> argparse.Namespace:
     """`own` are a benchmark's further options, each with the keywords of `add_argument`."""
-    parser = parser_for(description, parts)
+    parser = parser_for(description, parts, has_data)
     for name, keywords in own.items():
         parser.add_argument(f"--{name}", **keywords)
     parser.add_argument("--out", type=Path, default=Path("build/benchmarks"), help="for results and charts")

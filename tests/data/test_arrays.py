@@ -66,7 +66,7 @@ def test_columns_of_an_array_can_be_ignored_required_and_grouped_by():
     data = load_dataset(rows, Y, TrainOptions(ignore=["x1"], require=["x2"], group_by="x6"))
     assert (data.inputs.kept_names, data.required) == (("x0", "x2", "x3", "x4", "x5"), (1,))
     assert (data.test.array() == X[data.test.rows][:, [0, 2, 3, 4, 5]]).all()
-    assert [len(set(test.rows // 6)) for _, test in data.folds] == [2] * 5
+    assert [len(set(each.test.rows // 6)) for each in data.trials] == [2] * 5
 
 
 def test_a_gap_is_named_in_training_and_in_test_rows():

@@ -53,7 +53,7 @@ def test_a_class_that_looks_like_a_slip_is_named():
     assert "'won' and 'won.' count as two" in load(["won.", *drawn(["won", "lost"])]).notes[0]
 
 
-@pytest.mark.parametrize(("codes", "rows"), [(15, 300), (40, 400), (300, 3000), (300, 1500)])
+@pytest.mark.parametrize(("codes", "rows"), [(15, 300), (40, 400), (150, 9000)])
 @pytest.mark.parametrize("first", [1, 10_000])
 def test_numbers_whose_order_means_nothing_are_categories(codes, rows, first):
     random = np.random.default_rng(0)
@@ -65,12 +65,15 @@ def test_numbers_whose_order_means_nothing_are_categories(codes, rows, first):
     assert data.inputs.kept[0].read([first + 3, first + 3.0, str(first + 3)]).std() == 0
 
 
-def test_codes_are_found_for_classes_and_by_their_name():
+def test_codes_are_found_for_classes_and_a_name_breaks_a_tie():
     shop = drawn(range(100, 140))
     assert (
         load(np.random.default_rng(2).integers(3, size=140)[shop], x=shop).inputs.kept[0].kind == "category"
     )
-    assert {each.kind for each in load(NOISE, ZipCode=shop, store_no=shop).inputs.kept[:2]} == {"category"}
+    assert [each.kind for each in load(NOISE, ShopID=shop, PAID=shop).inputs.kept[:2]] == [
+        "category",
+        "number",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -91,10 +94,9 @@ def test_a_number_recurs_only_in_another_group():
     assert data.inputs.kept[0].kind == "category"
 
 
-def test_years_and_ages_stay_numbers_whatever_their_effect():
+def test_years_stay_numbers_whatever_their_effect():
     x = drawn(range(30))
-    data = load(NOISE[x] + NOISE / 9, built=x + 1990, age=x + 20)
-    assert [each.kind for each in data.inputs.kept[:2]] == ["number", "number"]
+    assert load(NOISE[x] + NOISE / 9, x=x + 1990).inputs.kept[0].kind == "number"
 
 
 def test_a_column_that_tells_nothing_keeps_only_its_128_commonest_categories():
@@ -104,46 +106,48 @@ def test_a_column_that_tells_nothing_keeps_only_its_128_commonest_categories():
 
 GIVEN = ["Maria", "John", "Aisha", "Lars", "Wei", "Zbigniew"]
 FAMILY = ["Okafor", "Berg", "O'Neil", "Silva", "Tanaka", "Novak", "Haddad", "Roy", "Klein", "Diaz"]
-PEOPLE = {
+CONTACTS = {
     "e-mail": lambda n: f"p{n}@example.org",
     "phone": lambda n: f"+44 7700 900{n:03}",
     "phone in two styles": lambda n: f"(415) 555-0{n:03}" if n % 20 == 0 else f"4155550{n:03}",
-    "phone as a number": lambda n: 4_155_550_000 + 37 * n,
+    "short phone": lambda n: f"555-0{n:03}",
+    "account": lambda n: f"ACC-00{n + 4_000_000}",
+    "card": lambda n: f"4111 1111 1111 1{n:03}",
+    "IBAN": lambda n: f"DE89 3704 0044 0532 0130 {n:02}",
     "IPv6": lambda n: f"2001:db8::{n + 4000:x}",
     "handle": lambda n: f"@night_owl{n}",
-    "honorific": lambda n: f"Dr {FAMILY[n % 10]}{'son' * (n // 10)}",
-    "street": lambda n: f"{n + 1} Maple Street",
-    "German street": lambda n: f"Lindenstraße {n + 1}",
-    "name": lambda n: f"{GIVEN[n % 6]} {FAMILY[n // 6]}",
-    "name in lower case": lambda n: f"{GIVEN[n % 6]} {FAMILY[n // 6]}".lower(),
-    "family name first": lambda n: f"{FAMILY[n // 6]}, {GIVEN[n % 6]}",
 }
 
 
-@pytest.mark.parametrize("spell", PEOPLE.values(), ids=PEOPLE)
-@pytest.mark.parametrize(("people", "dtype"), [(12, None), (60, None), (60, "category")])
-def test_values_that_identify_people_stay_out_unless_required(spell, people, dtype):
+@pytest.mark.parametrize("spell", CONTACTS.values(), ids=CONTACTS)
+@pytest.mark.parametrize(("people", "dtype"), [(12, None), (60, "category")])
+def test_contacts_stay_out_however_many_rows_share_them_unless_required(spell, people, dtype):
     person = drawn(range(people))
     cells = pd.Series(map(spell, person.tolist()), dtype=dtype)
-    data = load(NOISE[person] + NOISE / 9, x=cells)
+    data = load(NOISE[person] + NOISE / 9, {"kind": "x=category"}, x=cells)
     assert data.inputs.kept_names == ("noise",)
-    assert data.notes == ("Left out as identifying people: 'x'.",)
+    assert data.notes == (
+        "Left out as e-mail addresses, phone or account numbers: 'x'. --require x stores those that repeat.",
+    )
+    assert load(NOISE[person] + NOISE / 9, x=cells).inputs.kept_names == ("noise",)
     assert load(NOISE, {"require": "x"}, x=cells).inputs.kept_names == ("x", "noise")
 
 
-def test_a_column_is_known_for_people_by_its_name():
-    person = drawn(range(60))
-    data = load(
-        NOISE,
-        surname=drawn(FAMILY),
-        userName=[f"u{n}x" for n in person],
-        patient_id=person,
-        store_manager=drawn(FAMILY),
-        site_lead=[PEOPLE["name"](n) for n in person],
-        name=[f"{FAMILY[n % 10]} {FAMILY[n // 10]}" for n in person % 12],
-        created_by=person,
-    )
-    assert data.inputs.kept_names == ("noise",)
+def test_phone_numbers_that_are_read_as_numbers_never_become_categories():
+    person = drawn(range(12))
+    assert load(NOISE[person] + NOISE / 9, x=4_155_550_000 + 37 * person).inputs.kept[0].kind == "number"
+
+
+def test_text_is_stored_only_if_five_rows_share_it():
+    cells = np.r_[drawn(["web", "shop"], ROWS - 9), ["Ada Okafor"] * 4, ["post"] * 5]
+    assert set(load(NOISE, x=cells).inputs.kept[0].categories) == {"web", "shop", "post"}
+    assert "Ada Okafor" in load(NOISE, {"kind": "x=category"}, x=cells).inputs.kept[0].categories
+
+
+def test_text_of_one_group_is_not_stored_however_many_rows_it_has():
+    person = np.arange(ROWS) // 20
+    names = [f"{GIVEN[n % 6]} {FAMILY[n // 6]}" for n in person]
+    assert load(NOISE, {"group_by": "g"}, x=names, g=person).inputs.kept_names == ("noise",)
 
 
 def test_a_stray_address_is_no_category():
@@ -172,7 +176,8 @@ def test_ordinary_categories_stay():
 @pytest.mark.parametrize(
     ("name", "values"),
     [
-        ("x", ["min", "max"]),
+        ("drivetrain", ["2 Wheel Drive", "4 Wheel Drive", "All Wheel Drive"]),
+        ("surname", FAMILY),
         ("x", ["Jan 2023", "Jan 2024", "Feb 2024"]),
         ("x", ["Mr", "Mrs", "Ms"]),
         ("x", ["10001-20000", "20001-30000"]),
@@ -186,7 +191,10 @@ def test_ordinary_categories_stay():
         ("name", [f"widget{n}" for n in range(15)]),
         ("user_agent", [f"Chrome {n}" for n in range(100, 115)]),
         ("caused_by", [f"cause {n}" for n in range(15)]),
-        *((name, range(40)) for name in ("months_customer", "staff", "last_contact", "lines_of_code")),
+        *(
+            (name, range(40))
+            for name in ("tenure_customer", "created_by", "staff", "last_contact", "lines_of_code")
+        ),
     ],
 )
 def test_a_column_that_only_resembles_people_or_codes_stays_as_it_is(name, values):

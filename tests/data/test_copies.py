@@ -27,8 +27,8 @@ def copied(table, times):
 
 
 def assert_apart(data, originals):
-    for training, test in data.folds or [(data.train, data.test)]:
-        assert not set(originals[training.rows]) & set(originals[test.rows])
+    for each in data.trials or [data]:
+        assert not set(originals[each.train.rows]) & set(originals[each.test.rows])
     fold = pd.Series(folds(data.train, 5, 0))
     assert (fold.groupby(originals[data.train.rows]).nunique() == 1).all()
     assert "Copies of a row" in data.split
@@ -40,7 +40,7 @@ def test_copies_stay_on_one_side_of_every_split(times, columns):
     table, originals = copied(noise(len(times) + 1, columns), [*times, 2])
     data = load(table)
     assert_apart(data, originals)
-    assert 0.1 < len(data.folds[0][1] if data.folds else data.test) / len(table) < 0.3
+    assert 0.1 < len(data.trials[0].test) / len(table) < 0.3
 
 
 @pytest.mark.parametrize(
@@ -106,10 +106,18 @@ def test_rows_of_a_few_small_categories_are_not_copies(columns, levels, rows, en
     assert load(table.assign(y=codes[:, 0] % 2)).train.groups is None
 
 
-def test_answers_to_related_questions_are_not_copies():
-    random = np.random.default_rng(0)
-    answers = (random.normal(3, 1.2, (600, 1)) + random.normal(0, 0.4, (600, 8))).round().clip(1, 5)
-    assert load(pd.DataFrame(answers, columns=list("pqrstuvy"))).train.groups is None
+def test_two_shops_with_the_same_weather_are_not_copies():
+    days = noise(300).drop(columns="y")
+    shops = [
+        days.assign(shop=shop, y=noise(300, seed=seed).n0) for seed, shop in [(1, "north"), (2, "south")]
+    ]
+    assert "Copies" not in load(pd.concat(shops)).split
+
+
+def test_a_few_shops_and_their_attributes_are_not_copies():
+    shop = np.random.default_rng(0).integers(40, size=1000)
+    table = pd.DataFrame({"shop": shop, "town": shop // 2, "size": shop * 37 % 101}).map("v{}".format)
+    assert load(table.assign(y=noise(1000).y)).train.groups is None
 
 
 def test_the_days_of_a_shop_are_not_copies():
@@ -118,9 +126,10 @@ def test_the_days_of_a_shop_are_not_copies():
     assert load(table.assign(y=y, day=pd.date_range("2020", periods=1000))).train.groups is None
 
 
-def test_new_outcomes_of_the_same_settings_are_not_copies():
-    table, _ = copied(noise(30), 20)
-    assert load(table.assign(y=noise(600).y)).train.groups is None
+@pytest.mark.parametrize(("rows", "times"), [(250, 4), (30, 20)])
+def test_equal_inputs_stay_on_one_side_whatever_their_labels(rows, times):
+    table, originals = copied(noise(rows), times)
+    assert_apart(load(table.assign(y=noise(rows * times, seed=1).y)), originals)
 
 
 def test_a_row_that_repeats_by_nature_is_split_like_any_other():
@@ -141,14 +150,14 @@ def test_copies_and_groups_both_stay_whole(groups):
     ward = np.arange(len(table)) % groups
     data = load(table.assign(ward=ward), group_by="ward")
     assert_apart(data, originals)
-    assert not set(ward[data.train.rows]) & set(ward[data.test.rows])
+    assert not set(ward[data.trials[0].train.rows]) & set(ward[data.test.rows])
 
 
 def test_a_late_copy_of_an_early_row_is_not_scored():
     table, originals = copied(noise(300), [2] * 60 + [1] * 240)
     data = load(table.assign(day=np.arange(len(table)) // 3), order_by="day")
     assert_apart(data, originals)
-    assert data.train.rows.max() < data.test.rows.min()
+    assert data.trials[0].train.rows.max() < data.test.rows.min()
 
 
 def test_test_rows_that_copy_training_rows_are_not_scored():

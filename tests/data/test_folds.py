@@ -6,19 +6,20 @@ from hypothesis import strategies as st
 from dropneck.errors import DataError
 from dropneck.train_options import TrainOptions
 from dropneck_training.data import Split, folds, load_dataset
+from dropneck_training.data.splits import latest, looking_ahead
 from tests.samples import customers
 
 
-def part(rows, y=None, groups=None, ordered=False):
+def part(rows, y=None, groups=None):
     y, groups = (None if each is None else np.array(each) for each in (y, groups))
-    return Split(np.empty((rows, 1)), np.arange(rows), "float32", np.empty((rows, 0)), y, groups, ordered)
+    return Split(np.empty((rows, 1)), np.arange(rows), "float32", np.empty((rows, 0)), y, groups)
 
 
 @settings(max_examples=200)
-@given(st.lists(st.integers(0, 12), max_size=60), st.integers(2, 8), st.booleans(), st.booleans())
-def test_no_fold_is_empty_and_no_group_is_cut(groups, count, ordered, labelled):
+@given(st.lists(st.integers(0, 12), max_size=60), st.integers(2, 8), st.booleans())
+def test_no_fold_is_empty_and_no_group_is_cut(groups, count, labelled):
     groups = np.array([*groups, 0, 1])
-    fold = folds(part(len(groups), groups % 3 if labelled else None, groups, ordered), count, 0)
+    fold = folds(part(len(groups), groups % 3 if labelled else None, groups), count, 0)
     assert 2 <= fold.max() + 1 <= count
     assert np.bincount(fold).all()
     assert all(len(set(fold[groups == group])) == 1 for group in set(groups))
@@ -32,8 +33,21 @@ def test_each_class_is_spread_evenly(y, seed):
         assert np.ptp(np.bincount(fold[np.array(y) == label], minlength=5)) <= 1
 
 
-def test_ordered_rows_fall_into_blocks_of_which_the_last_is_fold_0():
-    assert folds(part(6, [0, 1] * 3, ordered=True), 3, 0).tolist() == [2, 2, 1, 1, 0, 0]
+@given(st.lists(st.integers(0, 9), max_size=60), st.floats(0.01, 0.9))
+def test_the_latest_rows_follow_all_others_and_leave_some(times, share):
+    times = np.array([*times, 3, 4])
+    is_late = latest(times, None, share)
+    assert times[~is_late].max() < times[is_late].min()
+
+
+@given(st.lists(st.tuples(st.integers(0, 9), st.booleans()), min_size=2, max_size=60))
+def test_looking_ahead_never_has_a_group_on_both_sides(rows):
+    groups, is_late = map(np.array, zip(*rows, strict=True))
+    trains, scores = looking_ahead(part(len(groups), groups=groups), is_late, ~is_late, groups % 3 == 0)
+    assert not set(groups[trains]) & set(groups[scores])
+    assert not (trains & is_late).any()
+    assert not (scores & ~is_late).any()
+    assert scores[is_late & (groups % 3 == 0)].all()
 
 
 def test_the_seed_decides_the_folds():
@@ -63,4 +77,4 @@ def test_a_huge_group_is_not_the_one_held_out(others):
 def test_a_rare_class_of_any_target_is_spread_over_the_folds():
     table = customers(300).assign(rare=["yes"] * 10 + ["no"] * 280 + [None] * 10)
     data = load_dataset(table, None, TrainOptions(target=("churn", "rare")))
-    assert [int(np.nansum(test.y[:, 1])) for _, test in data.folds] == [2] * 5
+    assert [int(np.nansum(each.test.y[:, 1])) for each in data.trials] == [2] * 5

@@ -27,21 +27,23 @@ def load(table, y=None, test=None, **options):
     return load_dataset(table, y, TrainOptions(**{"target": "label", **options}), test)
 
 
-def test_a_fifth_of_each_class_is_held_out(table):
-    data = load(table)
+def test_a_fifth_of_each_class_is_held_out_until_the_final_refit(table):
+    whole = load(table)
+    (data,) = whole.trials
+    assert (len(whole.train), load(table, bytes=1).trials) == (ROWS, ())
     assert sorted([*data.train.rows, *data.test.rows]) == list(range(ROWS))
     assert np.abs(np.bincount(data.test.strata) - table.label.value_counts().to_numpy() / 5).max() < 1
     assert (np.array(data.heads[0].classes)[data.train.strata] == table.label[data.train.rows]).all()
     assert data.train.array()[:, 0].tolist() == np.float32(table.weight[data.train.rows]).tolist()
-    assert "--group-by" in data.split
-    assert "--order-by" in data.split
+    assert all(part in whole.split for part in ("refitted on all 200 rows", "--group-by", "--order-by"))
 
 
 def test_nothing_is_fitted_on_test_rows(table):
-    before = load(table)
+    (before,) = load(table).trials
     table.loc[before.test.rows, ["weight", "city"]] = [1e6, "Quito"]
+    table.loc[before.test.rows, "weight"] += before.test.rows
     table.loc[before.test.rows[0], "weight"] = np.nan
-    after = load(table)
+    (after,) = load(table).trials
     assert after.inputs == before.inputs
     assert (after.test.array()[:, 1] == -1).all()
 
@@ -68,22 +70,24 @@ def test_useless_columns_are_left_out_with_a_note(table):
     assert data.inputs.kept_names == ("weight", "city")
     assert data.inputs.names == tuple(table.columns.drop("label"))
     assert data.notes == (
-        "Left out as constant: 'site'.",
-        "Left out as ID-like: 'row', 'customer_id', 'code'.",
+        "Left out as constant: 'site'. --require site keeps it.",
+        "Left out as ID-like: 'row', 'customer_id'. If it is a quantity, --kind COLUMN=number keeps it.",
+        "Left out as ID-like, since no value repeats: 'code'. If it is text to learn from, use --text code.",
         "Left out as free text: 'remark'. To learn from the text instead, use --text remark.",
         "Left out as empty: 'nothing'.",
-        "Left out as made of lists or objects: 'tags'.",
+        "Left out as made of lists or objects: 'tags'. To use it, give each value a column of its own.",
     )
 
 
 def test_a_long_column_of_ids_is_left_out(table):
     table = table.sample(12_000, replace=True, random_state=0)
-    assert load(table.assign(key=[f"k{n}" for n in range(12_000)])).notes == ("Left out as ID-like: 'key'.",)
+    (note,) = load(table.assign(key=[f"k{n}" for n in range(12_000)])).notes
+    assert note.startswith("Left out as ID-like, since no value repeats: 'key'.")
 
 
 def test_measurements_and_timestamps_are_no_ids_and_keep_their_precision(table):
     assert load(table).inputs.dtype == "float32"
-    table = table.assign(income=np.arange(ROWS) * 311, stamp=1_700_000_000 + np.arange(ROWS))
+    table = table.assign(income=np.arange(ROWS) * 311, stamp=1_700_000_000 + 7 * np.arange(ROWS))
     data = load(table)
     assert data.inputs.kept_names == ("weight", "city", "income", "stamp")
     assert data.train.array()[:, 3].tolist() == table.stamp[data.train.rows].tolist()
@@ -130,30 +134,50 @@ def test_labels_given_beside_a_table_that_holds_them_are_no_input(table):
 def test_rows_without_a_label_are_left_out_and_counted(table):
     table.loc[:2, "label"] = [None, " ", "?"]
     data = load(table)
-    assert len(data.train) + len(data.test) == ROWS - 3
+    assert len(data.train) == ROWS - 3
     assert data.notes == ("Left out for want of a label: 3 rows.",)
 
 
 def test_the_only_row_of_a_class_trains(table):
     table.loc[7, "label"] = "maybe"
     for seed in range(6):
-        assert 7 in load(table, seed=seed).train.rows
+        assert 7 in load(table, seed=seed, bytes=1).train.rows
 
 
 def test_a_class_that_only_the_test_rows_have_counts_as_wrong(table):
-    table = table.assign(day=np.arange(ROWS) // 7)
     table.loc[ROWS - 1, "label"] = "absent"
-    for data in (load(table, order_by="day"), load(table[:100], test=table[100:])):
-        assert data.heads[0].classes == ("no", "yes")
-        assert data.test.strata.tolist() == [
-            {"no": 0, "yes": 1}.get(each, -1) for each in table.label[-len(data.test) :]
-        ]
-        assert "training never saw: 1 row" in data.notes[-1]
+    data = load(table[:100], test=table[100:])
+    assert data.heads[0].classes == ("no", "yes")
+    assert data.test.strata.tolist() == [{"no": 0, "yes": 1}.get(each, -1) for each in table.label[100:]]
+    assert "training never saw: 1 row" in data.notes[-1]
+
+
+def test_a_class_that_only_the_latest_rows_have_is_learned_by_the_refit(table):
+    table.loc[ROWS - 9 :, "label"] = "new"
+    data = load(table.assign(day=np.arange(ROWS) // 7), order_by="day")
+    assert data.heads[0].classes == ("new", "no", "yes")
+    assert (0 in data.train.y, 0 in data.trials[0].train.y) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("common", "rare", "positive"),
+    [
+        (1, 0, 1),
+        (True, False, True),
+        ("Yes", "No", "Yes"),
+        ("Y", "N", "Y"),
+        (1.0, -1.0, 1.0),
+        ("ok", "bad", "bad"),
+    ],
+)
+def test_the_positive_class_is_one_true_or_yes_and_otherwise_the_rarer(table, common, rare, positive):
+    (head,) = load(table.assign(label=np.where(table.label == "no", common, rare))).heads
+    assert head.classes[head.positive] == positive
 
 
 def test_groups_stay_on_one_side_and_are_no_input(table):
     patient = np.arange(ROWS) % 40
-    data = load(table.assign(patient=patient), group_by="patient")
+    (data,) = load(table.assign(patient=patient), group_by="patient").trials
     assert not set(patient[data.train.rows]) & set(patient[data.test.rows])
     assert len(set(data.train.groups)) == 32
     assert "patient" not in data.inputs.kept_names
@@ -164,10 +188,10 @@ def test_the_latest_rows_are_held_out_and_a_day_is_not_cut(table, spelling):
     days = pd.Series(pd.date_range("2020-01-20", periods=23, freq="31D")).sample(
         ROWS, replace=True, random_state=0
     )
-    data = load(table.assign(day=days.dt.strftime(spelling).to_numpy()), order_by="day")
-    assert days.iloc[data.train.rows].is_monotonic_increasing
+    (data,) = load(table.assign(day=days.dt.strftime(spelling).to_numpy()), order_by="day").trials
     assert days.iloc[data.train.rows].max() < days.iloc[data.test.rows].min()
-    assert data.train.ordered
+    assert days.iloc[data.train.rows[data.train.times.argsort()]].is_monotonic_increasing
+    assert ("day" in data.inputs.kept_names) == (spelling == "%d/%m/%Y")
 
 
 @pytest.mark.parametrize(
@@ -215,7 +239,7 @@ def test_what_cannot_be_learned_from_is_refused(table, change, options, message)
 
 
 def test_one_large_period_does_not_take_the_training_rows_into_the_test(table):
-    data = load(table.assign(year=[2021] * 10 + [2022] * 170 + [2023] * 20), order_by="year")
+    (data,) = load(table.assign(year=[2021] * 10 + [2022] * 170 + [2023] * 20), order_by="year").trials
     assert (len(data.train), len(data.test)) == (180, 20)
 
 
@@ -238,13 +262,15 @@ def test_times_of_day_are_read_as_times(table):
     "kind", [{"Grade": "category", "a=b": "boolean"}, ["grade=category", "a=b = Boolean"]]
 )
 def test_kind_overrules_a_guess(table, kind):
-    table = table.assign(grade=np.arange(ROWS) % 4, zip=np.arange(ROWS) % 9, **{"a=b": np.arange(ROWS) % 2})
+    table = table.assign(
+        grade=np.arange(ROWS) % 4, shop_id=np.arange(ROWS) % 9, **{"a=b": np.arange(ROWS) % 2}
+    )
     assert [each.kind for each in load(table, kind=kind).inputs.kept[2:]] == [
         "category",
         "category",
         "boolean",
     ]
-    assert load(table, kind="zip=number").inputs.kept[3].kind == "number"
+    assert load(table, kind="shop_id=number").inputs.kept[3].kind == "number"
 
 
 @pytest.mark.parametrize(

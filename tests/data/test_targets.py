@@ -33,15 +33,16 @@ def test_numbered_classes_do_not(classes):
     assert len(load_dataset(x, y, TrainOptions()).heads[0].classes) == classes
 
 
-def test_a_wild_target_is_left_out_and_its_line_named(tmp_path):
+def test_an_outlier_is_left_out_of_training_but_not_of_the_test_and_its_line_named(tmp_path):
     table = pd.DataFrame(inputs(300), columns=list("abcy")).assign(y=lambda rows: 100 + 20 * rows.y)
     table.loc[[11, 250], "y"] = 123_456
     table[:200].to_csv(tmp_path / "a.csv", index=False)
     table[200:].to_csv(tmp_path / "b.csv", index=False)
     data = load_dataset(tmp_path / "a.csv", None, TrainOptions(target="y", test=tmp_path / "b.csv"))
-    assert max(data.train.y.max(), data.test.y.max()) < 200
-    assert (len(data.train), len(data.test)) == (199, 99)
-    assert ["line 13" in data.warnings[0], "line 52" in data.warnings[1]] == [True, True]
+    assert (len(data.train), len(data.test)) == (199, 100)
+    assert data.train.y.max() < 200
+    assert "line 13" in data.warnings[0]
+    assert np.flatnonzero(data.outliers[0].marked).tolist() == [50]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, r2_score
 
 from dropneck import Model
 from dropneck.errors import DataError
@@ -46,14 +46,16 @@ def test_pr_auc_is_about_the_class_that_was_rare_in_training_whatever_the_file_h
     )
 
 
-@pytest.mark.parametrize("wild", [999999, -9999, 1.2e6])
-def test_a_wild_target_is_left_out_as_in_training(spend, tmp_path, wild):
+@pytest.mark.parametrize(("outlier", "rows"), [(999999, 1), (-9999, 1), (1.2e6, 1), (99999, 40)])
+def test_every_labelled_row_counts_and_outliers_get_a_note(spend, tmp_path, outlier, rows):
     model, table = Model.load(spend), customers(200, seed=1)
-    table.assign(spend=table.spend.mask(table.index == 7, wild)).to_csv(tmp_path / "t.csv", index=False)
-    found = evaluate(model, tmp_path / "t.csv")
-    assert found.scores == pytest.approx(evaluate(model, table.drop(index=7)).scores)
-    assert found.warnings[-1] in load_dataset(tmp_path / "t.csv", None, TrainOptions(target="spend")).warnings
-    assert (found.rows, "line 9" in found.warnings[-1]) == (199, True)
+    table.loc[7 : 6 + rows, "spend"] = outlier
+    table.to_csv(tmp_path / "t.csv", index=False)
+    found, predictions = evaluate(model, tmp_path / "t.csv"), model.predict(table).predictions
+    assert (found.rows, found.scores["r2"]) == (200, pytest.approx(r2_score(table.spend, predictions)))
+    others = table.spend != outlier
+    assert "(line 9" in found.warnings[-1]
+    assert f"R² is {r2_score(table.spend[others], predictions[others]):.3f}" in found.warnings[-1]
 
 
 def test_a_large_amount_like_those_of_training_is_scored_although_it_is_alone_in_the_file():

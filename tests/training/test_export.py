@@ -150,7 +150,7 @@ def test_replacing_a_private_model_through_a_symlink_keeps_both(churn, tmp_path)
     assert not any(path.stat().st_mode & 0o077 for path in (real, *real.iterdir()))
 
 
-@pytest.mark.parametrize("part", ["report.model.model_report", "training.column_peers"])
+@pytest.mark.parametrize("part", ["report.model.model_report", "reporting.column_peers"])
 def test_a_failing_report_does_not_lose_the_model(tmp_path, monkeypatch, part):
     monkeypatch.setattr(f"dropneck_training.{part}", lambda *_: 1 / 0)
     with pytest.warns(TrainingWarning, match="saved, but its report failed"):
@@ -164,7 +164,7 @@ def test_a_model_that_replaced_ours_does_not_get_our_report(churn, tmp_path, mon
 
     def overtaken(*evidence):
         save(other, tmp_path / "m", force=True)
-        return "our report"
+        return "our report", None
 
     monkeypatch.setattr("dropneck_training.report.model.model_report", overtaken)
     with pytest.raises(OutputError, match="replaced or removed"):

@@ -25,7 +25,9 @@ def test_a_straight_line_goes_on_past_the_training_range_and_far_out_is_flagged(
 def test_a_trend_over_dates_goes_on():
     days = np.datetime64("2024-01-01") + np.arange(300).astype("timedelta64[D]")
     line = curve(days, np.arange(300) - 50 + np.random.default_rng(0).normal(size=300))
-    np.testing.assert_allclose(line(days[0] + 450), 400, rtol=0.08)
+    np.testing.assert_allclose(line(days[0] + 360), 310, rtol=0.05)
+    with pytest.warns(DataWarning, match="out_of_range"):
+        np.testing.assert_allclose(line(days[0] + 450), 400, rtol=0.08)
 
 
 def test_a_curve_that_has_levelled_off_stays_level():

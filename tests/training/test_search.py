@@ -13,7 +13,7 @@ from dropneck_training.compute import CPU
 from dropneck_training.data import load_dataset
 from dropneck_training.nn.fitting import Settings
 from dropneck_training.progress import watching
-from dropneck_training.search import heads, settings
+from dropneck_training.search import learners, settings
 from dropneck_training.search.sizes import doubling, smallest_enough
 from dropneck_training.search.training_data import TrainingData
 
@@ -36,7 +36,7 @@ def test_columns_are_selected_and_then_packed_in_one_model():
 
 def test_mixup_never_trains_a_member_on_a_row_that_it_holds_out():
     data = TrainingData.of(load_dataset(X, X[:, 0] > 0, TrainOptions()), 0, CPU)
-    trains_on = ~data.held_out(3)
+    trains_on = data.folds(3).trains
     batch = next(data.labels.batches(data.scaled, trains_on, Settings(1, 0.1, mixup=0.5)))
     outputs = torch.zeros(3, len(batch.rows), 2, requires_grad=True)
     batch.loss(outputs).sum().backward()
@@ -48,7 +48,7 @@ def test_mixup_never_trains_a_member_on_a_row_that_it_holds_out():
 def test_no_setting_jumps_with_the_number_of_rows():
     def at(rows):
         data = SimpleNamespace(rows=rows, columns=50, losses=[], labels=SimpleNamespace(width=3))
-        both = settings.for_gates(data, 1), settings.for_heads(data, 5)
+        both = settings.for_gates(data, 1), settings.for_heads(data, 50, 5)
         return np.array(
             [(each.steps, each.batch, each.hidden[0], each.learning_rate, each.weight_decay) for each in both]
         )
@@ -61,7 +61,7 @@ def test_no_setting_jumps_with_the_number_of_rows():
 def test_many_rows_take_a_shortlist_one_long_run_and_mixup(monkeypatch):
     """The settings for 48,000 rows, cut to a tenth of their steps."""
     monkeypatch.setattr(settings, "_MAX_PRODUCTS", 1.5e10)
-    monkeypatch.setattr(heads, "suits_trees", lambda data, folds: False)  # slow, and tested apart
+    monkeypatch.setattr(learners, "suits_boosting", lambda *_: False)  # slow, and tested apart
     random, stages = np.random.default_rng(0), []
     rows = random.normal(size=(60_000, 40)).astype(np.float32)
     y = np.digitize(rows[:, 3] - rows[:, 21] + np.abs(rows[:, 30]), [0, 1.5])

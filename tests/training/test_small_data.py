@@ -79,10 +79,10 @@ def test_only_enough_rows_can_rule_a_signal_out(rows, finding):
 )
 def test_folds_replace_a_test_split_that_would_say_little(rows, columns, every, options, folds):
     data = load_dataset(noise(rows, columns), np.arange(rows) % every == 0, TrainOptions(keep=1, **options))
-    assert len(data.folds) == folds
-    for training, test in data.folds or [(data.train, data.test)]:
-        assert sorted([*training.rows, *test.rows]) == list(range(rows))
-    assert not folds or np.array_equal(np.concatenate([test.rows for _, test in data.folds]), data.test.rows)
+    assert data.folds == folds
+    for each in data.trials or [data]:
+        assert sorted([*each.train.rows, *each.test.rows]) == list(range(rows))
+    assert np.array_equal(np.concatenate([each.test.rows for each in data.trials or [data]]), data.test.rows)
 
 
 def test_the_filter_is_scikit_learns_f_test():
@@ -104,8 +104,8 @@ def test_the_lasso_passes_over_a_near_copy_that_the_filter_takes():
 def test_the_linear_head_is_scikit_learns_logistic_regression():
     X = noise(90, 3)
     data = all_rows(X, np.digitize(X[:, 0] + noise(90, 1, 1)[:, 0], [-0.5, 0.5]))
-    head = LinearModels(data, [(0, 1, 2)], torch.zeros(1, 90, dtype=bool), penalty=2).served()
-    features = ((data.scaled - data.scaled.mean(dim=0)) / data.scaled.std(dim=0)).numpy()
+    head = LinearModels.on_all_rows(data, penalty=2)
+    features = (data.raw() - data.raw().mean(axis=0)) / data.raw().std(axis=0)
     expected = LogisticRegression(C=0.5).fit(features, data.split.y[:, 0]).predict_proba(features)
     assert head(data.scaled).softmax(dim=1).detach().numpy() == pytest.approx(expected, abs=0.01)
 
@@ -128,7 +128,7 @@ def test_a_sample_has_every_class(sizes, most, seed):
     assert set(sample.strata) == set(range(len(sizes)))
 
 
-def test_a_test_rows_label_never_decides_which_training_rows_are_wild():
+def test_a_test_rows_label_never_decides_which_training_rows_are_outliers():
     X, y = noise(400, 2), noise(400, 1, 1)[:, 0]
     plain = load_dataset(X, y, TrainOptions())
     y[plain.train.rows[0]] = 1000

@@ -21,6 +21,7 @@ from dropneck_training.data.copies import find_copies, with_copies_together
 from dropneck_training.data.targets import FEW_CLASSES, are_class_numbers
 from dropneck_training.data.units import units_of
 from dropneck_training.search.columns import choose_columns
+from dropneck_training.search.links import with_best_links
 from dropneck_training.search.training_data import TrainingData
 
 
@@ -99,7 +100,8 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         device = training_device(options.device)
         with computing(seed, device):
             data = TrainingData.of_numbers(split.array(), split, (head,), seed, device, names)
-            columns = choose_columns(replace(data, units=units_of(data.inputs, options)), options).columns
+            data = with_best_links(replace(data, units=units_of(data.inputs, options)))
+            columns = choose_columns(data, options).columns
         self.support_ = np.isin(np.arange(rows.shape[1]), columns)
         return self
 

@@ -16,11 +16,11 @@ from dropneck.train_options import TrainOptions
 from dropneck_training.compute import computing, in_parallel, training_device
 from dropneck_training.data import folds, load_dataset
 from dropneck_training.export.folder import SWEEP_TABLE, add_report, check_destination, write_folder
+from dropneck_training.model_fitting import fit_model, training_data
 from dropneck_training.progress import report_progress
 from dropneck_training.report.sweep import Run, sweep_report
 from dropneck_training.search.columns import choose_columns
 from dropneck_training.search.training_data import TrainingData
-from dropneck_training.training import fit_model
 
 _FOLDS = 5
 
@@ -31,8 +31,10 @@ def sweep(data: Any, settings: Sequence[TrainOptions], resamples: int, out: Path
     device = training_device(settings[0].device)
     report_progress("Reading the data", 0)
     dataset, runs = load_dataset(data, None, settings[0]), []
-    rows = TrainingData.of(dataset, settings[0].seed, device)
-    for options in sorted(settings, key=lambda each: -(each.keep or 0)):  # too many columns fails first
+    widest_first = sorted(settings, key=lambda each: -(each.keep or 0))  # too many columns fails first
+    with computing(settings[0].seed, device):
+        rows = training_data(dataset, widest_first[0], device)
+    for options in widest_first:
         with computing(options.seed, device):
             trained = fit_model(dataset, rows, options)
             again = range(resamples if options.selects(dataset.inputs.source) else 0)

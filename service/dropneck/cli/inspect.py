@@ -12,7 +12,7 @@ from dropneck.cli.terminal import err, printable, show_facts, show_json
 from dropneck.io import ReadOptions
 from dropneck.model import Runtime
 from dropneck.model.codes import choice
-from dropneck.model.info import ModelInfo, TargetInfo, score_text
+from dropneck.model.info import LATER, ModelInfo, TargetInfo, score_text
 from dropneck.model.manifest import Training
 
 if TYPE_CHECKING:
@@ -199,6 +199,8 @@ def _score_lines(info: ModelInfo, training: Training) -> list[tuple[str, str]]:
     for key, value in info.scores.items():
         target, _, name = key.rpartition(".")
         heading, about = _SCORE_HEADINGS.get(name, "Score"), f"{target}: " * bool(target)
+        if name.endswith(LATER):
+            heading, name = "Later rows", name.removesuffix(LATER)
         if heading == "Decision":
             own = targets.get(target, info.targets[0])
             threshold = 0.5 if own.threshold is None else own.threshold

@@ -17,7 +17,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from dropneck.cli.inspect import model_facts
 from dropneck.cli.options import given, options_from
 from dropneck.cli.terminal import err, show_facts
-from dropneck.errors import OptionError, TrainingWarning
+from dropneck.errors import OptionError
 from dropneck.model.info import score_text
 from dropneck.model.manifest import REPORT
 from dropneck.train_options import PATH_OPTIONS, TrainOptions
@@ -40,19 +40,17 @@ def train(
     **options: Any,
 ) -> None:
     """Learn what a task needs from the data, and write a model that reads only that."""
-    settings = _with_config(given(options), config)
-    TrainOptions.of(settings)  # a mistyped option should not wait for torch to load
-    with _showing_stages(), warnings.catch_warnings(record=True) as raised:
+    settings = TrainOptions.of(_with_config(given(options), config))  # a mistake should not wait for torch
+    with _showing_stages(), warnings.catch_warnings(record=True):
         with _importing():
-            from dropneck_training import train as run
+            from dropneck_training.training import run_training
 
-        warnings.simplefilter("always", TrainingWarning)
-        model = run(data, out=out, force=force, report=not no_report, **settings)
-    notes = dict.fromkeys(str(each.message) for each in raised if each.category is TrainingWarning)
+        model, verdict, doubts = run_training(data, settings, out, force, not no_report)
     show_facts(
         [
             *model_facts(model),
-            *(("Note", note) for note in notes if note not in model.info.notes),
+            *(("Note", note) for note in doubts if note not in model.info.notes),
+            *([("Verdict", f"{verdict.headline} {verdict.evidence}")] if verdict else []),
             *([("Report", str(out / REPORT))] if REPORT in model.files else []),
             ("Serve it", f"dropneck serve {shlex.quote(str(out))}"),
         ]

@@ -16,6 +16,7 @@ from scipy.special import stdtrit
 
 from dropneck.arrays import Values
 from dropneck.model.heads import ClassificationHead, Head, RegressionHead
+from dropneck.model.info import LATER
 
 MEAN = "mean_score"
 Z_95 = 1.96
@@ -41,7 +42,7 @@ class Estimate(NamedTuple):
 
     def interval(self, name: str = "r2") -> tuple[float, float]:
         """At 95%, within the values that a score of this name can take."""
-        name = name.rpartition(".")[2].partition("_from_")[0]
+        name = name.rpartition(".")[2].partition("_from_")[0].removesuffix(LATER)
         low = -np.inf if name in (*_AS_SHARE.values(), MEAN) else 0.0
         high = np.inf if name in _WITH_UNITS else 1.0
         return max(low, self.score - Z_95 * self.error), min(high, self.score + Z_95 * self.error)

@@ -1,19 +1,22 @@
-"""Values of a regression target that cannot be real. Training and every score leave them out."""
+"""Values of a regression target that look like mistakes. Training leaves them out, and no score does."""
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dropneck.arrays import Floats, Mask, Positions
+from dropneck.arrays import Floats, Mask, Positions, Values
+from dropneck.evaluation.metrics import main_metric, measure
 from dropneck.io import Origin, counted
+from dropneck.model.heads import Head
+from dropneck.model.info import score_name
 
 # An outlier lies this many times as far from the median as any other. Several need a wider gap, and may
 # be only a few: more of them, or nearer ones, are a rare outcome that belongs in the mean. So is one value
 # that recurs, such as a prize, unless it is absurd.
-_GAP_FOR_ONE, _GAP_FOR_SEVERAL, _GAP_FOR_EQUALS, _MAX_WILD_ROWS = 10, 50, 5_000, 5
+_GAP_FOR_ONE, _GAP_FOR_SEVERAL, _GAP_FOR_EQUALS, _MAX_OUTLIERS = 10, 50, 5_000, 5
 _MIN_TAIL_ROWS, _ROWS_FOR_RANGES = 10, 2_000
 _SURPRISE = 12  # a Pareto tail has so wide a gap with probability e⁻¹²
 _SENTINEL = re.compile(r"-?(9{3,}(\.9+)?|32767|32768|65535|2147483647|2147483648|4294967295)")
@@ -39,12 +42,33 @@ def target_outliers(
     return outliers[: len(y)]
 
 
-def outlier_warning(target: str, rows: Positions, origin: Origin) -> str:
-    places = ", ".join(map(origin.place, rows[:_MAX_PLACES].tolist())) + ", …" * (len(rows) > _MAX_PLACES)
-    return (
-        f"Left out for a value of {target!r} so far from all others that it looks like a mistake, or like a "
-        f"code for a missing value: {counted(len(rows), 'row')} ({places})."
-    )
+class Outliers(NamedTuple):
+    """Of one target, among some `rows` of a file."""
+
+    target: str
+    marked: Mask
+    rows: Positions
+    origin: Origin
+
+    def training_warning(self) -> str:
+        return f"Left out of training for {self._finding()}."
+
+    def score_warnings(self, head: Head, outputs: Values, y: Values, weights: Values | None) -> list[str]:
+        """With the main score of the other rows, if there are any outliers and any others."""
+        rest = np.where(self.marked, np.nan, y)
+        if not self.marked.any() or np.isnan(rest).all():
+            return []
+        name = main_metric(head, rest)
+        score = measure(name, head, outputs, rest, weights).score
+        return [f"The scores count {self._finding()}. On the other rows, {score_name(name)} is {score:.3f}."]
+
+    def _finding(self) -> str:
+        rows = np.sort(self.rows[self.marked]).tolist()
+        places = [*map(self.origin.place, rows[:_MAX_PLACES]), *(["…"] if len(rows) > _MAX_PLACES else [])]
+        return (
+            f"a value of {self.target!r} so far from all others that it may be a mistake, or a code for a "
+            f"missing value: {counted(len(rows), 'row')} ({', '.join(places)})"
+        )
 
 
 def _sentinels(y: Floats) -> Mask:
@@ -70,7 +94,7 @@ def _beyond_the_tail(distances: Floats) -> Positions:
     """
     order = np.argsort(-distances, kind="stable")[: np.count_nonzero(distances)]
     gaps = -np.diff(np.log(distances[order]))
-    most = min(max(_MAX_WILD_ROWS, len(distances) // 2000), max(1, len(distances) // 50))
+    most = min(max(_MAX_OUTLIERS, len(distances) // 2000), max(1, len(distances) // 50))
     for count in range(min(most, len(gaps) - _MIN_TAIL_ROWS), 0, -1):
         below = gaps[count : count + max(2 * _MIN_TAIL_ROWS, len(gaps) // 10)]
         usual = (below * np.arange(1, len(below) + 1)).mean()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dropneck.arrays import Values
 from dropneck.errors import DataError, OptionError
 from dropneck.evaluation.metrics import MEAN, Estimate, all_scores, few_groups_warning, mean_score
-from dropneck.evaluation.outliers import outlier_warning, target_outliers
+from dropneck.evaluation.outliers import Outliers, target_outliers
 from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
 from dropneck.io import Features, Findings, ReadOptions, Source, check_count, listed, open_source, read_labels
 from dropneck.model import Runtime
@@ -173,13 +173,11 @@ def answer_file(
     if (weights := weights_in(source, trained.get("weight"), y, remarks)) is not None:
         y[weights == 0] = np.nan
     for head, field, own, found in zip(heads, fields, y.T, outputs, strict=True):
-        if (
-            head.kind == "regress"
-            and field is not None
-            and (wild := _outliers(head, own, found[:, :1])).any()
-        ):
-            remarks.append(outlier_warning(head.name, np.flatnonzero(wild), field.origin))
-            own[wild] = np.nan
+        if head.kind == "regress" and field is not None:
+            outliers = Outliers(
+                head.name, _outliers(head, own, found[:, :1]), np.arange(len(y)), field.origin
+            )
+            remarks += outliers.score_warnings(head, found, own, weights)
     remarks += [
         f"No row of {source.title} has a label in {head.name!r}, so it is not scored."
         for head, has_labels in zip(heads, have_labels(y), strict=True)
@@ -277,8 +275,7 @@ def weights_in(source: Source, column: object, y: Values, warnings: list[str]) -
 def _outliers(head: RegressionHead, y: Values, predictions: Values) -> Values:
     """Training judges its test rows beside its own. Here its range and its predictions stand in for those."""
     low, high = head.range or (np.inf, -np.inf)
-    wild = target_outliers(y, predictions.__getitem__, beside=predictions[:, 0]) & ((y < low) | (y > high))
-    return wild if wild.sum() < np.count_nonzero(~np.isnan(y)) else np.zeros_like(wild)
+    return target_outliers(y, predictions.__getitem__, beside=predictions[:, 0]) & ((y < low) | (y > high))
 
 
 def groups_in(source: Source, column: object) -> Values | None:

@@ -12,6 +12,9 @@ from dropneck.model.inputs import Inputs
 from dropneck.model.manifest import Manifest, Mode, Task
 from dropneck.model.record import Record
 
+LATER = "_on_later_rows"
+"""Ends the name of a score on the test rows that come after all training rows."""
+
 _SCORE_NAMES = {
     "r2": "R²",
     "roc_auc": "ROC AUC",

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from scipy.linalg import orth
 from scipy.stats import rankdata
 from sklearn import ensemble, tree
+from torch import Tensor
 
 from dropneck.evaluation.metrics import Estimate, mean_score
 from dropneck.evaluation.scores import outputs_to_score
@@ -20,10 +22,12 @@ from dropneck_training.baselines.full import FullModel, as_peer
 from dropneck_training.data import Split
 from dropneck_training.progress import report_progress
 from dropneck_training.search.budget import ColumnBudget
-from dropneck_training.search.columns import Curve, SizeCurve
 from dropneck_training.search.ensemble import quick_outputs
+from dropneck_training.search.learners import FOREST, suits_forest
 from dropneck_training.search.linear import LinearModels
+from dropneck_training.search.size_curve import Curve, SizeCurve
 from dropneck_training.search.training_data import QUICK_ROWS, Columns, TrainingData
+from dropneck_training.search.trees import Forest, tree_features
 
 _EFFORT = 0.5  # networks that only illustrate a choice can be rougher than those that make it
 _QUICK = "quick network"
@@ -70,13 +74,13 @@ class ColumnEvidence(NamedTuple):
     peers: ColumnPeers
 
 
-class Folds(NamedTuple):
+class Trials(NamedTuple):
     """Training rows with their test rows: one pair, or a pair for each fold. `test` has all in turn."""
 
     pairs: list[tuple[TrainingData, Split]]
     test: Split
 
-    def sample(self, most: int) -> "Folds":
+    def sample(self, most: int) -> "Trials":
         return self._replace(pairs=[(data.sample(most), test) for data, test in self.pairs])
 
 
@@ -85,30 +89,34 @@ def pooled(outputs: Iterable[list[NDArray[Any]]]) -> list[NDArray[Any]]:
     return [np.concatenate(each) for each in zip(*outputs, strict=True)]
 
 
-def column_peers(data: TrainingData, folds: Folds, budget: ColumnBudget, curve: Curve) -> ColumnPeers:
+def column_peers(data: TrainingData, trials: Trials, budget: ColumnBudget, curve: Curve) -> ColumnPeers:
     """Other ways to spend the budget. They need no model, so they can run while it trains."""
-    some, random = folds.sample(QUICK_ROWS), np.random.default_rng(data.seed)
+    some, random = trials.sample(QUICK_ROWS), np.random.default_rng(data.seed)
+    free = [replace(each, required=()) for each, _ in some.pairs]  # a peer need not keep what --require names
     draws = [
-        budget.spend(data, map(data.optional.__getitem__, random.permutation(len(data.optional))))
+        [
+            budget.spend(each, map(each.units.__getitem__, random.permutation(len(each.units))))
+            for each in free
+        ]
         for _ in range(_RANDOM_DRAWS)
     ]
     if not curve:
         sizes = SizeCurve(data, _EFFORT)
-        sizes.at(data.cost(draws[0]))
+        sizes.include(data.cost(budget.spend(data, data.optional)))
         curve = sizes.curve
-    by_trees = [_by_tree_importance(each, budget) for each, _ in some.pairs]
-    at_random = np.mean([_quick(some, [draw] * len(by_trees)) for draw in draws], axis=0)
-    size, per = ("", " for their cost") if data.is_priced else (f"{len(draws[0])} ", "")
+    by_trees = [_by_tree_importance(each, budget) for each in free]
+    at_random = np.mean([_quick(some, draw) for draw in draws], axis=0)
+    size, per = ("", " for their cost") if data.is_priced else (f"{len(draws[0][0])} ", "")
     choices = [
         Choice(f"the top {size}by tree importance{per}", _QUICK, _quick(some, by_trees)),
         Choice(f"{size}at random (mean of {_RANDOM_DRAWS})", _QUICK, Estimate(*at_random.tolist())),
     ]
     full = []
-    for name, outputs in _on_all_columns(folds):
-        estimate = _score(data, outputs, folds.test).over_folds(len(folds.pairs))
+    for name, outputs in _on_all_columns(trials):
+        estimate = _score(data, outputs, trials.test).over_folds(len(trials.pairs))
         choices.append(Choice(f"all {data.columns}", name.removeprefix("a "), estimate))
         full.append(
-            FullModel.of(f"{name} with all {data.columns:,} columns", data.heads, outputs, folds.test)
+            FullModel.of(f"{name} with all {data.columns:,} columns", data.heads, outputs, trials.test)
         )
     best = max(full, key=lambda each: each.score.score, default=None)
     return ColumnPeers(curve, min(data.rows, QUICK_ROWS), choices, best)
@@ -116,20 +124,25 @@ def column_peers(data: TrainingData, folds: Folds, budget: ColumnBudget, curve: 
 
 def column_evidence(
     model: Runtime,
-    kept: tuple[TrainingData, Columns],
-    folds: Folds,
-    chosen: list[Columns],
+    data: TrainingData,
+    trials: Trials,
+    chosen: list[tuple[str, ...]],
     estimate: Estimate,
     peers: Callable[[], ColumnPeers],
 ) -> ColumnEvidence:
-    """`chosen` has each fold's columns. `peers` is called last, since they may still be running."""
-    data, columns = kept
-    name = f"these {len(columns)}" if len(chosen) == 1 else "each fold's own"
+    """`chosen` has each trial's columns. `peers` is called last, since they may still be running."""
+    columns = data.named(model.inputs.kept_names)
+    name = (
+        f"these {len(columns)}"
+        if chosen == [model.inputs.kept_names]
+        else "those chosen without the test rows"
+    )
+    sets = [own.named(names) for (own, _), names in zip(trials.pairs, chosen, strict=True)]
     ours = [
         Choice(name, "this model", estimate, is_ours=True),
-        Choice(name, _QUICK, _quick(folds.sample(QUICK_ROWS), chosen), is_ours=True),
+        Choice(name, _QUICK, _quick(trials.sample(QUICK_ROWS), sets), is_ours=True),
     ]
-    importances = _importances(model, data.only(columns), folds.test)
+    importances = _importances(model, data.only(columns), trials.test)
     facts = zip(model.inputs.kept, importances, _stand_ins(data, columns), strict=True)
     ranking = [
         KeptColumn(column.name, column.kind, importance, others) for column, importance, others in facts
@@ -142,10 +155,10 @@ def _score(data: TrainingData, outputs: list[NDArray[Any]], test: Split) -> Esti
     return mean_score(as_peer(data.heads, outputs, test), outputs, test.y, test.groups, test.weights)
 
 
-def _quick(folds: Folds, sets: list[Columns]) -> Estimate:
-    narrow = [(data.only(columns), test) for (data, test), columns in zip(folds.pairs, sets, strict=True)]
+def _quick(trials: Trials, sets: list[Columns]) -> Estimate:
+    narrow = [(data.only(columns), test) for (data, test), columns in zip(trials.pairs, sets, strict=True)]
     outputs = pooled(quick_outputs(data, data.raw(test), _EFFORT) for data, test in narrow)
-    return _score(narrow[0][0], outputs, folds.test).over_folds(len(narrow))
+    return _score(narrow[0][0], outputs, trials.test).over_folds(len(narrow))
 
 
 def _importances(model: Runtime, data: TrainingData, test: Split) -> list[float]:
@@ -208,27 +221,39 @@ def _by_tree_importance(data: TrainingData, budget: ColumnBudget) -> Columns:
     return budget.spend(data, map(data.optional.__getitem__, np.argsort(-worth)))
 
 
-def _on_all_columns(folds: Folds) -> Iterator[tuple[str, list[NDArray[Any]]]]:
+def _on_all_columns(trials: Trials) -> Iterator[tuple[str, list[NDArray[Any]]]]:
     """Each model's name, and its heads' outputs. One that would outlast the training is left out."""
-    some = folds.sample(QUICK_ROWS)
+    some = trials.sample(QUICK_ROWS)
     data = some.pairs[0][0]
     if data.rows * data.columns * data.labels.width <= _MAX_LINEAR_PRODUCTS:
         yield "a linear model", pooled(_linear(own, test) for own, test in some.pairs)
     width = data.columns * sum(head.width if head.width > 2 else 1 for head in data.heads)
     if width <= _MAX_WIDTH:
-        yield _boosting(folds, width)
+        yield _boosting(trials, width)
+    if suits_forest(data, data.columns):
+        yield FOREST, pooled(_forest(own, test) for own, test in some.pairs)
 
 
 def _linear(data: TrainingData, test: Split) -> list[NDArray[Any]]:
-    every, held_out = [tuple(range(data.columns))], data.held_out(1, 0.2)
-    penalty = LinearModels(data, every, held_out).penalty
-    return data.predictions(
-        LinearModels(data, every, torch.zeros_like(held_out), penalty).served(), data.raw(test)
-    )
+    folds = data.random_folds(3, 0.2)
+    penalty = LinearModels(data, [tuple(range(data.columns))] * len(folds), folds).penalty
+    return data.predictions(LinearModels.on_all_rows(data, penalty), data.raw(test))
 
 
-def _boosting(folds: Folds, width: int) -> tuple[str, list[NDArray[Any]]]:
-    data = folds.pairs[0][0]
+def _tree_rows(data: TrainingData, test: Split) -> tuple[Tensor, Tensor]:
+    """The features of the training rows and of the test rows. A peer reads a date as the model does."""
+    encoder, features = tree_features(data, tuple(range(data.columns)))
+    return features, encoder(data.through(data.scaler, test))
+
+
+def _forest(data: TrainingData, test: Split) -> list[NDArray[Any]]:
+    (features, queries), every_row = _tree_rows(data, test), torch.ones_like(data.validates)
+    outputs = [Forest(data.for_head(at), features, every_row)(queries) for at in range(len(data.heads))]
+    return [link(torch.cat(outputs, dim=1)).cpu().numpy() for link in data.labels.links()]
+
+
+def _boosting(trials: Trials, width: int) -> tuple[str, list[NDArray[Any]]]:
+    data = trials.pairs[0][0]
     report_progress("Boosting on all columns", 0)
     most = max(2000, _MAX_ROWS_TIMES_WIDTH // width)
     settings: dict[str, Any] = _LIGHT if width > _MAX_FULL_WIDTH else {}
@@ -236,25 +261,22 @@ def _boosting(folds: Folds, width: int) -> tuple[str, list[NDArray[Any]]]:
     name += f" on {most:,} rows" if most < data.rows else ""
     heads = range(len(data.heads))
     return name, pooled(
-        [_boosted(some, at, test, settings) for at in heads] for some, test in folds.sample(most).pairs
+        [_boosted(some, at, test, settings) for at in heads] for some, test in trials.sample(most).pairs
     )
 
 
 def _boosted(data: TrainingData, at: int, test: Split, settings: dict[str, Any]) -> NDArray[Any]:
     head, train = data.heads[at], data.split.labelled(at)
-    rows = data.raw(train)
-    varies = ~np.isnan(rows).all(axis=0)
-    levels = np.array([level_count(column) for column in data.inputs.kept])
+    rows, queries = (each.cpu().numpy() for each in _tree_rows(data, test))
     kind = ensemble.HistGradientBoostingClassifier if head.classes else ensemble.HistGradientBoostingRegressor
     model = kind(
         min_samples_leaf=min(20, 1 + len(train) // 20),
         l2_regularization=1.0,
         early_stopping=False,
-        categorical_features=((levels > 0) & (levels < settings.get("max_bins", 255)))[varies],
         random_state=data.seed,
         **settings,
-    ).fit(rows[:, varies], train.y[:, at], sample_weight=train.weights)
-    queries, outputs = data.raw(test)[:, varies], np.zeros((len(test), head.width))
+    ).fit(rows[~np.isnan(data.split.y[:, at])], train.y[:, at], sample_weight=train.weights)
+    outputs = np.zeros((len(test), head.width))
     if head.classes:
         outputs[:, model.classes_.astype(int)] = model.predict_proba(queries)[:, : len(model.classes_)]
     else:

@@ -36,6 +36,8 @@ class Effect:
     """Of the differences between neighbouring levels alone."""
     roughness: float = 0.0
     """About 1 if the order of the levels means nothing, and near 0 if the effect is smooth in it."""
+    share: float = 0.0
+    """Of the values' variance, that the levels explain."""
 
 
 def effect(levels: Positions, values: Floats) -> Effect:
@@ -55,6 +57,7 @@ def effect(levels: Positions, values: Floats) -> Effect:
         float(fdtrc((k - 1) * width, (rows - k) * width, between / noise)),
         float(fdtrc((k - 1) * width * 2 / 3, (rows - k) * width, rough / noise)),  # steps share their levels
         float((rough - noise) / weights.mean() / variance) if variance > 0 else 0.0,
+        float(variance / (variance + noise)) if variance > 0 else 0.0,
     )
 
 

@@ -27,20 +27,6 @@ _MAX_VERSIONS = 50
 _MIN_SMALL_CODES, _MIN_CODES = 10, 5
 _MAX_LONE_SHARE = 0.2  # of rows whose number occurs once; as a category, as many new rows would be unseen
 _MIN_ROUGHNESS = 0.4  # lower takes hours and weeks for codes, and higher misses a dozen shops
-_CODE_NAME = re.compile(
-    r"\b(zip|zipcode|post ?code|postal|plz|pincode|fips|sku|(?<!of )code|id)$"
-    r"|^(shop|store|branch|site|region|district|product|item|dept|department)( (no|nr|nbr|num|number))?$"
-)
-QUANTITY_NAME = re.compile(
-    r"\b(age|years?|yr|months?|weeks?|days?|hours?|minutes?|count|n|qty|quantity|total|number of|rating|score"
-    r"|stars|rank|price|amount|size|area|weight|height|length|duration|income|salary|population"
-    r"|revenue|cap|assets|balance|budget|cost|profit)\b|^num\b"
-)
-
-
-def name_words(name: str) -> str:
-    """`customerID` and `customer_id` as `customer id`."""
-    return " ".join(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()))
 
 
 def count_categories(cells: Sequence[Any], evidence: Evidence | None = None) -> dict[Label, int]:
@@ -94,11 +80,11 @@ def holds_versions(field: Field, numbers: Floats) -> bool:
     return len(labels) > len(set(map(category_key, labels)))
 
 
-def are_codes(name: str, numbers: Floats, evidence: Floats, columns: int) -> bool:
+def are_codes(numbers: Floats, evidence: Floats, columns: int, is_called_id: bool) -> bool:
     """Whether numbers name things, as postcodes do, rather than measure them.
 
-    They are whole and they repeat. Unless their name tells, their effect on the targets in `evidence` is
-    also not smooth in their order. `columns` is how many are put to this test.
+    They are whole, they repeat, and their effect on the targets in `evidence` is not smooth in their order.
+    `columns` is how many are put to this test.
     """
     known = ~np.isnan(numbers)
     present = numbers[known]
@@ -107,13 +93,12 @@ def are_codes(name: str, numbers: Floats, evidence: Floats, columns: int) -> boo
     values, levels, counts = np.unique(present, return_inverse=True, return_counts=True)
     if len(values) < 3 or (counts == 1).sum() > _MAX_LONE_SHARE * (len(present) - counts.max()):
         return False
-    words = name_words(name)
-    if _CODE_NAME.search(words):
+    if is_called_id:
         return True
     are_years = values[0] >= 1800 and values[-1] <= 2100
     are_few = len(values) < (_MIN_SMALL_CODES if values[0] < 100 else _MIN_CODES)
     is_mostly_none = counts[0] > len(present) / 3  # as 0 or −1 is, in a count
-    if are_few or values[1] < 0 or are_years or is_mostly_none or QUANTITY_NAME.search(words):
+    if are_few or values[1] < 0 or are_years or is_mostly_none:
         return False
     found = effect(levels, evidence[known])
     return found.rough_p * columns < 10 * SIGNIFICANT and found.roughness > _MIN_ROUGHNESS

@@ -1,4 +1,4 @@
-"""Rows that copy one another, as opposed to rows that are equal by chance.
+"""Rows with equal inputs, which stay on one side of a split whatever their labels are.
 
 A model scored on copies of its training rows is rewarded for remembering them. But in a table of a few small
 categories, new rows will equal old ones too, and keeping equal rows together would understate the score.
@@ -15,34 +15,37 @@ from dropneck.arrays import Floats, Positions
 from dropneck_training.data.splits import Split
 
 _BLOCK_CELLS = 250_000  # read at a time, so that a mapped file stays out of memory
-_BLOCK_COLUMNS = 16
 _ROWS_FOR_FREQUENCIES = 20_000
 _MIN_MEASURED_VALUES = 50  # fewer numbers with decimals may be a list, such as of prices
 _USUAL_ZERO = 0.6  # of a column's rows; a category with three values or more has this many
-_LOG_IMPOSSIBLE = -50.0  # a row this unlikely never repeats by chance, so its other columns need no reading
-# Equal rows are copies when they are this many times as common as independent columns would make them.
-# Less would take mildly correlated categories for copies, and more would miss a file that was saved twice.
-_EXCESS = 2
+_MAX_NATS = 50.0  # rows with this much information never repeat by chance, so other columns need no reading
 # A table of so little information a row, in nats, whose rows each come ten times, lists a few categories.
-# Columns such as shop and town depend on each other, so `_EXCESS` alone would take it for copies.
+# Columns such as shop and town depend on each other, so the chance of equal rows is higher than it seems.
 _MAX_CATEGORY_NATS, _MANY_REPEATS = 20, 10
 _DEFAULT_ROW_SHARE = 0.05  # of the rows, from which one that repeats may do so by nature
 _MIN_NEAR_COPIES = 0.02  # of the rows; fewer that differ in a stamp alone are coincidences
+_MAX_RELABELLED = 0.02  # of the rows that differ in a stamp alone
 _MAX_STAMPS_TRIED_ALONE = 3  # one stamp may be what tells the rows apart; each try is a pass over the data
 
 
 def find_copies(splits: Sequence[Split], stamps: Sequence[int] = ()) -> Positions | None:
     """For each row of `splits`, the first row that it copies, or itself; `None` if there are no copies.
 
-    Rows that differ only in the columns `stamps`, such as the time at which each was loaded, count too.
+    Rows that differ only in the columns `stamps`, such as the time at which each was loaded, count too if
+    their labels are the same. If not, they are new observations, as of two shops with the same weather.
     """
-    width = splits[0].store.shape[1]
-    found = _copies(splits, np.arange(width)) if width else None
+    width, y = (
+        splits[0].store.shape[1],
+        np.nan_to_num(np.concatenate([each.y for each in splits]), nan=np.inf),
+    )
+    found = _equal_rows(splits, np.arange(width)) if width else None
     alone = [[each] for each in stamps] if 1 < len(stamps) <= _MAX_STAMPS_TRIED_ALONE else []
     for some in [stamps, *alone]:
-        near = _copies(splits, np.delete(np.arange(width), some)) if 0 < len(some) < width else None
-        if near is not None and (near != np.arange(len(near))).mean() >= _MIN_NEAR_COPIES:
-            found = joined_groups(found, near)
+        near = _equal_rows(splits, np.delete(np.arange(width), some)) if 0 < len(some) < width else None
+        if near is not None and (repeats := near != np.arange(len(near))).mean() >= _MIN_NEAR_COPIES:
+            by_chance = (y != np.random.default_rng(0).permutation(y)).any(axis=1).mean()
+            if (y != y[near]).any(axis=1)[repeats].mean() <= _MAX_RELABELLED * by_chance:
+                found = joined_groups(found, near)
     return found
 
 
@@ -72,30 +75,27 @@ def joined_groups(first: Positions | None, second: Positions | None) -> Position
     return first_rows[groups]
 
 
-def _copies(splits: Sequence[Split], columns: Positions) -> Positions | None:
-    """A pattern is a distinct row."""
+def _equal_rows(splits: Sequence[Split], columns: Positions) -> Positions | None:
+    """Each row's first equal, unless there are at most twice as many as chance gives."""
     hashes = np.concatenate([_hashes(split, columns) for split in splits])
+    # A pattern is a distinct row.
     _, first, patterns, counts = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
     rows = len(hashes)
     if len(first) == rows:
         return None
-    log_chance, are_whole = _log_chances(splits, columns, first)
-    are_categories = are_whole and log_chance.mean() > -_MAX_CATEGORY_NATS
-    if are_categories and rows >= _MANY_REPEATS * len(first):
+    nats, are_categories = _information(splits, columns)
+    if are_categories and nats < _MAX_CATEGORY_NATS and rows >= _MANY_REPEATS * len(first):
         return None
-    chance = np.exp(log_chance)
-    # A pattern this likely is one of few that the columns allow, so a new row could equal it by chance.
-    is_rare = len(first) * chance < 0.5
+    is_copied = counts > 1
     for pattern in np.flatnonzero(counts > max(_MANY_REPEATS, _DEFAULT_ROW_SHARE * rows)):
-        is_rare[pattern] &= not _is_default_row(splits, columns, first, pattern)
-    pairs, expected = (counts * (counts - 1))[is_rare].sum(), (counts * rows * chance)[is_rare].sum()
-    copied = (is_rare & (counts > 1))[patterns]
-    if pairs <= _EXCESS * expected + 4 * np.sqrt(expected):
+        is_copied[pattern] = not _is_default_row(splits, columns, first, pattern)
+    possible = np.exp(nats)
+    by_chance = rows + possible * np.expm1(-rows / possible)  # rows less the patterns that they would fill
+    if (counts - 1)[is_copied].sum() <= min(2 * by_chance, (rows + by_chance) / 2) + 4 * abs(
+        by_chance
+    ) ** 0.5:
         return None
-    originals = np.where(copied, first[patterns], np.arange(rows))
-    repeats = np.flatnonzero(originals != np.arange(rows))
-    could_be_trials = are_categories or len(repeats) > rows / 2
-    return None if could_be_trials and _labels_differ(splits, repeats, originals[repeats]) else originals
+    return np.where(is_copied[patterns], first[patterns], np.arange(rows))
 
 
 def _hashes(split: Split, columns: Positions) -> np.ndarray[tuple[int], np.dtype[np.uint64]]:
@@ -125,36 +125,24 @@ def _sample(count: int, most: int) -> Positions:
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
-def _log_chances(splits: Sequence[Split], columns: Positions, rows: Positions) -> tuple[Floats, bool]:
-    """How likely each of `rows` is if the columns are independent; and whether all hold whole numbers."""
-    sample = _sample(sum(map(len, splits)), _ROWS_FOR_FREQUENCIES)
-    logs, are_whole = np.zeros(len(rows)), True
-    for start in range(0, len(columns), _BLOCK_COLUMNS):
-        possible, block = np.flatnonzero(logs > _LOG_IMPOSSIBLE), columns[start : start + _BLOCK_COLUMNS]
-        if not len(possible):
+def _information(splits: Sequence[Split], columns: Positions) -> tuple[float, bool]:
+    """The nats in a row if its columns are independent, and whether each is a category or a whole number."""
+    sample, nats, are_categories = _sample(sum(map(len, splits)), _ROWS_FOR_FREQUENCIES), 0.0, True
+    for column in columns:
+        cells = _cells(splits, sample, np.array([column]))[:, 0]
+        values, counts = np.unique(cells, return_counts=True)
+        shares = counts / len(cells)
+        # The zeros of one-hot columns follow from the one, so a usual zero tells nothing.
+        own = -(shares * np.log(shares))[(values != 0) | (shares <= _USUAL_ZERO)].sum()
+        is_whole = bool((values == values.round()).all())
+        if len(values) >= _MIN_MEASURED_VALUES and not is_whole:
+            # A measurement could have taken any value within its precision, and not only those that it did.
+            gaps = np.diff(values[np.isfinite(values)])
+            own += np.log(np.median(gaps) / np.quantile(gaps, 0.05))
+        nats, are_categories = nats + own, are_categories and (is_whole or len(values) <= _MANY_REPEATS)
+        if nats > _MAX_NATS:
             break
-        known = np.sort(_cells(splits, sample, block).T)
-        are_whole &= bool((known == known.round()).all())
-        for some in np.array_split(possible, 1 + len(possible) * len(block) // _BLOCK_CELLS):
-            for values, cells in zip(known, _cells(splits, rows[some], block).T, strict=True):
-                equal = values.searchsorted(cells, "right") - values.searchsorted(cells)
-                shares = np.maximum(equal, 1) / len(sample)
-                shares[shares < _DEFAULT_ROW_SHARE] *= _grid_use(values)
-                # The zeros of one-hot columns follow from the one, so a usual zero counts as certain.
-                logs[some] += np.where((cells == 0) & (shares > _USUAL_ZERO), 0, np.log(shares))
-    return logs, are_whole
-
-
-def _grid_use(values: Floats) -> float:
-    """The share of the values within its precision that a measurement has taken.
-
-    A tie by chance is less likely, by this factor, than the values' own frequencies suggest.
-    """
-    distinct = np.unique(values[np.isfinite(values)])
-    if len(distinct) < _MIN_MEASURED_VALUES or (distinct == distinct.round()).all():
-        return 1.0
-    gaps = np.diff(distinct)
-    return float(np.quantile(gaps, 0.05) / np.median(gaps))
+    return nats, are_categories
 
 
 def _is_default_row(splits: Sequence[Split], columns: Positions, first: Positions, pattern: np.intp) -> bool:
@@ -163,13 +151,3 @@ def _is_default_row(splits: Sequence[Split], columns: Positions, first: Position
     others = others[_sample(len(others), max(100, _BLOCK_CELLS // len(columns)))]
     shared = (_cells(splits, others, columns) == _cells(splits, first[[pattern]], columns)).sum(axis=0)
     return bool((shared > max(1, _DEFAULT_ROW_SHARE * len(others))).mean() >= 0.5)
-
-
-def _labels_differ(splits: Sequence[Split], repeats: Positions, originals: Positions) -> bool:
-    """Whether rows repeat, but not their labels: each is then a new observation of a known setting."""
-    y = np.nan_to_num(np.concatenate([split.y for split in splits]), nan=np.inf)
-    differ = (y[repeats] != y[originals]).any(axis=1).mean()
-    differ_by_chance = (y != np.random.default_rng(0).permutation(y)).any(axis=1).mean()
-    # A copy may have been labelled anew, but not ten times over: that is one shop on many days.
-    are_many = len(repeats) >= _MANY_REPEATS * len(np.unique(originals))
-    return bool(differ > differ_by_chance / (20 if are_many else 4))

@@ -1,5 +1,6 @@
 """The data in memory, with each column in the role that the options give it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from dropneck.model.manifest import Manifest, Task
 from dropneck.train_options import TrainOptions
 from dropneck_training.data.categories import count_categories
 from dropneck_training.data.schema import ArraySchema, Schema, TableSchema
+from dropneck_training.data.table_column import Role, TableColumn
 from dropneck_training.data.text import embedded, embedder_for
 from dropneck_training.embedder.frozen import FrozenEmbedder
 
@@ -50,14 +52,17 @@ def read_roles(data: Any, y: Any, options: TrainOptions) -> Roles:
     if options.text:
         return _text_roles(source, y, wanted, options, old)
     like = old.manifest if old else None
-    spare = options.ignore if source.array is None else source.names
+    # An ignored column may still name the rows' groups, so it is read unless its name is ambiguous.
+    spare: Iterable[str] = (
+        source.names if source.array is not None else set(options.ignore) - set(source.names.unique)
+    )
     if like and like.inputs.source == "table":
         own = {source.find(name): name for name in like.inputs.kept_names}
         spare = tuple(name for name in source.names if name not in own)
     unread = set(map(source.names.match, spare)) - keys - set(wanted)
     chunk = source.whole([name for name in source.names if name not in unread])
     targets, taken = _targets(source, chunk, y, wanted, options)
-    array, vector, notes = _array(chunk, {*keys, *taken})
+    array, vector, notes = _array(chunk, {*keys, *taken, *map(source.names.match, options.ignore)})
     names = tuple(name for name in source.names if name not in taken)
     if array is not None:
         names = tuple(f"x{position}" for position in range(array[0].size))
@@ -68,19 +73,34 @@ def read_roles(data: Any, y: Any, options: TrainOptions) -> Roles:
             fields = {name: replace(chunk.fields[spelled], name=name) for spelled, name in own.items()}
     known = Names(dict.fromkeys([*names, *source.names, *(target.name for target in targets)]))
     group, order, weight = (name and known.find(name, source.title) for name in given)
-    ruled_out = {group, order, weight, *(known.find(name, source.title) for name in options.ignore)}
-    candidates = [name for name in names if name not in ruled_out]
+    ignored = [known.find(name, source.title) for name in options.ignore]
     required = list(dict.fromkeys(known.find(name, source.title) for name in options.require))
+    ruled_out = {group, weight, *ignored}
+    # Later rows bring new values, which mean something only as a table's dates or numbers, and for a target.
+    is_readable = (
+        order is not None
+        and order in fields
+        and array is None
+        and infer_kind(fields[order]).kind != "category"
+    )
+    if not (is_readable and targets) and order not in required:
+        ruled_out.add(order)
+    candidates = [name for name in names if name not in ruled_out]
     kinds, tasks = _kinds_and_tasks(known, source.title, targets, options, like)
     if like:
         candidates = [name for name in like.inputs.kept_names if name not in {*ruled_out, *taken}]
     _check(taken, group, candidates, required)
     if array is None:
-        # Numbers stay although they may be constant now, but text must again be found to name no one.
-        steady = [name for name in candidates if like and kinds.get(name, "category") != "category"]
-        inputs: Schema = TableSchema(
-            [fields[name] for name in candidates], names, kinds, [*required, *steady]
-        )
+        typed = {known.find(name, source.title) for name, _ in options.kind}
+        columns = [
+            TableColumn(
+                fields[name], Role(kinds.get(name), name in required, bool(like) and name not in typed)
+            )
+            for name in candidates
+        ]
+        spares = [name for name in ignored if name in fields and name not in (group, order, weight, *taken)]
+        columns += [TableColumn(fields[name], Role(is_ignored=True)) for name in spares]
+        inputs: Schema = TableSchema(columns, names, chunk.origin)
     elif set(kinds.values()) - {"number"}:
         raise OptionError("--kind is for tables; every column of an array is a number")
     else:
@@ -258,7 +278,7 @@ def _check(targets: list[str], group: str | None, candidates: list[str], require
     if unusable := [name for name in required if name not in candidates]:
         raise OptionError(
             f"--require names {unusable[0]!r}, which is no input: the target and the columns of --ignore, "
-            "--group-by, --order-by and --weight never are"
+            "--group-by and --weight never are"
         )
     if not candidates:
         raise DataError("no column is left to learn from")

@@ -1,4 +1,4 @@
-"""A split of the rows, and which rows are held out: by class, by group or by order."""
+"""A split of the rows, and which rows are held out: by class, by group or by time."""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class Split:
     store: NDArray[Any]
     """(all rows, usable columns): raw values as `Inputs.read` gives them, in any numeric type."""
     rows: Positions
-    """Which rows of `store`. With `ordered`, they run from first to last."""
+    """Which rows of `store`."""
     dtype: str
     y: Floats
     """(rows, heads): a number, or a class's position with −1 for one that training never saw; or NaN."""
@@ -35,7 +35,8 @@ class Split:
     """For each of `rows`, the class that every fold should have its share of."""
     groups: Positions | None = None
     """For each of `rows`. Rows of one group never fall on both sides of a split."""
-    ordered: bool = False
+    times: Positions | None = None
+    """For each of `rows`, the rank of its date or of its --order-by value. Equal values have equal ranks."""
     weights: Floats | None = None
     """For each of `rows`, how much it counts."""
 
@@ -49,6 +50,7 @@ class Split:
             y=self.y[positions],
             strata=None if self.strata is None else self.strata[positions],
             groups=None if self.groups is None else self.groups[positions],
+            times=None if self.times is None else self.times[positions],
             weights=None if self.weights is None else self.weights[positions],
         )
 
@@ -86,15 +88,13 @@ class Split:
 def folds(split: Split, count: int, seed: int) -> Positions:
     """Each row's fold, from 0 to at most `count` − 1. No fold is empty, and there are at least two.
 
-    Groups stay whole, and classes are spread evenly. Ordered rows fall into blocks, of which 0 is the last.
+    Groups stay whole, and classes are spread evenly.
     """
     groups, first = _numbered_groups(split)
     if len(first) < 2:
         what = "rows" if split.groups is None else "--group-by groups, or different rows,"
         raise DataError(f"there are too few {what} to train on some and score on others")
     sizes = np.bincount(groups)
-    if split.ordered:
-        return _blocks(groups, sizes, max(2, count))[groups]
     count, random = max(2, min(count, len(sizes))), np.random.default_rng(seed)
     classes = np.zeros_like(groups) if split.strata is None else split.strata
     are_few_and_unequal = count < len(sizes) <= _MAX_BALANCED_GROUPS and sizes.max() > 1
@@ -105,15 +105,10 @@ def folds(split: Split, count: int, seed: int) -> Positions:
     return _overfull_last(fold)
 
 
-def held_out(split: Split, ranks: Positions | None, seed: int) -> Mask:
-    """The test rows: a fifth, or about 20,000 if that is fewer.
-
-    Ordered rows of equal rank, such as those of one day, stay on one side.
-    """
-    if split.groups is None:
-        split = replace(split, groups=ranks)
-    held: Mask = folds(split, max(5, math.ceil(len(split) / _MAX_TEST_ROWS)), seed) == 0
-    if split.strata is not None and not split.ordered:
+def held_out(split: Split, seed: int, parts: int = 5) -> Mask:
+    """Random test rows: one of so many `parts`, or about 20,000 if that is fewer."""
+    held: Mask = folds(split, max(parts, math.ceil(len(split) / _MAX_TEST_ROWS)), seed) == 0
+    if split.strata is not None:
         # A class with a single row, or a single group, is of more use in training.
         groups, first = _numbered_groups(split)
         pairs = np.unique(split.strata * len(first) + groups)
@@ -122,6 +117,34 @@ def held_out(split: Split, ranks: Positions | None, seed: int) -> Mask:
         what = "row" if split.groups is None else "--group-by group, or a second different row"
         raise DataError(f"too few classes have a second {what}, so there is nothing to score a model on")
     return held
+
+
+def latest(times: Positions, groups: Positions | None, share: float = 0.2) -> Mask:
+    """About the last `share` of the rows, or 20,000 if that is fewer. A group is as late as its last row."""
+    if groups is not None:
+        groups = np.unique(groups, return_inverse=True)[1]
+        ends = np.zeros(groups.max() + 1, np.intp)
+        np.maximum.at(ends, groups, times)
+        times = ends[groups] * len(ends) + groups
+    return times >= start_of_last(times, min(share, _MAX_TEST_ROWS / len(times)))
+
+
+def start_of_last(times: Positions, share: float) -> int:
+    """The time from which about this share of the rows follow. Equal times are never cut apart."""
+    values, counts = np.unique(times, return_counts=True)
+    following = 1 - (np.cumsum(counts) - counts) / len(times)
+    first = min(1, len(values) - 1)  # some rows must come before it
+    return int(values[first + np.abs(following[first:] - share).argmin()])
+
+
+def looking_ahead(split: Split, is_late: Mask, is_early: Mask, is_drawn: Mask) -> tuple[Mask, Mask]:
+    """Early rows to train on, and late rows to score on, with no group on both sides.
+
+    A group that has both early and late rows is scored if it `is_drawn`, and trains otherwise.
+    """
+    groups = _numbered_groups(split)[0]
+    scores = is_late & (is_drawn | ~np.isin(groups, groups[is_early]))
+    return is_early & ~np.isin(groups, groups[scores]), scores
 
 
 def is_too_few_to_hold_out(split: Split, rarer: Sequence[int]) -> bool:
@@ -173,16 +196,3 @@ def _overfull_last(fold: Positions) -> Positions:
     _, fold, sizes = np.unique(fold, return_inverse=True, return_counts=True)
     is_overfull = sizes > 1.25 * np.median(sizes) + 1
     return np.argsort(np.argsort(is_overfull, kind="stable"))[fold]
-
-
-def _blocks(groups: Positions, sizes: Positions, count: int) -> Positions:
-    """Cut groups, latest first, into runs of about equal rows. A group is as late as its last row."""
-    ends = np.zeros_like(sizes)
-    np.maximum.at(ends, groups, np.arange(len(groups)))
-    order = np.argsort(-ends)
-    middles = np.cumsum(sizes[order]) - (sizes[order] + 1) // 2  # a large group goes where most of it lies
-    block = middles * count // len(groups)
-    block[0], block[-1] = 0, max(block[-1], 1)
-    fold = np.empty_like(order)
-    fold[order] = np.unique(block, return_inverse=True)[1]
-    return fold

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,15 @@ from dropneck.arrays import Floats, Positions
 from dropneck.errors import DataError, OptionError
 from dropneck.io import listed
 from dropneck.io.field import Field, infer_kind
-from dropneck.model.columns import LARGEST, OUT_OF_RANGE, positions_among
-from dropneck.model.heads import ClassificationHead, ClassMetric, Head, RegressionHead, RegressionMetric
+from dropneck.model.columns import LARGEST, OUT_OF_RANGE, category_key, positions_among
+from dropneck.model.heads import (
+    ClassificationHead,
+    ClassMetric,
+    Head,
+    Label,
+    RegressionHead,
+    RegressionMetric,
+)
 from dropneck.model.manifest import Manifest, Task
 from dropneck.train_options import TrainOptions
 from dropneck_training.data.association import SIGNIFICANT, effect, input_evidence
@@ -21,6 +28,7 @@ from dropneck_training.data.categories import count_categories, holds_versions
 MAX_CLASSES = 10_000
 FEW_CLASSES = 20
 
+_NO_AND_YES = ("0", "1"), ("-1", "1"), ("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y")
 _MANY_VALUES = 100
 _MAX_ORDERED_ROUGHNESS = 0.25  # higher would question classes whose similar ones are numbered together
 
@@ -52,8 +60,17 @@ def seen_in_training(head: Head, y: Floats) -> Head:
         low, high = math.floor(values[0] / step) * step, math.ceil(values[-1] / step) * step
         return head.model_copy(update={"range": (float(f"{low:.15g}"), float(f"{high:.15g}"))})
     classes = tuple(head.classes[int(position)] for position in values)
-    positive = int(counts[1] <= counts[0]) if len(classes) == 2 else None
+    positive = _positive(classes, counts) if len(classes) == 2 else None
     return ClassificationHead(name=head.name, classes=classes, positive=positive)
+
+
+def _positive(classes: Sequence[Label], counts: Positions) -> Literal[0, 1]:
+    """Of two classes: 1, true or yes, as in scikit-learn, and otherwise the rarer."""
+    keys = list(map(category_key, classes))
+    for no, yes in _NO_AND_YES:
+        if set(keys) == {no, yes}:
+            return 1 if keys[1] == yes else 0
+    return 1 if counts[1] <= counts[0] else 0
 
 
 def with_options(heads: Sequence[Head], options: TrainOptions, like: Manifest | None) -> tuple[Head, ...]:

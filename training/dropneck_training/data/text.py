@@ -1,6 +1,6 @@
 """A column of text as the array of its vectors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from dropneck.errors import DataError, OptionError
 from dropneck.io.field import Field
+from dropneck.io.frames import named_series
 from dropneck.model import Runtime
 from dropneck.model.inputs import Array
 from dropneck.model.text import TextInputs
@@ -26,8 +27,13 @@ _FINDINGS = {
 
 def are_texts(data: Any) -> bool:
     """Whether it is a list, an array or a Series of them."""
-    is_listed = isinstance(data, list | tuple) or getattr(data, "ndim", None) == 1
-    return is_listed and any(isinstance(each, str) for each in data)
+    return any(isinstance(each, str) for each in _listed(data))
+
+
+def _listed(data: Any) -> Sequence[Any]:
+    if series := named_series(data):
+        return list(series[1].to_pylist())
+    return data if isinstance(data, list | tuple) or getattr(data, "ndim", None) == 1 else []
 
 
 def as_table(data: Any, column: str) -> Any:
@@ -36,7 +42,7 @@ def as_table(data: Any, column: str) -> Any:
         return data
     import pandas as pd
 
-    return pd.DataFrame({column: list(data)}, dtype=object)
+    return pd.DataFrame({column: list(_listed(data))}, dtype=object)
 
 
 def embedder_for(field: Field, options: TrainOptions, like: Runtime | None) -> FrozenEmbedder:

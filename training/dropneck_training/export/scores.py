@@ -5,16 +5,18 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from dropneck import Model
-from dropneck.arrays import Values
-from dropneck.evaluation.metrics import Estimate, chance_score, main_score, measure
-from dropneck.evaluation.scores import outputs_to_score
+from dropneck.arrays import Mask, Values
+from dropneck.evaluation.metrics import Estimate, chance_score, main_metric, main_score, measure
+from dropneck.evaluation.scores import head_scores, outputs_to_score
 from dropneck.model.heads import Head
+from dropneck.model.info import LATER, score_name
 from dropneck_training.data import Split
 from dropneck_training.search.training_data import TrainingData
 
 NO_SIGNAL, TOO_FEW_ROWS = "No signal was found", "Too few rows to tell"
 
 _ROWS_A_PIECE = 1024
+_LEAST_FALL = 0.02  # of the main score, on later rows
 _WEAK = 0.3  # of the way from guessing to a perfect score: a ROC AUC of 0.65
 _ROWS_TO_RULE_OUT = 100  # with fewer, a model that learned nothing is no sign that there is nothing to learn
 
@@ -34,12 +36,41 @@ def no_better_than_base_rate(heads: Sequence[Head], outputs: Sequence[Values], t
     ]
 
 
+def later_scores(
+    heads: Sequence[Head], outputs: Sequence[Values], test: Split, later: Mask
+) -> dict[str, Estimate]:
+    """The main score and the intervals' coverage, on the test rows that come after all training rows."""
+    rows = test.take(later)
+    scores = head_scores(heads, [each[later] for each in outputs], rows.y, rows.groups, rows.weights)
+    names = [*list(scores)[:1], *(name for name in scores if name.endswith("coverage_90"))]
+    return {name + LATER: scores[name] for name in names}
+
+
+def worse_later(heads: Sequence[Head], outputs: Sequence[Values], test: Split, later: Mask) -> list[str]:
+    """A finding for each head that does clearly worse on the `later` test rows than on the others."""
+    findings = []
+    for head, own, y in zip(heads, outputs, test.y.T, strict=True):
+        parts = [np.where(rows, y, np.nan) for rows in (later, ~later)]
+        if (
+            any(np.isnan(part).all() for part in parts)
+            or len({main_metric(head, part) for part in parts}) > 1
+        ):
+            continue
+        new, old = (main_score(head, own, part, test.groups, test.weights) for part in parts)
+        if old.score - new.score > max(_LEAST_FALL, 2 * np.hypot(new.error, old.error)):
+            findings.append(
+                f"{head.name!r} is harder to predict on later rows: {score_name(main_metric(head, y))} is "
+                f"{new.score:.3f} there, and {old.score:.3f} on the others. Expect the lower one."
+            )
+    return findings
+
+
 def poor_coverage(scores: Mapping[str, Estimate]) -> list[str]:
     return [
         f"The 90% intervals held only {found.score:.0%} of the test rows ({name}). They rest on too few "
         "rows, or the test rows differ; do not rely on them."
         for name, found in scores.items()
-        if name.endswith("coverage_90") and found.interval()[1] < 0.9
+        if name.removesuffix(LATER).endswith("coverage_90") and found.interval()[1] < 0.9
     ]
 
 

@@ -17,7 +17,7 @@ _MAX_LOG_TEMPERATURE = math.log(5)
 class ClassificationLoss(HeadLoss):
     takes_mixup = True
 
-    def __init__(self, head: ClassificationHead, *_: object) -> None:
+    def __init__(self, head: ClassificationHead, y: NDArray[Any]) -> None:
         self.width = head.width
 
     def targets(self, y: NDArray[Any]) -> Tensor:

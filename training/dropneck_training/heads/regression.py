@@ -1,7 +1,8 @@
 """A head that predicts the mean of a number.
 
-Most targets get squared error. One whose effects and errors multiply, as with prices, gets a log link and the
-gamma deviance: small values then count as much as large ones, and unlike a fit to log y it gives the mean.
+The loss is squared error, or else the gamma deviance with a log link. That suits a target whose effects and
+errors multiply, as prices do: small values count as much as large ones, and unlike a fit to log y it gives
+the mean. `search/links.py` chooses between the two.
 """
 
 import math
@@ -13,16 +14,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from dropneck.model.heads import RegressionHead
-from dropneck.model.inputs import Array
 from dropneck_training.heads.base import HeadLoss
 from dropneck_training.nn.features import FeatureEncoder
 from dropneck_training.nn.graph import Graph
-from dropneck_training.nn.scaler import Scaler
+from dropneck_training.nn.scaler import WEEK, YEAR, Scaler, Scaling
 
-_LOG_MARGIN = 0.1
-"""The nats a row by which logs must fit better. In a close call, squared error serves R² better."""
 _MAX_LOG_RATIO = 12.0  # past it the deviance grows in a line, so that one row cannot overflow it
-_SAMPLE_ROWS, _SAMPLE_COLUMNS = 2000, 40
 _SPANS = 3.0
 """How many training ranges past its end a trend is continued."""
 _LEVELLING = 0.75  # a network flattens a little at the edge of even a straight line
@@ -34,28 +31,23 @@ class RegressionLoss(HeadLoss):
     width = 1
     takes_mixup = False  # blends of rows would straighten a curve
 
-    def __init__(self, head: RegressionHead, y: NDArray[np.float64], scaler: Scaler, rows: Array) -> None:
-        known = np.flatnonzero(~np.isnan(y))
-        y, sample = y[known], slice(None, None, 1 + len(known) // _SAMPLE_ROWS)
+    def __init__(self, head: RegressionHead, y: NDArray[np.float64], is_log: bool = False) -> None:
+        y = y[~np.isnan(y)]
         self._offset = float(y.mean() * np.mean(y == 0))  # added before the log, where there are zeros
         self._floor = -math.inf if y.min() < 0 else _rounded(y.min() / 100)
-        self._is_log = (
-            y.min() >= 0
-            and y.max() > y.min()
-            and _fits_logs(y[sample] + self._offset, scaler, rows[known[sample]])
-        )
-        linked = np.log(y + self._offset) if self._is_log else y
+        self.is_log = is_log
+        linked = np.log(y + self._offset) if self.is_log else y
         self._centre, self._spread = float(linked.mean()), float(linked.std()) or 1.0
         # Just above the largest target, since the exponential would magnify a network's error on an odd row.
         self._ceiling = math.ceil(10 * linked.max() + 1) / 10
 
     def targets(self, y: NDArray[Any]) -> Tensor:
-        linked = np.log((y + self._offset).clip(1e-300)) if self._is_log else y
+        linked = np.log((y + self._offset).clip(1e-300)) if self.is_log else y
         return torch.tensor((linked - self._centre) / self._spread, dtype=torch.float)
 
     def losses(self, outputs: Tensor, targets: Tensor, label_smoothing: float = 0.0) -> Tensor:
         errors = targets - outputs.squeeze(-1)
-        if not self._is_log:
+        if not self.is_log:
             return errors.square()
         ratio = errors * self._spread  # log(y / prediction); for small errors this is the square again
         capped = ratio.clamp(max=_MAX_LOG_RATIO)
@@ -67,7 +59,7 @@ class RegressionLoss(HeadLoss):
 
     def baseline_loss(self, targets: Tensor) -> Tensor:
         mean = targets.mean()
-        if self._is_log:
+        if self.is_log:
             mean = ((targets * self._spread).logsumexp(0) - math.log(len(targets))) / self._spread
         return self.losses(mean.expand(len(targets), 1), targets).mean()
 
@@ -76,28 +68,14 @@ class RegressionLoss(HeadLoss):
 
     def link(self) -> nn.Module:
         return _Link(
-            self._centre, self._spread, self._floor, (self._ceiling, self._offset) if self._is_log else None
+            self._centre, self._spread, self._floor, (self._ceiling, self._offset) if self.is_log else None
         )
 
     def extrapolating(
         self, head: nn.Module, scaler: Scaler, encoder: FeatureEncoder, scaled: Tensor
     ) -> nn.Module:
         ranges = {at: ends for at, ends in encoder.ranges.items() if scaler.inputs.kept[at].kind != "time"}
-        return _Extrapolation(head, scaler, ranges, scaled, self._is_log, self._floor) if ranges else head
-
-
-def _fits_logs(y: NDArray[np.float64], scaler: Scaler, rows: Array) -> bool:
-    """Box and Cox's test: a linear model's likelihood for log y, with the Jacobian, against that for y."""
-    bent = scaler(torch.from_numpy(rows))
-    x = torch.cat([bent, _unbent(bent, scaler.softness)], dim=1).numpy()
-    x = (x - x.mean(axis=0)) / x.std(axis=0).clip(1e-12)
-
-    def error(target: NDArray[np.float64]) -> float:
-        centred = target - target.mean()
-        best = x[:, np.argsort(-np.abs(centred @ x))[: min(_SAMPLE_COLUMNS, len(y) // 10)]]
-        return float((centred - best @ np.linalg.lstsq(best, centred)[0]).std()) + 1e-300
-
-    return bool(math.log(error(y) / error(np.log(y))) - np.log(y).mean() > _LOG_MARGIN)
+        return _Extrapolation(head, scaler, ranges, scaled, self.is_log, self._floor) if ranges else head
 
 
 def _unbent(values: Tensor, softness: Tensor) -> Tensor:
@@ -113,6 +91,12 @@ def _reach(softness: Tensor) -> Tensor:
 def _rounded(value: float) -> float:
     """To one figure, so that a model holds no row's exact value."""
     return float(f"{value:.1g}")
+
+
+def _whole_cycles(scaling: Scaling) -> float:
+    """A step, in scaled units, after which a date's cycles all repeat; 0 for a column without any."""
+    longest = max(scaling.cycles, default=0)
+    return (52 * WEEK if longest == YEAR else longest) / scaling.spread
 
 
 class _Link(nn.Module):
@@ -143,7 +127,8 @@ class _Extrapolation(nn.Module):
     """Continues each column's trend in a straight line past its training range, where `head` is flat.
 
     The slope is that of the mean prediction over the outer half of the range. Where the outer quarter is
-    clearly less steep, the curve is levelling off, and that slope counts instead.
+    clearly less steep, the curve is levelling off, and that slope counts instead. A date is compared with
+    itself whole cycles earlier, so that a season is not taken for a trend.
     """
 
     def __init__(
@@ -165,7 +150,10 @@ class _Extrapolation(nn.Module):
         span = (self.edge - self.edge.roll(len(ranges))).abs()
         self.furthest = _SPANS * span
         rows = scaled[:: 1 + len(scaled) // max(4, min(64, 2000 // len(ranges)))].cpu()
-        self.slopes = torch.tensor([[self._slope(rows, at, float(span[at]))] for at in range(len(span))])
+        lags = [_whole_cycles(scaler.scalings[at]) for at in self.columns.tolist()]
+        self.slopes = torch.tensor(
+            [[self._slope(rows, at, float(span[at]), lags[at])] for at in range(len(span))]
+        )
 
     def forward(self, scaled: Tensor) -> Tensor:
         values = scaled[:, self.columns]
@@ -195,16 +183,28 @@ class _Extrapolation(nn.Module):
         return graph.op("Max", y, np.array(self.floor))
 
     @torch.no_grad()
-    def _slope(self, rows: Tensor, at: int, span: float) -> float:
-        if span <= 0:
+    def _slope(self, rows: Tensor, at: int, span: float, cycle: float) -> float:
+        if span <= cycle:
             return 0.0
-        outward = torch.linspace(-span / 2, 0, 13)
-        z = self.edge[at] + self.side[at] * outward
-        moved = rows.repeat(len(z), 1)
-        moved[:, self.columns[at]] = (z / (1 + self.softness[at] * z * z).sqrt()).repeat_interleave(len(rows))
-        means = self.head(moved).view(len(z), -1).mean(dim=1)
-        curve = means.clamp(min=1e-300).log() if self.is_relative else means
-        half, quarter = (np.polyfit(outward[start:], curve[start:], 1)[0] for start in (0, 6))
+
+        def curve(outward: Tensor) -> Tensor:
+            z = self.edge[at] + self.side[at] * outward
+            moved = rows.repeat(len(z), 1)
+            moved[:, self.columns[at]] = (z / (1 + self.softness[at] * z * z).sqrt()).repeat_interleave(
+                len(rows)
+            )
+            means: Tensor = self.head(moved).view(len(z), -1).mean(dim=1)
+            return means.clamp(min=1e-300).log() if self.is_relative else means
+
+        if cycle:
+            lag = cycle * math.ceil(span / 4 / cycle)
+            outward = torch.linspace(-min(span - lag, span / 4), 0, 13)
+            rises = (curve(outward) - curve(outward - lag)) / lag
+            half, quarter = float(rises.mean()), float(rises[6:].mean())
+        else:
+            outward = torch.linspace(-span / 2, 0, 13)
+            means = curve(outward)
+            half, quarter = (np.polyfit(outward[start:], means[start:], 1)[0] for start in (0, 6))
         if half * quarter <= 0:
             return 0.0
         return float(half if quarter / half > _LEVELLING else quarter)

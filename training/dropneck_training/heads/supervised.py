@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from functools import partial
-from itertools import accumulate
 from typing import Any, cast
 
 import numpy as np
@@ -13,9 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from dropneck.evaluation.metrics import Estimate, mean_score
+from dropneck.arrays import Values
+from dropneck.evaluation.metrics import Estimate, Influenced, mean_measure, mean_score
 from dropneck.model.heads import Head
-from dropneck.model.inputs import Array
 from dropneck_training.bottlenecks import Bottleneck
 from dropneck_training.heads.base import Batch, HeadLoss, Objective, Validation
 from dropneck_training.heads.classification import ClassificationLoss
@@ -23,13 +22,12 @@ from dropneck_training.heads.regression import RegressionLoss
 from dropneck_training.heads.threshold import with_best_threshold
 from dropneck_training.nn.fitting import Settings
 from dropneck_training.nn.layers import SkipLayer, Slice, noise, uniform
-from dropneck_training.nn.scaler import Scaler
 
-LOSSES: dict[str, Callable[[Any, NDArray[Any], Scaler, Array], HeadLoss]] = {
+LOSSES: dict[str, Callable[[Any, NDArray[Any]], HeadLoss]] = {
     "classify": ClassificationLoss,
     "regress": RegressionLoss,
 }
-"""Each is made from its head and its training labels, with the raw rows and their scaler."""
+"""Each is made from its head and its training labels."""
 
 _EPOCHS = 35  # under noise the score still rises here, but by less than its standard error
 _MAX_STEPS = 6000
@@ -89,16 +87,28 @@ class Supervised(Objective):
         """For each head, from the network's outputs to what a user is told."""
         if len(self.losses) == 1:
             return [self.losses[0].link()]
-        ends = zip(self.losses, accumulate(self.widths), strict=True)
-        return [nn.Sequential(Slice(end - loss.width, end), loss.link()) for loss, end in ends]
+        return [nn.Sequential(Slice(*self.span(at)), loss.link()) for at, loss in enumerate(self.losses)]
+
+    def span(self, head: int) -> tuple[int, int]:
+        """Where a head's outputs start and stop among the network's."""
+        return sum(self.widths[:head]), sum(self.widths[: head + 1])
 
     def score(self, outputs: Tensor, rows: Tensor) -> Estimate:
+        heads, answers, y, weights = self._scored(outputs, rows)
+        return mean_score(heads, answers, y, weights=weights)
+
+    def measure(self, outputs: Tensor, rows: Tensor) -> Influenced:
+        """The same score with each row's influence, to compare two candidates by."""
+        return mean_measure(*self._scored(outputs, rows))
+
+    def _scored(
+        self, outputs: Tensor, rows: Tensor
+    ) -> tuple[list[Head], list[Values], Values, Values | None]:
         answers = [link(outputs).cpu().numpy() for link in self.links()]
         y, weights = self.y[rows.cpu().numpy()], self._row_weights
         weights = None if weights is None else weights[rows.cpu().numpy()]
         shares = self.weights[:, rows].cpu().numpy()
-        heads = list(map(with_best_threshold, self.heads, answers, y.T, shares))
-        return mean_score(heads, answers, y, weights=weights)
+        return list(map(with_best_threshold, self.heads, answers, y.T, shares)), answers, y, weights
 
     def steps(self, rows: int, batch: int) -> int:
         return min(_MAX_STEPS, 400 + _EPOCHS * rows // batch)

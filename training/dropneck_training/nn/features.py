@@ -1,9 +1,10 @@
 """A column's one scaled value to the features that a small network learns from most easily."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -12,9 +13,15 @@ from torch import Tensor, nn
 
 from dropneck.model.columns import DAY, ROWS_FOR_STATISTICS, SOFT_LIMIT, level_count
 from dropneck_training.nn.graph import Graph
-from dropneck_training.nn.scaler import Scaler, Scaling
+from dropneck_training.nn.scaler import WEEK, YEAR, Scaler, Scaling
 
-_CYCLES = ((DAY, 2), (7 * DAY, 3), (365.2425 * DAY, 2))  # seconds, and how many harmonics
+_HARMONICS = {DAY: 4, WEEK: 3, YEAR: 3}
+_STRAIGHT_LIMIT = 4.5  # about ten spreads from the centre, so that an outlier cannot set a slope
+_TURN = 430.0
+"""Seconds before midnight at which a cycle starts again. Rounding could move a date that lay just there."""
+
+
+Reader = Literal["network", "linear", "trees"]
 
 
 class _Feature(NamedTuple):
@@ -41,6 +48,9 @@ class _Block(nn.Module):
                 name, torch.tensor(values, dtype=torch.long if name == "column" else torch.float)
             )
 
+    @abstractmethod
+    def write(self, graph: Graph, scaled: str, filled: str) -> str: ...
+
 
 class _PiecewiseLinear(_Block):
     """(clip(value, low, high) − shift) · scale: the value itself, or one of its quantile bins."""
@@ -53,6 +63,19 @@ class _PiecewiseLinear(_Block):
     def write(self, graph: Graph, scaled: str, filled: str) -> str:
         clipped = graph.clip(graph.op("Gather", filled, self.column, axis=1), self.low, self.high)
         return graph.op("Mul", graph.op("Sub", clipped, self.shift), self.scale)
+
+
+class _Straight(_Block):
+    """v / √(1 − scale · v²), with v = clip(value, low, high): the value without the scaler's soft limit."""
+
+    def forward(self, scaled: Tensor, filled: Tensor) -> Tensor:
+        values = filled.index_select(1, self.column).clamp_(self.low, self.high)
+        return values / (1 - values * self.scale * values).sqrt()
+
+    def write(self, graph: Graph, scaled: str, filled: str) -> str:
+        values = graph.clip(graph.op("Gather", filled, self.column, axis=1), self.low, self.high)
+        bend = graph.op("Sub", 1.0, graph.op("Mul", graph.op("Mul", values, self.scale), values))
+        return graph.op("Div", values, graph.op("Sqrt", bend))
 
 
 class _OneHot(_Block):
@@ -77,21 +100,37 @@ class _Periodic(_Block):
         return graph.op("Sin", graph.op("Add", angle, self.shift))
 
 
+class _Phase(_Block):
+    """The fraction of value · scale + shift: how far into the day, the week or the year a date falls."""
+
+    def forward(self, scaled: Tensor, filled: Tensor) -> Tensor:
+        turns = filled.index_select(1, self.column) * self.scale + self.shift
+        return turns - turns.floor()
+
+    def write(self, graph: Graph, scaled: str, filled: str) -> str:
+        turns = graph.op("Mul", graph.op("Gather", filled, self.column, axis=1), self.scale)
+        turns = graph.op("Add", turns, self.shift)
+        return graph.op("Sub", turns, graph.op("Floor", turns))
+
+
 class FeatureEncoder(nn.Module):
     """(rows, columns) from `scaler` to (rows, features). `owner` holds each feature's column.
 
     Outside a column's training range, in `ranges`, only its periodic features change. With `bins` as `None`,
-    a number or a date is one plain feature, so that rows keep their distances.
+    a number or a date is one plain feature, so that rows keep their distances. Trees also get a date's
+    phases, and a linear model gets numbers that are not bent. `coarse` lists the plain features of the
+    columns that are to be read coarsely.
     """
 
     missing: Tensor
     owner: Tensor
 
-    def __init__(self, scaler: Scaler, scaled: Tensor, bins: int | None) -> None:
+    def __init__(self, scaler: Scaler, scaled: Tensor, bins: int | None, reader: Reader = "network") -> None:
         super().__init__()
         self.limit = scaler.limit
         self.ranges: dict[int, tuple[float, float]] = {}
-        linear, one_hot, periodic = list[_Feature](), list[_Feature](), list[_Feature]()
+        self.coarse: list[int] = []
+        linear, straight, one_hot, periodic, phases = (list[_Feature]() for _ in range(5))
         by_column = scaled.T.cpu().numpy()
         for at, (column, scaling) in enumerate(zip(scaler.inputs.kept, scaler.scalings, strict=True)):
             cells = np.ascontiguousarray(by_column[at])
@@ -100,14 +139,34 @@ class FeatureEncoder(nn.Module):
             if level_count(column):
                 continue
             present = cells[cells != scaling.missing] if column.has_gaps else cells
+            if reader == "trees":
+                phases += _phases(at, scaling)
+            if bins is not None:
+                periodic += _waves(at, scaling)
+            if scaling.detail == "none":  # it keeps a constant, so that every column has a feature
+                linear.append(_Feature(at, 0, 0))
+                continue
             if bins is not None and len(present):
                 self.ranges[at] = _rounded_range(present)
                 sample = present[:: 1 + len(present) // ROWS_FOR_STATISTICS]
-                linear += _bins(at, sample, bins)
-                periodic += _cycles(at, sample, scaling, column.kind)
-            linear.append(_Feature(at, 0, 1, *self.ranges.get(at, (-SOFT_LIMIT, SOFT_LIMIT))))
-        forms = (_PiecewiseLinear, linear), (_OneHot, one_hot), (_Periodic, periodic)
-        self._blocks = [block(features) for block, features in forms if features]
+                linear += _bins(at, sample, bins if scaling.detail == "fine" else 0)
+            ends = self.ranges.get(at, (-SOFT_LIMIT, SOFT_LIMIT))
+            if reader == "linear" and scaling.softness:
+                straight.append(
+                    _Feature(at, 0, scaling.softness, *np.clip(ends, -_STRAIGHT_LIMIT, _STRAIGHT_LIMIT))
+                )
+                continue
+            if scaling.detail == "coarse":
+                self.coarse.append(len(linear))
+            linear.append(_Feature(at, 0, 1, *ends))
+        forms = {
+            _PiecewiseLinear: linear,
+            _Straight: straight,
+            _OneHot: one_hot,
+            _Periodic: periodic,
+            _Phase: phases,
+        }
+        self._blocks = [block(features) for block, features in forms.items() if features]
         self.blocks = nn.ModuleList(self._blocks)
         self.register_buffer("missing", scaler.missing.clone())
         self.register_buffer("owner", torch.cat([block.column for block in self._blocks]))
@@ -150,19 +209,19 @@ def _bins(at: int, values: NDArray[np.float32], count: int) -> list[_Feature]:
     return [_Feature(at, (low + high) / 2, 1 / (high - low), low, high) for low, high in pairwise(edges)]
 
 
-def periods(seconds: NDArray[np.float64], kind: str) -> list[float]:
-    """For a date, only the cycles that the training rows pass through twice, and at more than one point."""
-    cycles = [(DAY, 4)] if kind == "time" else []
-    if kind == "date":
-        cycles = [
-            (period, harmonics)
-            for period, harmonics in _CYCLES
-            if np.ptp(seconds) >= 2 * period and abs(np.exp(2j * np.pi * seconds / period).mean()) < 0.98
-        ]
-    return [period / harmonic for period, harmonics in cycles for harmonic in range(1, harmonics + 1)]
+def periods(scaling: Scaling) -> list[float]:
+    """Of a column's cycles and their harmonics, in seconds."""
+    return [cycle / harmonic for cycle in scaling.cycles for harmonic in range(1, _HARMONICS[cycle] + 1)]
 
 
-def _cycles(at: int, values: NDArray[np.float32], scaling: Scaling, kind: str) -> Iterator[_Feature]:
-    for period in periods(values.astype(np.float64) * scaling.spread, kind):
+def _waves(at: int, scaling: Scaling) -> Iterator[_Feature]:
+    for period in periods(scaling):
         speed = 2 * math.pi * scaling.spread / period
         yield from (_Feature(at, 0, speed), _Feature(at, math.pi / 2, speed))
+
+
+def _phases(at: int, scaling: Scaling) -> Iterator[_Feature]:
+    """A week starts on a Monday, four days after the Thursday from which dates are counted."""
+    for cycle in scaling.cycles:
+        start = (4 * DAY if cycle == WEEK else 0) - _TURN
+        yield _Feature(at, (scaling.centre - start) / cycle % 1, scaling.spread / cycle)

@@ -21,6 +21,7 @@ from dropneck.model.inputs import Array, Inputs
 from dropneck_training.nn.features import periods
 from dropneck_training.nn.graph import Graph
 from dropneck_training.nn.integer_layers import TOP, Tables, power_of_two
+from dropneck_training.nn.scaler import Scaler, Scaling
 
 _FLAG = 64  # about two standard deviations of a number's feature, so that both need weights of one size
 _KNEE, _CROWDED = 16, 0.25
@@ -145,10 +146,11 @@ class IntegerFeatures(nn.Module):
         """The bytes of the tables that each feature takes. Leaving others out never makes it more."""
 
     @classmethod
-    def candidates(cls, inputs: Inputs, rows: Array, may_bend: bool = True) -> Self:
+    def candidates(cls, scaler: Scaler, rows: Array, may_bend: bool = True) -> Self:
         """All the features that gates may choose among. Pixels and the like share one scale."""
         sample = rows[:: 1 + len(rows) // ROWS_FOR_STATISTICS].T.astype(np.float64)
         values = [cells[~np.isnan(cells)] for cells in sample]
+        inputs = scaler.inputs
         limit = _WHOLE[inputs.dtype][1]
         if inputs.source == "array":
             lows, highs = np.array([_usual_range(each) for each in values]).T
@@ -158,7 +160,10 @@ class IntegerFeatures(nn.Module):
                     offset, kind = int(lows.min() * 2.0**exponent), _Bend
                 return cls(inputs, [(kind, Feature(at, exponent, offset, 0)) for at in range(len(values))])
         bins = min(8, 400 // len(values), len(rows) // 60)
-        features = (_features(at, each, values[at], bins, limit) for at, each in enumerate(inputs.kept))
+        features = (
+            _features(at, each, scaler.scalings[at], values[at], bins, limit)
+            for at, each in enumerate(inputs.kept)
+        )
         return cls(inputs, [each for own in features for each in dict.fromkeys(own)])
 
     def only(self, positions: Sequence[int]) -> tuple[Self, tuple[int, ...]]:
@@ -210,7 +215,7 @@ class IntegerFeatures(nn.Module):
 
 
 def _features(
-    at: int, column: Column, values: NDArray[np.float64], bins: int, limit: float
+    at: int, column: Column, scaling: Scaling, values: NDArray[np.float64], bins: int, limit: float
 ) -> Iterator[tuple[type[_IntegerBlock], Feature]]:
     """A column's features: its categories, or else its whole range, its quantile bins and its cycles."""
     if levels := level_count(column):
@@ -218,11 +223,12 @@ def _features(
     elif len(values):
         low, high = _usual_range(values)
         edges = np.unique(np.quantile(values, np.linspace(0, 1, bins + 1)).clip(low, high))
-        for ends in ((low, high), *pairwise(edges)):
+        ramps = {"fine": [(low, high), *pairwise(edges)], "coarse": [(low, high)], "none": []}
+        for ends in ramps[scaling.detail]:
             exponent, offset = _window(*ends, limit)
             median = int(np.clip(np.median(values) * 2.0**exponent, -limit, limit)) - offset
             yield _Ramp, Feature(at, exponent, offset, min(max(median, 0), TOP))
-        for period in periods(values, column.kind):
+        for period in periods(scaling):
             ticks = period * 2.0**_TICK_EXPONENT
             for offset in (0, round(ticks / 4)):
                 yield _Cycle, Feature(at, _TICK_EXPONENT, offset, TOP // 2, round(2**32 / ticks))

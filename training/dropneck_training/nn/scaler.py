@@ -1,13 +1,14 @@
 """Raw values to one well-scaled, finite float32 a column. For a select model, this is the whole encoder."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dropneck.model.columns import (
+    DAY,
     ROWS_FOR_STATISTICS,
     SOFT_LIMIT,
     UNSEEN,
@@ -21,6 +22,10 @@ from dropneck_training.nn.graph import Graph
 _MISSING_NUMBER, _MISSING_DATE = -6.0, -2e4  # each outside what a present value can become
 _HARD_LIMIT = 1e4
 
+WEEK, YEAR = 7 * DAY, 365.2425 * DAY
+
+Detail = Literal["fine", "coarse", "none"]
+
 
 class Scaling(NamedTuple):
     """scaled = z / √(1 + softness · z²), with z = (value − centre) / spread; or `missing`."""
@@ -29,6 +34,13 @@ class Scaling(NamedTuple):
     spread: float
     softness: float = 0.0
     missing: float = 0.0
+    cycles: tuple[float, ...] = ()
+    """For a date or a time: the periods, in seconds, in which a model may read its position."""
+    detail: Detail = "fine"
+    """How closely a model may follow the value itself, beside its cycles.
+
+    A column that grows with time is read coarsely or not at all, or a model would memorise the calendar.
+    """
 
 
 class Scaler(nn.Module):
@@ -42,7 +54,8 @@ class Scaler(nn.Module):
         self.inputs = inputs
         self.scalings = tuple(scalings)
         self.limit = limit
-        centre, spread, softness, missing = torch.from_numpy(np.array(scalings, np.float64)).T
+        numbers = np.array([each[:4] for each in scalings], np.float64)
+        centre, spread, softness, missing = torch.from_numpy(numbers).T
         # Centring happens in the input's own precision: float32 would merge timestamps first.
         dtype = getattr(torch, inputs.dtype)
         self.register_buffer("centre", centre.to(dtype).contiguous())
@@ -89,4 +102,15 @@ def _scaling(column: Column, cells: Array) -> Scaling:
     if column.kind == "number":
         return Scaling(centre, spread, SOFT_LIMIT**-2, _MISSING_NUMBER if column.has_gaps else 0)
     # Dates and times stay linear, so that the heads can find the weekday and the hour.
-    return Scaling(centre, spread, 0, _MISSING_DATE if column.has_gaps else 0)
+    cycles = (DAY,) if column.kind == "time" else _cycles(cells[~np.isnan(cells)])
+    return Scaling(centre, spread, 0, _MISSING_DATE if column.has_gaps else 0, cycles)
+
+
+def _cycles(seconds: Array) -> tuple[float, ...]:
+    """Those that the dates meet at more than one point, and often enough to show that they repeat."""
+    span = np.ptp(seconds) if len(seconds) else 0
+    return tuple(
+        period
+        for period, least_turns in ((DAY, 2), (WEEK, 2), (YEAR, 1.25))
+        if span >= least_turns * period and abs(np.exp(2j * np.pi * seconds / period).mean()) < 0.98
+    )

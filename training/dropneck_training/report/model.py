@@ -20,7 +20,7 @@ from dropneck_training.nn.extractors import channel_axis
 from dropneck_training.report import charts
 from dropneck_training.report.charts import Line
 from dropneck_training.report.heads import head_sections
-from dropneck_training.report.page import Bar, Section, Table, render
+from dropneck_training.report.page import Bar, Section, Table, Verdict, render
 from dropneck_training.report.verdict import spent, spent_text, verdict
 
 
@@ -28,6 +28,8 @@ class Evidence(NamedTuple):
     usable: Inputs
     """With every column that the model could have kept."""
     test_rows: int
+    is_refitted: bool
+    """Whether the model went on to train on the test rows too."""
     outputs: Sequence[Values]
     """Each head's, for some of the test rows."""
     y: Values
@@ -38,7 +40,7 @@ class Evidence(NamedTuple):
     shortfall: Shortfall | None
 
 
-def model_report(manifest: Manifest, evidence: Evidence) -> str:
+def model_report(manifest: Manifest, evidence: Evidence) -> tuple[str, Verdict]:
     inputs, code, (main, value) = manifest.inputs, manifest.code, next(iter(manifest.scores.items()))
     sections, figures, training = [], [], manifest.training
     if evidence.columns or manifest.encoder.integer:
@@ -47,7 +49,7 @@ def model_report(manifest: Manifest, evidence: Evidence) -> str:
         sections += [_pixels(evidence.usable, inputs)] if len(inputs.shape or ()) in (2, 3) else []
     if evidence.columns:
         sections += [
-            _ranking(evidence.columns.kept, score_name(main), training),
+            _ranking(evidence.columns.kept, score_name(main), evidence.is_refitted),
             *([_stability(inputs, training)] if training.chosen else []),
             _curve(evidence.columns.peers, spent(manifest), training, score_name(main), value),
             _choices(evidence.columns.peers, score_name(main)),
@@ -68,7 +70,7 @@ def model_report(manifest: Manifest, evidence: Evidence) -> str:
         (score_name(name), score_text(each, training.intervals.get(name)))
         for name, each in manifest.scores.items()
     ]
-    text = f"The exported model, run by onnxruntime. {training.split}"
+    text = f"Each is from an exported model, run by onnxruntime. {training.split}"
     sections.append(Section("All scores", text, table=Table(("Score", "Value, with its 95% interval"), rows)))
     how = "cross-validated rows" if training.folds else "test rows"
     within = " ({} to {})".format(*map(score_text, ends)) if (ends := training.intervals.get(main)) else ""
@@ -78,14 +80,16 @@ def model_report(manifest: Manifest, evidence: Evidence) -> str:
     ]
     curve = evidence.columns.peers.curve if evidence.columns else {}
     text_by = f"text embedded by {inputs.embedder.name}" if inputs.embedder else ""
-    return render(
+    found = verdict(manifest, evidence.shortfall, curve, len(evidence.usable.kept))
+    page = render(
         f"What it takes {purpose(manifest)}",
         " · ".join(filter(None, [f"Model {manifest.model_id}", text_by, training.method])),
-        verdict(manifest, evidence.shortfall, curve, len(evidence.usable.kept)),
+        found,
         figures,
         manifest.training.notes,
         sections,
     )
+    return page, found
 
 
 def purpose(manifest: Manifest) -> str:
@@ -108,7 +112,7 @@ def _pixels(usable: Inputs, kept: Inputs) -> Section:
     return Section("Where the kept values lie", "Marked on the typical picture.", [picture])
 
 
-def _ranking(kept: list[KeptColumn], main: str, training: Training) -> Section:
+def _ranking(kept: list[KeptColumn], main: str, is_refitted: bool) -> Section:
     top = max(1e-9, *(column.importance for column in kept))
     rows = [
         (
@@ -121,7 +125,7 @@ def _ranking(kept: list[KeptColumn], main: str, training: Training) -> Section:
     ]
     text = (
         f"Ranked by permutation importance: the {main} that the model loses on "
-        f"{'its own' if training.folds else 'test'} rows when one column is shuffled. A stand-in is a "
+        f"{'its own' if is_refitted else 'test'} rows when one column is shuffled. A stand-in is a "
         "dropped column that explains the given share of a kept one: it may serve as well, and cost you less."
     )
     return Section("What was kept", text, table=Table(("Column", "Kind", "Importance", "Stand-ins"), rows))

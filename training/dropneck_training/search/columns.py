@@ -1,37 +1,31 @@
 """Choosing columns: by an F-test or the lasso, unless Drop-Bottleneck's gates choose clearly better."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 
 from torch import Tensor
 
 from dropneck.errors import OptionError
-from dropneck.evaluation.metrics import Estimate
 from dropneck.train_options import TrainOptions
 from dropneck_training.compute import in_parallel
 from dropneck_training.progress import report_progress
 from dropneck_training.search.budget import ColumnBudget
-from dropneck_training.search.elimination import TreeJudge
-from dropneck_training.search.ensemble import Ensemble, compared
+from dropneck_training.search.elimination import Eliminator
+from dropneck_training.search.ensemble import compared
 from dropneck_training.search.gates import Gates
-from dropneck_training.search.linear import LinearModels
-from dropneck_training.search.rankings import Rankings
-from dropneck_training.search.settings import ROWS_FOR_NETWORKS, between, for_comparing, restarts, suits_gates
-from dropneck_training.search.sizes import doubling, smallest_enough
+from dropneck_training.search.learners import BOOSTING, LINEAR, NETWORKS, Trial, best_blend, candidates
+from dropneck_training.search.rankings import MAX_RANKED_OUTPUTS, Rankings
+from dropneck_training.search.settings import ROWS_FOR_NETWORKS, between, restarts, suits_gates
+from dropneck_training.search.size_curve import Curve, SizeCurve
 from dropneck_training.search.swaps import MAX_SWAPPED_COLUMNS, MAX_SWAPPED_ROWS, Swapper
 from dropneck_training.search.training_data import QUICK_ROWS, Columns, TrainingData
 from dropneck_training.search.validation import OutOfFold, optimism
-
-Curve = Mapping[float, Estimate]
-"""The cross-validated score at some costs. By default, a cost is a number of columns."""
 
 _GATES = "Drop-Bottleneck's gates"
 _SHORTLIST = 4
 """With many rows, a short first round keeps this many times the budget, so that the long one is cheap."""
 _FOLDS = 3
-_MAX_RANKED_OUTPUTS = 32  # no few columns part more classes linearly, and the lasso would be slow
 _HARMLESS_OPTIMISM = 0.01
 
 
@@ -57,13 +51,7 @@ def choose_columns(data: TrainingData, options: TrainOptions) -> Selection:
     if options.beta is not None:
         return Selection(Gates(data, None, beta=options.beta).learn().kept(), _GATES)
     sizes = SizeCurve(data)
-    cost, reference = sizes.least_within(options.tolerance)
-    least, best = ("lowest cost", "those that cost") if data.is_priced else ("fewest columns", "the best")
-    note = (
-        f"Chose {cost:g} as the {least} within {options.tolerance:g} of the model on "
-        f"{f'all {data.columns}' if reference == max(sizes.curve) else f'{best} {reference:g}'}: "
-        f"{sizes.at(cost).score:.3f} against {sizes.at(reference).score:.3f} on validation rows."
-    )
+    cost, note = sizes.least_within(options.tolerance)
     return replace(_best_columns(data, ColumnBudget(cost=cost)), curve=sizes.curve, notes=(note,))
 
 
@@ -72,7 +60,7 @@ def _best_columns(data: TrainingData, budget: ColumnBudget) -> Selection:
     if budget.allows(len(affordable), data.cost(affordable)):
         return Selection(affordable)
     simple, luck = None, 0.0
-    if data.labels.width <= _MAX_RANKED_OUTPUTS or not suits_gates(data):
+    if data.labels.width <= MAX_RANKED_OUTPUTS or not suits_gates(data):
         report_progress("Ranking columns", 0)
         rankings = Rankings(data, budget)
         name = rankings.best(budget)[0]
@@ -96,31 +84,34 @@ def _best_of(data: TrainingData, budget: ColumnBudget, simple: Selection | None,
             Selection(new, f"{old.method} and swaps") for old, new in zip(starts, swapped, strict=True)
         ]
     data = data.sample(2 * QUICK_ROWS)
-    trees = TreeJudge(data, held_out := data.held_out(_FOLDS))
-    # Worth for the price alone would never buy two dear columns that only work as a pair.
-    for by_price in [False, *[True] * data.is_priced] if trees.suits else []:
-        finalists.append(Selection(trees.eliminate(budget, by_price), "elimination with boosted trees"))
+    trees = Eliminator(data, folds := data.folds(_FOLDS))
+    if trees.suits:
+        # Also rank without dividing by cost. Otherwise two expensive columns that are only useful together
+        # are never chosen.
+        for by_price in [False, True] if data.is_priced else [False]:
+            finalists.append(Selection(trees.eliminate(budget, by_price), "elimination with boosted trees"))
     if len(sets := _sets(finalists + rivals)) == 1:
         return (finalists + rivals)[0]
-    found = compared(data, sets, held_out)
+    by_networks = compared(data, sets, folds)
 
-    def judge_also(sets: list[Columns], judge: Callable[[Columns], OutOfFold]) -> None:
-        """A set is worth what the best head makes of it: the networks, another, or their mean."""
-        for columns in sets:
-            first, second = found[columns], judge(columns)
-            found[columns] = min(first, second, first.blend(second), key=lambda each: each.nats(data))
+    @cache
+    def by_best_head(columns: Columns, others: tuple[str, ...]) -> OutOfFold:
+        tried = candidates(Trial(data, [columns] * len(folds), folds, rivals=[by_networks[columns]]), others)
+        found = {name: each.found for name, each in tried.items()} | {NETWORKS: by_networks[columns]}
+        return best_blend(data, found).found
 
-    def best_of(selections: list[Selection]) -> Selection:
-        return min(selections, key=lambda each: found[each.columns].nats(data))
+    def best_of(selections: list[Selection], others: tuple[str, ...]) -> Selection:
+        return min(selections, key=lambda each: by_best_head(each.columns, others).nats(data))
 
-    if simple and data.rows < ROWS_FOR_NETWORKS:
-        judge_also(sets, lambda own: LinearModels(data, [own] * _FOLDS, held_out).out_of_fold())
-    finalists.append(best_of(rivals))
-    if trees.suits and len(sets := _sets(finalists)) > 1:
-        judge_also(sets, trees.out_of_fold)
-    best = best_of(finalists)
-    if simple and simple.repeat and not found[best.columns].beats(found[simple.columns], data, 1.0, luck):
-        return simple
+    # Trees are slow, so only the finalists get them.
+    others: tuple[str, ...] = (LINEAR,) if simple and data.rows < ROWS_FOR_NETWORKS else ()
+    finalists.append(best_of(rivals, others))
+    if trees.suits and len(_sets(finalists)) > 1:
+        others += (BOOSTING,)
+    best = best_of(finalists, others)
+    if simple and simple.repeat:
+        found = by_best_head(best.columns, others), by_best_head(simple.columns, others)
+        return best if found[0].beats(found[1], data, 1.0, luck) else simple
     return best
 
 
@@ -137,66 +128,3 @@ def _by_gates(data: TrainingData, budget: ColumnBudget) -> list[Columns]:
         data, shortlist = data.only(kept), tuple(shortlist[at] for at in kept)
     orders = Gates(data, budget.prices(data), restarts(data)).learn().by_probability()
     return list(dict.fromkeys(tuple(shortlist[at] for at in budget.spend(data, order)) for order in orders))
-
-
-class SizeCurve:
-    """Each fold ranks the columns without the rows that then score it, so noise cannot pass for signal.
-
-    Gates rank them for quick networks. On wide data the simple rankings do too, and the better score counts.
-    """
-
-    def __init__(self, data: TrainingData, effort: float = 1.0) -> None:
-        self.data = data = data.sample(QUICK_ROWS)
-        self._effort, self._held_out, self._orders, self._rankings = (
-            effort,
-            data.held_out(_FOLDS),
-            [],
-            None,
-        )
-        costs, required = [unit.cost for unit in data.optional], data.cost(data.required)
-        total, usual = required + sum(costs), sum(costs) / max(1, len(costs)) or 1.0
-        self._step, self._total = max(min(costs, default=1.0), usual / 8), total
-        """Sizes are whole numbers of steps."""
-        if len(costs) < 2:
-            self._orders = [list(data.optional)] * _FOLDS
-        elif suits_gates(data):
-            budget = ColumnBudget(cost=required + usual).prices(data)
-            gates = Gates(data, budget, _FOLDS, ~self._held_out, effort=effort)
-            self._orders = gates.learn("Ranking columns").by_survival()
-        if not self._orders or (data.columns > data.rows and data.labels.width <= _MAX_RANKED_OUTPUTS):
-            self._rankings = Rankings(data, ColumnBudget(cost=required + usual * min(128, data.rows / 2)))
-        smallest, largest = (max(1, math.ceil(each / self._step - 1e-9)) for each in (required, total))
-        self._sizes = sorted({*doubling(smallest, min(largest, 128 * smallest)), largest})
-        scores = in_parallel([partial(self._score, self._cost(size)) for size in self._sizes], data.device)
-        self.curve = dict(zip(map(self._cost, self._sizes), scores, strict=True))
-
-    def at(self, cost: float) -> Estimate:
-        if cost not in self.curve:
-            self.curve[cost] = self._score(cost)
-        return self.curve[cost]
-
-    def least_within(self, tolerance: float) -> tuple[float, float]:
-        """The lowest cost that is within `tolerance` of the reference, and the reference's cost.
-
-        That is all the columns, unless noisy ones hurt so much that fewer clearly win.
-        """
-        peak = max(self.curve, key=lambda cost: self.at(cost).score - self.at(cost).error)
-        fewer_win = self.at(peak).score - 2 * self.at(peak).error > self.at(self._total).score
-        reference = peak if fewer_win else self._total
-        goal = self.at(reference).score - tolerance
-        size = smallest_enough(self._sizes, lambda size: self.at(self._cost(size)).score >= goal, 1 / 16)
-        return self._cost(size), reference
-
-    def _cost(self, size: int) -> float:
-        return min(size * self._step, self._total)
-
-    def _score(self, cost: float) -> Estimate:
-        data, budget = self.data, ColumnBudget(cost=cost)
-        scores = [self._rankings.data.labels.score(*self._rankings.best(budget)[1])] if self._rankings else []
-        if sets := [budget.spend(data, order) for order in self._orders]:
-            settings = for_comparing(data, len(sets[0]), len(sets), self._effort)
-            ensemble = Ensemble(data, sets, self._held_out, settings).learn(
-                f"Trying {len(sets[0])} of the columns"
-            )
-            scores.append(data.labels.score(*ensemble.out_of_fold()))
-        return max(scores)

@@ -107,7 +107,7 @@ def _with_intervals(
     if len(known) < 2:
         return head
     split, widths = data.split.take(held.rows[known]), [held, *held.shorter]
-    fold = folds(replace(split.with_groups_for(FOLDS), strata=None, ordered=False), FOLDS, data.seed + 1)
+    fold = folds(replace(split.with_groups_for(FOLDS), strata=None), FOLDS, data.seed + 1)
     # The graph reads every regression's output after the code. This spread uses only its own, the last.
     regressions = sum(each.kind == "regress" for each in data.heads[: at + 1])
     values = torch.tensor(

@@ -7,25 +7,22 @@ from torch import Tensor, nn
 from dropneck_training.data import Unit
 from dropneck_training.progress import report_progress
 from dropneck_training.search.budget import ColumnBudget
-from dropneck_training.search.training_data import Columns, TrainingData
-from dropneck_training.search.trees import Trees, suits_trees
+from dropneck_training.search.learners import suits_boosting
+from dropneck_training.search.training_data import Columns, Folds, TrainingData
+from dropneck_training.search.trees import BoostedTrees, tree_features
 from dropneck_training.search.validation import OutOfFold, validation_rows
 
+_MIN_ROWS = 1000  # with fewer, the order of elimination is mostly chance
 _MAX_WIDTH = 32  # columns × trees a round
 
 
-class TreeJudge:
-    """Quick trees for every head, on some of the columns. The rows of one fold of `held_out` score them."""
+class Eliminator:
+    """Quick trees for every head, on some of the columns. The rows of one of the `folds` score them."""
 
-    def __init__(self, data: TrainingData, held_out: Tensor) -> None:
-        self._data, self._held_out, self._rows = data, held_out, validation_rows(data, held_out)
+    def __init__(self, data: TrainingData, folds: Folds) -> None:
+        self._data, self._folds, self._rows = data, folds, validation_rows(data, folds)
         self._heads = [data.for_head(at) for at in range(len(data.heads))]
-        self.suits = all(suits_trees(each, held_out, _MAX_WIDTH // len(data.heads)) for each in self._heads)
-
-    def out_of_fold(self, columns: Columns) -> OutOfFold:
-        features = self._data.encoded(columns, None)[1]
-        outputs = [_outputs(self._fit(features, at), features[rows]) for at, rows in enumerate(self._rows)]
-        return OutOfFold(torch.cat(outputs), torch.cat(self._rows))
+        self.suits = data.rows >= _MIN_ROWS and suits_boosting(data, data.columns, folds, _MAX_WIDTH)
 
     def eliminate(self, budget: ColumnBudget, by_price: bool) -> Columns:
         """Drop the units whose shuffling loses least, outright or for their price, until the rest fit."""
@@ -45,7 +42,7 @@ class TreeJudge:
 
     def _importances(self, units: list[Unit], fold: int) -> dict[Unit, float]:
         data, rows, columns = self._data, self._rows[fold], self._data.with_required(units)
-        encoder, features = data.encoded(columns, None)
+        encoder, features = tree_features(data, columns)
         trees, own = self._fit(features, fold), features[rows]
         shuffled = own[torch.randperm(len(rows))]
 
@@ -57,8 +54,8 @@ class TreeJudge:
         return {unit: nats(unit.columns) - whole for unit in units}
 
     def _fit(self, features: Tensor, fold: int) -> list[nn.Module]:
-        stops_by = self._held_out[fold]
-        return [Trees(each, features, ~stops_by, stops_by, is_quick=True) for each in self._heads]
+        rows = self._folds.trains[fold], self._folds.validates[fold]
+        return [BoostedTrees(each, features, *rows, is_quick=True) for each in self._heads]
 
 
 def _outputs(trees: list[nn.Module], features: Tensor) -> Tensor:

@@ -11,16 +11,14 @@ from dropneck.model.inputs import Array
 from dropneck_training.nn.fitting import Learner, Settings, fit
 from dropneck_training.nn.layers import BatchedMLP, Mean
 from dropneck_training.search.settings import for_comparing
-from dropneck_training.search.training_data import Columns, TrainingData
+from dropneck_training.search.training_data import Columns, Folds, TrainingData
 from dropneck_training.search.validation import OutOfFold, validation_rows
 
 
 class Ensemble(Learner):
-    """Member m reads the columns `sets[m]`, and stops by its loss on the rows `held_out[m]`."""
+    """Member m reads the columns `sets[m]`, and stops by its loss on the rows that validate it."""
 
-    def __init__(
-        self, data: TrainingData, sets: Sequence[Columns], held_out: Tensor, settings: Settings
-    ) -> None:
+    def __init__(self, data: TrainingData, sets: Sequence[Columns], folds: Folds, settings: Settings) -> None:
         super().__init__()
         self.data, self.settings = data, settings
         encoder, self.features, reads = data.encoded_sets(sets, settings.bins)
@@ -28,8 +26,8 @@ class Ensemble(Learner):
         self.reads = None if reads.all() else reads
         sizes = [encoder.width, *settings.hidden, data.labels.width]
         self.network = BatchedMLP(len(sets), sizes, settings.dropout).to(data.device)
-        self._batches = data.labels.batches(self.features, ~held_out, settings)
-        rows = validation_rows(data, held_out)
+        self._batches = data.labels.batches(self.features, folds.trains, settings)
+        rows = validation_rows(data, folds)
         padded = nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
         self._validation, self._is_row = padded.clamp(min=0), padded >= 0
 
@@ -64,11 +62,11 @@ class Ensemble(Learner):
         return nn.Sequential(*self._encoder, self.network, Mean()).cpu()
 
 
-def compared(data: TrainingData, candidates: Sequence[Columns], held_out: Tensor) -> dict[Columns, OutOfFold]:
+def compared(data: TrainingData, candidates: Sequence[Columns], folds: Folds) -> dict[Columns, OutOfFold]:
     """Quick networks' outputs from each set of columns, for the same rows."""
-    sets = [each for each in candidates for _ in held_out]
+    sets = [each for each in candidates for _ in range(len(folds))]
     settings = for_comparing(data, len(sets[0]), len(sets))
-    ensemble = Ensemble(data, sets, held_out.repeat(len(candidates), 1), settings)
+    ensemble = Ensemble(data, sets, folds.repeated(len(candidates)), settings)
     outputs, rows = (
         each.chunk(len(candidates)) for each in ensemble.learn("Comparing candidates").out_of_fold()
     )
@@ -78,5 +76,5 @@ def compared(data: TrainingData, candidates: Sequence[Columns], held_out: Tensor
 def quick_outputs(data: TrainingData, rows: Array, effort: float = 1.0) -> list[NDArray[Any]]:
     """What each head of a quick ensemble on all of the data's columns answers for other raw rows."""
     sets, settings = [tuple(range(data.columns))] * 2, for_comparing(data, data.columns, 2, effort)
-    ensemble = Ensemble(data, sets, data.held_out(2, 0.2), settings).learn("Comparing with other choices")
+    ensemble = Ensemble(data, sets, data.random_folds(2, 0.2), settings).learn("Comparing with other choices")
     return data.predictions(ensemble.served(), rows)

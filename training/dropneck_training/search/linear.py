@@ -8,43 +8,52 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from torch import Tensor, nn
 
-from dropneck_training.search.training_data import Columns, TrainingData
+from dropneck_training.search.training_data import Columns, Folds, TrainingData
 from dropneck_training.search.validation import OutOfFold, validation_rows
 
-_PENALTIES = 0.1, 0.5, 2.5, 12.0, 60.0
+_PENALTIES = 0.1, 0.5, 2.5, 12.0, 60.0, 300.0
 """Each is 1 / C in scikit-learn's logistic regression, on standardised columns."""
-_ROWS_FOR_ONE_PENALTY = 1000  # among more, it hardly matters
+_ROWS_FOR_ONE_PENALTY = 100  # for each feature; among more, it hardly matters
 _ITERATIONS = 60
 _MAX_PRODUCTS = 1e10  # in the forward passes of one fit; past it, iterations are cut
 
 
 class LinearModels:
-    """Member m reads the columns `sets[m]`, and leaves out the rows `held_out[m]`.
+    """Member m reads the columns `sets[m]`, and trains on its own fold's rows.
 
     They are fitted as one problem, for every penalty. scikit-learn's would take no head's own loss.
     """
 
     def __init__(
-        self, data: TrainingData, sets: Sequence[Columns], held_out: Tensor, penalty: float | None = None
+        self, data: TrainingData, sets: Sequence[Columns], folds: Folds, penalty: float | None = None
     ) -> None:
-        self.data, self._held_out = data, held_out
-        self.encoder, features, reads = data.encoded_sets(sets, bins=0)
+        self.data, self._folds = data, folds
+        self.encoder, features, reads = data.encoded_sets(sets, 0, "linear")
         self._centre = features.mean(dim=0)
         self._scale = 1 / features.std(dim=0).clamp(min=0.5)  # a rare category is not blown up
         self._features = (features - self._centre) * self._scale
-        choices = [penalty] if penalty else _PENALTIES if data.rows < _ROWS_FOR_ONE_PENALTY else [0.5]
+        needs_penalty = data.rows < _ROWS_FOR_ONE_PENALTY * reads.sum(dim=-1).max()
+        is_quick = (
+            len(_PENALTIES) * len(sets) * features.numel() * data.labels.width < _MAX_PRODUCTS / _ITERATIONS
+        )
+        choices = [penalty] if penalty else _PENALTIES if needs_penalty and is_quick else [2.5]
         self._weights = self._fit(torch.tensor(choices, device=data.device), reads)
         best = (
             0 if penalty else int(np.argmin([self._out_of_fold(each).nats(data) for each in self._weights]))
         )
         self.penalty, self._weights = choices[best], self._weights[best]
 
+    @classmethod
+    def on_all_rows(cls, data: TrainingData, penalty: float) -> nn.Module:
+        """From all the scaled columns to outputs."""
+        every_row = torch.ones(1, data.rows, dtype=torch.bool, device=data.device)
+        return cls(data, [tuple(range(data.columns))], Folds(every_row, ~every_row), penalty)._served()
+
     def out_of_fold(self) -> OutOfFold:
         return self._out_of_fold(self._weights)
 
     @torch.no_grad()
-    def served(self) -> nn.Module:
-        """The first member, from the scaled columns to outputs."""
+    def _served(self) -> nn.Module:
         weights, layer = (
             self._weights[0, :, 1:] * self._scale,
             nn.Linear(self.encoder.width, self.data.labels.width),
@@ -54,13 +63,13 @@ class LinearModels:
         return nn.Sequential(self.encoder, layer).cpu()
 
     def _out_of_fold(self, weights: Tensor) -> OutOfFold:
-        rows = validation_rows(self.data, self._held_out)
+        rows = validation_rows(self.data, self._folds)
         outputs = [_outputs(own, self._features[at]) for own, at in zip(weights, rows, strict=True)]
         return OutOfFold(torch.cat(outputs), torch.cat(rows))
 
     def _fit(self, penalties: Tensor, reads: Tensor) -> Tensor:
         """(penalties, members, outputs, 1 + features), with the intercepts first."""
-        data, trains_on = self.data, ~self._held_out[..., None]
+        data, trains_on = self.data, self._folds.trains[..., None]
         shape = len(penalties), len(reads), data.labels.width, 1 + self.encoder.width
         penalty = nn.functional.pad(penalties[:, None, None, None].expand(-1, 1, 1, shape[-1] - 1), (1, 0))
         # Weights are searched for in units of their curvature, so that all converge alike.

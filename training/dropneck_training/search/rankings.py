@@ -17,6 +17,8 @@ from dropneck_training.search.linear import LinearModels
 from dropneck_training.search.training_data import Columns, TrainingData
 from dropneck_training.search.validation import OutOfFold
 
+MAX_RANKED_OUTPUTS = 32  # no few columns part more classes linearly, and the lasso would be slow
+
 _ROWS = 2000  # that compare the rankings; with more, the gates know better
 _MAX_CELLS = 8_000_000  # that one ranking reads, unless they would be fewer rows than that
 _FOLDS = 5
@@ -72,26 +74,31 @@ class Rankings:
     def __init__(self, data: TrainingData, largest: ColumnBudget) -> None:
         self._all, self.data = data, data.sample(_ROWS)
         self._prices, self._depth = largest.prices(data)
-        self._held_out = self.data.held_out(_FOLDS)
-        self._encoder = self.data.encoded(range(data.columns), None)[0]
+        self._folds = self.data.folds(_FOLDS)
+        self._encoder = self.data.encoded(range(data.columns), 0)[0]
 
     def best(self, budget: ColumnBudget) -> tuple[str, OutOfFold]:
         """The simplest that no other clearly beats, when each fold chooses columns and fits a linear head."""
         found = {}
         for name, orders in self._orders.items():
             sets = [budget.spend(self.data, order) for order in orders]
-            found[name] = LinearModels(self.data, sets, self._held_out).out_of_fold()
+            found[name] = LinearModels(self.data, sets, self._folds).out_of_fold()
         simplest, other = found
         name = other if found[other].beats(found[simplest], self.data) else simplest
         return name, found[name]
 
     def choose(self, name: str, budget: ColumnBudget, rows: Tensor | None = None) -> Columns:
         """From all the rows, or from those of a mask."""
-        return budget.spend(self._all, self._order(name, self._all, rows))
+        return budget.spend(self._all, self.order(name, rows))
+
+    def order(self, name: str, rows: Tensor | None = None) -> list[Unit]:
+        return self._order(name, self._all, rows)
 
     @cached_property
     def _orders(self) -> dict[str, list[list[Unit]]]:
-        return {name: [self._order(name, self.data, ~mask) for mask in self._held_out] for name in _RANKINGS}
+        return {
+            name: [self._order(name, self.data, mask) for mask in self._folds.trains] for name in _RANKINGS
+        }
 
     def _order(self, name: str, data: TrainingData, mask: Tensor | None) -> list[Unit]:
         rows = np.arange(data.rows) if mask is None else np.flatnonzero(mask.cpu())

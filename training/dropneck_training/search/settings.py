@@ -66,7 +66,7 @@ def for_comparing(data: TrainingData, columns: int, members: int, effort: float 
     return _affordable(settings, members, columns, data.labels.width, share=0.05 * effort)
 
 
-def for_heads(data: TrainingData, members: int) -> Settings:
+def for_heads(data: TrainingData, columns: int, members: int) -> Settings:
     """A high rate with strong decay, seldom checked: stopping at a noisy plateau loses interactions."""
     mixes = all(loss.takes_mixup for loss in data.losses)
     settings = Settings(
@@ -75,7 +75,7 @@ def for_heads(data: TrainingData, members: int) -> Settings:
         weight_decay=between(data, 0.3, 0.1),
         batch=round(between(data, 128, 256)),
         hidden=(_units(between(data, 64, 192)),) * round(between(data, 2, 3)),
-        bins=min(32, 320 // data.columns, data.rows // 60),  # a bin of fewer rows would learn their noise
+        bins=min(32, 320 // columns, data.rows // 60),  # a bin of fewer rows would learn their noise
         dropout=between(data, 0.25, 0.1),
         dropout_until=1.0 if mixes else 0.7,  # it pulls a precise number's extremes towards the mean
         noise=between(data, 0, 0.17) * mixes,
@@ -83,7 +83,7 @@ def for_heads(data: TrainingData, members: int) -> Settings:
         checks=round(between(data, 6, 4)),
         patience=4,
     )
-    return _affordable(settings, members, data.columns, data.labels.width)
+    return _affordable(settings, members, columns, data.labels.width)
 
 
 def for_code(data: TrainingData, regularised: bool) -> Settings:

@@ -84,7 +84,7 @@ class Search:
 
     def __init__(self, data: TrainingData, required: Iterable[int], may_bend: bool = True) -> None:
         self.data, self._required = data, set(required)
-        self.candidates = IntegerFeatures.candidates(data.inputs, data.raw(), may_bend)
+        self.candidates = IntegerFeatures.candidates(data.scaler, data.raw(), may_bend)
         values = data.through(self.candidates).float()
         mean, spread = values.mean(dim=0), values.std(dim=0)
         spread = spread.clamp(min=min(_MIN_SPREAD, float(spread.max()) / 2 + 1))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -18,12 +19,13 @@ from dropneck.model.heads import Head
 from dropneck.model.inputs import Array, Inputs
 from dropneck_training.compute import all_threads
 from dropneck_training.data import Dataset, Split, Unit, folds
+from dropneck_training.data.splits import looking_ahead, start_of_last
 from dropneck_training.heads.base import HeadLoss, Objective
 from dropneck_training.heads.calibration import Calibration
 from dropneck_training.heads.similarity import Similarity
 from dropneck_training.heads.supervised import LOSSES, Supervised
 from dropneck_training.nn import extractors
-from dropneck_training.nn.features import FeatureEncoder
+from dropneck_training.nn.features import FeatureEncoder, Reader
 from dropneck_training.nn.graph import HeldOut, Networks
 from dropneck_training.nn.layers import in_chunks
 from dropneck_training.nn.scaler import Scaler
@@ -36,8 +38,28 @@ QUICK_ROWS = 9000
 MAX_VALIDATION_ROWS = 3000
 """More would cost training rows and time, and hardly move the step at which a fit stops."""
 
+_LATE_SHARES = 0.45, 0.3, 0.15
+"""Where each late fold starts, as the share of the rows that follow. One alone is too noisy to choose by."""
+_MIN_EARLY_ROWS = 10
 _MAX_CELLS = 64_000_000  # 256 MB of features
 _MIN_TEST_ROWS_SEARCHED = 100  # among fewer, the ten nearest are too large a share to tell codes apart
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """Masks of (members, rows): the rows that each member trains on, and those that judge it."""
+
+    trains: Tensor
+    validates: Tensor
+
+    def __len__(self) -> int:
+        return len(self.trains)
+
+    def __add__(self, other: "Folds") -> "Folds":
+        return Folds(torch.cat([self.trains, other.trains]), torch.cat([self.validates, other.validates]))
+
+    def repeated(self, times: int) -> "Folds":
+        return Folds(self.trains.repeat(times, 1), self.validates.repeat(times, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,16 +80,14 @@ class TrainingData:
     module: nn.Module | None = None
     """The user's own extractor."""
     freeze: bool = False
+    notes: tuple[str, ...] = ()
+    """On how it was prepared."""
 
     @classmethod
     def of(cls, dataset: Dataset, seed: int, device: torch.device) -> Self:
         data = cls._of(dataset.inputs, dataset.heads, dataset.train, seed, device)
         required = (unit for unit in dataset.units if set(unit.columns) & set(dataset.required))
         return replace(data, units=dataset.units, required=data.with_required(required))
-
-    def of_fold(self, dataset: Dataset, train: Split) -> Self:
-        """For other training rows of the dataset, scaled afresh."""
-        return self.of(replace(dataset, train=train), self.seed, self.device)
 
     @classmethod
     def of_numbers(
@@ -100,11 +120,8 @@ class TrainingData:
         cls, inputs: Inputs, heads: tuple[Head, ...], split: Split, seed: int, device: torch.device
     ) -> Self:
         split = split.sample(rows_that_fit(inputs), seed)
-        raw = split.array()
-        scaler = Scaler.by_column(inputs, raw)
-        losses = tuple(
-            LOSSES[head.kind](head, y, scaler, raw) for head, y in zip(heads, split.y.T, strict=True)
-        )
+        scaler = Scaler.by_column(inputs, split.array())
+        losses = tuple(LOSSES[head.kind](head, y) for head, y in zip(heads, split.y.T, strict=True))
         stored = tuple(range(len(inputs.kept)))
         return cls(
             split, scaler, heads, losses, stored, tuple(Unit((at,)) for at in stored), (), seed, device
@@ -168,6 +185,9 @@ class TrainingData:
             required=moved(self.required),
         )
 
+    def named(self, names: Collection[str]) -> Columns:
+        return tuple(at for at, name in enumerate(self.inputs.kept_names) if name in names)
+
     def for_head(self, at: int) -> Self:
         """The same rows with one target."""
         if len(self.heads) == 1:
@@ -199,10 +219,28 @@ class TrainingData:
         queries = self.raw(test.sample(min(most, MAX_QUERIES), self.seed))
         return Recall(self.inputs, queries, self.sample(most).raw(), distance)
 
-    def held_out(self, members: int, share: float = 1.0) -> Tensor:
-        """(members, rows): the fold that each member does not train on, at most `share` of the rows."""
+    def folds(self, members: int, share: float = 1.0) -> Folds:
+        """Random folds that each hold at most `share` of the rows, and then the `late_folds`."""
+        return self.random_folds(members, share) + self.late_folds()
+
+    def random_folds(self, members: int, share: float = 1.0) -> Folds:
         fold = torch.tensor(folds(self.split, max(members, round(1 / share)), self.seed), device=self.device)
-        return fold == torch.arange(members, device=self.device)[:, None] % (fold.max() + 1)
+        held = fold == torch.arange(members, device=self.device)[:, None] % (fold.max() + 1)
+        return Folds(~held, held)
+
+    def late_folds(self) -> Folds:
+        """If the rows have times: a member for each of the last few stretches, trained on earlier rows."""
+        times, pairs = self.split.times, []
+        if times is not None:
+            starts = sorted({start_of_last(times, share) for share in _LATE_SHARES})
+            drawn = folds(self.split, len(_LATE_SHARES), self.seed)
+            pairs = [
+                looking_ahead(self.split, (start <= times) & (times < stop), times < start, drawn == at)
+                for at, (start, stop) in enumerate(pairwise([*starts, math.inf]))
+            ]
+        usable = [pair for pair in pairs if pair[0].sum() >= _MIN_EARLY_ROWS and pair[1].any()]
+        masks = torch.tensor(np.array(usable, bool).reshape(-1, 2, self.rows), device=self.device)
+        return Folds(masks[:, 0], masks[:, 1])
 
     def answers(self, rows: Tensor, codes: Tensor, outputs: Tensor) -> dict[str, HeldOut]:
         """For each head, from a network's `outputs` for `rows` that it did not train on."""
@@ -231,17 +269,21 @@ class TrainingData:
                 held_out[head.name] = held._replace(answers=calibration(torch.tensor(held.answers)).numpy())
         return replace(networks, heads=heads, held_out=held_out)
 
-    def encoded(self, columns: Sequence[int], bins: int | None) -> tuple[FeatureEncoder, Tensor]:
+    def encoded(
+        self, columns: Sequence[int], bins: int | None, reader: Reader = "network"
+    ) -> tuple[FeatureEncoder, Tensor]:
         """Features of some scaled columns, for a network that reads them directly."""
         is_all = len(columns) == self.columns
         scaled = self.scaled if is_all else self.scaled[:, list(columns)]
-        encoder = FeatureEncoder(self.scaler if is_all else self.scaler.only(columns), scaled, bins)
+        encoder = FeatureEncoder(self.scaler if is_all else self.scaler.only(columns), scaled, bins, reader)
         return encoder, in_chunks(encoder.to(self.device), scaled)
 
-    def encoded_sets(self, sets: Sequence[Columns], bins: int) -> tuple[FeatureEncoder, Tensor, Tensor]:
+    def encoded_sets(
+        self, sets: Sequence[Columns], bins: int, reader: Reader = "network"
+    ) -> tuple[FeatureEncoder, Tensor, Tensor]:
         """The same for all the columns of several sets, and which features each has: (sets, 1, features)."""
         columns = sorted(set().union(*sets))
-        encoder, features = self.encoded(columns, bins)
+        encoder, features = self.encoded(columns, bins, reader)
         reads = torch.from_numpy(np.array([np.isin(columns, each) for each in sets]))
         return encoder, features, reads.to(self.device)[:, None, encoder.owner].float()
 
@@ -275,7 +317,8 @@ class TrainingData:
     @cached_property
     def validates(self) -> Tensor:
         """A mask of the rows on which a code is validated: a fifth of few rows, and less of many."""
-        return self.held_out(1, min(max(0.1, 200 / self.rows), 0.2, MAX_VALIDATION_ROWS / self.rows))[0]
+        share = min(max(0.1, 200 / self.rows), 0.2, MAX_VALIDATION_ROWS / self.rows)
+        return self.random_folds(1, share).validates[0]
 
 
 def rows_that_fit(inputs: Inputs) -> int:

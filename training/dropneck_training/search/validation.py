@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dropneck_training.search.training_data import MAX_VALIDATION_ROWS, TrainingData
+from dropneck.arrays import Positions
+from dropneck.evaluation.metrics import Estimate
+from dropneck_training.search.training_data import MAX_VALIDATION_ROWS, Folds, TrainingData
 
 _MAX_VALIDATION_OUTPUTS = 3_000_000  # rows × outputs; more would take longer than the training
 
@@ -27,19 +29,30 @@ class OutOfFold(NamedTuple):
     def blend(self, other: "OutOfFold") -> "OutOfFold":
         return OutOfFold((self.outputs + other.outputs) / 2, self.rows)
 
+    def score(self, data: TrainingData) -> Estimate:
+        return data.labels.score(*self)
+
+    def lead(self, other: "OutOfFold", data: TrainingData) -> Estimate:
+        """Its main score less the other's, with the standard error of that difference."""
+        gain = data.labels.measure(*self).minus(data.labels.measure(*other))
+        return Estimate(gain.score, gain.error(self.units(data), counted=np.ones(len(self.rows), bool)))
+
     def beats(self, other: "OutOfFold", data: TrainingData, errors: float = 1.0, margin: float = 0.0) -> bool:
         """Whether its loss is lower by so many standard errors of the difference, and `margin` nats more."""
         gains = (other.losses(data) - self.losses(data)).sum(dim=1).double().cpu().numpy()
-        rows, groups = self.rows.cpu().numpy(), data.split.groups
-        units = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
-        sure = gains.sum() - errors * np.linalg.norm(np.bincount(units, gains - gains.mean()))
+        sure = gains.sum() - errors * np.linalg.norm(np.bincount(self.units(data), gains - gains.mean()))
         return bool(sure > 0 and (other.nats(data) - self.nats(data)) * sure / gains.sum() > margin)
 
+    def units(self, data: TrainingData) -> Positions:
+        """For each row, a number that it shares with the rows whose errors move with its own."""
+        rows, groups = self.rows.cpu().numpy(), data.split.groups
+        return np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
 
-def validation_rows(data: TrainingData, held_out: Tensor) -> list[Tensor]:
-    """For each member of a (members, rows) mask, the rows that it is validated on."""
+
+def validation_rows(data: TrainingData, folds: Folds) -> list[Tensor]:
+    """For each member, the rows that it is validated on."""
     most = min(MAX_VALIDATION_ROWS, _MAX_VALIDATION_OUTPUTS // data.labels.width)
-    rows = [torch.nonzero(mask)[:, 0] for mask in held_out]
+    rows = [torch.nonzero(mask)[:, 0] for mask in folds.validates]
     return [each[:: 1 + (len(each) - 1) // most] for each in rows]
 
 

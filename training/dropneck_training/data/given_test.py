@@ -1,0 +1,79 @@
+"""The test rows of --test, without those that training has seen."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dropneck.evaluation.scores import label_fields, read_targets, weights_in
+from dropneck.io import Features, Origin, check_count
+from dropneck.io.field import Field
+from dropneck.model.heads import Head
+from dropneck.model.inputs import Inputs
+from dropneck.model.text import TextInputs
+from dropneck.train_options import TrainOptions
+from dropneck_training.data.copies import find_copies, joined_groups
+from dropneck_training.data.holdout import Remarks, unseen
+from dropneck_training.data.labels import labelled
+from dropneck_training.data.roles import Roles, group_numbers, key_field
+from dropneck_training.data.schema import checked_array
+from dropneck_training.data.splits import Split
+from dropneck_training.data.text import as_table, embedded
+
+
+def read_test(
+    test: Any,
+    roles: Roles,
+    inputs: Inputs,
+    heads: Sequence[Head],
+    train: Split,
+    options: TrainOptions,
+    remarks: Remarks,
+) -> tuple[Split, Origin]:
+    data, labels = test if isinstance(test, tuple) and len(test) == 2 else (test, None)
+    text = inputs.embedder and TextInputs.of(inputs.embedder.column)
+    features = Features.open(as_table(data, text.names[0]) if text else data, text or inputs, options)
+    source = features.source
+    group = None if roles.group is None else source.names.match(roles.group.name)
+    chunk = source.whole(list(dict.fromkeys([*features.names, *filter(None, [group])])))
+    rows = features.rows(chunk)
+    array = rows if isinstance(rows, np.ndarray) and inputs.source == "array" else None
+    if roles.embedder:
+        store = embedded(roles.embedder, chunk.fields[features.names[0]], "test texts", remarks.notes)
+    elif array is None:
+        with chunk.origin.located():
+            store = inputs.read(rows)
+    else:
+        store = checked_array(inputs, array, chunk.origin)
+    y = np.empty((len(chunk), 0))
+    if heads:
+        y = read_targets(source, label_fields(source, labels, [head.name for head in heads], options), heads)
+    check_count(y, len(chunk), source.title)
+    weights = weights_in(source, options.weight, y, remarks.warnings)
+    held = labelled(store, inputs.dtype, heads, y, weights, remarks.notes)
+    if roles.group is not None:
+        name = roles.group.name
+        if group or (array is not None and name in inputs.names):
+            held = _new_groups(held, key_field(chunk, array, group or name), train, roles.group, remarks)
+        else:
+            remarks.warnings.append(
+                f"The test data has no column {name!r}, so it may share groups with training."
+            )
+    stamps = [at for at, name in enumerate(inputs.kept_names) if name in roles.inputs.stamps]
+    return _new_rows(held, train, stamps, remarks), chunk.origin
+
+
+def _new_groups(test: Split, test_key: Field, train: Split, train_key: Field, remarks: Remarks) -> Split:
+    trained, tested = np.split(group_numbers(train_key, test_key), [len(train_key)])
+    shared = np.isin(tested[test.rows], trained[train.rows])
+    how = f"share their {train_key.name!r} with a training row"
+    return unseen(replace(test, groups=tested[test.rows]), shared, how, remarks)
+
+
+def _new_rows(test: Split, train: Split, stamps: Sequence[int], remarks: Remarks) -> Split:
+    if (copies := find_copies([train, test], stamps)) is None:
+        return test
+    trained, tested = np.split(copies, [len(train)])
+    test = replace(test, groups=joined_groups(test.groups, tested))
+    return unseen(test, np.isin(tested, trained), "copy a training row", remarks)

@@ -1,0 +1,101 @@
+"""Which rows score a model, and the sentence that tells the user."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from dropneck.arrays import Mask, Positions
+from dropneck.io import counted
+from dropneck_training.data.splits import Split, folds, held_out, latest, looking_ahead
+
+MIN_ROWS = 10
+
+_FOLDS = 5
+_HARMLESS_OVERLAP = 0.01  # leaving out this share of the test rows deserves a note, and more a warning
+# Where a date is an input, the test has this share of the latest rows, and one of so many parts of the rest.
+_LATE_SHARE, _MAX_LATE_SHARE, _RANDOM_PARTS = 1 / 8, 1 / 3, 7
+
+
+@dataclass
+class Remarks:
+    """What each step has to tell the user."""
+
+    split: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+class Holdout(NamedTuple):
+    pairs: list[tuple[Split, Split]]
+    """Training rows and their test rows: one pair, or one for each fold."""
+    refits: bool
+    """Whether the pairs only give the scores, and the model is then trained on all the rows."""
+    sentence: str
+    later: Positions | None = None
+    """The rows of the data that come after all training rows, if only some test rows do."""
+
+
+def at_random(rows: Split, how: str, seed: int, refits: bool = False) -> Holdout:
+    is_held = held_out(rows, seed)
+    train, test = rows.take(~is_held), rows.take(is_held)
+    sentence = f"{sizes(train, test)}, {how}."
+    return Holdout([(train, test)], refits, f"{sentence} {_refitted(rows)}" if refits else sentence)
+
+
+def in_folds(rows: Split, how: str, seed: int) -> Holdout:
+    fold = folds(rows, _FOLDS, seed)
+    pairs = [(rows.take(fold != each), rows.take(fold == each)) for each in np.unique(fold)]
+    sentence = (
+        f"Too few rows to hold any out: all {len(rows):,} trained this model, and the scores are from "
+        f"repeating the whole training, choice of columns included, in {len(pairs)} folds, {how}."
+    )
+    return Holdout(pairs, True, sentence)
+
+
+def by_order(rows: Split, groups: Positions | None, copies: Positions, how: str, remarks: Remarks) -> Holdout:
+    """Time decides, and a late copy of an early row is left out: moving either would break the order.
+
+    `groups` are those of --group-by alone, and `copies` has a number for each row of the data.
+    """
+    assert rows.times is not None
+    is_held = latest(rows.times, groups)
+    train, test = rows.take(~is_held), rows.take(is_held)
+    test = unseen(test, np.isin(copies[test.rows], copies[train.rows]), "copy a training row", remarks)
+    return Holdout([(train, test)], True, f"{sizes(train, test)}, {how}. {_refitted(rows)}")
+
+
+def with_later_rows(rows: Split, date: str, how: str, seed: int) -> Holdout:
+    """Random rows show what a model is worth now, and the latest ones whether that lasts."""
+    assert rows.times is not None
+    is_late, is_drawn = latest(rows.times, None, _LATE_SHARE), held_out(rows, seed, _RANDOM_PARTS)
+    trains, is_later = looking_ahead(rows, is_late, ~is_late, is_drawn)
+    train, test = rows.take(trains & ~is_drawn), rows.take(is_drawn | is_later)
+    if is_late.mean() > _MAX_LATE_SHARE or min(len(train), is_later.sum()) < MIN_ROWS:
+        return at_random(rows, how, seed)
+    later = f"{is_later.sum():,} of those are the latest by {date!r}"
+    return Holdout(
+        [(train, test)], True, f"{sizes(train, test)}, {how}; {later}. {_refitted(rows)}", rows.rows[is_later]
+    )
+
+
+def unseen(test: Split, seen: Mask, how: str, remarks: Remarks) -> Split:
+    """The test rows without those that training has `seen`, if enough are left to score on."""
+    if not (count := np.count_nonzero(seen)):
+        return test
+    if len(test) - count < min(MIN_ROWS, len(test) / 2):
+        remarks.warnings.append(
+            f"The scores are too good to hold on new rows: {count:,} of the {len(test):,} test rows {how}."
+        )
+        return test
+    remark = f"Left out of the test, because they {how}: {count:,} of {counted(len(test), 'row')}."
+    (remarks.warnings if count > _HARMLESS_OVERLAP * len(test) else remarks.notes).append(remark)
+    return test.take(~seen)
+
+
+def sizes(train: Split, test: Split) -> str:
+    return f"{counted(len(train), 'row')} for training and {len(test):,} for the test"
+
+
+def _refitted(rows: Split) -> str:
+    return f"The model was then refitted on all {len(rows):,} rows, and the scores are from before that."

@@ -1,0 +1,54 @@
+"""What a model stores of a column of numbers: its rounded range, and the precision that it needs."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dropneck.model.columns import DAY, LARGEST
+
+_ROWS_FOR_RANGES = 2_000
+
+
+def thinned(values: NDArray[Any]) -> NDArray[Any]:
+    return values[:: math.ceil(len(values) / _ROWS_FOR_RANGES)]
+
+
+def rounded_range(low: float, high: float, sample: NDArray[Any], unit: float = 1) -> dict[str, Any]:
+    """Bounds rounded outward and a rounded middle, so that a manifest holds no one's exact value.
+
+    Each keeps one significant digit of the spread, or two for a date, and whole numbers of `unit` stay whole.
+    """
+    low, high = max(float(low), -LARGEST) / unit, min(float(high), LARGEST) / unit
+    ordered = np.sort(sample.astype(np.float64)) / unit
+    finest = 1 if (ordered == np.round(ordered)).all() else 1e-40
+    lower, middle, upper = (float(ordered[len(ordered) * quarter // 4]) for quarter in (1, 2, 3))
+    spread = high - low or abs(high) or 1
+    digits = _digits(max(spread / 10 if unit == DAY else spread, finest))
+    step = 10.0**-digits
+    bottom = max(min(round(math.floor(low / step) * step, digits), low), -LARGEST)
+    top = min(max(round(math.ceil(high / step) * step, digits), high), LARGEST)
+    typical = round(middle, _digits(max(upper - lower, finest)) if upper > lower else digits)
+    return {"low": bottom * unit, "high": top * unit, "typical": min(max(typical, bottom), top) * unit}
+
+
+def floor_of(least: float) -> float:
+    """A tenth of the least value, cut to one figure; 0 unless it is positive."""
+    if least <= 0:
+        return 0.0
+    figures, exponent = f"{least:.12e}".split("e")
+    return float(f"{figures[0]}e{int(exponent) - 1}")
+
+
+def needs_float64(numbers: NDArray[Any]) -> bool:
+    """Whether float32 merges more values than chance does, or rounds whole numbers such as timestamps."""
+    values = np.unique(numbers[np.abs(numbers) <= LARGEST].astype(np.float64))
+    narrow = values.astype(np.float32)
+    if (values == np.round(values)).all() and np.count_nonzero(narrow != values) > len(values) / 4:
+        return True
+    return bool(np.count_nonzero(np.diff(narrow)) + 1 < 0.99 * len(values))
+
+
+def _digits(spread: float) -> int:
+    return -math.floor(math.log10(spread))

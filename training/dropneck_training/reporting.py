@@ -1,0 +1,95 @@
+"""Gathering a report's evidence, on a spare core while the model trains."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from dropneck.train_options import TrainOptions
+from dropneck_training.baselines.codes import code_peers
+from dropneck_training.baselines.columns import Trials, column_evidence, column_peers
+from dropneck_training.baselines.encoders import encoder_sizes
+from dropneck_training.baselines.search import search_peers
+from dropneck_training.compute import ForkedJob
+from dropneck_training.data import Dataset
+from dropneck_training.data.text import with_embedder_distance
+from dropneck_training.model_fitting import Trained, compared_rows, training_data
+from dropneck_training.progress import report_progress
+from dropneck_training.search.budget import ColumnBudget
+from dropneck_training.search.size_curve import Curve
+from dropneck_training.search.training_data import TrainingData
+
+if TYPE_CHECKING:
+    from dropneck_training.report.page import Verdict
+
+
+class Reporter(ExitStack):
+    """Where the budget is known, the peers start at once."""
+
+    def __init__(self, dataset: Dataset, data: TrainingData, options: TrainOptions) -> None:
+        super().__init__()
+        self._dataset, self._data, self._options = dataset, data, options
+        self._compared = slice(None) if dataset.folds else compared_rows(dataset)
+        self._column_peers = self._code_peers = None
+        if budget := ColumnBudget.of(options):
+            self._column_peers = self._start_column_peers(budget, {})
+        elif options.bytes:
+            self._code_peers = self._start_code_peers(data.inputs.kept_names, options.widths)
+
+    def report(self, trained: Trained) -> tuple[str, "Verdict"]:
+        """The page, and the verdict that it opens with."""
+        report_progress("Writing the report", 0)
+        from dropneck_training.report.model import Evidence, model_report  # matplotlib is slow to import
+
+        model, data, trials = trained.model, self._data, self._trials
+        columns = codes = None
+        if self._options.selects(data.inputs.source):
+            budget = ColumnBudget(cost=data.cost(data.named(model.inputs.kept_names)))
+            peers = self._column_peers or self._start_column_peers(budget, trained.curve)
+            columns = column_evidence(model, data, trials, trained.chosen, trained.estimate, peers.result)
+        if model.code.widths:
+            widths = self._options.widths or (model.code.bytes,)
+            codes = (self._code_peers or self._start_code_peers(trained.chosen[0], widths)).result()
+        outputs, test = [each[self._compared] for each in trained.outputs], trials.test
+        full = columns.peers.full if columns else codes.full if codes else None
+        evidence = Evidence(
+            data.inputs,
+            len(self._dataset.test),
+            bool(self._dataset.trials),
+            outputs,
+            test.y,
+            test.weights,
+            columns,
+            codes,
+            encoder_sizes(trained.encoder, trials.pairs[0][1]) if trained.encoder else [],
+            full and full.against(model.manifest.targets, outputs, test, self._dataset.folds),
+        )
+        return model_report(model.manifest, evidence)
+
+    @cached_property
+    def _trials(self) -> Trials:
+        """The peers train on the rows that the scored models did."""
+        data, test = self._data, self._dataset.test.take(self._compared)
+        pairs = [
+            (
+                training_data(each, self._options, data.device, data.module, data.freeze),
+                each.test.take(self._compared),
+            )
+            for each in self._dataset.trials
+        ]
+        return Trials(pairs or [(data, test)], test)
+
+    def _start_column_peers(self, budget: ColumnBudget, curve: Curve) -> ForkedJob[Any]:
+        return self._start(lambda: column_peers(self._data, self._trials, budget, curve))
+
+    def _start_code_peers(self, columns: Sequence[str], widths: tuple[int, ...]) -> ForkedJob[Any]:
+        data, test = self._trials.pairs[0]
+        data = data.only(data.named(set(columns)))
+        if data.heads:
+            return self._start(partial(code_peers, data, test, widths))
+        scored = (self._dataset.trials or [self._dataset])[0]
+        distance = with_embedder_distance(self._options, scored.embedder).distance
+        return self._start(partial(search_peers, data, scored.test, widths, distance))
+
+    def _start(self, work: Callable[[], Any]) -> ForkedJob[Any]:
+        return self.enter_context(ForkedJob(work, self._options.seed, self._data.device))
