@@ -1,7 +1,6 @@
 """A column's one scaled value to the features that a small network learns from most easily."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -48,8 +47,9 @@ class _Block(nn.Module):
                 name, torch.tensor(values, dtype=torch.long if name == "column" else torch.float)
             )
 
-    @abstractmethod
-    def write(self, graph: Graph, scaled: str, filled: str) -> str: ...
+    def write(self, graph: Graph, scaled: str, filled: str) -> str:
+        """Add the nodes that compute `forward`."""
+        raise NotImplementedError
 
 
 class _PiecewiseLinear(_Block):
