@@ -94,6 +94,15 @@ def test_a_number_recurs_only_in_another_group():
     assert data.inputs.kept[0].kind == "category"
 
 
+def test_a_skewed_count_with_a_noisy_smooth_effect_stays_a_number():
+    random = np.random.default_rng(0)
+    seconds = random.lognormal(5, 0.9, 3600).round()
+    assert (
+        load(random.random(3600) < seconds**2 / (seconds**2 + 800**2), x=seconds).inputs.kept[0].kind
+        == "number"
+    )
+
+
 def test_years_stay_numbers_whatever_their_effect():
     x = drawn(range(30))
     assert load(NOISE[x] + NOISE / 9, x=x + 1990).inputs.kept[0].kind == "number"

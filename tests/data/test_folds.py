@@ -75,6 +75,6 @@ def test_a_huge_group_is_not_the_one_held_out(others):
 
 
 def test_a_rare_class_of_any_target_is_spread_over_the_folds():
-    table = customers(300).assign(rare=["yes"] * 10 + ["no"] * 280 + [None] * 10)
+    table = customers(300).drop(columns="joined").assign(rare=["yes"] * 10 + ["no"] * 280 + [None] * 10)
     data = load_dataset(table, None, TrainOptions(target=("churn", "rare")))
     assert [int(np.nansum(each.test.y[:, 1])) for each in data.trials] == [2] * 5

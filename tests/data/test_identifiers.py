@@ -47,7 +47,59 @@ def test_an_identifier_that_repeats_gives_the_groups_and_is_no_input(name, is_ig
 def test_customers_with_random_labels_score_as_guessing_and_the_model_remembers_their_column():
     model = train(snapshots(customer_id=10_000 + CUSTOMER), target="y", keep=2)
     assert model.manifest.training.intervals["roc_auc"][0] < 0.5
-    assert model.manifest.training.options["group_by"] == "customer_id"
+    assert model.manifest.training.group_by == "customer_id"
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        np.random.default_rng(2).integers(250, size=1800).astype(str).astype(object) + "p",
+        [f"remark number {n} on it" if n % 10 else "ok" for n in range(1800)],
+    ],
+    ids=["product", "comment"],
+)
+def test_of_several_identifiers_the_one_that_sets_the_label_gives_the_groups(other):
+    assert load(snapshots(other=other, number=IDENTIFIERS["number"])).group_by == "number"
+
+
+@pytest.mark.parametrize(
+    ("owner", "spell"),
+    [
+        (np.r_[np.arange(1400) // 4, 350 + np.arange(400) // 57], "C{}"),
+        (np.arange(1800) // 45, "p{}@example.org"),
+        (np.arange(1800) // 18, "Patient {}"),
+    ],
+    ids=["a few large customers", "a few dozen addresses", "a hundred patients"],
+)
+def test_people_with_many_rows_are_still_groups_and_are_not_stored(owner, spell):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"who": map(spell.format, owner), "x": random.normal(size=1800)})
+    data = load(table.assign(y=random.integers(2, size=400)[owner]))
+    assert (data.group_by, data.inputs.kept_names) == ("who", ("x",))
+
+
+def test_a_quantity_that_is_often_zero_gives_no_groups():
+    random = np.random.default_rng(0)
+    area = random.integers(1, 400, 2000) * (random.random(2000) < 0.5)
+    table = pd.DataFrame({"area": area, "kind": np.where(area, random.integers(1, 4, 2000), 0)})
+    assert load(table.assign(x=random.random(2000), y=random.random(2000))).group_by is None
+
+
+def test_a_test_file_is_checked_against_the_groups_that_training_found():
+    table = snapshots(code=IDENTIFIERS["code"])
+    data = load_dataset(table[:1203], None, TrainOptions(target="y"), table[1203:])
+    assert data.test.rows.min() == 3
+
+
+def test_like_finds_the_groups_again_if_the_new_data_has_them(trained):
+    table = snapshots(code=IDENTIFIERS["code"])
+    options = TrainOptions(like=trained("snapshots", table, target="y", keep=3))
+    assert load_dataset(table, None, options).group_by == "code"
+    assert load_dataset(table.drop(columns="code"), None, options).inputs.kept_names == (
+        "age",
+        "income",
+        "spend",
+    )
 
 
 @pytest.mark.parametrize("kind", ["number", "category"])

@@ -64,3 +64,11 @@ def test_order_by_ends_by_learning_the_newest_rows(budget, tmp_path):
     assert found == pytest.approx(800, rel=0.1)
     assert model.info.scores["r2"] < 0.5
     assert "report.html" in model.files
+
+
+def test_a_long_trend_does_not_hide_a_column_that_later_rows_need():
+    random = np.random.default_rng(0)
+    users, x = np.arange(700) + random.normal(0, 3, 700), random.normal(size=700)
+    table = pd.DataFrame({"d": np.arange(700) // 2, "users": users, "x": x})
+    table["y"] = users / 10 + 1.5 * x + random.normal(0, 0.3, 700)
+    assert {"users", "x"} <= set(train(table, target="y", order_by="d").kept_columns)

@@ -15,6 +15,7 @@ from dropneck.arrays import Values
 from dropneck.evaluation.comparison import changes_for_clients
 from dropneck.evaluation.metrics import Estimate, few_groups_warning
 from dropneck.evaluation.scores import head_scores, narrower_scores, recall_scores
+from dropneck.io import listed
 from dropneck.model.manifest import Training
 from dropneck.train_options import PATH_OPTIONS, TrainOptions
 from dropneck_training.baselines.columns import pooled
@@ -136,9 +137,8 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
     training = Training(
         dropneck=version("dropneck"),
         # A model folder travels, so it holds no path of the machine that trained it.
-        options=options.model_copy(update={"group_by": options.group_by or dataset.group_by}).model_dump(
-            mode="json", exclude={*PATH_OPTIONS, "embedder"}, exclude_none=True
-        ),
+        options=options.model_dump(mode="json", exclude={*PATH_OPTIONS, "embedder"}, exclude_none=True),
+        groups=None if options.group_by else dataset.group_by,
         split=dataset.split,
         folds=dataset.folds,
         method=fitted.method,
@@ -206,18 +206,26 @@ def _fit(
 
 
 def _refit(scored: _Fitted, dataset: Dataset, data: TrainingData, options: TrainOptions) -> _Fitted:
-    """On all the rows, with the same columns and size of code.
+    """On all the rows, with the same size of code, and as a rule the same columns.
 
-    The columns are chosen again if the newest rows may have changed which of them matter, or if selection
-    bias is large enough that each fold of the heads must choose its own.
+    After a split by time, the newest rows may change which columns matter, so a budget is spent again. With
+    no budget, columns are only added. Where selection bias matters, each fold of the heads chooses its own.
     """
     report_progress("Refitting on all rows", 0)
     names = scored.kept.inputs.kept_names
-    chosen: Selection | None = replace(scored.selection, columns=data.named(names))
-    if data.split.times is not None or scored.selection.repeat or len(data.named(names)) < len(names):
+    columns, is_timed = data.named(names), data.split.times is not None
+    chosen: Selection | None = replace(scored.selection, columns=columns)
+    if is_timed and scored.selection.curve:
+        units = (unit for unit in data.optional if unit.columns[0] in columns)
+        more = choose_columns(replace(data, required=data.with_required(units)), options)
+        chosen = chosen if more.columns == columns else more
+    elif is_timed or scored.selection.repeat or len(columns) < len(names):
         chosen = None
     size = {"bytes": (scored.model.code.bytes,)} if scored.size_notes else {}
-    return _fit(dataset, data, options.model_copy(update=size), chosen=chosen)
+    fitted = _fit(dataset, data, options.model_copy(update=size), chosen=chosen)
+    if options.selects(data.inputs.source) and fitted.kept.inputs.kept_names != names:
+        fitted.notes.append(f"The refit changed the columns. The scores are of a model on {listed(names)}.")
+    return fitted
 
 
 def _fit_trial(trial: Dataset, like: TrainingData, options: TrainOptions) -> _Fitted:

@@ -73,9 +73,9 @@ def compare(
             f"--against compares predictions, and {new.name!r} and {old.name!r} share no target"
         )
     answered = answer_file(new, data, labels, options, allow_drift)
-    features, trained = Features.open(data, old.inputs, options), old.manifest.training.options
+    features = Features.open(data, old.inputs, options)
     if answered.groups is None:  # rows are no less alike for the new model's not knowing their groups
-        answered = answered._replace(groups=groups_in(features.source, trained.get("group_by")))
+        answered = answered._replace(groups=groups_in(features.source, old.manifest.training.group_by))
     outputs = outputs_to_score(old, read_rows(old, features, Findings(), allow_drift=True))
     heads, is_scored = with_positives(old), have_labels(answered.y)
     differences, decisions = list[Difference](), list[Difference]()

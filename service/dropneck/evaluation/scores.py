@@ -169,7 +169,7 @@ def answer_file(
     y = read_targets(source, fields, heads)
     outputs = outputs_to_score(model, read_rows(model, features, findings, allow_drift))
     check_count(y, len(outputs[0]), source.title)
-    groups = groups_in(source, trained.get("group_by"))
+    groups = groups_in(source, model.manifest.training.group_by)
     if (weights := weights_in(source, trained.get("weight"), y, remarks)) is not None:
         y[weights == 0] = np.nan
     for head, field, own, found in zip(heads, fields, y.T, outputs, strict=True):

@@ -76,6 +76,8 @@ class Training(Record):
     dropneck: str = ""
     options: dict[str, JsonValue] = Field(default_factory=dict)
     split: str = ""
+    groups: str | None = None
+    """The column that gave the split's groups, if training found it by itself."""
     folds: int = 0
     """Of the cross-validation that gave the scores, if no rows were held out."""
     chosen: dict[str, int] = Field(default_factory=dict)
@@ -90,6 +92,10 @@ class Training(Record):
     """How many rows its recall was measured among. Recall falls as they grow."""
     notes: tuple[str, ...] = ()
     bounds: dict[str, float] = Field(default_factory=dict)
+
+    @property
+    def group_by(self) -> JsonValue:
+        return self.options.get("group_by") or self.groups
 
 
 class Manifest(Record):

@@ -61,6 +61,11 @@ def effect(levels: Positions, values: Floats) -> Effect:
     )
 
 
+def level_means(levels: Positions, values: Floats) -> Floats:
+    """(levels, any), in rising order."""
+    return _by_level(levels, values)[1]
+
+
 def refines(coarse: Positions, fine: Positions, values: Floats) -> bool:
     """Whether the `fine` levels explain a tenth of what the `coarse` ones leave of any of `values`."""
     (few, _, before), (many, _, after) = _by_level(coarse, values), _by_level(fine, values)

@@ -13,6 +13,7 @@ from dropneck.io.field import Field, is_text
 from dropneck.model.columns import category_key, positions_among
 from dropneck.model.heads import Label
 from dropneck_training.data.association import SIGNIFICANT, effect, refines
+from dropneck_training.data.identifiers import has_trend
 
 Evidence = Callable[[], tuple[Positions, Floats]]
 """Positions of some cells, and other columns of the same rows. It is called only where there is doubt."""
@@ -27,6 +28,7 @@ _MAX_VERSIONS = 50
 _MIN_SMALL_CODES, _MIN_CODES = 10, 5
 _MAX_LONE_SHARE = 0.2  # of rows whose number occurs once; as a category, as many new rows would be unseen
 _MIN_ROUGHNESS = 0.4  # lower takes hours and weeks for codes, and higher misses a dozen shops
+_MIN_ROUGH_SHARE = 0.05  # of the target's variance; for less, categories would cost more than they give
 
 
 def count_categories(cells: Sequence[Any], evidence: Evidence | None = None) -> dict[Label, int]:
@@ -100,8 +102,11 @@ def are_codes(numbers: Floats, evidence: Floats, columns: int, is_called_id: boo
     is_mostly_none = counts[0] > len(present) / 3  # as 0 or −1 is, in a count
     if are_few or values[1] < 0 or are_years or is_mostly_none:
         return False
+    if has_trend(numbers[known], evidence[known]):
+        return False
     found = effect(levels, evidence[known])
-    return found.rough_p * columns < 10 * SIGNIFICANT and found.roughness > _MIN_ROUGHNESS
+    is_rough = found.roughness > _MIN_ROUGHNESS and found.roughness * found.share > _MIN_ROUGH_SHARE
+    return is_rough and found.rough_p * columns < 10 * SIGNIFICANT
 
 
 def _spacing_key(cell: Any) -> str:

@@ -7,11 +7,11 @@ import numpy as np
 
 from dropneck.arrays import Mask, Positions
 from dropneck.io import counted
-from dropneck_training.data.splits import Split, folds, held_out, latest, looking_ahead
+from dropneck_training.data.splits import Split, held_out, latest, looking_ahead
 
 MIN_ROWS = 10
+FOLDS = 5
 
-_FOLDS = 5
 _HARMLESS_OVERLAP = 0.01  # leaving out this share of the test rows deserves a note, and more a warning
 # Where a date is an input, the test has this share of the latest rows, and one of so many parts of the rest.
 _LATE_SHARE, _MAX_LATE_SHARE, _RANDOM_PARTS = 1 / 8, 1 / 3, 7
@@ -43,14 +43,21 @@ def at_random(rows: Split, how: str, seed: int, refits: bool = False) -> Holdout
     return Holdout([(train, test)], refits, f"{sentence} {_refitted(rows)}" if refits else sentence)
 
 
-def in_folds(rows: Split, how: str, seed: int) -> Holdout:
-    fold = folds(rows, _FOLDS, seed)
+def in_folds(rows: Split, fold: Positions, how: str) -> Holdout:
     pairs = [(rows.take(fold != each), rows.take(fold == each)) for each in np.unique(fold)]
     sentence = (
         f"Too few rows to hold any out: all {len(rows):,} trained this model, and the scores are from "
         f"repeating the whole training, choice of columns included, in {len(pairs)} folds, {how}."
     )
     return Holdout(pairs, True, sentence)
+
+
+def in_stretches(rows: Split, date: str) -> Holdout:
+    """Folds of consecutive dates, so that no row is predicted from its neighbours in time."""
+    assert rows.times is not None
+    fold = np.sum([latest(rows.times, rows.groups, at / FOLDS) for at in range(1, FOLDS)], axis=0)
+    found = in_folds(rows, fold, f"each a stretch of {date!r}")
+    return found._replace(later=found.pairs[-1][1].rows)
 
 
 def by_order(rows: Split, groups: Positions | None, copies: Positions, how: str, remarks: Remarks) -> Holdout:

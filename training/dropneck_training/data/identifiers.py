@@ -4,11 +4,12 @@ import re
 
 import numpy as np
 
-from dropneck.arrays import Floats
-from dropneck_training.data.association import effect
+from dropneck.arrays import Floats, Mask
+from dropneck_training.data.association import effect, level_means
 
 _MANY_ROWS = 50  # a value with so many rows is a category, however many others there are
-_MIN_SHARE = 0.8
+_MIN_SHARE = 2 / 3
+_MAX_GROUP_SHARE = 0.05
 _MIN_COUNTED = 20
 _MIN_PAIRS, _MIN_DIFFERING = 50, 20
 _TREND_STEPS, _TREND_P, _MIN_TREND_SHARE = 4, 0.01, 0.03
@@ -20,16 +21,23 @@ def is_called(name: str, *words: str) -> bool:
     return not set(words).isdisjoint(re.findall(r"[^\W\d_]+", spaced))
 
 
-def has_few_rows_each(name: str, values: Floats) -> bool:
+def has_few_rows_each(name: str, values: Floats, is_suspect: bool = False) -> bool:
     """Whether there are many more values than rows of each: 300 customers of 6 rows, but not 30 shops of 60.
 
-    The commonest value is passed over, since it may stand for "unknown".
+    The commonest value is passed over, since it may stand for "unknown". Fewer values will do for a column
+    that `is_suspect` for another reason, or that is called an ID.
     """
     counts = np.sort(np.unique(values[~np.isnan(values)], return_counts=True)[1])[:-1]
-    few = min(_MANY_ROWS, len(counts) / (4 if is_called(name, "id") else 6))
+    few = min(_MANY_ROWS, len(counts) / (4 if is_suspect or is_called(name, "id") else 6))
     if is_called(name, "zip", "zipcode", "postcode", "postal"):  # new rows will come from the same places
         few = min(few, 2)
     return bool(counts[counts < few].sum() > _MIN_SHARE * counts.sum())
+
+
+def is_placeholder(values: Floats) -> Mask:
+    """The rows of any value that is too common to name one thing, as 0 or "unknown" is."""
+    _, levels, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray(counts[levels] > max(_MANY_ROWS, _MAX_GROUP_SHARE * len(values)))
 
 
 def fills_its_range(numbers: Floats) -> bool:
@@ -38,19 +46,20 @@ def fills_its_range(numbers: Floats) -> bool:
     return bool(count == len(numbers) >= _MIN_COUNTED and np.ptp(numbers) < 1.5 * count)
 
 
-def entity_evidence(numbers: Floats, others: Floats) -> int:
-    """How many of the `others`, (rows, any), are alike within a number and unrelated from one to the next.
+def entity_evidence(numbers: Floats, others: Floats) -> Mask:
+    """Which of the `others`, (rows, any), are alike within a number and unrelated from one to the next.
 
     That is how a customer's age goes with the customer's number, and not how it goes with a quantity.
     """
-    order = np.argsort(numbers, kind="stable")[: np.count_nonzero(~np.isnan(numbers))]
+    rows = np.flatnonzero(~np.isnan(numbers) & ~is_placeholder(numbers))
+    order = rows[np.argsort(numbers[rows], kind="stable")]
     steps, is_same = np.diff(others[order], axis=0) ** 2, np.diff(numbers[order]) == 0
     within, between = steps[is_same & steps.any(axis=1)], steps[~is_same]  # copies of a row show nothing
-    if min(len(within), len(between)) < _MIN_PAIRS:
-        return 0
+    if len(within) < _MIN_PAIRS or not len(between):
+        return np.zeros(others.shape[1], bool)
     differ = (between > 0).mean(axis=0) * min(len(within), len(between)) >= _MIN_DIFFERING
     are_unrelated = between.mean(axis=0) > others.var(axis=0)  # random pairs would give twice the variance
-    return int((differ & are_unrelated & (within.mean(axis=0) < between.mean(axis=0) / 10)).sum())
+    return np.asarray(differ & are_unrelated & (within.mean(axis=0) < between.mean(axis=0) / 10))
 
 
 def has_trend(numbers: Floats, targets: Floats) -> bool:
@@ -58,11 +67,20 @@ def has_trend(numbers: Floats, targets: Floats) -> bool:
 
     In a file that is sorted by its target, a row counter gives the target away, and that is no trend.
     """
-    _, first = np.unique(numbers[~np.isnan(numbers)], return_index=True)
-    targets = targets[~np.isnan(numbers)][first]
+    known = ~np.isnan(numbers)
+    targets = level_means(np.unique(numbers[known], return_inverse=True)[1], targets[known])
     signs = np.sign(np.diff(targets, axis=0))
     turns = [np.count_nonzero(np.diff(each[each != 0])) for each in signs.T]
     if not turns or min(turns) <= 1:
         return False
-    found = effect(np.arange(len(first)) * _TREND_STEPS // len(first), targets)
+    found = effect(np.arange(len(targets)) * _TREND_STEPS // len(targets), targets)
     return found.p < _TREND_P and found.share > _MIN_TREND_SHARE
+
+
+def spell_times(numbers: Floats) -> bool:
+    """Whether all are dates such as 20240331, or Unix times from 2001 to 2039, in seconds or thousandths."""
+    month, day = numbers // 100 % 100, numbers % 100
+    are_dates = (
+        (numbers > 1900e4) & (numbers < 2100e4) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
+    )
+    return bool(are_dates.all() or any((abs(numbers / unit - 1.6e9) < 0.6e9).all() for unit in (1, 1000)))

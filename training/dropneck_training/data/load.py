@@ -12,7 +12,6 @@ from dropneck.errors import DataError
 from dropneck.evaluation.outliers import Outliers
 from dropneck.evaluation.scores import read_weights
 from dropneck.io import Features, counted, listed
-from dropneck.io.field import Field
 from dropneck.model.heads import Head
 from dropneck.model.inputs import Inputs
 from dropneck.model.text import TextInputs
@@ -33,7 +32,7 @@ from dropneck_training.data.labels import (
 )
 from dropneck_training.data.roles import Roles, group_numbers, order_ranks, read_roles
 from dropneck_training.data.schema import TableSchema
-from dropneck_training.data.splits import Split, is_too_few_to_hold_out
+from dropneck_training.data.splits import Split, folds, is_too_few_to_hold_out
 from dropneck_training.data.table_column import VisibleRows
 from dropneck_training.data.targets import describe_target, seen_in_training, with_options
 from dropneck_training.data.units import Unit, units_of
@@ -96,7 +95,9 @@ def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> 
         if own.any()
     ]
     if plan is None:
-        held, origin = read_test(test, roles, dataset.inputs, heads, dataset.train, options, remarks)
+        held, origin = read_test(
+            test, replace(roles, group=rows.group), dataset.inputs, heads, dataset.train, options, remarks
+        )
         dataset, origins = replace(dataset, test=held), [origin] * len(heads)
         sentence = f"{holdout.sizes(dataset.train, held)}, given as the test data."
     else:
@@ -145,7 +146,16 @@ class _Rows:
         self.heads = [describe_target(*each, values) for each in zip(roles.targets, roles.tasks, strict=True)]
         """These have every class of the data. A dataset's have those of its training rows."""
         usable = self._labelled()
-        self.group = roles.group or self._identifier(usable)
+        self.group, self._date = roles.group, None
+        # With --order-by, the user has asked about later rows, which may well be of the same customers.
+        if self.heads and roles.order is None:
+            evidence = target_evidence(self.heads, usable.y)
+            self._date = roles.inputs.date(usable.rows, evidence)
+            self.group = roles.group or roles.inputs.identifier(usable.rows, evidence)
+        if self.group is not None and roles.group is None:
+            self.remarks.split.append(
+                f"{self.group.name!r} gives the groups because it is an identifier that repeats."
+            )
         self._groups = None if self.group is None else group_numbers(self.group)
         usable = replace(
             usable,
@@ -186,23 +196,13 @@ class _Rows:
                 )
         return split
 
-    def _identifier(self, usable: Split) -> Field | None:
-        """With --order-by, the user has asked about later rows, which may well be of the same customers."""
-        if self.roles.order is not None or not self.heads:
-            return None
-        found = self.roles.inputs.identifier(usable.rows, target_evidence(self.heads, usable.y))
-        if found is not None:
-            self.remarks.split.append(
-                f"{found.name!r} gives the groups because it has many values with few rows each."
-            )
-        return found
-
     def _times(self, rows: Positions) -> Positions | None:
         """A row without a date counts as early."""
         if self.roles.order is not None:
             return order_ranks(self.roles.order, rows)
-        date = self.roles.inputs.date() if self.heads else None
-        return np.unique(np.nan_to_num(date[1][rows], nan=-np.inf), return_inverse=True)[1] if date else None
+        if self._date is None:
+            return None
+        return np.unique(np.nan_to_num(self._date[1], nan=-np.inf), return_inverse=True)[1]
 
     def holdout(self) -> Holdout:
         rows, order, seed, group = self.usable, self.roles.order, self.options.seed, self.group
@@ -221,9 +221,11 @@ class _Rows:
         )
         rarer = [runner_up(own) for head, own in zip(self.heads, rows.y.T, strict=True) if head.width == 2]
         if not compresses and is_too_few_to_hold_out(rows, rarer):
-            return holdout.in_folds(rows, how, seed)
-        if rows.times is not None and (date := self.roles.inputs.date()):
-            return holdout.with_later_rows(rows, date[0], how, seed)
+            if self._date:
+                return holdout.in_stretches(rows, self._date[0])
+            return holdout.in_folds(rows, folds(rows, holdout.FOLDS, seed), how)
+        if self._date:
+            return holdout.with_later_rows(rows, self._date[0], how, seed)
         return holdout.at_random(rows, how, seed, refits=not compresses and len(rows) <= _MAX_REFITTED_ROWS)
 
     def advice(self) -> list[str]:

@@ -53,12 +53,14 @@ def read_roles(data: Any, y: Any, options: TrainOptions) -> Roles:
         return _text_roles(source, y, wanted, options, old)
     like = old.manifest if old else None
     # An ignored column may still name the rows' groups, so it is read unless its name is ambiguous.
+    ignored = list[str]()
     spare: Iterable[str] = (
         source.names if source.array is not None else set(options.ignore) - set(source.names.unique)
     )
     if like and like.inputs.source == "table":
         own = {source.find(name): name for name in like.inputs.kept_names}
-        spare = tuple(name for name in source.names if name not in own)
+        ignored = [name for name in [source.names.match(like.training.groups or "")] if name]
+        spare = tuple(name for name in source.names if name not in (*own, *ignored))
     unread = set(map(source.names.match, spare)) - keys - set(wanted)
     chunk = source.whole([name for name in source.names if name not in unread])
     targets, taken = _targets(source, chunk, y, wanted, options)
@@ -73,7 +75,7 @@ def read_roles(data: Any, y: Any, options: TrainOptions) -> Roles:
             fields = {name: replace(chunk.fields[spelled], name=name) for spelled, name in own.items()}
     known = Names(dict.fromkeys([*names, *source.names, *(target.name for target in targets)]))
     group, order, weight = (name and known.find(name, source.title) for name in given)
-    ignored = [known.find(name, source.title) for name in options.ignore]
+    ignored += [known.find(name, source.title) for name in options.ignore]
     required = list(dict.fromkeys(known.find(name, source.title) for name in options.require))
     ruled_out = {group, weight, *ignored}
     # Later rows bring new values, which mean something only as a table's dates or numbers, and for a target.
@@ -98,8 +100,10 @@ def read_roles(data: Any, y: Any, options: TrainOptions) -> Roles:
             )
             for name in candidates
         ]
-        spares = [name for name in ignored if name in fields and name not in (group, order, weight, *taken)]
-        columns += [TableColumn(fields[name], Role(is_ignored=True)) for name in spares]
+        spares = [
+            name for name in ignored if name in chunk.fields and name not in (group, order, weight, *taken)
+        ]
+        columns += [TableColumn(chunk.fields[name], Role(is_ignored=True)) for name in spares]
         inputs: Schema = TableSchema(columns, names, chunk.origin)
     elif set(kinds.values()) - {"number"}:
         raise OptionError("--kind is for tables; every column of an array is a number")
@@ -141,7 +145,7 @@ def _text_roles(
 def key_field(chunk: Chunk, array: NDArray[Any] | None, name: str) -> Field:
     """A named column, or else the array's column of that name, such as `x3`."""
     if name in chunk.fields or array is None:
-        return chunk.fields[name]
+        return chunk.field(name)
     return Field.of(name, array.reshape(len(array), -1)[:, int(name[1:])], chunk.origin)
 
 

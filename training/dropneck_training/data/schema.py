@@ -16,10 +16,10 @@ from dropneck.io.field import Field
 from dropneck.model.columns import NumberColumn
 from dropneck.model.inputs import Array, Embedder, Inputs
 from dropneck_training.data.association import input_evidence
-from dropneck_training.data.identifiers import entity_evidence
 from dropneck_training.data.ranges import needs_float64, rounded_range, thinned
 from dropneck_training.data.table_column import Reason, TableColumn, VisibleRows
 
+_MIN_REPEATED_SHARE = 0.03  # of the rows; if fewer repeat an identifier, they hardly move a score
 _BLOCK_CELLS = 1_000_000  # of an array at a time, since it may be larger than memory
 
 
@@ -37,8 +37,8 @@ class Schema(Protocol):
     def identifier(self, rows: Positions, targets: Floats) -> Field | None:
         """A column that names what several of the `rows` belong to, such as a customer."""
 
-    def date(self) -> tuple[str, Floats] | None:
-        """The name and the seconds of an input that says when each row arose."""
+    def date(self, rows: Positions, y: Floats) -> tuple[str, Floats] | None:
+        """The name of an input that says when each of the `rows` arose, and its values."""
 
     def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[str]]:
         """The model's inputs, their values in every row, and notes."""
@@ -64,7 +64,7 @@ class ArraySchema:
     def identifier(self, rows: Positions, targets: Floats) -> None:
         return None
 
-    def date(self) -> None:
+    def date(self, rows: Positions, y: Floats) -> None:
         return None
 
     def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[str]]:
@@ -129,27 +129,26 @@ class TableSchema:
         self.stamps = {column.name: at for at, column in enumerate(self._telling) if column.is_stamp()}
 
     def identifier(self, rows: Positions, targets: Floats) -> Field | None:
-        """Of several the coarsest, which keeps the others whole if they lie within it."""
-        repeating = [column for column in self._all if column.repeats_as_identifier()]
-        if plain := [column for column in repeating if column.is_identifier]:
-            return min(plain, key=lambda column: len(np.unique(column.numbers))).field
-        if not repeating:
+        candidates = [column for column in self._all if column.repeated_share >= _MIN_REPEATED_SHARE]
+        if not candidates:
             return None
-        # Whole numbers that repeat may as well be ages or prices, so the other columns must tell.
         steady = [
-            at for at, each in enumerate(self._telling) if each.name not in self.stamps or each in repeating
+            at for at, each in enumerate(self._telling) if each.name not in self.stamps or each in candidates
         ]
         some, inputs = input_evidence(self.values[:, steady], rows)
-        others = np.hstack([inputs, targets[rows.searchsorted(some)]])
-        evidence = {column: entity_evidence(column.numbers[some], others) for column in repeating}
-        best = max(repeating, key=lambda column: (evidence[column], len(np.unique(column.numbers))))
-        return best.field if evidence[best] else None
+        targets = targets[rows.searchsorted(some)]
+        merits = {each: merit for each in candidates if (merit := each.merit_as_group(some, inputs, targets))}
+        return max(merits, key=merits.__getitem__).as_groups() if merits else None
 
-    def date(self) -> tuple[str, Floats] | None:
-        """Of several the latest: an order's date says when a row arose, and a birthday does not."""
-        dates = [column for column in self._telling if column.dates_rows()]
-        best = max(dates, key=lambda column: np.nanmedian(column.numbers), default=None)
-        return (best.name, best.numbers) if best else None
+    def date(self, rows: Positions, y: Floats) -> tuple[str, Floats] | None:
+        """Of several, the one along which the targets `y` change least: a model could memorise by it."""
+        dates = {each.name: times[rows] for each in self._telling if (times := each.as_times()) is not None}
+        if len(dates) < 2:
+            return next(iter(dates.items()), None)
+        shuffled = np.random.default_rng(0).permutation(len(rows))
+        orders = {name: shuffled[np.argsort(times[shuffled], kind="stable")] for name, times in dates.items()}
+        name = min(dates, key=lambda name: np.square(np.diff(y[orders[name]], axis=0)).sum())
+        return name, dates[name]
 
     def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[str]]:
         kept, cells, notes, codes = [], {}, list[str](), []

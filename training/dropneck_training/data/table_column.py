@@ -1,5 +1,6 @@
 """One column of a table: what it is, and how a model reads it or why none does."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -27,7 +28,15 @@ from dropneck.model.columns import (
 from dropneck.model.heads import Label
 from dropneck_training.data.association import SIGNIFICANT, effect
 from dropneck_training.data.categories import are_codes, count_categories, holds_versions, spelling_notes
-from dropneck_training.data.identifiers import fills_its_range, has_few_rows_each, has_trend, is_called
+from dropneck_training.data.identifiers import (
+    entity_evidence,
+    fills_its_range,
+    has_few_rows_each,
+    has_trend,
+    is_called,
+    is_placeholder,
+    spell_times,
+)
 from dropneck_training.data.privacy import is_contact
 from dropneck_training.data.ranges import floor_of, rounded_range, thinned
 
@@ -37,8 +46,9 @@ USUAL_CATEGORIES, MAX_CATEGORIES = 128, 1_000
 
 _MIN_SHARING_ROWS = 5  # text that fewer rows share may be someone's name
 _MIN_KNOWN_SHARE = 0.1  # of a column's values, that its categories must cover
-_MIN_REPEATED_SHARE = 0.03  # of an identifier's rows; fewer that repeat hardly move a score
-_MIN_DATES = 10
+_MIN_VALUES = 10  # to split rows by
+_PERIOD = re.compile(r"(19|20)\d\d[-/ ]?(Q\d|W?\d\d)")  # as in 2024-03 and 2024-Q1
+_LIFETIME = 20 * 365 * DAY  # dates that span more, in no order, are birthdays and the like
 _SAMPLE = 500  # values that are matched against patterns
 _MAX_COUNTED = 10_000  # more different texts than this, nearly one a row, are not worth comparing
 _READERS: dict[str, Column] = {
@@ -63,7 +73,9 @@ _EMPTY = Reason("empty")
 _CONSTANT = Reason("constant", "--require {} keeps it.")
 _NESTED = Reason("made of lists or objects", "To use it, give each value a column of its own.")
 _NUMBERED = Reason("ID-like", "If it is a quantity, --kind {}=number keeps it.")
-_RARE = Reason("ID-like, since few rows share each value", "--kind {}=category stores those that repeat.")
+_RARE = Reason(
+    "ID-like or rare, since few rows share each value", "--kind {}=category stores those that repeat."
+)
 _UNIQUE = Reason("ID-like, since no value repeats", "If it is text to learn from, use --text {}.")
 _TEXT = Reason("free text", "To learn from the text instead, use --text {}.")
 _CONTACTS = Reason("e-mail addresses, phone or account numbers", "--require {} stores those that repeat.")
@@ -145,38 +157,73 @@ class TableColumn:
     @cached_property
     def _may_be_identifier(self) -> bool:
         """Whether it is text or whole numbers, with few rows for each value."""
-        if (
-            self._reason
-            or self._is_wanted
-            or self._kind not in ("category", "number")
-            or not len(self._present)
-        ):
+        if self._reason or self._is_wanted or self._kind not in ("category", "number"):
             return False
         is_whole = (self._present == self._present.round()).all() and np.isfinite(self._present).all()
-        return bool(is_whole) and has_few_rows_each(self.name, self.numbers)
+        return bool(is_whole) and has_few_rows_each(
+            self.name, self.numbers, is_suspect=self._kind == "category"
+        )
 
     @cached_property
     def is_identifier(self) -> bool:
         """Whole numbers could as well be quantities, so there the name breaks the tie."""
         if not self._may_be_identifier or self._kind == "category":
-            return self._may_be_identifier
+            return self._may_be_identifier and has_few_rows_each(self.name, self.numbers)
         is_index = is_called(self.name, "index", "row", "unnamed") and fills_its_range(self._present)
         return not self.role.kind and (is_called(self.name, "id") or is_index)
 
-    def repeats_as_identifier(self) -> bool:
-        if not self._may_be_identifier:
-            return False
-        return len(self._present) - len(np.unique(self._present)) >= _MIN_REPEATED_SHARE * len(self.numbers)
+    @cached_property
+    def _holds_contacts(self) -> bool:
+        is_text = not self._reason and self._kind == "category"
+        return is_text and not self.role.is_required and _are_contacts(self._counts)
 
-    def dates_rows(self) -> bool:
-        is_filled = self._kind == "date" and len(self._present) > len(self.numbers) / 2
-        return is_filled and len(np.unique(self._present)) >= _MIN_DATES
+    @cached_property
+    def repeated_share(self) -> float:
+        """If it could give groups: the share of the rows that repeat a value. Otherwise 0."""
+        if not (self._may_be_identifier or (self._holds_contacts and len(self._counts) >= _MIN_VALUES)):
+            return 0.0
+        values = self._present[~is_placeholder(self._present) | self._holds_contacts]
+        return (len(values) - len(np.unique(values))) / len(self.numbers)
+
+    def merit_as_group(self, rows: Positions, inputs: Floats, targets: Floats) -> tuple[int, ...] | None:
+        """A key to rank by, or `None` if it names nothing. `inputs` and `targets` are of the `rows`."""
+        found = entity_evidence(self.numbers[rows], np.hstack([inputs, targets]))
+        attributes, sets_target = int(found[: inputs.shape[1]].sum()), bool(found[inputs.shape[1] :].any())
+        is_plain, is_usual = self.is_identifier or self._holds_contacts, self.repeated_share > 1 / 3
+        if is_plain:
+            names_things = is_usual or sets_target or attributes > 0
+        else:  # a shop has attributes too, and a quantity is often 0
+            has_attributes = self._kind == "number" and attributes > 0
+            names_things = (
+                is_usual and (sets_target or has_attributes) and not is_placeholder(self._present).any()
+            )
+        return (sets_target, is_plain, attributes, len(np.unique(self._present))) if names_things else None
+
+    def as_groups(self) -> Field:
+        cells = self.cells("category").copy()
+        cells[is_placeholder(self.numbers) & (not self._holds_contacts)] = None
+        return Field.of(self.name, cells, self.field.origin)
+
+    def as_times(self) -> Floats | None:
+        """Numbers that rise with time, if it may say when each row arose."""
+        if len(self._present) <= len(self.numbers) / 2 or len(np.unique(self._present)) < _MIN_VALUES:
+            return None
+        if self._kind == "category" and all(_PERIOD.fullmatch(str(each)) for each in self._counts):
+            return np.unique([str(cell or "") for cell in self._cells], return_inverse=True)[1].astype(float)
+        if self._kind not in ("date", "number"):
+            return None
+        if self._kind == "number":
+            return self.numbers if spell_times(self._present) else None
+        is_in_order = (
+            abs(np.sign(np.diff(self._present)).sum()) > np.count_nonzero(np.diff(self._present)) / 2
+        )
+        return self.numbers if is_in_order or np.ptp(self._present) < _LIFETIME else None
 
     def tells_rows_apart(self) -> bool:
         """Whether the model may read it, as far as that can be told before the rows are split."""
         if self._reason or self.is_identifier or not len(self._present):
             return False
-        return self._kind != "category" or self.role.is_required or not _are_contacts(self._counts)
+        return not self._holds_contacts
 
     def is_stamp(self) -> bool:
         """A date, a counter, a batch's name on one stretch of rows, or whole numbers that seldom repeat."""
@@ -253,7 +300,7 @@ class TableColumn:
             return _EMPTY
         if len(counts) == 1 and filled == len(cells) and not self.role.is_required:
             return _CONSTANT
-        if not self.role.is_required and _are_contacts(counts):
+        if self._holds_contacts:
             return _CONTACTS
         kept = self._storable(cells, counts, train.groups)[:MAX_CATEGORIES]
         is_scattered = self.is_identifier or sum(map(counts.__getitem__, kept)) < _MIN_KNOWN_SHARE * filled

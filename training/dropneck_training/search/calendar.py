@@ -32,6 +32,8 @@ def with_what_holds(data: TrainingData, least_columns: int) -> TrainingData:
         return data
     report_progress("Validating on later rows", 0)
     kept, scalings = data.inputs.kept, list(data.scaler.scalings)
+    for at in (at for at, column in enumerate(kept) if column.kind == "date"):
+        scalings[at] = scalings[at]._replace(detail="coarse")
     for at in clocks:
         is_needed = at in data.required and kept[at].kind == "number"
         scalings[at] = scalings[at]._replace(detail="coarse" if is_needed else "none")

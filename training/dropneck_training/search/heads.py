@@ -31,7 +31,6 @@ def fit_heads(data: TrainingData, selection: Selection) -> tuple[Networks, list[
     tried = candidates(trial._replace(is_quick=False))
     late = sum(map(len, validation_rows(data, data.late_folds())))
     heads, held_out, names = dict[AnyHead, nn.Module](), dict[str, HeldOut](), []
-    ranges = kept.encoded(range(kept.columns), 0)[0].cpu()
     for at, (head, loss) in enumerate(zip(kept.heads, kept.losses, strict=True)):
         own, outputs = kept.for_head(at), slice(*kept.labels.span(at))
         blend = best_blend(
@@ -41,7 +40,7 @@ def fit_heads(data: TrainingData, selection: Selection) -> tuple[Networks, list[
         served = nn.Sequential(
             _Average([tried[name].served(columns, at) for name in blend.names]), loss.link()
         )
-        heads[head] = loss.extrapolating(served, kept.scaler, ranges, kept.scaled)
+        heads[head] = kept.extrapolating(served, loss)
         # Intervals are for later rows, which are harder to predict. The late folds' rows come last.
         answers, rows = (each[-late:] if head.kind == "regress" else each for each in blend.found)
         held_out |= own.answers(rows, kept.scaled[rows], answers)

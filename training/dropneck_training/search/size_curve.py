@@ -14,6 +14,7 @@ from dropneck_training.search.rankings import MAX_RANKED_OUTPUTS, Rankings
 from dropneck_training.search.settings import suits_gates
 from dropneck_training.search.sizes import doubling, smallest_enough
 from dropneck_training.search.training_data import QUICK_ROWS, TrainingData
+from dropneck_training.search.validation import validation_rows
 
 Curve = Mapping[float, Estimate]
 """The cross-validated score at some costs. By default, a cost is a number of columns."""
@@ -73,11 +74,13 @@ class SizeCurve:
         The loss is against all the columns, unless noisy ones hurt so much that fewer clearly win.
         """
         data, found = self.data, self._found
+        # A long trend would hide, in all rows, a loss that is large among the latest.
+        judged = [len(found[self._total].rows), *map(len, validation_rows(data, data.late_folds())[-1:])]
 
         def sure_lead(cost: float, other: float, errors: float) -> float:
             self.include(cost)
-            gain, error = found[cost].lead(found[other], data)
-            return gain - errors * error
+            leads = (found[cost].last(rows).lead(found[other].last(rows), data) for rows in judged)
+            return min(gain - errors * error for gain, error in leads)
 
         reference = max(reversed(found), key=lambda cost: sure_lead(cost, self._total, 3))
         cost = self._cost(

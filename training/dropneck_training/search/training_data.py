@@ -251,8 +251,17 @@ class TrainingData:
 
     def predictions(self, served: nn.Module, rows: Array) -> list[Values]:
         """Each head's for raw `rows`, by a network from the scaled columns to all heads' outputs."""
-        outputs = in_chunks(nn.Sequential(self.scaler, served), torch.from_numpy(rows))
-        return [link(outputs).numpy() for link in self.labels.links()]
+        heads: list[nn.Module] = [nn.Sequential(served, link) for link in self.labels.links()]
+        if self.split.times is not None:  # later rows lie past the training range
+            heads = list(map(self.extrapolating, heads, self.losses))
+        return [in_chunks(nn.Sequential(self.scaler, head), torch.from_numpy(rows)).numpy() for head in heads]
+
+    def extrapolating(self, head: nn.Module, loss: HeadLoss) -> nn.Module:
+        return loss.extrapolating(head, self.scaler, self._ranges, self.scaled)
+
+    @cached_property
+    def _ranges(self) -> FeatureEncoder:
+        return self.encoded(range(self.columns), 0)[0].cpu()
 
     def calibrated(self, networks: Networks, flat: Collection[str] = ()) -> Networks:
         """With each classifier and its held-out answers calibrated. Those named `flat` give the base rate."""
