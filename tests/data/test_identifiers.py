@@ -53,7 +53,7 @@ def test_customers_with_random_labels_score_as_guessing_and_the_model_remembers_
 @pytest.mark.parametrize(
     "other",
     [
-        np.random.default_rng(2).integers(250, size=1800).astype(str).astype(object) + "p",
+        [f"p{n}" for n in np.random.default_rng(2).integers(250, size=1800)],
         [f"remark number {n} on it" if n % 10 else "ok" for n in range(1800)],
     ],
     ids=["product", "comment"],

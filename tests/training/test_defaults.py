@@ -46,7 +46,7 @@ def test_a_skewed_target_with_a_linear_mean_loses_nothing_to_ridge():
 def test_validation_chooses_the_link():
     def is_log(X, y):
         options = TrainOptions(keep=1)
-        return training_data(load_dataset(X, y, options), options, CPU).losses[0].is_log
+        return training_data(load_dataset(X, y, options).trials[0], options, CPU).losses[0].is_log
 
     X, y = skewed_rates(600)
     assert not is_log(X, y)

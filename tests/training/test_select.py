@@ -70,12 +70,12 @@ def test_a_higher_beta_keeps_fewer_columns_and_at_least_one():
     assert len(kept[1]) == 1
 
 
-@pytest.mark.parametrize("kind", ["timestamp", "skewed", "outlier", "gap", "weekday"])
+@pytest.mark.parametrize("kind", ["large", "skewed", "outlier", "gap", "weekday"])
 def test_awkward_columns_keep_their_information(kind):
     random = np.random.default_rng(0)
     step = random.integers(100, size=500)
     column, y = {
-        "timestamp": (1.7e9 + step, step % 50 < 25),
+        "large": (7e9 + step, step % 50 < 25),
         "skewed": (10.0 ** (step / 10 - 5), step < 20),
         "outlier": (np.where(step == 99, 1e30, step), step < 50),
         "gap": (np.where(step < 30, np.nan, random.normal(size=500)), step < 30),

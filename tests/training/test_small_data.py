@@ -105,7 +105,7 @@ def test_the_linear_head_is_scikit_learns_logistic_regression():
     X = noise(90, 3)
     data = all_rows(X, np.digitize(X[:, 0] + noise(90, 1, 1)[:, 0], [-0.5, 0.5]))
     head = LinearModels.on_all_rows(data, penalty=2)
-    features = (data.raw() - data.raw().mean(axis=0)) / data.raw().std(axis=0)
+    features = ((data.scaled - data.scaled.mean(dim=0)) / data.scaled.std(dim=0)).numpy()
     expected = LogisticRegression(C=0.5).fit(features, data.split.y[:, 0]).predict_proba(features)
     assert head(data.scaled).softmax(dim=1).detach().numpy() == pytest.approx(expected, abs=0.01)
 

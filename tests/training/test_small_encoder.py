@@ -15,7 +15,7 @@ from tests.samples import clusters, customers
 
 @pytest.fixture(scope="module")
 def folder(trained):
-    options = {"target": ["churn", "spend"], "bytes": (1, 2), "encoder_kb": 0.3, "require": "colour"}
+    options = {"target": ["churn", "spend"], "bytes": (1, 2), "encoder_kb": 0.25, "require": "colour"}
     return trained("small", customers(250), **options)
 
 
@@ -26,10 +26,10 @@ def test_the_tables_in_the_file_fit_the_budget(folder):
         each.name: onnx.numpy_helper.to_array(each) for each in constants if "constant" not in each.name
     }
     assert (
-        0.8 * 0.3 * 1024
+        0.8 * 0.25 * 1024
         < sum(each.nbytes for each in tables.values() if each.ndim)
         == shape.bytes
-        <= 0.3 * 1024
+        <= 0.25 * 1024
     )
     assert tables["hidden_weights"].shape == (shape.units, shape.features)
     assert tables["hidden_weights"].dtype == tables["code_weights"].dtype == np.int8

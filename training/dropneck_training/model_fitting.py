@@ -39,7 +39,7 @@ from dropneck_training.search.columns import Selection, choose_columns
 from dropneck_training.search.decisions import decide
 from dropneck_training.search.detector import fit_detector
 from dropneck_training.search.heads import fit_heads
-from dropneck_training.search.links import with_best_links
+from dropneck_training.search.links import log_links, with_best_links, with_log_links
 from dropneck_training.search.size_curve import Curve
 from dropneck_training.search.small_encoder import SmallEncoder
 from dropneck_training.search.training_data import TrainingData, rows_that_fit
@@ -100,7 +100,8 @@ def training_data(
 ) -> TrainingData:
     """The dataset's training rows, with the choices that do not depend on a budget."""
     data = replace(TrainingData.of(dataset, options.seed, device), module=module, freeze=freeze)
-    return with_what_holds(with_best_links(data), options.keep or 1)
+    is_refit = len(dataset.trials) == 1  # it will take the links of the model that is scored
+    return with_what_holds(data if is_refit else with_best_links(data), options.keep or 1)
 
 
 def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Trained:
@@ -185,7 +186,7 @@ def _fit(
     bounds, encoder, size_notes = {}, None, list[str]()
     if options.compresses(source):
         # The rows that calibrate a code's heads must have had no say in columns picked by chance.
-        columns = selection.repeat(~data.validates) if selection.repeat else selection.columns
+        (columns,) = selection.repeated(data, [~data.validates])
         compressor, size_notes = fit_code(
             data.only(columns), with_embedder_distance(options, dataset.embedder)
         )
@@ -206,20 +207,20 @@ def _fit(
 
 
 def _refit(scored: _Fitted, dataset: Dataset, data: TrainingData, options: TrainOptions) -> _Fitted:
-    """On all the rows, with the same size of code, and as a rule the same columns.
+    """On all the rows, with the same links and size of code, and as a rule the same columns.
 
     After a split by time, the newest rows may change which columns matter, so a budget is spent again. With
-    no budget, columns are only added. Where selection bias matters, each fold of the heads chooses its own.
+    no budget, columns are only added.
     """
     report_progress("Refitting on all rows", 0)
-    names = scored.kept.inputs.kept_names
+    data, names = with_log_links(data, log_links(scored.kept)), scored.kept.inputs.kept_names
     columns, is_timed = data.named(names), data.split.times is not None
     chosen: Selection | None = replace(scored.selection, columns=columns)
     if is_timed and scored.selection.curve:
         units = (unit for unit in data.optional if unit.columns[0] in columns)
         more = choose_columns(replace(data, required=data.with_required(units)), options)
         chosen = chosen if more.columns == columns else more
-    elif is_timed or scored.selection.repeat or len(columns) < len(names):
+    elif is_timed or len(columns) < len(names):
         chosen = None
     size = {"bytes": (scored.model.code.bytes,)} if scored.size_notes else {}
     fitted = _fit(dataset, data, options.model_copy(update=size), chosen=chosen)

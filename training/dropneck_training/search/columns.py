@@ -1,6 +1,6 @@
 """Choosing columns: by an F-test or the lasso, unless Drop-Bottleneck's gates choose clearly better."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
@@ -34,11 +34,18 @@ class Selection:
     columns: Columns
     method: str = ""
     """Empty, if there was nothing to choose."""
-    repeat: Callable[[Tensor], Columns] | None = None
-    """Chooses in the same way from the rows of a mask. It is given where that is quick, and matters."""
+    repeated_budget: ColumnBudget | None = None
+    """Given where `method` is quick to repeat, and its selection bias matters."""
     curve: Curve = field(default_factory=dict)
     """Empty, unless the budget was searched for."""
     notes: tuple[str, ...] = ()
+
+    def repeated(self, data: TrainingData, masks: Iterable[Tensor]) -> list[Columns]:
+        """Chosen in the same way from the rows of each mask, if selection bias matters."""
+        if (budget := self.repeated_budget) is None:
+            return [self.columns for _ in masks]
+        rankings = Rankings(data, budget)
+        return [rankings.choose(self.method, budget, mask) for mask in masks]
 
 
 def choose_columns(data: TrainingData, options: TrainOptions) -> Selection:
@@ -64,9 +71,8 @@ def _best_columns(data: TrainingData, budget: ColumnBudget) -> Selection:
         report_progress("Ranking columns", 0)
         rankings = Rankings(data, budget)
         name = rankings.best(budget)[0]
-        choose = partial(rankings.choose, name, budget)
-        luck = optimism(data, len(columns := choose()))
-        simple = Selection(columns, name, choose if luck > _HARMLESS_OPTIMISM else None)
+        luck = optimism(data, len(columns := rankings.choose(name, budget)))
+        simple = Selection(columns, name, budget if luck > _HARMLESS_OPTIMISM else None)
         if not suits_gates(data):
             return simple
     return _best_of(data, budget, simple, luck)
@@ -109,7 +115,7 @@ def _best_of(data: TrainingData, budget: ColumnBudget, simple: Selection | None,
     if trees.suits and len(_sets(finalists)) > 1:
         others += (BOOSTING,)
     best = best_of(finalists, others)
-    if simple and simple.repeat:
+    if simple and simple.repeated_budget:
         found = by_best_head(best.columns, others), by_best_head(simple.columns, others)
         return best if found[0].beats(found[1], data, 1.0, luck) else simple
     return best

@@ -23,8 +23,8 @@ def fit_heads(data: TrainingData, selection: Selection) -> tuple[Networks, list[
     kept = data.only(selection.columns)
     members = max(1, min(round(between(data, 5, 6)), _MAX_OUTPUTS // data.labels.width))
     folds = data.folds(members, min(0.2, MAX_VALIDATION_ROWS / data.rows))
-    if selection.repeat:
-        columns, trial = selection.columns, Trial(data, list(map(selection.repeat, folds.trains)), folds)
+    if selection.repeated_budget:
+        columns, trial = selection.columns, Trial(data, selection.repeated(data, folds.trains), folds)
     else:
         columns = tuple(range(kept.columns))
         trial = Trial(kept, [columns] * len(folds), folds)

@@ -25,13 +25,17 @@ LINEAR, NETWORKS, BOOSTING, FOREST = "a linear model", "small networks", "booste
 
 _LOSS_WEIGHT = 0.25  # of the main score, for each nat a row
 _MEMBER_PRICE = 0.001  # of the main score, for the time and the bytes that each member of a blend takes
-_OPTIMISM = 2.0
-"""Rows' worth of score that a flexible learner gains by chance, as by stopping on the rows that judge it."""
+_OPTIMISM, _MAX_OPTIMISM = 700, 0.15
+"""Over the rows squared: the score that a flexible learner gains by chance, as in early stopping.
+
+It is 0.07 for 100 rows, and negligible from 1,000.
+"""
 _ROWS_TO_GIVE_UP = 1000
 _MAX_LINEAR_OUTPUTS = 500_000  # rows × outputs; among more, it would take long and seldom win
 _MIN_TREE_ROWS = 100
 _MAX_BOOSTED_WIDTH = 200  # columns × trees a round; where either is many, networks win, and trees are slow
-_MAX_FOREST_ROWS, _MAX_FOREST_CELLS, _MAX_FOREST_CLASSES = 10_000, 1_000_000, 16
+_MAX_TREE_OUTPUTS = 16
+_MAX_FOREST_ROWS, _MAX_FOREST_CELLS = 10_000, 1_000_000
 
 
 class Trial(NamedTuple):
@@ -86,7 +90,8 @@ def suits_boosting(
     data: TrainingData, columns: int, folds: Folds, max_width: int = _MAX_BOOSTED_WIDTH
 ) -> bool:
     """Each fold must leave every class to learn from, and labels to stop by."""
-    if columns * sum(max(1, width - 1) for width in data.labels.widths) > max_width:
+    trees = sum(max(1, width - 1) for width in data.labels.widths)
+    if trees > _MAX_TREE_OUTPUTS or columns * trees > max_width:
         return False
     return all(
         labelled.sum() >= _MIN_TREE_ROWS
@@ -119,7 +124,7 @@ def boosted_trees(trial: Trial) -> Candidate | None:
 def suits_forest(data: TrainingData, columns: int) -> bool:
     is_too_large = data.rows > _MAX_FOREST_ROWS or data.rows * columns > _MAX_FOREST_CELLS
     has_labels = bool((data.labels.weights > 0).sum(dim=1).min() >= _MIN_TREE_ROWS)
-    return has_labels and not is_too_large and data.labels.width <= _MAX_FOREST_CLASSES
+    return has_labels and not is_too_large and data.labels.width <= _MAX_TREE_OUTPUTS
 
 
 def extra_trees(trial: Trial) -> Candidate | None:
@@ -168,7 +173,9 @@ def best_blend(data: TrainingData, found: Mapping[str, OutOfFold]) -> Blend:
     def blend(names: tuple[str, ...]) -> Blend:
         outputs = torch.stack([found[name].outputs for name in names]).mean(dim=0)
         mean = OutOfFold(outputs, found[names[0]].rows)
-        price = _MEMBER_PRICE * len(names) + _OPTIMISM / data.rows * (1 - (LINEAR in names) / len(names))
+        price = _MEMBER_PRICE * len(names) + min(_OPTIMISM / data.rows**2, _MAX_OPTIMISM) * (
+            1 - (LINEAR in names) / len(names)
+        )
         return Blend(names, mean, mean.score(data).score - _LOSS_WEIGHT * mean.nats(data) - price)
 
     every = (names for count in range(len(found)) for names in combinations(found, count + 1))

@@ -14,6 +14,7 @@ from dropneck_training.search.validation import OutOfFold, validation_rows
 _PENALTIES = 0.1, 0.5, 2.5, 12.0, 60.0, 300.0
 """Each is 1 / C in scikit-learn's logistic regression, on standardised columns."""
 _ROWS_FOR_ONE_PENALTY = 100  # for each feature; among more, it hardly matters
+_MIN_STRAIGHT_ROWS = 200  # among fewer, one far value would set a slope, so numbers stay softly clipped
 _ITERATIONS = 60
 _MAX_PRODUCTS = 1e10  # in the forward passes of one fit; past it, iterations are cut
 
@@ -28,7 +29,9 @@ class LinearModels:
         self, data: TrainingData, sets: Sequence[Columns], folds: Folds, penalty: float | None = None
     ) -> None:
         self.data, self._folds = data, folds
-        self.encoder, features, reads = data.encoded_sets(sets, 0, "linear")
+        self.encoder, features, reads = data.encoded_sets(
+            sets, 0, "linear" if data.rows >= _MIN_STRAIGHT_ROWS else "network"
+        )
         self._centre = features.mean(dim=0)
         self._scale = 1 / features.std(dim=0).clamp(min=0.5)  # a rare category is not blown up
         self._features = (features - self._centre) * self._scale

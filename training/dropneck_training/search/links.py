@@ -1,32 +1,58 @@
-"""Whether a regression gets a log link: only if that scores better on validation rows."""
+"""Whether a regression gets a log link: only if quick heads validate better with one."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
+from dropneck.evaluation.metrics import Influenced, main_metric, measure
 from dropneck.model.heads import RegressionHead
 from dropneck_training.heads.regression import RegressionLoss
-from dropneck_training.search.learners import BOOSTING, LINEAR, Trial, best_head
+from dropneck_training.search.learners import LINEAR, NETWORKS, Trial, best_head
 from dropneck_training.search.training_data import TrainingData
 
 _FOLDS = 5
 _MAX_CELLS, _MIN_ROWS, _MAX_ROWS = 1_000_000, 500, 5000
+_MAX_TIE = 0.03  # of the main score; a wider gap decides, however noisy it is
 
 
 def with_best_links(data: TrainingData) -> TrainingData:
+    return with_log_links(data, [at for at in range(len(data.heads)) if _prefers_log(data.for_head(at))])
+
+
+def log_links(data: TrainingData) -> list[int]:
+    """The positions of the heads that have one."""
+    return [at for at, loss in enumerate(data.losses) if isinstance(loss, RegressionLoss) and loss.is_log]
+
+
+def with_log_links(data: TrainingData, positions: Iterable[int]) -> TrainingData:
     losses = list(data.losses)
-    for at, (head, y) in enumerate(zip(data.heads, data.split.y.T, strict=True)):
-        if isinstance(head, RegressionHead) and 0 <= np.nanmin(y) < np.nanmax(y):
-            own = data.for_head(at)
-            own = replace(own, split=own.split.labelled(0))
-            own = own.sample(int(np.clip(_MAX_CELLS // data.columns, _MIN_ROWS, _MAX_ROWS)))
-            with_log = RegressionLoss(head, y, is_log=True)
-            if _score(replace(own, losses=(with_log,))) > _score(own):
-                losses[at] = with_log
+    for at in positions:
+        if isinstance(head := data.heads[at], RegressionHead) and np.nanmin(data.split.y[:, at]) >= 0:
+            losses[at] = RegressionLoss(head, data.split.y[:, at], is_log=True)
     return data if losses == list(data.losses) else replace(data, losses=tuple(losses))
 
 
-def _score(data: TrainingData) -> float:
+def _prefers_log(data: TrainingData) -> bool:
+    """By the main score. A few large values can decide that alone, so absolute errors break a tie."""
+    if data.heads[0].classes or not 0 <= np.nanmin(data.split.y) < np.nanmax(data.split.y):
+        return False
+    rows = data.split.labelled(0).sample(
+        int(np.clip(_MAX_CELLS // data.columns, _MIN_ROWS, _MAX_ROWS)), data.seed
+    )
+    (log, log_error), (plain, plain_error) = (
+        _validated(replace(each, split=rows)) for each in (with_log_links(data, [0]), data)
+    )
+    gain = log.minus(plain)
+    return gain.score > 0 if abs(gain.score) > min(2 * gain.error(), _MAX_TIE) else log_error < plain_error
+
+
+def _validated(data: TrainingData) -> tuple[Influenced, float]:
+    """The best quick head's main score, and its mean absolute error."""
     folds = data.folds(_FOLDS)
     trial = Trial(data, [tuple(range(data.columns))] * len(folds), folds)
-    return best_head(trial, [LINEAR, BOOSTING]).found.score(data).score
+    outputs, rows = best_head(trial, [LINEAR, NETWORKS]).found
+    answers, known = data.losses[0].link()(outputs).cpu().numpy(), data.split.take(rows.cpu().numpy())
+    head, y = data.heads[0], known.y[:, 0]
+    main, error = (measure(name, head, answers, y, known.weights) for name in (main_metric(head, y), "mae"))
+    return main, error.score
