@@ -222,7 +222,7 @@ def _of_trees(
 
 def _adds_to(trial: Trial, so_far: OutOfFold) -> bool:
     """Whether, on the rows so far, it lowers the loss of the best rival, alone or averaged with it."""
-    rivals = [OutOfFold(each.outputs[: len(so_far.rows)], so_far.rows) for each in trial.rivals]
+    rivals = [each.take(slice(len(so_far.rows))) for each in trial.rivals]
     best = min(rivals, key=lambda each: each.nats(trial.data), default=None)
     return best is None or any(
         each.beats(best, trial.data, errors=0) for each in (so_far, so_far.blend(best))

@@ -74,12 +74,13 @@ class SizeCurve:
         The loss is against all the columns, unless noisy ones hurt so much that fewer clearly win.
         """
         data, found = self.data, self._found
-        # A long trend would hide, in all rows, a loss that is large among the latest.
-        judged = [len(found[self._total].rows), *map(len, validation_rows(data, data.late_folds())[-1:])]
+        # Fewer columns must do on random rows and on the latest, since either can hide a loss on the other.
+        late = list(map(len, validation_rows(data, data.late_folds())))
+        judged = [slice(-sum(late)), slice(-late[-1], None)] if late else [slice(None)]
 
         def sure_lead(cost: float, other: float, errors: float) -> float:
             self.include(cost)
-            leads = (found[cost].last(rows).lead(found[other].last(rows), data) for rows in judged)
+            leads = (found[cost].take(rows).lead(found[other].take(rows), data) for rows in judged)
             return min(gain - errors * error for gain, error in leads)
 
         reference = max(reversed(found), key=lambda cost: sure_lead(cost, self._total, 3))

@@ -29,8 +29,8 @@ class OutOfFold(NamedTuple):
     def blend(self, other: "OutOfFold") -> "OutOfFold":
         return OutOfFold((self.outputs + other.outputs) / 2, self.rows)
 
-    def last(self, count: int) -> "OutOfFold":
-        return OutOfFold(self.outputs[-count:], self.rows[-count:])
+    def take(self, rows: slice) -> "OutOfFold":
+        return OutOfFold(self.outputs[rows], self.rows[rows])
 
     def score(self, data: TrainingData) -> Estimate:
         return data.labels.score(*self)
