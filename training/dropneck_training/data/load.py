@@ -19,6 +19,7 @@ from dropneck.train_options import TrainOptions
 from dropneck_training.data import holdout
 from dropneck_training.data.association import find_leaks, target_evidence
 from dropneck_training.data.copies import find_copies, with_copies_together
+from dropneck_training.data.description import VisibleRows
 from dropneck_training.data.given_test import read_test
 from dropneck_training.data.holdout import MIN_ROWS, Holdout, Remarks
 from dropneck_training.data.labels import (
@@ -33,7 +34,6 @@ from dropneck_training.data.labels import (
 from dropneck_training.data.roles import Roles, group_numbers, order_ranks, read_roles
 from dropneck_training.data.schema import TableSchema
 from dropneck_training.data.splits import Split, folds, is_too_few_to_hold_out
-from dropneck_training.data.table_column import VisibleRows
 from dropneck_training.data.targets import describe_target, seen_in_training, with_options
 from dropneck_training.data.units import Unit, units_of
 from dropneck_training.embedder.frozen import FrozenEmbedder

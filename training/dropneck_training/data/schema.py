@@ -16,8 +16,9 @@ from dropneck.io.field import Field
 from dropneck.model.columns import NumberColumn
 from dropneck.model.inputs import Array, Embedder, Inputs
 from dropneck_training.data.association import input_evidence
+from dropneck_training.data.description import VisibleRows, describe_column
 from dropneck_training.data.ranges import needs_float64, rounded_range, thinned
-from dropneck_training.data.table_column import Reason, TableColumn, VisibleRows
+from dropneck_training.data.table_column import Reason, TableColumn
 
 _MIN_REPEATED_SHARE = 0.03  # of the rows; if fewer repeat an identifier, they hardly move a score
 _BLOCK_CELLS = 1_000_000  # of an array at a time, since it may be larger than memory
@@ -154,7 +155,7 @@ class TableSchema:
         kept, cells, notes, codes = [], {}, list[str](), []
         left_out = defaultdict(list)
         for each in self._columns:
-            column = each.describe(train, len(self._columns), notes)
+            column = describe_column(each, train, len(self._columns), notes)
             if isinstance(column, Reason):
                 left_out[column].append(each.name)
                 continue

@@ -1,0 +1,194 @@
+"""How a model reads one column of a table, or why it does not, decided from the training rows alone."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dropneck.arrays import Floats, Positions
+from dropneck.errors import DataError
+from dropneck.io.field import MISSING_WORDS
+from dropneck.model.columns import (
+    DAY,
+    LARGEST,
+    BooleanColumn,
+    CategoryColumn,
+    Column,
+    DateColumn,
+    NumberColumn,
+    TimeColumn,
+    positions_among,
+)
+from dropneck.model.heads import Label
+from dropneck_training.data.association import SIGNIFICANT, effect
+from dropneck_training.data.categories import are_codes, count_categories, spelling_notes
+from dropneck_training.data.identifiers import (
+    fills_its_range,
+    has_trend,
+    is_called,
+)
+from dropneck_training.data.privacy import is_contact
+from dropneck_training.data.ranges import floor_of, rounded_range, thinned
+from dropneck_training.data.table_column import (
+    CONSTANT,
+    CONTACTS,
+    EMPTY,
+    NESTED,
+    NUMBERED,
+    Reason,
+    TableColumn,
+    why_scattered,
+)
+
+# Each category is a feature, which costs time and invites overfitting. Only a column that is seen to bear on
+# a target gets more than the first number.
+USUAL_CATEGORIES, MAX_CATEGORIES = 128, 1_000
+
+_MIN_SHARING_ROWS = 5  # text that fewer rows share may be someone's name
+_MIN_KNOWN_SHARE = 0.1  # of a column's values, that its categories must cover
+
+
+@dataclass(frozen=True, eq=False)
+class VisibleRows:
+    """The training rows that a description may look at."""
+
+    rows: Positions
+    """One of each set of copies."""
+    groups: Positions | None
+    targets: Floats
+    """As `target_evidence` gives them."""
+    grouped_by: str | None = None
+
+
+def describe_column(
+    column: TableColumn, train: VisibleRows, columns: int, notes: list[str]
+) -> Column | Reason:
+    """The manifest's entry, or why there is none. `columns` is the table's width."""
+    found = column.reason or (
+        _as_categories(column, train, notes)
+        if column.kind == "category"
+        else _as_number(column, train, columns, notes)
+    )
+    if isinstance(found, Reason) and found not in (EMPTY, CONSTANT, NESTED):
+        found = _as_presence(column, train, found, notes)
+    if isinstance(found, Reason) and column.role.is_required:
+        raise DataError(f"--require names {column.name!r}, which is {found.what}")
+    return found
+
+
+def _as_number(column: TableColumn, train: VisibleRows, columns: int, notes: list[str]) -> Column | Reason:
+    numbers = column.numbers[train.rows]
+    present = numbers[~np.isnan(numbers)].clip(-LARGEST, LARGEST)
+    if not len(present):
+        return EMPTY
+    is_constant = len(present) == len(numbers) and present.min() == present.max()
+    if is_constant and not (column.role.is_required or column.role.is_inherited):
+        return CONSTANT
+    if column.kind == "number" and not column.role.kind:
+        is_numbered = column.may_be_identifier and (
+            column.name == train.grouped_by or fills_its_range(column.present)
+        )
+        if column.is_identifier or (is_numbered and not has_trend(numbers, train.targets)):
+            return NUMBERED
+        if _are_codes(column, train, columns) and not isinstance(
+            codes := _as_categories(column, train, notes), Reason
+        ):
+            return codes
+    common: dict[str, Any] = {"name": column.name, "has_gaps": len(present) < len(numbers)}
+    if column.kind == "boolean":
+        return BooleanColumn(**common)
+    unit = {"date": DAY, "time": 60}.get(column.kind, 1)
+    common |= rounded_range(present.min(), present.max(), thinned(present), unit)
+    if column.kind == "time":
+        return TimeColumn(**common)
+    if column.kind == "date":
+        return DateColumn(style=column.field.style("date"), **common)
+    return NumberColumn(
+        floor=floor_of(present.min()), style=column.field.style("number"), unit=column.field.unit, **common
+    )
+
+
+def _are_codes(column: TableColumn, train: VisibleRows, columns: int) -> bool:
+    numbers = column.numbers[train.rows]
+    rows = _one_a_group(np.unique(numbers, return_inverse=True)[1], train.groups)
+    if not are_codes(numbers[rows], train.targets[rows], columns, is_called(column.name, "id")):
+        return False
+    # Too many to be categories: as numbers, neighbouring postcodes at least stay neighbours.
+    counts = np.unique(numbers, return_counts=True)[1]
+    return bool(np.sort(counts)[-MAX_CATEGORIES:].sum() > counts.sum() / 2)
+
+
+def _as_categories(column: TableColumn, train: VisibleRows, notes: list[str]) -> Column | Reason:
+    cells = column.cells("category")[train.rows].tolist()
+    counts = count_categories(cells, lambda: (np.arange(len(cells)), train.targets))
+    filled = sum(counts.values())
+    if not counts:
+        return EMPTY
+    if len(counts) == 1 and filled == len(cells) and not column.role.is_required:
+        return CONSTANT
+    if column.holds_contacts:
+        return CONTACTS
+    kept = _storable(column, cells, counts, train.groups)[:MAX_CATEGORIES]
+    is_scattered = column.is_identifier or sum(map(counts.__getitem__, kept)) < _MIN_KNOWN_SHARE * filled
+    if not kept or (is_scattered and not column.is_wanted):
+        return why_scattered(counts)
+    is_long = len(kept) > USUAL_CATEGORIES and not column.is_wanted
+    if is_long and effect(positions_among(cells, kept), train.targets).p >= SIGNIFICANT:
+        kept = kept[:USUAL_CATEGORIES]
+    notes += spelling_notes(column.name, cells, kept)
+    if column.guess.remark:
+        notes.append(f"The column {column.name!r} is read as categories, because {column.guess.remark}.")
+    return CategoryColumn(name=column.name, has_gaps=filled < len(cells), categories=tuple(map(_text, kept)))
+
+
+def _storable(
+    column: TableColumn, cells: list[Any], counts: Mapping[Label, int], groups: Positions | None
+) -> list[Label]:
+    """The values that many rows share, in more than one group. Two may share a short number."""
+    repeated = [label for label, count in counts.items() if count > 1]
+    safe = repeated if column.role.is_required else [label for label in repeated if not is_contact(label)]
+    if column.is_wanted:
+        return safe
+    positions = positions_among(cells, counts) + 1
+    spread = dict(zip(counts, np.bincount(positions[_one_a_group(positions, groups)])[1:], strict=False))
+    return [
+        label
+        for label in safe
+        if spread.get(label, 0) > 1 and (counts[label] >= _MIN_SHARING_ROWS or _is_short_number(label))
+    ]
+
+
+def _as_presence(
+    column: TableColumn, train: VisibleRows, reason: Reason, notes: list[str]
+) -> Column | Reason:
+    """A column whose values are of no use may still tell something by having one."""
+    field = replace(column.field)
+    is_filled = np.asarray(field.filled.is_valid(), np.intp)[train.rows]
+    if is_filled.all() or not (
+        column.role.is_required or effect(is_filled, train.targets).p < 10 * SIGNIFICANT
+    ):
+        return reason
+    notes.append(
+        f"The model reads only whether {column.name!r} is filled in. Its values are left out as "
+        f"{reason.what}. {reason.remedy_for([column.name])}"
+    )
+    blanks = field.cells("category")[train.rows[is_filled == 0]].tolist()
+    words = [str(each) for each in count_categories(blanks) if str(each).lower() in MISSING_WORDS]
+    return CategoryColumn(name=column.name, has_gaps=None in blanks, categories=tuple(words), has_other=True)
+
+
+def _one_a_group(levels: Positions, groups: Positions | None) -> Positions:
+    """A row for each level in each group: a patient's weight on ten visits has not recurred ten times."""
+    if groups is None:
+        return np.arange(len(levels))
+    return np.unique(groups * (levels.max() + 1) + levels, return_index=True)[1]
+
+
+def _text(label: Label) -> str:
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def _is_short_number(label: Label) -> bool:
+    """Such as a postcode or a shop's number, which names no one."""
+    return len(text := _text(label)) <= 6 and text.isdigit()
