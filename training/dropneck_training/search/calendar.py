@@ -85,5 +85,4 @@ def _clocks(data: TrainingData) -> list[int]:
 
 def _on_later_rows(data: TrainingData, scalings: list[Scaling]) -> OutOfFold:
     data, folds = replace(data, scaler=Scaler(data.inputs, scalings)), data.late_folds()
-    trial = Trial(data, [tuple(range(data.columns))] * len(folds), folds)
-    return best_head(trial, [LINEAR, BOOSTING]).found
+    return best_head(Trial.on_all_columns(data, folds), [LINEAR, BOOSTING]).found

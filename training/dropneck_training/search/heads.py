@@ -26,8 +26,7 @@ def fit_heads(data: TrainingData, selection: Selection) -> tuple[Networks, list[
     if selection.repeated_budget:
         columns, trial = selection.columns, Trial(data, selection.repeated(data, folds.trains), folds)
     else:
-        columns = tuple(range(kept.columns))
-        trial = Trial(kept, [columns] * len(folds), folds)
+        columns, trial = tuple(range(kept.columns)), Trial.on_all_columns(kept, folds)
     tried = candidates(trial._replace(is_quick=False))
     late = sum(map(len, validation_rows(data, data.late_folds())))
     heads, held_out, names = dict[AnyHead, nn.Module](), dict[str, HeldOut](), []
@@ -42,7 +41,9 @@ def fit_heads(data: TrainingData, selection: Selection) -> tuple[Networks, list[
         )
         heads[head] = kept.extrapolating(served, loss)
         # Intervals are for later rows, which are harder to predict. The late folds' rows come last.
-        answers, rows = (each[-late:] if head.kind == "regress" else each for each in blend.found)
+        answers, rows = (
+            blend.found.take(slice(-late, None)) if late and head.kind == "regress" else blend.found
+        )
         held_out |= own.answers(rows, kept.scaled[rows], answers)
         *others, last = blend.names
         names.append(f"the mean of {', '.join(others)} and {last}" if others else last)

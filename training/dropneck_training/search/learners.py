@@ -48,6 +48,10 @@ class Trial(NamedTuple):
     rivals: Sequence[OutOfFold] = ()
     """What simpler learners have found. A slow learner gives up once it is clear that it adds nothing."""
 
+    @classmethod
+    def on_all_columns(cls, data: TrainingData, folds: Folds) -> "Trial":
+        return cls(data, [tuple(range(data.columns))] * len(folds), folds)
+
 
 class Candidate(NamedTuple):
     found: OutOfFold

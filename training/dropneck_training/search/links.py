@@ -49,8 +49,7 @@ def _prefers_log(data: TrainingData) -> bool:
 
 def _validated(data: TrainingData) -> tuple[Influenced, float]:
     """The best quick head's main score, and its mean absolute error."""
-    folds = data.folds(_FOLDS)
-    trial = Trial(data, [tuple(range(data.columns))] * len(folds), folds)
+    trial = Trial.on_all_columns(data, data.folds(_FOLDS))
     outputs, rows = best_head(trial, [LINEAR, NETWORKS]).found
     answers, known = data.losses[0].link()(outputs).cpu().numpy(), data.split.take(rows.cpu().numpy())
     head, y = data.heads[0], known.y[:, 0]

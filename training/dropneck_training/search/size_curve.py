@@ -52,7 +52,7 @@ class SizeCurve:
             self._by_lasso = [simple.order("the lasso", rows) for rows in folds.trains]
         smallest, largest = (max(1, math.ceil(each / self._step - 1e-9)) for each in (required, self._total))
         self._sizes = sorted({*doubling(smallest, min(largest, _MAX_DOUBLED * smallest)), largest})
-        whole = best_head(Trial(data, [tuple(range(data.columns))] * len(folds), folds))
+        whole = best_head(Trial.on_all_columns(data, folds))
         # Trees are slow, so they are tried on fewer columns only if they help on all of them.
         self._learners = [name for name in LEARNERS if name in (LINEAR, NETWORKS, *whole.names)]
         fewer = list(map(self._cost, self._sizes[:-1]))
