@@ -20,12 +20,12 @@ from dropneck.train_options import TrainOptions
 from dropneck_training import train
 from dropneck_training.bottlenecks import BOTTLENECKS, Budget
 from dropneck_training.bottlenecks.scalar import ScalarBottleneck
+from dropneck_training.codes.compressor import Compressor
 from dropneck_training.compute import CPU, computing
 from dropneck_training.data import Dataset, load_dataset
 from dropneck_training.export.model import export
 from dropneck_training.nn.layers import in_chunks
-from dropneck_training.search.compressor import Compressor
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.training_data import TrainingData
 
 SEEDS = range(3)
 BETAS = {"drop": (0.02,), "gaussian": (0.03,)}

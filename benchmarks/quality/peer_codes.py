@@ -12,11 +12,11 @@ from dropneck.train_options import TrainOptions
 from dropneck_training.baselines.codes import PrincipalCodes, quantised
 from dropneck_training.bottlenecks import Budget
 from dropneck_training.bottlenecks.scalar import ScalarBottleneck
+from dropneck_training.codes.compressor import Compressor
 from dropneck_training.compute import CPU, computing
 from dropneck_training.data import load_dataset
 from dropneck_training.export.model import export
-from dropneck_training.search.compressor import Compressor
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.training_data import TrainingData
 
 Array = NDArray[Any]
 Coder = Callable[[Array], Array]

@@ -19,14 +19,8 @@ from dropneck.train_options import TrainOptions
 from dropneck_training.bottlenecks import Budget
 from dropneck_training.bottlenecks.drop import falling_budget
 from dropneck_training.bottlenecks.scalar import ScalarBottleneck
-from dropneck_training.compute import CPU, computing
-from dropneck_training.data import load_dataset
-from dropneck_training.nn.extractors import Extractor
-from dropneck_training.nn.fitting import Learner, fit
-from dropneck_training.nn.integer_layers import UNIT_BYTES
-from dropneck_training.nn.layers import Affine
-from dropneck_training.search.compressor import Compressor
-from dropneck_training.search.small_encoder import (
+from dropneck_training.codes.compressor import Compressor
+from dropneck_training.codes.small_encoder import (
     Design,
     Search,
     SmallEncoder,
@@ -34,7 +28,13 @@ from dropneck_training.search.small_encoder import (
     for_pruning,
     usual_noise,
 )
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.compute import CPU, computing
+from dropneck_training.data import load_dataset
+from dropneck_training.nn.extractors import Extractor
+from dropneck_training.nn.fitting import Learner, fit
+from dropneck_training.nn.integer_layers import UNIT_BYTES
+from dropneck_training.nn.layers import Affine
+from dropneck_training.training_data import TrainingData
 
 BUDGET = Budget(4, (4,))
 _DIMS = BUDGET.dims[-1]

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from dropneck.model.codes import FloatCode, Quantiser, ScalarCode
 from dropneck.model.columns import NumberColumn
 from dropneck.model.inputs import Inputs
+from dropneck_training.detector import AtMost, Measures
 from dropneck_training.export.folder import save
 from dropneck_training.export.model import export
 from dropneck_training.nn.graph import Graph, Networks
 from dropneck_training.nn.scaler import Scaler
-from dropneck_training.search.detector import AtMost, Measures
 
 ROWS = np.random.default_rng(0).standard_normal((256, 784), np.float32)
 

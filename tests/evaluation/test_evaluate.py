@@ -14,7 +14,7 @@ from dropneck.train_options import TrainOptions
 from dropneck_training import train
 from dropneck_training.compute import CPU
 from dropneck_training.data import load_dataset
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.training_data import TrainingData
 from tests.samples import clusters, customers
 
 

@@ -72,7 +72,7 @@ def test_with_no_budget_it_finds_the_fewest_bytes():
 
 
 def test_a_memory_mapped_array_is_sampled_rather_than_read_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("dropneck_training.search.training_data._MAX_CELLS", 1)
+    monkeypatch.setattr("dropneck_training.training_data._MAX_CELLS", 1)
     X, y = clusters(3000)
     np.save(tmp_path / "X.npy", X)
     np.save(tmp_path / "y.npy", y)

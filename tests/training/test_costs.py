@@ -12,8 +12,8 @@ from dropneck.train_options import TrainOptions
 from dropneck_training import DropBottleneckSelector, train
 from dropneck_training.compute import CPU
 from dropneck_training.data import load_dataset
-from dropneck_training.search.budget import ColumnBudget
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.select.budget import ColumnBudget
+from dropneck_training.training_data import TrainingData
 
 TABLE = pd.DataFrame(
     np.random.default_rng(0).normal(size=(300, 7)), columns=["ax", "ay", "az", "lab", "cheap", "a", "b"]

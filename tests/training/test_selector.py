@@ -5,7 +5,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from dropneck_training import DropBottleneckSelector, selector
-from dropneck_training.search.columns import Selection
+from dropneck_training.select.columns import Selection
 
 
 @parametrize_with_checks([DropBottleneckSelector(keep=1)])

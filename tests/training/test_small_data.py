@@ -18,10 +18,10 @@ from dropneck_training.compute import CPU
 from dropneck_training.data import Split, load_dataset
 from dropneck_training.export.scores import lack_of_signal
 from dropneck_training.heads.calibration import Calibration
-from dropneck_training.search.budget import ColumnBudget
-from dropneck_training.search.linear import LinearModels
-from dropneck_training.search.rankings import Rankings
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.learners.linear import LinearModels
+from dropneck_training.select.budget import ColumnBudget
+from dropneck_training.select.rankings import Rankings
+from dropneck_training.training_data import TrainingData
 
 
 def noise(rows, columns, seed=0):

@@ -14,9 +14,9 @@ from dropneck_training import train
 from dropneck_training.compute import CPU
 from dropneck_training.data import load_dataset
 from dropneck_training.export.model import export
+from dropneck_training.learners.trees import BoostedTrees, Forest, tree_features
 from dropneck_training.nn.graph import Networks
-from dropneck_training.search.training_data import TrainingData
-from dropneck_training.search.trees import BoostedTrees, Forest, tree_features
+from dropneck_training.training_data import TrainingData
 from tests.samples import customers
 
 

@@ -19,9 +19,13 @@ from dropneck.io import listed
 from dropneck.model.manifest import Training
 from dropneck.train_options import PATH_OPTIONS, TrainOptions
 from dropneck_training.baselines.columns import pooled
+from dropneck_training.codes.choice import fit_code
+from dropneck_training.codes.small_encoder import SmallEncoder
 from dropneck_training.compute import in_parallel
 from dropneck_training.data import Dataset
 from dropneck_training.data.text import with_embedder_distance
+from dropneck_training.decisions import decide
+from dropneck_training.detector import fit_detector
 from dropneck_training.export.model import BATCH_SIZES, annotated, export
 from dropneck_training.export.scores import (
     answers,
@@ -32,17 +36,13 @@ from dropneck_training.export.scores import (
     poor_coverage,
     worse_later,
 )
+from dropneck_training.learners.calendar import with_what_holds
+from dropneck_training.learners.links import log_links, with_best_links, with_log_links
 from dropneck_training.progress import report_progress, watching
-from dropneck_training.search.calendar import with_what_holds
-from dropneck_training.search.codes import fit_code
-from dropneck_training.search.columns import Selection, choose_columns
-from dropneck_training.search.decisions import decide
-from dropneck_training.search.detector import fit_detector
-from dropneck_training.search.heads import fit_heads
-from dropneck_training.search.links import log_links, with_best_links, with_log_links
-from dropneck_training.search.size_curve import Curve
-from dropneck_training.search.small_encoder import SmallEncoder
-from dropneck_training.search.training_data import TrainingData, rows_that_fit
+from dropneck_training.select.columns import Selection, choose_columns
+from dropneck_training.select.heads import fit_heads
+from dropneck_training.select.size_curve import Curve
+from dropneck_training.training_data import TrainingData, rows_that_fit
 
 _MAX_COMPARED_ROWS = 20_000
 

@@ -15,9 +15,9 @@ from dropneck_training.data import Dataset
 from dropneck_training.data.text import with_embedder_distance
 from dropneck_training.model_fitting import Trained, compared_rows, training_data
 from dropneck_training.progress import report_progress
-from dropneck_training.search.budget import ColumnBudget
-from dropneck_training.search.size_curve import Curve
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.select.budget import ColumnBudget
+from dropneck_training.select.size_curve import Curve
+from dropneck_training.training_data import TrainingData
 
 if TYPE_CHECKING:
     from dropneck_training.report.page import Verdict

@@ -20,9 +20,9 @@ from dropneck_training.data import Split
 from dropneck_training.data.copies import find_copies, with_copies_together
 from dropneck_training.data.targets import FEW_CLASSES, are_class_numbers
 from dropneck_training.data.units import units_of
-from dropneck_training.search.columns import choose_columns
-from dropneck_training.search.links import with_best_links
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.learners.links import with_best_links
+from dropneck_training.select.columns import choose_columns
+from dropneck_training.training_data import TrainingData
 
 
 class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]

@@ -19,8 +19,8 @@ from dropneck_training.export.folder import SWEEP_TABLE, add_report, check_desti
 from dropneck_training.model_fitting import fit_model, training_data
 from dropneck_training.progress import report_progress
 from dropneck_training.report.sweep import Run, sweep_report
-from dropneck_training.search.columns import choose_columns
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.select.columns import choose_columns
+from dropneck_training.training_data import TrainingData
 
 _FOLDS = 5
 

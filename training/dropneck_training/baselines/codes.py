@@ -10,8 +10,8 @@ from sklearn.utils.extmath import randomized_svd
 from dropneck.evaluation.metrics import mean_score
 from dropneck_training.baselines.full import FullModel, full_network
 from dropneck_training.data import Split
-from dropneck_training.search.ensemble import quick_outputs
-from dropneck_training.search.training_data import QUICK_ROWS, TrainingData
+from dropneck_training.learners.networks import quick_outputs
+from dropneck_training.training_data import QUICK_ROWS, TrainingData
 
 _MAX_PEER_BYTES = 256
 _REACH = {1: 0.8, 2: 1.5, 4: 2.5, 8: 3.9}

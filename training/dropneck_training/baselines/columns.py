@@ -20,14 +20,14 @@ from dropneck.model import Runtime
 from dropneck.model.columns import level_count
 from dropneck_training.baselines.full import FullModel, as_peer
 from dropneck_training.data import Split
+from dropneck_training.learners.blends import FOREST, suits_forest
+from dropneck_training.learners.linear import LinearModels
+from dropneck_training.learners.networks import quick_outputs
+from dropneck_training.learners.trees import Forest, tree_features
 from dropneck_training.progress import report_progress
-from dropneck_training.search.budget import ColumnBudget
-from dropneck_training.search.ensemble import quick_outputs
-from dropneck_training.search.learners import FOREST, suits_forest
-from dropneck_training.search.linear import LinearModels
-from dropneck_training.search.size_curve import Curve, SizeCurve
-from dropneck_training.search.training_data import QUICK_ROWS, Columns, TrainingData
-from dropneck_training.search.trees import Forest, tree_features
+from dropneck_training.select.budget import ColumnBudget
+from dropneck_training.select.size_curve import Curve, SizeCurve
+from dropneck_training.training_data import QUICK_ROWS, Columns, TrainingData
 
 _EFFORT = 0.5  # networks that only illustrate a choice can be rougher than those that make it
 _QUICK = "quick network"

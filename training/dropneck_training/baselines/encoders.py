@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from dropneck.evaluation.metrics import Estimate, mean_score
 from dropneck.model.manifest import IntegerEncoder
+from dropneck_training.codes.small_encoder import Design, Search, SmallEncoder
 from dropneck_training.compute import in_parallel
 from dropneck_training.data import Split
-from dropneck_training.search.small_encoder import Design, Search, SmallEncoder
 
 _SHARES = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4)
 

@@ -8,10 +8,10 @@ import numpy as np
 from dropneck.arrays import Values
 from dropneck.evaluation.metrics import Estimate, Influenced, mean_measure
 from dropneck.model.heads import Head
+from dropneck_training.codes.choice import uncompressed
 from dropneck_training.data import Split
 from dropneck_training.heads.threshold import with_best_threshold
-from dropneck_training.search.codes import uncompressed
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.training_data import TrainingData
 
 
 class Shortfall(NamedTuple):

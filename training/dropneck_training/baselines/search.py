@@ -11,7 +11,7 @@ from dropneck.evaluation.recall import unit
 from dropneck.model.codes import Distance
 from dropneck_training.baselines.codes import CodePeers, CodeScores, quantised
 from dropneck_training.data import Split
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.training_data import TrainingData
 
 _MAX_ROWS, _MAX_DIMS, _ROUNDS = 20_000, 512, 12
 """Limits on OPQ's fit, which would otherwise take longer than the model's. More of each helps it a little."""

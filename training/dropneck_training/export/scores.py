@@ -11,7 +11,7 @@ from dropneck.evaluation.scores import head_scores, outputs_to_score
 from dropneck.model.heads import Head
 from dropneck.model.info import LATER, score_name
 from dropneck_training.data import Split
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.training_data import TrainingData
 
 NO_SIGNAL, TOO_FEW_ROWS = "No signal was found", "Too few rows to tell"
 

@@ -12,7 +12,7 @@ from dropneck_training.baselines.full import Shortfall
 from dropneck_training.export.scores import NO_SIGNAL, TOO_FEW_ROWS
 from dropneck_training.heads.threshold import depends_on_threshold
 from dropneck_training.report.page import Verdict
-from dropneck_training.search.size_curve import Curve
+from dropneck_training.select.size_curve import Curve
 
 UNJUDGED = "The budget cannot be judged."
 

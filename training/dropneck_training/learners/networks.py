@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from dropneck.model.inputs import Array
+from dropneck_training.learners.validation import OutOfFold, validation_rows
+from dropneck_training.network_sizes import for_comparing
 from dropneck_training.nn.fitting import Learner, Settings, fit
 from dropneck_training.nn.layers import BatchedMLP, Mean
-from dropneck_training.search.settings import for_comparing
-from dropneck_training.search.training_data import Columns, Folds, TrainingData
-from dropneck_training.search.validation import OutOfFold, validation_rows
+from dropneck_training.training_data import Columns, Folds, TrainingData
 
 
 class Ensemble(Learner):

@@ -5,12 +5,12 @@ from torch import Tensor, nn
 
 from dropneck.model.codes import FloatCode
 from dropneck.model.heads import AnyHead
+from dropneck_training.learners.blends import Trial, best_blend, candidates
+from dropneck_training.learners.validation import OutOfFold, validation_rows
+from dropneck_training.network_sizes import between
 from dropneck_training.nn.graph import Graph, HeldOut, Networks
-from dropneck_training.search.columns import Selection
-from dropneck_training.search.learners import Trial, best_blend, candidates
-from dropneck_training.search.settings import between
-from dropneck_training.search.training_data import MAX_VALIDATION_ROWS, TrainingData
-from dropneck_training.search.validation import OutOfFold, validation_rows
+from dropneck_training.select.columns import Selection
+from dropneck_training.training_data import MAX_VALIDATION_ROWS, TrainingData
 
 _MAX_OUTPUTS = 5000  # members × outputs; with thousands of classes, one long training beats five short ones
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from torch import Tensor, nn
 
-from dropneck_training.search.training_data import Columns, Folds, TrainingData
-from dropneck_training.search.validation import OutOfFold, validation_rows
+from dropneck_training.learners.validation import OutOfFold, validation_rows
+from dropneck_training.training_data import Columns, Folds, TrainingData
 
 _PENALTIES = 0.1, 0.5, 2.5, 12.0, 60.0, 300.0
 """Each is 1 / C in scikit-learn's logistic regression, on standardised columns."""

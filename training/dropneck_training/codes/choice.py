@@ -6,14 +6,14 @@ from typing import NamedTuple
 from dropneck.train_options import MAX_BYTES, TrainOptions
 from dropneck_training.bottlenecks import BOTTLENECKS, Budget
 from dropneck_training.bottlenecks.scalar import ScalarBottleneck
+from dropneck_training.codes.codebooks import Codebooks, fit_codebooks
+from dropneck_training.codes.compressor import Compressor
+from dropneck_training.codes.projection import Projection, fit_projection
+from dropneck_training.codes.small_encoder import fit_small_encoder
 from dropneck_training.compute import Remembered
 from dropneck_training.heads.base import Validation
-from dropneck_training.search.codebooks import Codebooks, fit_codebooks
-from dropneck_training.search.compressor import Compressor
-from dropneck_training.search.projection import Projection, fit_projection
-from dropneck_training.search.sizes import bytes_note, doubling, smallest_enough
-from dropneck_training.search.small_encoder import fit_small_encoder
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.smallest import bytes_note, doubling, smallest_enough
+from dropneck_training.training_data import TrainingData
 
 _USUAL_BITS = 4
 _FEWER_BITS, _MORE_BITS = (3, 2, 1), (6, 8)

@@ -14,8 +14,8 @@ from torch.nn import functional
 
 from dropneck.model.columns import level_count
 from dropneck_training.compute import without_denormals
-from dropneck_training.search.budget import ColumnBudget
-from dropneck_training.search.training_data import Columns, TrainingData
+from dropneck_training.select.budget import ColumnBudget
+from dropneck_training.training_data import Columns, TrainingData
 
 MAX_SWAPPED_COLUMNS = 64  # among more, one column hardly changes who the neighbours are
 MAX_SWAPPED_ROWS = 5000  # beyond this the gates know more than the swaps' sample does

@@ -20,8 +20,8 @@ from dropneck_training.nn import extractors
 from dropneck_training.nn.graph import Networks
 from dropneck_training.nn.layers import Cast, UnitLength, in_chunks
 from dropneck_training.progress import report_progress
-from dropneck_training.search.sizes import bytes_note
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.smallest import bytes_note
+from dropneck_training.training_data import TrainingData
 
 _MAX_VALUES = 2**26  # in all the codebooks: 128 MB in each ONNX file, and several times that once loaded
 _MAX_BYTES = 512  # the beam search's tables take nearly 1 MB for each, once loaded

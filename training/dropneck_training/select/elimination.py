@@ -5,12 +5,12 @@ import torch
 from torch import Tensor, nn
 
 from dropneck_training.data import Unit
+from dropneck_training.learners.blends import suits_boosting
+from dropneck_training.learners.trees import BoostedTrees, tree_features
+from dropneck_training.learners.validation import OutOfFold, validation_rows
 from dropneck_training.progress import report_progress
-from dropneck_training.search.budget import ColumnBudget
-from dropneck_training.search.learners import suits_boosting
-from dropneck_training.search.training_data import Columns, Folds, TrainingData
-from dropneck_training.search.trees import BoostedTrees, tree_features
-from dropneck_training.search.validation import OutOfFold, validation_rows
+from dropneck_training.select.budget import ColumnBudget
+from dropneck_training.training_data import Columns, Folds, TrainingData
 
 _MIN_ROWS = 1000  # with fewer, the order of elimination is mostly chance
 _MAX_WIDTH = 32  # columns × trees a round

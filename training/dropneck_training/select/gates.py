@@ -10,10 +10,10 @@ from torch import Tensor
 from dropneck.model.columns import SOFT_LIMIT
 from dropneck_training.bottlenecks.drop import BUDGET_TEMPERATURE, DropBottleneck, falling_budget
 from dropneck_training.data import Unit
+from dropneck_training.network_sizes import between, for_gates
 from dropneck_training.nn.fitting import Learner, fit
 from dropneck_training.nn.layers import BatchedMLP
-from dropneck_training.search.settings import between, for_gates
-from dropneck_training.search.training_data import Columns, TrainingData
+from dropneck_training.training_data import Columns, TrainingData
 
 
 class Gates(Learner):

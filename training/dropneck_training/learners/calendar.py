@@ -13,11 +13,11 @@ from scipy.stats import rankdata
 
 from dropneck.io import listed
 from dropneck.model.columns import RangedColumn
+from dropneck_training.learners.blends import BOOSTING, LINEAR, Trial, best_head
+from dropneck_training.learners.validation import OutOfFold
 from dropneck_training.nn.scaler import YEAR, Scaler, Scaling
 from dropneck_training.progress import report_progress
-from dropneck_training.search.learners import BOOSTING, LINEAR, Trial, best_head
-from dropneck_training.search.training_data import QUICK_ROWS, TrainingData
-from dropneck_training.search.validation import OutOfFold
+from dropneck_training.training_data import QUICK_ROWS, TrainingData
 
 _MIN_CORRELATION = 0.9  # of ranks with time, from which a column tells the date
 _MAX_TRIED_ALONE = 6  # more columns that tell the date stand or fall together

@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dropneck.train_options import TrainOptions
-from dropneck_training import train
+from dropneck_training import network_sizes, train
 from dropneck_training.compute import CPU
 from dropneck_training.data import load_dataset
+from dropneck_training.learners import blends
 from dropneck_training.nn.fitting import Settings
 from dropneck_training.progress import watching
-from dropneck_training.search import learners, settings
-from dropneck_training.search.sizes import doubling, smallest_enough
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.smallest import doubling, smallest_enough
+from dropneck_training.training_data import TrainingData
 
 X = np.random.default_rng(0).normal(size=(400, 10)).astype(np.float32)
 
@@ -48,7 +48,7 @@ def test_mixup_never_trains_a_member_on_a_row_that_it_holds_out():
 def test_no_setting_jumps_with_the_number_of_rows():
     def at(rows):
         data = SimpleNamespace(rows=rows, columns=50, losses=[], labels=SimpleNamespace(width=3))
-        both = settings.for_gates(data, 1), settings.for_heads(data, 50, 5)
+        both = network_sizes.for_gates(data, 1), network_sizes.for_heads(data, 50, 5)
         return np.array(
             [(each.steps, each.batch, each.hidden[0], each.learning_rate, each.weight_decay) for each in both]
         )
@@ -60,8 +60,8 @@ def test_no_setting_jumps_with_the_number_of_rows():
 
 def test_many_rows_take_a_shortlist_one_long_run_and_mixup(monkeypatch):
     """The settings for 48,000 rows, cut to a tenth of their steps."""
-    monkeypatch.setattr(settings, "_MAX_PRODUCTS", 1.5e10)
-    monkeypatch.setattr(learners, "suits_boosting", lambda *_: False)  # slow, and tested apart
+    monkeypatch.setattr(network_sizes, "_MAX_PRODUCTS", 1.5e10)
+    monkeypatch.setattr(blends, "suits_boosting", lambda *_: False)  # slow, and tested apart
     random, stages = np.random.default_rng(0), []
     rows = random.normal(size=(60_000, 40)).astype(np.float32)
     y = np.digitize(rows[:, 3] - rows[:, 21] + np.abs(rows[:, 30]), [0, 1.5])

@@ -15,12 +15,12 @@ from dropneck_training.bottlenecks import Bottleneck
 from dropneck_training.compute import seeded
 from dropneck_training.data import Split
 from dropneck_training.heads.base import Validation
+from dropneck_training.network_sizes import for_code
 from dropneck_training.nn.extractors import Extractor
 from dropneck_training.nn.fitting import Learner, Settings, fit
 from dropneck_training.nn.graph import HeldOut, Networks
 from dropneck_training.nn.layers import in_chunks, pruned
-from dropneck_training.search.settings import for_code
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.training_data import TrainingData
 
 _PILOT_EFFORT = 0.2  # of a full training; shorter pilots favour whatever learns fastest at first
 _CODE_LIMIT = 256.0  # keeps the heads finite on float codes that no encoder made

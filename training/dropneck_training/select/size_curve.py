@@ -7,14 +7,14 @@ from functools import partial
 from dropneck.evaluation.metrics import Estimate
 from dropneck_training.compute import in_parallel
 from dropneck_training.data import Unit
-from dropneck_training.search.budget import ColumnBudget
-from dropneck_training.search.gates import Gates
-from dropneck_training.search.learners import LEARNERS, LINEAR, NETWORKS, Blend, Trial, best_head
-from dropneck_training.search.rankings import MAX_RANKED_OUTPUTS, Rankings
-from dropneck_training.search.settings import suits_gates
-from dropneck_training.search.sizes import doubling, smallest_enough
-from dropneck_training.search.training_data import QUICK_ROWS, TrainingData
-from dropneck_training.search.validation import validation_rows
+from dropneck_training.learners.blends import LEARNERS, LINEAR, NETWORKS, Blend, Trial, best_head
+from dropneck_training.learners.validation import validation_rows
+from dropneck_training.network_sizes import suits_gates
+from dropneck_training.select.budget import ColumnBudget
+from dropneck_training.select.gates import Gates
+from dropneck_training.select.rankings import MAX_RANKED_OUTPUTS, Rankings
+from dropneck_training.smallest import doubling, smallest_enough
+from dropneck_training.training_data import QUICK_ROWS, TrainingData
 
 Curve = Mapping[float, Estimate]
 """The cross-validated score at some costs. By default, a cost is a number of columns."""

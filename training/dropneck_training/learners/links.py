@@ -8,8 +8,8 @@ import numpy as np
 from dropneck.evaluation.metrics import Influenced, main_metric, measure
 from dropneck.model.heads import RegressionHead
 from dropneck_training.heads.regression import RegressionLoss
-from dropneck_training.search.learners import LINEAR, NETWORKS, Trial, best_head
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.learners.blends import LINEAR, NETWORKS, Trial, best_head
+from dropneck_training.training_data import TrainingData
 
 _FOLDS = 5
 _MAX_CELLS, _MIN_ROWS, _MAX_ROWS = 1_000_000, 500, 5000

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dropneck.arrays import Positions
 from dropneck.evaluation.metrics import Estimate
-from dropneck_training.search.training_data import MAX_VALIDATION_ROWS, Folds, TrainingData
+from dropneck_training.training_data import MAX_VALIDATION_ROWS, Folds, TrainingData
 
 _MAX_VALIDATION_OUTPUTS = 3_000_000  # rows × outputs; more would take longer than the training
 

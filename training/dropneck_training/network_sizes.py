@@ -11,7 +11,7 @@ from itertools import pairwise
 
 from dropneck_training.heads.supervised import CODE_HEAD_UNITS
 from dropneck_training.nn.fitting import Settings
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.training_data import TrainingData
 
 ROWS_FOR_NETWORKS = 1000
 """With fewer, a linear model gets the benefit of the doubt, and helps to judge sets of columns."""

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from dropneck.arrays import Values
 from dropneck_training.nn.features import FeatureEncoder
 from dropneck_training.nn.graph import ML_DOMAIN, Graph
-from dropneck_training.search.training_data import Columns, TrainingData
+from dropneck_training.training_data import Columns, TrainingData
 
 _MAX_ROUNDS, _QUICK_ROUNDS = 500, 60
 _VALIDATION = "X_val", "y_val", "sample_weight_val"

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dropneck_training.learners.linear import LinearModels
+from dropneck_training.learners.networks import Ensemble
+from dropneck_training.learners.trees import BoostedTrees, Forest, tree_features
+from dropneck_training.learners.validation import OutOfFold, validation_rows
+from dropneck_training.network_sizes import for_comparing, for_heads
 from dropneck_training.nn.layers import Slice
 from dropneck_training.progress import report_progress
-from dropneck_training.search.ensemble import Ensemble
-from dropneck_training.search.linear import LinearModels
-from dropneck_training.search.settings import for_comparing, for_heads
-from dropneck_training.search.training_data import Columns, Folds, TrainingData
-from dropneck_training.search.trees import BoostedTrees, Forest, tree_features
-from dropneck_training.search.validation import OutOfFold, validation_rows
+from dropneck_training.training_data import Columns, Folds, TrainingData
 
 LINEAR, NETWORKS, BOOSTING, FOREST = "a linear model", "small networks", "boosted trees", "extra trees"
 

@@ -18,17 +18,17 @@ from dropneck.train_options import TrainOptions
 from dropneck_training.bottlenecks.base import Budget
 from dropneck_training.bottlenecks.drop import BUDGET_TEMPERATURE, DropBottleneck
 from dropneck_training.bottlenecks.scalar import ScalarBottleneck
+from dropneck_training.codes.compressor import Compressor
 from dropneck_training.compute import Remembered
 from dropneck_training.heads.base import Validation
+from dropneck_training.network_sizes import between
 from dropneck_training.nn.extractors import Extractor
 from dropneck_training.nn.fitting import Settings
 from dropneck_training.nn.graph import Networks
 from dropneck_training.nn.integer_features import IntegerFeatures
 from dropneck_training.nn.integer_layers import MAX_INPUTS, UNIT_BYTES, integer_layers
 from dropneck_training.nn.layers import Affine, in_chunks
-from dropneck_training.search.compressor import Compressor
-from dropneck_training.search.settings import between
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.training_data import TrainingData
 
 _USUAL_BITS, _FEWER_BITS, _MORE_BITS = 4, (2, 1), (8,)
 _MIN_FEATURES, _MIN_UNITS, _MAX_UNITS = 4, 4, 256

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from dropneck.arrays import Values
 from dropneck_training.data import Unit
+from dropneck_training.learners.linear import LinearModels
+from dropneck_training.learners.validation import OutOfFold
 from dropneck_training.nn.layers import in_chunks
-from dropneck_training.search.budget import ColumnBudget
-from dropneck_training.search.linear import LinearModels
-from dropneck_training.search.training_data import Columns, TrainingData
-from dropneck_training.search.validation import OutOfFold
+from dropneck_training.select.budget import ColumnBudget
+from dropneck_training.training_data import Columns, TrainingData
 
 MAX_RANKED_OUTPUTS = 32  # no few columns part more classes linearly, and the lasso would be slow
 

@@ -9,18 +9,18 @@ from torch import Tensor
 from dropneck.errors import OptionError
 from dropneck.train_options import TrainOptions
 from dropneck_training.compute import in_parallel
+from dropneck_training.learners.blends import BOOSTING, LINEAR, NETWORKS, Trial, best_blend, candidates
+from dropneck_training.learners.networks import compared
+from dropneck_training.learners.validation import OutOfFold, optimism
+from dropneck_training.network_sizes import ROWS_FOR_NETWORKS, between, restarts, suits_gates
 from dropneck_training.progress import report_progress
-from dropneck_training.search.budget import ColumnBudget
-from dropneck_training.search.elimination import Eliminator
-from dropneck_training.search.ensemble import compared
-from dropneck_training.search.gates import Gates
-from dropneck_training.search.learners import BOOSTING, LINEAR, NETWORKS, Trial, best_blend, candidates
-from dropneck_training.search.rankings import MAX_RANKED_OUTPUTS, Rankings
-from dropneck_training.search.settings import ROWS_FOR_NETWORKS, between, restarts, suits_gates
-from dropneck_training.search.size_curve import Curve, SizeCurve
-from dropneck_training.search.swaps import MAX_SWAPPED_COLUMNS, MAX_SWAPPED_ROWS, Swapper
-from dropneck_training.search.training_data import QUICK_ROWS, Columns, TrainingData
-from dropneck_training.search.validation import OutOfFold, optimism
+from dropneck_training.select.budget import ColumnBudget
+from dropneck_training.select.elimination import Eliminator
+from dropneck_training.select.gates import Gates
+from dropneck_training.select.rankings import MAX_RANKED_OUTPUTS, Rankings
+from dropneck_training.select.size_curve import Curve, SizeCurve
+from dropneck_training.select.swaps import MAX_SWAPPED_COLUMNS, MAX_SWAPPED_ROWS, Swapper
+from dropneck_training.training_data import QUICK_ROWS, Columns, TrainingData
 
 _GATES = "Drop-Bottleneck's gates"
 _SHORTLIST = 4

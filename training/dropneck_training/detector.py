@@ -16,7 +16,7 @@ from dropneck_training.data import folds
 from dropneck_training.nn.graph import Graph
 from dropneck_training.nn.layers import Cast, in_chunks, principal_axes
 from dropneck_training.nn.scaler import Scaler, Scaling
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.training_data import TrainingData
 
 _QUIET_AXES, _MAIN_AXES = 15, 32  # the former, with one more for the length, fill a vector register
 _MIN_ROWS, _MAX_ROWS, _CALIBRATION_ROWS = 50, 10_000, 1000

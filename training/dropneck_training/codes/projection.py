@@ -17,13 +17,13 @@ from dropneck_training.bottlenecks.base import Budget, UniformQuantiser
 from dropneck_training.bottlenecks.scalar import ScalarBottleneck
 from dropneck_training.data import Split
 from dropneck_training.heads.similarity import Similarity, rotated_axes
+from dropneck_training.network_sizes import for_code
 from dropneck_training.nn.fitting import Learner, Settings, fit
 from dropneck_training.nn.graph import Networks
 from dropneck_training.nn.layers import UnitLength, in_chunks
 from dropneck_training.progress import report_progress
-from dropneck_training.search.settings import for_code
-from dropneck_training.search.sizes import bytes_note, doubling, smallest_enough
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.smallest import bytes_note, doubling, smallest_enough
+from dropneck_training.training_data import TrainingData
 
 _DEPTHS = (4, 2, 1, 3, 8)
 _ITQ_ROUNDS = 30

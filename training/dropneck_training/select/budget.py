@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dropneck.errors import OptionError
 from dropneck.train_options import TrainOptions
 from dropneck_training.data import Unit
-from dropneck_training.search.training_data import Columns, TrainingData
+from dropneck_training.training_data import Columns, TrainingData
 
 _ROUNDING = 1 + 1e-9  # so that 0.1 + 0.2 fits in 0.3
 _LEAST_PRICE = 0.01  # of the mean; ranks divide by it

@@ -16,7 +16,7 @@ from dropneck_training.heads.intervals import FOLDS, PaddedCode, Spread, SpreadF
 from dropneck_training.heads.threshold import Thresholds, with_best_threshold
 from dropneck_training.nn.features import FeatureEncoder
 from dropneck_training.nn.graph import HeldOut, Networks
-from dropneck_training.search.training_data import TrainingData
+from dropneck_training.training_data import TrainingData
 
 _RARE, _POOR_RECALL = 0.2, 0.5
 

@@ -1,1 +1,0 @@
-"""Spending a budget: which columns, how large a code, and with what settings."""

@@ -1,0 +1,1 @@
+"""Choosing which columns a model keeps, and fitting its heads on them."""
