@@ -120,3 +120,20 @@ def pixels(trained):
     from tests.samples import bars
 
     return trained("pixels", *bars(), keep=12)
+
+
+@pytest.fixture(scope="session")
+def mixed_folder(queues, tmp_path_factory):
+    """Two blocks, with random weights: the columns `size` and `plan`, and the text `body`."""
+    from dropneck import Model
+    from dropneck.model.columns import CategoryColumn, NumberColumn
+    from dropneck.model.inputs import ColumnsBlock, Inputs
+    from dropneck_training.embedder.frozen import FrozenEmbedder
+    from tests.server.handmade import write_classifier
+
+    text, folder = Model.load(queues), tmp_path_factory.mktemp("models") / "mixed"
+    size = NumberColumn(name="size", low=0, high=10, typical=5, has_gaps=True)
+    columns = ColumnsBlock(columns=(size, CategoryColumn(name="plan", categories=("basic", "pro"))))
+    inputs = Inputs(blocks=(columns, *text.inputs.blocks), columns=("id", "size", "body", "plan"))
+    write_classifier(folder, inputs, embedder=FrozenEmbedder.of(text))
+    return folder

@@ -76,6 +76,6 @@ def awkward_rows(model, rows, count=1000):
     steps = (np.round(rows * scale) / scale).astype(rows.dtype)
     beside = np.nextafter(steps, random.choice([-np.inf, np.inf], rows.shape).astype(rows.dtype))
     extremes = [0, -0.0, 1e-45, -1e-45, -info.tiny, info.max, info.min, -1, 0.5, 2**30, -(2**31), 2.0**62]
-    extremes += [np.nan] * 3 * (model.inputs.source == "table")
+    extremes += [np.nan] * 3 * model.inputs.takes_missing
     choices = [rows, steps, beside, random.choice(extremes, rows.shape).astype(rows.dtype)]
     return np.choose(random.choice(4, rows.shape, p=[0.5, 0.2, 0.2, 0.1]), choices)

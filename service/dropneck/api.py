@@ -140,7 +140,7 @@ class Model(Runtime):
         array, cells = read_rows(rows, columns, self.inputs)
         notices: list[Notice] = []
         yield self.preprocessor.pieces(array, notices, is_query)
-        for notice in self.inputs.with_nearest(notices, cells, columns):
+        for notice in self.inputs.explained(notices, cells, columns):
             column = f"column {notice.column!r}, " if notice.column else ""
             place = f"{column}{notice.count} of the rows from row {notice.row}"
             warnings.warn(f"{notice.code}: {place}: {notice.message}", DataWarning, stacklevel=4)

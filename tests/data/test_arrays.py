@@ -19,7 +19,12 @@ Y = np.arange(60) % 3
 def test_images_keep_their_shape_and_constant_pixels_and_are_not_copied():
     images = np.zeros((60, 4, 5), np.uint8)
     data = load_dataset(images, Y, TrainOptions(), (images[:7], Y[:7]))
-    assert (data.inputs.shape, len(data.inputs.kept), len(data.train), len(data.test)) == ((4, 5), 20, 60, 7)
+    assert (data.inputs.array_shape, len(data.inputs.kept), len(data.train), len(data.test)) == (
+        (4, 5),
+        20,
+        60,
+        7,
+    )
     assert np.shares_memory(data.train.store, images)
 
 
@@ -51,14 +56,14 @@ def test_every_way_to_give_an_array_gives_the_same_dataset(tmp_path):
     ]:
         data = load_dataset(tmp_path / name, None, TrainOptions(**options))
         assert (data.inputs.kept, data.heads) == (expected.inputs.kept, expected.heads)
-        assert data.inputs.vector == ("vector" if name == "xy.parquet" else None)
+        assert data.inputs.array_name == ("vector" if name == "xy.parquet" else None)
         assert (data.test.array() == expected.test.array()).all()
 
 
 def test_a_point_does_not_displace_the_other_columns():
     table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "at": map(str, X[:, 2:4].tolist()), "y": Y})
     assert load_dataset(table, None, TrainOptions(target="y")).inputs.kept_names == ("a", "b")
-    assert load_dataset(table, None, TrainOptions(target="y", ignore=["a"])).inputs.vector == "at"
+    assert load_dataset(table, None, TrainOptions(target="y", ignore=["a"])).inputs.array_name == "at"
 
 
 def test_columns_of_an_array_can_be_ignored_required_and_grouped_by():

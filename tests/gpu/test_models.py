@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from dropneck import Model
-from dropneck.model.runtime import agree
+from dropneck.model.session import agree
 from dropneck_training import DropBottleneckSelector, train
 from tests.samples import bars, clusters, customers
 from tests.server.process import serving

@@ -7,13 +7,13 @@ import pytest
 from dropneck.errors import DataError
 from dropneck.io import Features, Findings, Origin, frame_cells
 from dropneck.model.columns import DateColumn, NumberColumn
-from dropneck.model.inputs import Inputs
+from tests.blocks import array_of, table_of
 
 
 def table_inputs(style=None):
     kind = DateColumn if style in ("day-first", "month-first") else NumberColumn
     kept = [kind(name=name, low=0, high=10, typical=5, style=style) for name in "ab"]
-    return Inputs(source="table", names=("a", "b", "c"), kept=kept)
+    return table_of(*kept, names=("a", "b", "c"))
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ def test_the_style_from_training_settles_a_cell_unless_the_file_speaks_against_i
 )
 def test_a_unit_must_suit_the_column_from_training(read, trained, cell, outcome):
     column = NumberColumn(name="a", **{"low": 0, "high": 10, "typical": 5} | trained)
-    inputs, text = table_inputs().keeping([column]), f'a,b\n"{cell}",x\n'
+    inputs, text = table_of(column, names=("a", "b", "c")), f'a,b\n"{cell}",x\n'
     if isinstance(outcome, str):
         with pytest.raises(DataError, match=f"line 2, column 'a': .*{outcome}"):
             read(text, inputs)
@@ -133,8 +133,7 @@ def test_a_decimal_mark_after_whole_numbers_shows_that_the_style_has_changed(rea
 
 
 def test_the_vector_from_training_is_found_among_others(read):
-    kept = [NumberColumn(name=f"x{at}", low=0, high=9, typical=5) for at in range(2)]
-    inputs = Inputs(source="array", names=("x0", "x1"), kept=kept, vector="new")
+    inputs = array_of(2, high=9, name="new")
     assert read('old,new\n"[1, 2]","[3, 4]"\n', inputs) == [[3, 4]]
     frame = pd.DataFrame({"old": [[1, 2]], "new": [[3, 4]]})
     assert inputs.read(frame_cells(frame, inputs)).tolist() == [[3, 4]]
@@ -154,11 +153,11 @@ def test_the_vector_from_training_is_found_among_others(read):
 )
 def test_a_column_is_in_other_units_when_many_of_its_values_are_far_out(values, stops):
     rows, origin = np.column_stack([values, np.ones(len(values))]), Origin("t.csv", "line", range(2, 200))
-    findings = Findings.of(table_inputs(), rows, rows, table_inputs().notices(rows), origin)
+    findings = Findings.of(table_inputs(), rows, rows, table_inputs().blocks[0].notices(rows), origin)
     assert "far outside the training range" in findings.warnings[-1]
-    Findings.of(table_inputs("day-first"), rows, rows, table_inputs().notices(rows), origin).check_drift(
-        table_inputs(), "t.csv", finished=True
-    )
+    Findings.of(
+        table_inputs("day-first"), rows, rows, table_inputs().blocks[0].notices(rows), origin
+    ).check_drift(table_inputs(), "t.csv", finished=True)
     if stops:
         with pytest.raises(DataError, match=r"'a': .* from 500 to 500, .* 0 to 10\. .*--allow-drift"):
             findings.check_drift(table_inputs(), "t.csv", finished=True)

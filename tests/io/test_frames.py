@@ -17,7 +17,7 @@ from dropneck import Model
 from dropneck.errors import DataError, RowError, WrongModelError
 from dropneck.io import read_labels, read_rows
 from dropneck.model.columns import BooleanColumn, CategoryColumn, DateColumn, NumberColumn, TimeColumn
-from dropneck.model.inputs import Inputs
+from tests.blocks import table_of
 from tests.samples import customers
 
 LIBRARIES = {
@@ -45,7 +45,7 @@ VALUES = [
 
 
 def read(kind, rows, columns=None):
-    inputs = Inputs(source="table", names=("a",), kept=[COLUMNS[kind]], dtype="float64")
+    inputs = table_of(COLUMNS[kind], dtype="float64")
     try:
         return read_rows(rows, columns, inputs)[0].ravel().tolist()
     except DataError as error:

@@ -7,10 +7,9 @@ from torch import nn
 
 from dropneck.errors import OptionError, RowError
 from dropneck.model.codes import FloatCode, Quantiser, ScalarCode
-from dropneck.model.columns import NumberColumn
-from dropneck.model.inputs import Inputs
 from dropneck_training.export.model import encoder_graph
 from dropneck_training.nn.graph import Networks
+from tests.blocks import array_of
 
 
 def layout(bits, *widths):
@@ -24,9 +23,7 @@ def layout(bits, *widths):
 
 
 def packed_by_onnx(code, levels):
-    kept = tuple(NumberColumn(name=f"x{at}", low=0, high=1, typical=0) for at in range(code.dims))
-    inputs = Inputs(source="array", names=tuple(column.name for column in kept), kept=kept)
-    graph = encoder_graph(Networks(inputs, code, nn.Sequential(), nn.Sequential()), code.dims)
+    graph = encoder_graph(Networks(array_of(code.dims), code, nn.Sequential(), nn.Sequential()), code.dims)
     return ort.InferenceSession(graph.SerializeToString()).run(
         ["packed"], {"inputs": levels.astype(np.float32)}
     )[0]

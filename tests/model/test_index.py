@@ -9,12 +9,11 @@ from torch import nn
 from dropneck import Index, Model
 from dropneck.errors import MissingExtraError, OptionError, RowError, WrongModelError
 from dropneck.model.codes import Quantiser, ScalarCode
-from dropneck.model.columns import NumberColumn
-from dropneck.model.inputs import Inputs
 from dropneck_training import train
 from dropneck_training.bottlenecks.base import UniformQuantiser
 from dropneck_training.export.model import export
 from dropneck_training.nn.graph import Networks
+from tests.blocks import array_of
 from tests.samples import clusters
 
 ROWS, QUERIES = clusters(700, seed=1)[0], clusters(20, seed=2)[0]
@@ -28,11 +27,7 @@ DISTANCES = {
 
 def rounding(bits, metric):
     """A scalar model whose encoder only rounds each of the 24 values."""
-    kept = tuple(NumberColumn(name=f"x{at}", low=-5, high=5, typical=0) for at in range(24))
-    inputs, quantiser = (
-        Inputs(source="array", names=[each.name for each in kept], kept=kept),
-        UniformQuantiser(bits, 3),
-    )
+    inputs, quantiser = array_of(24, low=-5, high=5), UniformQuantiser(bits, 3)
     levels = Quantiser(low=-3, step=quantiser.step)
     code = ScalarCode(
         dims=24, bits=bits, bytes=3 * bits, widths=(2 * bits, 3 * bits), quantiser=levels, metric=metric

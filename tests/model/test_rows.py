@@ -14,28 +14,29 @@ from dropneck.model.columns import (
     seconds_since_1970,
     seconds_since_midnight,
 )
-from dropneck.model.inputs import Drift, Inputs
+from dropneck.model.inputs import Drift
+from tests.blocks import array_of, table_of
 
 
 def number(name, **more):
     return NumberColumn(name=name, low=0, high=10, typical=5, **more)
 
 
-TABLE = Inputs(
-    source="table",
+TABLE = table_of(
+    number("size", has_gaps=True),
+    CategoryColumn(name="plan", categories=("Basic", "020", "NA")),
+    BooleanColumn(name="paid"),
+    DateColumn(name="day", low=0, high=2e9, typical=1e9),
     names=("id", "size", "plan", "paid", "day"),
-    kept=(
-        number("size", has_gaps=True),
-        CategoryColumn(name="plan", categories=("Basic", "020", "NA")),
-        BooleanColumn(name="paid"),
-        DateColumn(name="day", low=0, high=2e9, typical=1e9),
-    ),
     dtype="float64",
 )
 ROW = {"size": 2.5, "plan": "Basic", "paid": True, "day": "1970-01-02"}
-IMAGE = Inputs(
-    source="array", names=("x0", "x1", "x2", "x3"), kept=(number("x1"), number("x2")), shape=(2, 2)
-)
+IMAGE = array_of(2, 2, high=10, positions=(1, 2))
+NAMED = array_of(2, 2, high=10, positions=(1, 2), name="embedding")
+
+
+def notices_of(inputs, rows):
+    return inputs.blocks[0].notices(inputs.read(rows))
 
 
 def test_every_form_of_a_row_gives_the_same_tensor():
@@ -107,9 +108,9 @@ def test_bad_rows_are_refused_with_the_cause(rows, cause):
 
 def test_what_training_never_saw_is_noticed_and_counted():
     tensor = TABLE.read([{**ROW, "size": None}, {**ROW, "size": 11, "plan": "gold", "paid": None}])
-    notices = [(each.code, each.column, each.row) for each in TABLE.notices(tensor)]
+    notices = [(each.code, each.column, each.row) for each in TABLE.blocks[0].notices(tensor)]
     assert notices == [("unexpected_gap", "paid", 1), ("unseen_category", "plan", 1)]
-    assert TABLE.drift(tensor) == Drift(missing=2, unseen=1, outside=1)
+    assert TABLE.blocks[0].drift(tensor) == Drift(missing=2, unseen=1, outside=1)
 
 
 @pytest.mark.parametrize(
@@ -117,20 +118,33 @@ def test_what_training_never_saw_is_noticed_and_counted():
     [(20, False), (-0.5, True), (0, False), (0.06, False), (21, True), (-11, True), (0.004, True)],
 )
 def test_a_value_far_outside_the_training_range_is_noticed(value, is_far):
-    inputs = TABLE.keeping([number("size", floor=0.05)])
-    notices = inputs.notices(inputs.read([{"size": 5}, {"size": value}]))
+    inputs = table_of(number("size", floor=0.05))
+    notices = notices_of(inputs, [{"size": 5}, {"size": value}])
     assert [(each.code, each.row) for each in notices] == [("out_of_range", 1)] * is_far
     assert all("0.5 to 10" in each.message for each in notices)
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [table_of(NumberColumn(name="x0", low=1900, high=2000, typical=1950)), array_of(1, low=1900, high=2000)],
+    ids=["table", "array"],
+)
+def test_a_value_far_below_a_positive_range_is_noticed_whatever_else_its_batch_holds(inputs):
+    for rows in ([[1000]], [[1000], [1950]], [[1000], [9000]]):
+        (notice,) = notices_of(inputs, rows)
+        assert (notice.code, notice.row) == ("out_of_range", 0)
 
 
 @pytest.mark.parametrize(("low", "is_noticed"), [(0, True), (-1, False)])
 def test_a_negative_value_is_noticed_where_training_had_none(low, is_noticed):
     other = NumberColumn(name="x2", low=low, high=10, typical=5)
-    table = Inputs(source="table", names=("x1", "x2"), kept=(number("x1"), other))
-    noticed = [each.column for each in table.notices(table.read([[-2, -2]]))]
+    table = table_of(number("x1"), other)
+    noticed = [each.column for each in notices_of(table, [[-2, -2]])]
     assert noticed == (["x1", "x2"] if is_noticed else ["x1"])
-    array = IMAGE.keeping(table.kept)  # with a signed column it may be an embedding
-    assert bool(array.notices(array.read([[0, -2, 5, 0]]))) == is_noticed
+    array = array_of(
+        4, low=(0, low), high=(10, 10), positions=(1, 2)
+    )  # with a signed column it may be an embedding
+    assert bool(notices_of(array, [[0, -2, 5, 0]])) == is_noticed
 
 
 @pytest.mark.parametrize(
@@ -139,22 +153,21 @@ def test_a_negative_value_is_noticed_where_training_had_none(low, is_noticed):
 )
 def test_a_date_may_lie_a_quarter_of_the_training_range_outside_it(day, is_far):
     low, high = map(seconds_since_1970, ("2021-01-01", "2024-01-01"))
-    inputs = TABLE.keeping([DateColumn(name="day", low=low, high=high, typical=low)])
-    assert bool(inputs.notices(inputs.read([{"day": day}]))) == is_far
+    inputs = table_of(DateColumn(name="day", low=low, high=high, typical=low), dtype="float64")
+    assert bool(notices_of(inputs, [{"day": day}])) == is_far
 
 
 def test_an_array_gets_one_notice_and_its_blank_columns_borrow_the_others_range():
-    inputs = IMAGE.keeping([number("x1"), NumberColumn(name="x2", low=0, high=0, typical=0)])
-    assert inputs.notices(inputs.read([[0, 10, 4, 0]])) == []
-    (notice,) = inputs.notices(inputs.read([[0, 1, 1, 0], [0, 900, 900, 0], [0, 1, 900, 0]]))
+    inputs = array_of(4, low=(0, 0), high=(10, 0), positions=(1, 2))
+    assert notices_of(inputs, [[0, 10, 4, 0]]) == []
+    (notice,) = notices_of(inputs, [[0, 1, 1, 0], [0, 900, 900, 0], [0, 1, 900, 0]])
     assert (notice.code, notice.column, notice.row, notice.count) == ("out_of_range", "x2", 1, 2)
 
 
 @pytest.mark.parametrize("cell", [[0, 1, 2, 3], "[0, 1, 2.0, 3e0]", np.arange(4)])
 def test_a_named_vector_is_a_row(cell):
-    inputs = IMAGE.keeping(IMAGE.kept, vector="embedding")
-    assert inputs.read([{"embedding": cell, "title": "x"}]).tolist() == [[1, 2]]
-    assert inputs.read({"embedding": [cell]}).tolist() == [[1, 2]]
+    assert NAMED.read([{"embedding": cell, "title": "x"}]).tolist() == [[1, 2]]
+    assert NAMED.read({"embedding": [cell]}).tolist() == [[1, 2]]
 
 
 @pytest.mark.parametrize(
@@ -162,7 +175,7 @@ def test_a_named_vector_is_a_row(cell):
 )
 def test_a_bad_vector_is_refused_by_its_name(row):
     with pytest.raises(RowError, match="row 0, column 'embedding'"):
-        IMAGE.keeping(IMAGE.kept, vector="embedding").read([row])
+        NAMED.read([row])
 
 
 @given(st.times(), st.sampled_from(["%H:%M:%S", "%-I:%M:%S %p"]))

@@ -32,7 +32,7 @@ FORMAT_2_MODELS = [
 def test_format_1_opens_and_its_codes_keep_their_meaning(name, format):
     model, stored = Model.load(FORMAT_1 / name), json.loads((FORMAT_1 / f"{name}.json").read_text())
     codes = np.array(stored["codes"], np.uint8 if format == "packed" else np.float32)
-    assert model.model_id == stored["model_id"]
+    assert model.model_id == model.code_id == stored["model_id"]
     np.testing.assert_allclose(model.encode(stored["rows"], format=format), codes, atol=1e-5)
     if "predictions" in stored:
         assert model.decode(codes).predictions.tolist() == pytest.approx(stored["predictions"], abs=0.01)
@@ -83,7 +83,7 @@ def assert_answers(model, found, stored):
 def test_format_2_gives_the_same_codes_and_answers(name):
     model, stored = Model.load(FORMAT_2 / name), json.loads((FORMAT_2 / f"{name}.json").read_text())
     rows = stored["rows"]
-    assert model.model_id == stored["model_id"]
+    assert model.model_id == model.code_id == stored["model_id"]
     with warnings.catch_warnings(record=True, action="always") as raised:
         np.testing.assert_allclose(model.encode(rows), stored["codes"], atol=1e-5)
     assert [str(each.message).partition(":")[0] for each in raised] == stored["warnings"]

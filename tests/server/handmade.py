@@ -19,13 +19,15 @@ def array_inputs(width, **fields):
     return Inputs(source="array", names=tuple(column.name for column in kept), kept=kept, **fields)
 
 
-def write_classifier(folder, inputs, classes=3):
+def write_classifier(folder, inputs, classes=3, pooled=False, embedder=None):
+    """The code is the scaled features, or if `pooled`, four sums of them."""
     torch.manual_seed(0)
-    low, high = np.array([(column.low, column.high) for column in inputs.kept]).T
-    rows = np.random.default_rng(0).uniform(low, high, (50, len(low))).astype(inputs.dtype)
-    encoder = Scaler.by_column(inputs, rows)
+    low, high = np.array([(getattr(each, "low", 0), getattr(each, "high", 1)) for each in inputs.features]).T
+    rows = np.random.default_rng(0).uniform(low, high, (50, inputs.width)).astype(inputs.dtype)
+    encoder, dims = Scaler.by_column(inputs, rows), 4 if pooled else inputs.width
+    if pooled:
+        encoder = nn.Sequential(encoder, nn.Linear(inputs.width, dims))
     head = ClassificationHead(name="label", classes=tuple(range(classes)))
-    network = nn.Sequential(nn.Linear(len(low), classes), nn.Softmax(dim=1))
-    return save(
-        export(Networks(inputs, FloatCode.of(len(low)), encoder, heads={head: network}), rows), folder
-    )
+    network = nn.Sequential(nn.Linear(dims, classes), nn.Softmax(dim=1))
+    networks = Networks(inputs, FloatCode.of(dims), encoder, heads={head: network})
+    return save(export(networks, rows, embedder=embedder), folder)

@@ -10,6 +10,7 @@ import pytest
 from dropneck import Model
 from dropneck.errors import DeviceError, ModelError
 from dropneck.model import session
+from dropneck.model.sharing import Shared
 from tests.server.process import DEMOS
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
@@ -41,6 +42,7 @@ def gpu_wheel(monkeypatch):
     monkeypatch.setattr(ort, "get_available_providers", lambda: [CUDA, CPU])
     monkeypatch.setattr(ort, "preload_dlls", lambda: None)
     monkeypatch.setattr(session, "_is_installed", lambda name: name == "onnxruntime-gpu")
+    monkeypatch.setattr(session, "_sessions", Shared())  # or a model of another test would lend its own
     session._load_cuda.cache_clear()
     yield Fake
     session._load_cuda.cache_clear()

@@ -10,7 +10,7 @@ from unittest.mock import Mock
 import pytest
 
 from dropneck import Model
-from dropneck.engine import repository
+from dropneck.engine import metrics, repository
 from tests.server.process import DEMOS, eventually, failure_of, serving
 
 WINE, DIGITS = Model.load(DEMOS / "wine"), Model.load(DEMOS / "digits")
@@ -76,12 +76,14 @@ def test_a_half_copied_model_leaves_the_old_one_serving_and_loads_once_whole(wat
 
     for name, content in DIGITS.files.items():
         (folder / "slow" / name).write_bytes(content[:100] if name == "encoder.onnx" else content)
-    eventually(lambda: [each for each in watched.events("model refused") if "half copied" in each["cause"]])
-    assert watched.metric("dropneck_model_loads_total", model="slow", result="failed") >= 1
+    eventually(
+        lambda: [each for each in watched.events("model incomplete") if "half copied" in each["cause"]]
+    )
     assert watched.post("/predict", {**WINE.info.example, "model": "slow"}).status_code == 200
 
     (folder / "slow/encoder.onnx").write_bytes(DIGITS.files["encoder.onnx"])
     eventually(lambda: id_of(watched, "slow") == DIGITS.model_id)
+    assert watched.metric("dropneck_model_loads_total", model="slow", result="failed") == 0
 
 
 def test_two_versions_serve_side_by_side_and_codes_find_theirs(watched, folder, zoo):
@@ -101,7 +103,9 @@ def test_hidden_folders_and_other_things_are_not_models(watched, folder):
     (folder / "loop").symlink_to(folder / "loop")
     (folder / "zz").symlink_to(DEMOS / "wine")
     eventually(lambda: id_of(watched, "zz"))
-    mentioned = {each["model"] for name in ("model loaded", "model refused") for each in watched.events(name)}
+    mentioned = {
+        each["model"] for name in ("model loaded", "model incomplete") for each in watched.events(name)
+    }
     assert not mentioned & {".partial", "lost+found", "README", "loop"}
 
 
@@ -158,10 +162,26 @@ def test_a_load_that_failed_for_a_passing_cause_is_tried_again(tmp_path, monkeyp
     models = loaded_from(tmp_path)
     (tmp_path / "second").symlink_to(DEMOS / "wine")
     with monkeypatch.context() as patch:
-        patch.setattr(repository, "_RETRY_SECONDS", 0)
+        patch.setattr(repository, "_SETTLE_SECONDS", 0)
         patch.setattr(Path, "read_bytes", Mock(side_effect=OSError("too many open files")))
         assert "too many open files" in str(models.refresh()[0])
     assert (models.refresh(), list(models.models)) == ([], ["first", "second"])
+
+
+def test_a_failure_is_counted_only_once_the_folder_has_stopped_changing(tmp_path, monkeypatch):
+    def failures():
+        labels = {"model": "copied", "result": "failed"}
+        return metrics.registry.get_sample_value("dropneck_model_loads_total", labels)
+
+    monkeypatch.setattr(repository, "_SETTLE_SECONDS", 0)
+    models, folder = loaded_from(tmp_path), tmp_path / "copied"
+    folder.mkdir()
+    for name in ("manifest.json", "encoder.onnx"):
+        (folder / name).write_bytes(WINE.files[name])
+        assert "is missing" in str(models.refresh()[0])
+    assert failures() == 0
+    assert "decoder.onnx is missing" in str(models.refresh()[0])
+    assert failures() == 1
 
 
 def test_a_wrong_path_is_named(tmp_path):

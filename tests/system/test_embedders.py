@@ -34,7 +34,7 @@ def check(name, prompt=None, query_prompt=None):
     assert {each.code for each in notices} == {"text_cut", "empty_text", "unknown_tokens"}
     library = SentenceTransformer(name, device="cpu")
     np.testing.assert_allclose(found, library.encode_document(TEXTS, prompt=prompt, batch_size=1), atol=2e-5)
-    queries = frozen.embedding.embed(frozen.embedding.tokenise(texts, is_query=True), is_query=True)
+    queries = frozen.embedding.prepare(frozen.embedding.measure(texts, is_query=True), is_query=True)
     expected = library.encode_query(TEXTS, prompt=query_prompt, batch_size=1)
     np.testing.assert_allclose(queries, expected, atol=2e-5)
     np.testing.assert_array_equal(found, [frozen.embed(text[None], "")[0][0] for text in texts])

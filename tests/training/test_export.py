@@ -16,7 +16,7 @@ from dropneck import Model
 from dropneck.errors import ExportError, OutputError, TrainingWarning
 from dropneck.io.output import sole_writer
 from dropneck.model.codes import FloatCode
-from dropneck.model.runtime import agree
+from dropneck.model.session import agree
 from dropneck.train_options import TrainOptions
 from dropneck_training import save, train
 from dropneck_training.export.folder import check_destination

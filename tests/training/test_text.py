@@ -12,8 +12,9 @@ from tokenizers import Tokenizer, models
 from dropneck import Index, Model
 from dropneck.bulk import Predict, run
 from dropneck.errors import DataError, DataWarning, ModelError, OptionError, RowError
-from dropneck.model.session import Session
-from dropneck.model.text import TOKENS, Embedding, batches
+from dropneck.model.folder import ModelFiles, digest
+from dropneck.model.inputs.batches import batches
+from dropneck.model.inputs.text import Embedding
 from dropneck_training import train
 from dropneck_training.progress import watching
 from tests.texts import MAX_TOKENS, PROMPTS, tickets
@@ -72,9 +73,7 @@ def test_a_text_has_the_same_vector_bit_for_bit_in_any_batch(model, texts):
 
 @given(st.lists(st.integers(1, 30), max_size=40), st.integers(1, 9), st.integers(1, 50))
 def test_batches_hold_every_text_once_and_keep_to_their_limits(counts, rows, most):
-    tokens = np.zeros((len(counts), 1), TOKENS)
-    tokens["count"][:, 0] = counts
-    parts = [counts[part] for part in batches(tokens, rows, most)]
+    parts = [counts[part] for part in batches(np.array(counts), rows, most)]
     assert [count for part in parts for count in part] == counts
     assert all(len(part) == 1 or (1 < len(part) <= rows and sum(part) <= most) for part in parts)
 
@@ -130,9 +129,11 @@ def test_a_text_gets_a_warning_if_much_of_what_is_read_is_unknown(model, finder,
     ids=["unigram", "bpe", "byte fallback", "no unknown token"],
 )
 def test_unknown_tokens_are_found_in_every_kind_of_tokeniser(model, vocabulary, is_unknown):
-    session = Session(model.files["embedder.onnx"], "cpu", 1)
-    embedding = Embedding(model.manifest.inputs.embedder, Tokenizer(vocabulary).to_str().encode(), session)
-    tokens = embedding.tokenise(model.inputs.read(["aaa", "abb"]))
+    files = {**model.files, "tokenizer.json": Tokenizer(vocabulary).to_str().encode()}
+    embedder = model.inputs.embedder.changed(files={name: digest(files[name]) for name in files})
+    tokens = Embedding("body", embedder, ModelFiles(files), "cpu", 1).measure(
+        model.inputs.read(["aaa", "abb"])
+    )
     assert tokens["is_unknown"][:, 0].tolist() == [False, is_unknown]
 
 
@@ -170,7 +171,7 @@ def test_the_folder_stands_alone_and_its_id_covers_the_embedder(queues, embedder
     with pytest.raises(ModelError, match=r"tokenizer\.json does not match its hash"):
         Model.load(copy)
     manifest = json.loads((copy / "manifest.json").read_text())
-    manifest["inputs"]["embedder"]["files"]["tokenizer.json"] = "0" * 64
+    manifest["inputs"]["blocks"][0]["embedder"]["files"]["tokenizer.json"] = "0" * 64
     (copy / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(ModelError, match="no longer gives its model_id"):
         Model.load(copy)

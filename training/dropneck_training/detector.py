@@ -72,7 +72,7 @@ def fit_detector(data: TrainingData) -> nn.Module | None:
         held_out = torch.cat([held_out, in_chunks(fits[-1], rows[held]).nan_to_num(1e38, 1e38, -1e38)])
         if len(held_out) >= _CALIBRATION_ROWS or rows.shape[1] > _MAX_COLUMNS // 4:
             break
-    short = float(np.quantile(held_out[:, 1], 0.998)) if data.inputs.source == "array" else 0.0
+    short = float(np.quantile(held_out[:, 1], 0.998)) if data.inputs.has_one_unit else 0.0
     limits = torch.tensor([_farthest(fits[0], held_out[:, 0], rows[:256]), _SHORTEST * short])
     return nn.Sequential(front, fits[0], AtMost(limits)) if limits.abs().max() < 1e35 else None
 
@@ -89,9 +89,9 @@ def _farthest(measures: Measures, usual: Tensor, rows: Tensor) -> float:
 
 def _front(data: TrainingData) -> nn.Module | None:
     """An array as it is, or a table's numbers scaled. Categories have a warning already; dates move on."""
-    if data.inputs.source == "array":
+    if data.inputs.has_one_unit:
         return Cast("float32")
-    are_numbers = [isinstance(column, NumberColumn) for column in data.inputs.kept]
+    are_numbers = [isinstance(column, NumberColumn) for column in data.inputs.features]
     scalings = [
         own._replace(missing=0.0) if is_number else Scaling(0, np.inf)
         for own, is_number in zip(data.scaler.scalings, are_numbers, strict=True)

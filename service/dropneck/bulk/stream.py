@@ -21,7 +21,7 @@ Progress = Callable[[float], None]
 """Told the share of a job that is done."""
 Computed = tuple[Chunk, list[NDArray[Any]], Findings]
 
-_TEXTS = 64
+_SLOW_ROWS = 64
 
 
 @dataclass
@@ -73,15 +73,15 @@ class Stream:
             yield from (future.result() for future in waiting)
 
     def _chunks(self) -> Iterator[Chunk]:
-        """Texts go a few at a time, so that all threads have work, progress shows, and Ctrl-C is quick."""
+        """Slow rows, such as texts, go a few at a time, so that every thread has work and Ctrl-C is quick."""
         chunks, before = self._reader.source.chunks([*self._reader.names, *self._ids]), 0.0
-        if self._plan.from_codes or not self._model.preprocessor.embedding:
+        if self._plan.from_codes or not self._model.preprocessor.has_costs:
             yield from chunks
             return
         for progress, group in groupby(chunks, lambda chunk: chunk.progress):
-            parts = [(chunk, at) for chunk in group for at in range(0, len(chunk), _TEXTS)]
+            parts = [(chunk, at) for chunk in group for at in range(0, len(chunk), _SLOW_ROWS)]
             for done, (chunk, at) in enumerate(parts, 1):
-                yield chunk.take(slice(at, at + _TEXTS), before + (progress - before) * done / len(parts))
+                yield chunk.take(slice(at, at + _SLOW_ROWS), before + (progress - before) * done / len(parts))
             before = progress
 
     def _compute(self, chunk: Chunk, rows: Any) -> Computed:

@@ -18,8 +18,8 @@ from dropneck.cli.inspect import model_facts
 from dropneck.cli.options import given, options_from
 from dropneck.cli.terminal import err, show_facts
 from dropneck.errors import OptionError
+from dropneck.model.folder import REPORT
 from dropneck.model.info import score_text
-from dropneck.model.manifest import REPORT
 from dropneck.train_options import PATH_OPTIONS, TrainOptions
 
 Data = Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, Excel, JSON Lines, .npz or .npy.")]

@@ -11,6 +11,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -20,9 +21,10 @@ from dropneck.engine.logs import event, log
 from dropneck.engine.served import ServedModel
 from dropneck.errors import DropneckError, ModelError, OptionError, WrongModelError
 from dropneck.model import Runtime
-from dropneck.model.manifest import FILES
+from dropneck.model.folder import FILES, ModelFiles, file_stamp
 
 _POLL_SECONDS = 0.5
+_SETTLE_SECONDS = 15  # without a change to its files, after which a folder is no longer being copied
 _RETRY_SECONDS = 30  # a load can also fail for a passing cause, such as a full GPU
 _SCANS_BEFORE_REMOVAL = 3  # replacing a folder leaves a moment in which it is absent
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
@@ -61,6 +63,38 @@ class ModelPath:
         return {folder.name: (folder, stamp) for folder in folders if (stamp := _stamp(folder))}
 
 
+class KeptModels:
+    """The files of the models in service, from which a new process can serve what the running ones do.
+
+    It holds each distinct file once, however many models have it.
+    """
+
+    def __init__(self) -> None:
+        self._digests: dict[str, dict[str, str]] = {}
+        self._contents: dict[str, bytes] = {}
+
+    def update(self, name: str, files: ModelFiles | None) -> None:
+        """With what `Repository` tells its `on_change`."""
+        if files is None:
+            self._digests.pop(name, None)
+        else:
+            digests = {file: files.digest(file) for file in files}
+            with suppress(
+                ModelError, OSError
+            ):  # the folder has changed again, and that will be reported next
+                self._contents |= {
+                    key: files[file] for file, key in digests.items() if key not in self._contents
+                }
+                self._digests[name] = digests
+        self._contents = {key: self._contents[key] for own in self._digests.values() for key in own.values()}
+
+    def files(self) -> dict[str, Files]:
+        return {
+            name: {file: self._contents[key] for file, key in digests.items()}
+            for name, digests in self._digests.items()
+        }
+
+
 class Repository:
     """`models` is replaced whole and never changed, so a request needs no lock to read it.
 
@@ -72,7 +106,7 @@ class Repository:
         where: ModelPath,
         device: str,
         threads: int,
-        on_change: Callable[[str, Files | None], None] = lambda name, files: None,
+        on_change: Callable[[str, ModelFiles | None], None] = lambda name, files: None,
     ) -> None:
         self.models: dict[str, ServedModel] = {}
         self._where, self._device, self._threads, self._on_change = where, device, threads, on_change
@@ -156,16 +190,20 @@ class Repository:
         return stamp != self._stamps.get(name) or time.monotonic() > self._retry_at.get(name, math.inf)
 
     def _load(self, folder: Path, stamp: Stamp) -> DropneckError | None:
+        """A folder that is being copied cannot be loaded, so a failure counts only once it stops changing."""
         name = folder.name
-        self._stamps[name] = stamp
+        has_settled, self._stamps[name] = stamp == self._stamps.get(name), stamp
         # Both series exist from the first attempt on, so that Prometheus sees a failure as an increase.
         loaded, failed = (metrics.model_loads.labels(name, result) for result in ("loaded", "failed"))
         try:
             self._add(Runtime.load(folder, self._device, self._threads))
         except DropneckError as error:
-            failed.inc()
-            self._retry_at[name] = time.monotonic() + _RETRY_SECONDS
-            event("model refused", logging.ERROR, model=name, cause=str(error))
+            self._retry_at[name] = time.monotonic() + (_RETRY_SECONDS if has_settled else _SETTLE_SECONDS)
+            if has_settled:
+                failed.inc()
+                event("model refused", logging.ERROR, model=name, cause=str(error))
+            else:
+                event("model incomplete", logging.WARNING, model=name, cause=str(error))
             return error
         loaded.inc()
         self._retry_at.pop(name, None)
@@ -197,8 +235,7 @@ def _stamp(folder: Path) -> Stamp:
     stamp: list[tuple[str | int | None, ...]] = []
     for name in FILES:
         try:
-            status = (folder / name).stat()
-            stamp.append((name, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+            stamp.append((name, *file_stamp((folder / name).stat())))
         except OSError as error:
             if error.errno not in _ABSENT:
                 stamp.append((name, error.errno))

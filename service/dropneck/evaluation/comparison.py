@@ -115,7 +115,7 @@ def compare(
 
 def changes_for_clients(new: Manifest, old: Manifest) -> list[str]:
     """A sentence for each way in which a request or a reply of the old model would not suit the new."""
-    now, before = new.raw_inputs, old.raw_inputs
+    now, before = new.inputs, old.inputs
     kinds = {column.name: column.kind for column in before.kept}
     needed, shared = _new_columns(new, old), _shared_targets(new, old)
     retyped = [column.name for column in now.kept if kinds.get(column.name, column.kind) != column.kind]
@@ -207,7 +207,7 @@ def _shared_targets(new: Manifest, old: Manifest) -> list[tuple[int, int]]:
 
 
 def _new_columns(new: Manifest, old: Manifest) -> list[str]:
-    return [name for name in new.raw_inputs.kept_names if name not in old.raw_inputs.kept_names]
+    return [name for name in new.inputs.kept_names if name not in old.inputs.kept_names]
 
 
 def _difference(name: str, new: Answered, at: int, other: Head, outputs: Values) -> Difference:

@@ -30,8 +30,8 @@ class Found(NamedTuple):
 class Recall:
     """Rows that query a collection, and the ten nearest to each under the full rows.
 
-    An array's rows are compared by `distance`, or else by cosine. A table's columns have no common unit, so
-    each is scaled.
+    The rows hold the encoder's features. They are compared by `distance`, or else as their block prefers.
+    Features that have no common unit, such as a table's columns, are each scaled first.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class Recall:
         distance: Distance | None = None,
     ) -> None:
         self.inputs, self.queries, self.collection = inputs, queries, collection
-        self.distance: Distance = "l2" if inputs.source == "table" else distance or "cosine"
+        self.distance: Distance = distance or inputs.distances[0]
         self.points = self.vectors(queries), self.vectors(collection)
         self.truth = nearest_at_any_scale(*self.points, NEIGHBOURS, self.distance)
 
@@ -54,7 +54,7 @@ class Recall:
 
     def vectors(self, rows: Array) -> Array:
         """Any raw rows, in the space where they are compared."""
-        if self.inputs.source == "table":
+        if not self.inputs.has_one_unit:
             return _table_points(self.inputs, rows, self.collection)
         return (unit(rows) if self.distance == "cosine" else rows).astype(np.float32, copy=False)
 
@@ -135,7 +135,7 @@ def unit(rows: Array) -> Array:
 
 def _table_points(inputs: Inputs, rows: Array, fitted_on: Array) -> Array:
     blocks = []
-    for column, cells, known in zip(inputs.kept, rows.T, fitted_on.T, strict=True):
+    for column, cells, known in zip(inputs.features, rows.T, fitted_on.T, strict=True):
         missing = np.isnan(cells)
         if levels := level_count(column):
             blocks.append(cells[:, None] == np.arange(levels - column.has_gaps))

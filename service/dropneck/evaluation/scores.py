@@ -152,10 +152,10 @@ def evaluate(
         return answer_file(model, data, labels, options, allow_drift).evaluation()
     findings = Findings()
     rows = _sample(
-        model.manifest.inputs,
+        model.inputs,
         read_rows(model, Features.open(data, model.inputs, options), findings, allow_drift),
     )
-    recall = Recall.within(model.manifest.inputs, rows, model.code.distance)
+    recall = Recall.within(model.inputs, rows, model.code.distance)
     return Evaluation.of(_like_for_like(model, recall), len(rows), findings.warnings, len(recall.collection))
 
 
@@ -290,8 +290,7 @@ def groups_in(source: Source, column: object) -> Values | None:
 
 def with_positives(model: Runtime) -> list[Head]:
     """Format 1 lacks which of two classes was rarer, so that is the less likely one for a typical row."""
-    inputs = model.manifest.inputs
-    typical = model.run(model.plan(predicts=True), inputs.read([inputs.example()]))
+    typical = model.run(model.plan(predicts=True), model.preprocessor.example_features())
     return [
         head.model_copy(update={"positive": int(outputs.argmin())})
         if isinstance(head, ClassificationHead) and head.width == 2 and head.positive is None
@@ -304,7 +303,7 @@ def _like_for_like(model: Runtime, recall: Recall) -> dict[str, Estimate]:
     """At the widest width; and again among as many rows as training searched, if that is fewer."""
     scores, then = recall_scores(model, recall, [model.code.bytes]), model.manifest.training.searched
     if then and then < len(recall.collection):
-        fewer = Recall(model.manifest.inputs, recall.queries, recall.collection[:then], model.code.distance)
+        fewer = Recall(model.inputs, recall.queries, recall.collection[:then], model.code.distance)
         scores[among(RECALL, then)] = fewer.of_model(model, [model.code.bytes])[0].recall
     return scores
 
@@ -312,7 +311,7 @@ def _like_for_like(model: Runtime, recall: Recall) -> dict[str, Estimate]:
 def _sample(inputs: Inputs, chunks: Iterable[Array]) -> Array:
     """As many rows as recall needs, at random and in random order."""
     random, most = np.random.default_rng(0), MAX_SEARCHED + MAX_QUERIES
-    rows, lots = np.empty((0, len(inputs.kept)), inputs.dtype), np.empty(0)
+    rows, lots = np.empty((0, inputs.width), inputs.dtype), np.empty(0)
     for chunk in chunks:
         new = random.random(len(chunk))
         wanted = new < (lots[-1] if len(lots) == most else 1)

@@ -17,8 +17,8 @@ from dropneck.engine.served import ServedModel
 from dropneck.http import v2
 from dropneck.http.errors import UnknownRouteError
 from dropneck.model import Runtime
+from dropneck.model.folder import REPORT
 from dropneck.model.info import ModelInfo
-from dropneck.model.manifest import REPORT
 from dropneck.model.record import Record
 
 V2_TAG, OPENAI_TAG = "Open Inference Protocol", "OpenAI"
@@ -208,7 +208,7 @@ def _metadata(runtime: Runtime) -> ModelMetadata:
         given = [(column.name, datatypes.get(column.kind, "BYTES"), [-1]) for column in inputs.kept]
     # Read off real outputs, so that the metadata cannot disagree with them.
     plan = v2.plan_for(runtime, names, v2.V2Parameters())
-    outputs = runtime.run(plan, runtime.manifest.inputs.read([runtime.manifest.inputs.example()]))
+    outputs = runtime.run(plan, runtime.preprocessor.example_features())
     return ModelMetadata(
         name=runtime.name,
         versions=[runtime.model_id],

@@ -1,11 +1,12 @@
 """A trained model's inputs in a source: where they are, and how far they stray from the training rows."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from importlib.util import find_spec
 from operator import and_
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +15,15 @@ from dropneck.errors import DataError, RowError
 from dropneck.io.formats import is_frame, open_source
 from dropneck.io.places import Origin, listed
 from dropneck.io.source import Chunk, ReadOptions, Source
-from dropneck.model.inputs import Array, Inputs, Notice, Rows, range_text
+from dropneck.model.columns import RangedColumn
+from dropneck.model.inputs import Array, Inputs, Notice, Rows
 
-# A column is in other units when this share of its values is far out. Zeros are alike in every unit.
+# A column is in other units when this share of its values is far out. Zeros do not count, since a
+# change of unit leaves them as they are.
 _DRIFT_SHARE = 1 / 3
 # Fewer far values than this, in number or as a share of all rows, are outliers.
 _MIN_DRIFT_ROWS, _MIN_DRIFT_ROW_SHARE = 3, 0.05
-# Enough rows to stop on, with a file half read. The first rows of a sorted file are not typical of it.
+# A job stops before the end of its file only after so many rows, since a sorted file starts with odd ones.
 _EARLY_ROWS = 50_000
 _LISTS = (list, tuple, np.ndarray)
 
@@ -30,13 +33,12 @@ class Features:
 
     def __init__(self, source: Source, inputs: Inputs) -> None:
         self.source = source
-        self._width = len(inputs.names) if inputs.source == "array" else None
+        self._width = math.prod(inputs.array_shape) if inputs.array_shape else None
         self._vector = _vector_column(source, inputs) if source.array is None and self._width else None
         by_name = source.array is None and self._vector is None
         self._columns = {source.find(column.name): column for column in inputs.kept} if by_name else {}
-        others = set(inputs.names)
-        for name in inputs.kept_names if by_name else ():
-            if (own := source.find(name)) != name and own in others:
+        for own, column in self._columns.items():
+            if own != (name := column.name) and own in set(inputs.names):
                 raise DataError(f"{source.title} has no column {name!r}; its {own!r} is another input")
         self.names = list(self._columns) if self._vector is None else [self._vector]
         """The columns to ask the source for."""
@@ -46,7 +48,8 @@ class Features:
     def open(cls, data: Any, inputs: Inputs, options: ReadOptions | None = None) -> Self:
         """The model's column names mark the header, so that no other column has a say in finding it."""
         return cls(
-            open_source(data, options, [inputs.vector] if inputs.vector else inputs.kept_names), inputs
+            open_source(data, options, [inputs.array_name] if inputs.array_name else inputs.kept_names),
+            inputs,
         )
 
     def rows(self, chunk: Chunk) -> NDArray[Any] | dict[str, NDArray[Any]]:
@@ -71,8 +74,8 @@ def frame_cells(frame: Any, inputs: Inputs) -> NDArray[Any] | dict[str, NDArray[
     return features.rows(features.source.whole(features.names))
 
 
-def read_rows(rows: Any, columns: Sequence[str] | None, inputs: Inputs) -> tuple[Array, Rows]:
-    """The encoder's input from a Python program's rows, and those rows as `Inputs.read` took them.
+def read_rows(rows: Any, columns: Sequence[str] | None, inputs: Inputs) -> tuple[NDArray[Any], Rows]:
+    """What `Inputs.read` makes of a Python program's rows, and the rows in the form in which it took them.
 
     `Inputs.read` takes only clean values, and gives them the meaning that they have in a table. Rows that it
     refuses are read as the table that they make, so a list and a data frame get the same answer.
@@ -109,11 +112,11 @@ def _as_table(rows: Any, columns: Sequence[str], inputs: Inputs) -> Source | Non
     elif all(isinstance(row, Mapping) for row in rows):
         names = list(reduce(and_, (row.keys() for row in rows)))
         table = FrameTable.of_cells(names, len(rows), lambda at: [row[names[at]] for row in rows])
-    elif inputs.source == "table" and set(map(_length, rows)) == {len(columns)} == {len(set(columns))}:
+    elif not inputs.array_shape and set(map(_length, rows)) == {len(columns)} == {len(set(columns))}:
         table = FrameTable.of_cells(columns, len(rows), lambda at: [row[at] for row in rows])
     else:
         return None
-    has_vector = inputs.vector is not None and table.names.match(inputs.vector)
+    has_vector = inputs.array_name is not None and table.names.match(inputs.array_name)
     return table if has_vector or all(map(table.names.match, inputs.kept_names)) else None
 
 
@@ -124,7 +127,7 @@ def _length(cells: object) -> int:
 
 def _vector_column(source: Source, inputs: Inputs) -> str | None:
     """The column from training; or else, unless each value has a column, the only one of the right length."""
-    if inputs.vector and (name := source.names.match(inputs.vector)):
+    if inputs.array_name and (name := source.names.match(inputs.array_name)):
         return name
     if all(map(source.names.match, inputs.kept_names)):
         return None
@@ -133,8 +136,8 @@ def _vector_column(source: Source, inputs: Inputs) -> str | None:
     fitting = [name for name, length in vectors.items() if length == width] or list(vectors)[:1]
     if len(fitting) > 1:
         raise DataError(f"{source.title} has vectors of {width} numbers in {listed(fitting)}; keep only one")
-    if inputs.vector and not fitting:
-        return source.find(inputs.vector)
+    if inputs.array_name and not fitting:
+        return source.find(inputs.array_name)
     return fitting[0] if fitting else None
 
 
@@ -150,7 +153,7 @@ class FarValues(NamedTuple):
 
 @dataclass
 class Findings:
-    """What training never saw the like of, added up over the chunks and parts of a job."""
+    """What was odd in the rows, added up over the chunks and parts of a job."""
 
     rows: int = 0
     notices: dict[tuple[str, str], tuple[str, Notice]] = field(default_factory=dict)
@@ -161,17 +164,14 @@ class Findings:
     def of(cls, inputs: Inputs, rows: Rows, array: Array, notices: list[Notice], origin: Origin) -> Self:
         """Of one chunk's `rows`, which `Inputs.read` made into the `array`."""
         findings = cls(len(array))
-        for each in inputs.with_nearest(notices, rows):
+        for each in inputs.explained(notices, rows):
             place = ", ".join(filter(None, [origin.file, origin.place(each.row)]))
             findings.notices[each.column, each.code] = place, each
         if any(each.code == "out_of_range" for each in notices):
-            far = inputs.far_out(array)
-            for at in np.flatnonzero(far.any(axis=0)):
-                if inputs.kept[at].kind == "number":  # dates move on, and that is no mistake
-                    values, others = array[far[:, at], at], array[~far[:, at], at]
-                    blank = len(others) - int(np.count_nonzero(np.abs(others) > 0))
-                    found = FarValues(len(values), float(values.min()), float(values.max()), blank)
-                    findings.far[inputs.kept_names[at]] = found
+            for column, cells, is_far in inputs.far_columns(array):
+                far, others = cells[is_far], cells[~is_far]
+                blank = len(others) - int(np.count_nonzero(np.abs(others) > 0))
+                findings.far[column.name] = FarValues(len(far), float(far.min()), float(far.max()), blank)
         return findings
 
     def add(self, other: "Findings") -> None:
@@ -189,13 +189,12 @@ class Findings:
 
     @property
     def warnings(self) -> list[str]:
-        return [
-            place
-            + f" and {notice.count - 1:,} more" * (notice.count > 1)
-            + f", column {notice.column!r}" * bool(notice.column)
-            + f": {notice.message} ({notice.code})"
-            for place, notice in self.notices.values()
-        ]
+        warnings = []
+        for place, notice in self.notices.values():
+            more = f" and {notice.count - 1:,} more" if notice.count > 1 else ""
+            column = f", column {notice.column!r}" if notice.column else ""
+            warnings.append(f"{place}{more}{column}: {notice.message} ({notice.code})")
+        return warnings
 
     def check_drift(self, inputs: Inputs, title: str, *, finished: bool) -> None:
         """Refuse data with a column in other units. Call it after each chunk, and once more at the end."""
@@ -209,12 +208,12 @@ class Findings:
         ]
         if drifted:
             name, *others = sorted(drifted, key=lambda name: -self.far[name].rows)
-            far, column = self.far[name], inputs.kept[inputs.kept_names.index(name)]
+            far, column = self.far[name], cast(RangedColumn, inputs.kept[inputs.kept_names.index(name)])
             low, high = (f"{float(f'{end:.6g}'):,.12g}" for end in (far.low, far.high))
             rows = f"{self.rows:,}" if finished else f"the first {self.rows:,}"
             more = f" (far outside too: {listed(others)})" if others else ""
             raise DataError(
                 f"{title}, column {name!r}: {far.rows:,} of {rows} rows "
-                f"hold values from {low} to {high}, and the training range is {range_text(column)}{more}. "
+                f"hold values from {low} to {high}, and the training range is {column.range_text}{more}. "
                 "If the column is in other units, convert it; if the values are right, add --allow-drift"
             )

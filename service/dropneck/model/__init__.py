@@ -1,4 +1,4 @@
-"""A model folder in memory. A row passes four stages: preprocessing → encoder → code → heads."""
+"""A model folder in memory. A row passes four stages: input blocks → encoder → code → heads."""
 
 from dropneck.model.runtime import Plan, Runtime
 

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -121,6 +121,43 @@ def positions_among(cells: Sequence[Any], categories: Iterable[Any]) -> NDArray[
     return np.fromiter(map(found.__getitem__, cells), np.int64, len(cells))
 
 
+def read_numbers(cells: Cells, column: str) -> NDArray[np.float64]:
+    """With NaN for a missing value. Text and booleans are refused."""
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiu":
+        return cells.astype(np.float64, copy=False)
+    if _PLAIN_NUMBERS.issuperset(map(type, cells)):
+        with suppress(OverflowError):
+            return np.array(cells, np.float64)
+    return _read_each(cells, column, _plain_number)
+
+
+def written_number(number: float) -> int | float:
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
+def _plain_number(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError(f"expected a number, got {type_name(value)}")
+    if abs(value) > LARGEST:
+        raise ValueError(OUT_OF_RANGE)
+    return value
+
+
+def _read_each(cells: Cells, column: str, number: Callable[[object], float]) -> NDArray[np.float64]:
+    """`number` converts a value that is not missing, or raises `ValueError` with the reason."""
+    numbers = np.empty(len(cells))
+    for row, cell in enumerate(cells):
+        # numpy counts a timedelta64 as a number, and its `item` may be nanoseconds.
+        value = cell.item() if isinstance(cell, _NUMPY_SCALARS) and cell.dtype.kind != "m" else cell
+        try:
+            # Most cells here are text or `None`, for which the slower `is_missing` is not needed.
+            is_gap = value is None or (type(value) is not str and is_missing(value))
+            numbers[row] = math.nan if is_gap else number(value)
+        except ValueError as error:
+            raise RowError(str(error), row, column) from None
+    return numbers
+
+
 class _Column(Record):
     name: str
     has_gaps: bool = False
@@ -128,17 +165,7 @@ class _Column(Record):
 
     def read(self, cells: Cells) -> NDArray[np.float64]:
         """One number a cell, and NaN for a missing value (see `is_missing`)."""
-        numbers = np.empty(len(cells))
-        for row, cell in enumerate(cells):
-            # numpy counts a timedelta64 as a number, and its `item` may be nanoseconds.
-            value = cell.item() if isinstance(cell, _NUMPY_SCALARS) and cell.dtype.kind != "m" else cell
-            try:
-                # Text and `None` are the usual cells here, and are spared the call.
-                is_gap = value is None or (type(value) is not str and is_missing(value))
-                numbers[row] = math.nan if is_gap else self._number(value)
-            except ValueError as error:
-                raise RowError(str(error), row, self.name) from None
-        return numbers
+        return _read_each(cells, self.name, self._number)
 
     def _number(self, value: object) -> float:
         raise NotImplementedError
@@ -164,6 +191,11 @@ class RangedColumn(_Column):
         """The range that a user is told."""
         return self.low, self.high
 
+    @property
+    def range_text(self) -> str:
+        """That range, for a message."""
+        return " to ".join(str(self.written(end)) for end in self.ends)
+
 
 class NumberColumn(RangedColumn):
     kind: Literal["number"] = "number"
@@ -175,26 +207,18 @@ class NumberColumn(RangedColumn):
     """The currency, `%`, `h:mm` or `h:mm:ss` that the training file showed. Text in another is refused."""
 
     def read(self, cells: Cells) -> NDArray[np.float64]:
-        if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiu":
-            return cells.astype(np.float64, copy=False)
-        if _PLAIN_NUMBERS.issuperset(map(type, cells)):
-            with suppress(OverflowError):
-                return np.array(cells, np.float64)
-        return super().read(cells)
-
-    def _number(self, value: object) -> float:
-        if isinstance(value, bool) or not isinstance(value, int | float):
-            raise ValueError(f"expected a number, got {type_name(value)}")
-        if abs(value) > LARGEST:
-            raise ValueError(OUT_OF_RANGE)
-        return value
+        return read_numbers(cells, self.name)
 
     @property
     def ends(self) -> tuple[float, float]:
         return max(self.low, float(f"{10 * self.floor:.12g}") or self.low), self.high
 
     def written(self, number: float) -> JsonValue:
-        return int(number) if number.is_integer() and abs(number) < 2**53 else number
+        return written_number(number)
+
+    @property
+    def range_text(self) -> str:
+        return " to ".join(f"{end:,.12g}" for end in self.ends)
 
 
 class DateColumn(RangedColumn):
@@ -219,6 +243,10 @@ class DateColumn(RangedColumn):
 
     def written(self, number: float) -> JsonValue:
         return str(np.datetime64(int(number), "s"))
+
+    @property
+    def range_text(self) -> str:
+        return " to ".join(str(self.written(end))[:10] for end in self.ends)
 
 
 class TimeColumn(RangedColumn):
@@ -313,7 +341,7 @@ class CategoryColumn(_Column):
 
 
 class TextColumn(_Column):
-    """What a text model reads. Its cells become numbers by way of an embedder, and not by `read`."""
+    """Its cells are never one number each, so a block other than `ColumnsBlock` reads them."""
 
     kind: Literal["text"] = "text"
     example: ClassVar[str] = "This is an example of a text."

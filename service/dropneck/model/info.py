@@ -93,7 +93,7 @@ class EmbedderInfo(Record):
             name=embedder.name,
             revision=embedder.revision,
             licence=embedder.licence,
-            dims=len(inputs.names),
+            dims=next(block.width for block in inputs.blocks if block.embedded_by),
             max_tokens=embedder.max_tokens,
             prompt=embedder.prompt.text,
             query_prompt=embedder.query_prompt.text,
@@ -103,6 +103,9 @@ class EmbedderInfo(Record):
 class ModelInfo(Record):
     name: str
     model_id: str
+    code_id: str = Field(
+        description="Models that share it make the same codes, and differ only in their heads."
+    )
     mode: Mode
     task: Task
     bottleneck: str
@@ -126,10 +129,11 @@ class ModelInfo(Record):
 
     @classmethod
     def of(cls, name: str, manifest: Manifest, device: str) -> Self:
-        inputs, target = manifest.raw_inputs, next(iter(manifest.targets), None)
+        inputs, target = manifest.inputs, next(iter(manifest.targets), None)
         return cls(
             name=name,
             model_id=manifest.model_id,
+            code_id=manifest.code_id,
             mode=manifest.mode,
             task=manifest.task,
             bottleneck=manifest.encoder.bottleneck,
@@ -138,8 +142,8 @@ class ModelInfo(Record):
             classes=target.classes if target else None,
             targets=tuple(map(TargetInfo.of, manifest.targets)),
             input_columns=inputs.names,
-            input_shape=inputs.shape,
-            input_bytes=4 * len(manifest.inputs.names),
+            input_shape=shape if len(shape := inputs.array_shape or ()) > 1 else None,
+            input_bytes=inputs.raw_bytes,
             kept_columns=inputs.kept_names,
             columns=tuple(map(ColumnInfo.of, inputs.kept)),
             embedder=EmbedderInfo.of(manifest.inputs),
@@ -155,7 +159,8 @@ def score_name(key: str) -> str:
     """`roc_auc_from_4_bytes` as `ROC AUC from 4 bytes`."""
     target, _, score = key.rpartition(".")
     named = re.sub("^(" + "|".join(_SCORE_NAMES) + ")", lambda match: _SCORE_NAMES[match[1]], score)
-    return f"{target}: " * bool(target) + named.replace("_at_", "@").replace("_", " ")
+    words = named.replace("_at_", "@").replace("_", " ")
+    return f"{target}: {words}" if target else words
 
 
 def score_text(value: float, interval: tuple[float, float] | None = None) -> str:

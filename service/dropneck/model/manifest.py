@@ -1,25 +1,22 @@
-"""`manifest.json`: its schema, its identity hash, and reading every format that was ever released."""
+"""`manifest.json`: its schema, its ids, and reading it."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
+import numpy as np
 from pydantic import ConfigDict, Field, JsonValue, ValidationError, model_validator
 
 from dropneck.errors import ModelError
 from dropneck.model.codes import Code
+from dropneck.model.folder import MANIFEST, digest
 from dropneck.model.heads import AnyHead, Head
-from dropneck.model.inputs import Inputs
+from dropneck.model.inputs import Array, Inputs
+from dropneck.model.migrations import migrated
 from dropneck.model.record import Record
-from dropneck.model.text import TextInputs
 
 FORMAT_VERSION = 3
 KB = 1024
-MANIFEST, ENCODER, DECODER, SPREAD = "manifest.json", "encoder.onnx", "decoder.onnx", "spread.onnx"
-EXAMPLE, REPORT = "example.json", "report.html"
-EMBEDDER, TOKENIZER, DETECTOR = "embedder.onnx", "tokenizer.json", "detector.onnx"
-FILES = (MANIFEST, EMBEDDER, TOKENIZER, DETECTOR, ENCODER, DECODER, SPREAD, EXAMPLE, REPORT)
 
 Mode = Literal["select", "compress"]
 Task = Literal["classify", "regress", "similarity"]
@@ -27,7 +24,7 @@ Task = Literal["classify", "regress", "similarity"]
 _IDENTITY = {
     1: ("mode", "task", "inputs", "code", "target", "networks"),
     2: ("inputs", "code", "heads", "networks"),
-    3: ("inputs", "code", "heads", "networks"),
+    3: ("code_id", "inputs", "code", "heads", "networks"),
 }
 
 
@@ -61,11 +58,19 @@ class SelfTest(Record):
     """Synthetic rows, and what the trained networks made of them at each stage."""
 
     inputs: list[list[float | None]] = Field(min_length=1)
+    """A row that is shorter than the encoder's input is repeated until it fills that."""
     values: list[list[float]]
     """The encoder's output before quantisation."""
     codes: list[list[float]]
     """The decoder's input."""
     heads: list[HeadTest]
+
+    def rows(self, inputs: Inputs) -> Array:
+        return repeated_to_width(np.array(self.inputs, inputs.dtype), inputs.width)
+
+
+def repeated_to_width(rows: Array, width: int) -> Array:
+    return rows.take(np.arange(width), axis=1, mode="wrap")
 
 
 class Training(Record):
@@ -101,6 +106,8 @@ class Training(Record):
 class Manifest(Record):
     format_version: int = FORMAT_VERSION
     model_id: str
+    code_id: str
+    """A hash of what decides a code. Models that share it differ only in their heads."""
     inputs: Inputs
     encoder: Encoder
     code: Code
@@ -123,10 +130,8 @@ class Manifest(Record):
         return self
 
     @property
-    def raw_inputs(self) -> Inputs:
-        """What a user sends. `inputs` is what the encoder takes, which for a text is its vector."""
-        embedder = self.inputs.embedder
-        return TextInputs.of(embedder.column) if embedder else self.inputs
+    def raw_inputs(self) -> Inputs:  # temporary
+        return self.inputs
 
     @property
     def mode(self) -> Mode:
@@ -143,13 +148,12 @@ class Manifest(Record):
 
 
 def identify(stored: Mapping[str, Any]) -> str:
-    """The `model_id`: a hash of the fields that decide a code or its meaning, as its format stores them."""
-    fields = [stored[name] for name in _IDENTITY[stored["format_version"]]]
+    """The `model_id`: a hash of the fields that decide an answer, as its format stores them."""
+    return short_hash([stored[name] for name in _IDENTITY[stored["format_version"]]])
+
+
+def short_hash(fields: JsonValue) -> str:
     return digest(json.dumps(fields, sort_keys=True, separators=(",", ":")).encode())[:16]
-
-
-def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
 
 
 def parse_manifest(content: bytes) -> Manifest:
@@ -167,31 +171,15 @@ def parse_manifest(content: bytes) -> Manifest:
             "upgrade dropneck"
         )
     try:
-        manifest = Manifest.model_validate(_from_format_1(stored) if version == 1 else stored)
+        manifest = Manifest.model_validate(migrated(stored))
         model_id = identify(stored)
     except ValidationError as error:
         first = error.errors()[0]
         raise ModelError(f"{MANIFEST}, {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
     except KeyError as error:
         raise ModelError(f"{MANIFEST}, {error.args[0]}: Field required") from None
-    except (TypeError, ValueError):
+    except (AttributeError, TypeError, ValueError):
         raise ModelError(f"{MANIFEST} was altered: a field has the wrong type") from None
     if model_id != manifest.model_id:
         raise ModelError(f"{MANIFEST} was altered: its content no longer gives its model_id")
     return manifest
-
-
-def _from_format_1(old: Mapping[str, Any]) -> dict[str, Any]:
-    """Format 1 had one optional `target` in place of `heads`, and one layout for every code."""
-    target, code, test = old["target"], old["code"], dict(old["self_test"])
-    head_test = {"outputs": test.pop("outputs"), "spread": test.pop("spread")}
-    heads = [{"kind": old["task"], "name": target["name"]}] if target else []
-    if target and target["classes"]:
-        heads[0]["classes"] = target["classes"]
-    return {
-        **{name: old[name] for name in ("model_id", "inputs", "networks", "files", "scores", "training")},
-        "encoder": {"bottleneck": old["bottleneck"]},
-        "code": {**code, "kind": "scalar" if code["quantiser"] else "float"},
-        "heads": heads,
-        "self_test": {**test, "heads": [head_test] if target else []},
-    }

@@ -10,24 +10,13 @@ from numpy.typing import NDArray
 
 from dropneck.errors import DeviceError, InferenceError, ModelError, OptionError, RowError, WrongModelError
 from dropneck.model.codes import CodeFormat
+from dropneck.model.folder import DECODER, DETECTOR, ENCODER, MANIFEST, SPREAD, ModelFiles
 from dropneck.model.heads import Answer, AnswerOptions, RegressionHead
 from dropneck.model.info import ModelInfo
 from dropneck.model.inputs import Array
-from dropneck.model.manifest import (
-    DECODER,
-    DETECTOR,
-    EMBEDDER,
-    ENCODER,
-    FILES,
-    MANIFEST,
-    SPREAD,
-    TOKENIZER,
-    digest,
-    parse_manifest,
-)
+from dropneck.model.manifest import parse_manifest
 from dropneck.model.preprocessing import Preprocessor
-from dropneck.model.session import Session, devices_to_try
-from dropneck.model.text import Embedding
+from dropneck.model.session import Session, agree, devices_to_try
 
 SUMS = "sums"
 """A codebook decoder's second output."""
@@ -54,15 +43,6 @@ class Plan(NamedTuple):
     """Whether the encoder's values before rounding take the place of the float code."""
 
 
-def agree(found: NDArray[Any], expected: NDArray[Any], spread: float = 1.0) -> bool:
-    """Whether two runs of one network differ by no more than float32 rounding explains."""
-    if found.shape != expected.shape:
-        return False
-    return np.allclose(
-        found, expected, rtol=1e-4, atol=1e-4 * max(spread, float(expected.std(dtype=np.float64)))
-    )
-
-
 def as_near(found: NDArray[Any], expected: NDArray[Any], rows: NDArray[Any]) -> bool:
     """Whether rebuilt rows are about as near to `rows` as those expected.
 
@@ -86,10 +66,12 @@ class Runtime:
     def __init__(self, name: str, files: Mapping[str, bytes], device: str = "cpu", threads: int = 1) -> None:
         """Check and open the `files` of a model folder, given by name."""
         self.name = name
-        self.files = files
-        self.manifest = manifest = parse_manifest(self._file(MANIFEST))
-        self.model_id = manifest.model_id
-        self.inputs, self.code, self.heads = manifest.raw_inputs, manifest.code, manifest.heads
+        self.files = files if isinstance(files, ModelFiles) else ModelFiles(files)
+        if MANIFEST not in files:
+            raise ModelError(f"{MANIFEST} is missing")
+        self.manifest = manifest = parse_manifest(files[MANIFEST])
+        self.model_id, self.code_id = manifest.model_id, manifest.code_id
+        self.inputs, self.code, self.heads = manifest.inputs, manifest.code, manifest.heads
         self._head_outputs = [head.output for head in self.heads]
         self._spread_outputs = [
             head.output for head in self.heads if head.kind == "regress" and head.intervals
@@ -112,8 +94,7 @@ class Runtime:
         try:
             if not folder.is_dir():
                 raise ModelError("there is no such folder")
-            files = {name: (folder / name).read_bytes() for name in FILES if (folder / name).exists()}
-            return cls(folder.absolute().name, files, device, threads)
+            return cls(folder.absolute().name, ModelFiles.in_folder(folder), device, threads)
         except (ModelError, InferenceError, OSError) as error:
             raise ModelError(f"cannot load the model {folder}: {error}") from error
 
@@ -124,7 +105,7 @@ class Runtime:
     @property
     def takes_queries(self) -> bool:
         """Whether it reads a search query otherwise than a row."""
-        return bool(self.manifest.inputs.embedder) and not self.manifest.targets
+        return bool(self.inputs.embedder) and not self.manifest.targets
 
     def check_id(self, model_id: str | None) -> None:
         """Refuse codes that are known to come from another model."""
@@ -253,7 +234,7 @@ class Runtime:
     def _batch_rows(self) -> int:
         if self.code.decoded_from == "packed":
             return _BEAM_ROWS
-        is_wide = len(self.manifest.inputs.kept) >= _WIDE_COLUMNS
+        is_wide = self.inputs.width >= _WIDE_COLUMNS
         return _WIDE_ROWS if is_wide and self.device == "cpu" else _BATCH_ROWS
 
     def _check_interval(self, level: float, predicts: bool) -> None:
@@ -316,37 +297,18 @@ class Runtime:
             (found["codes"],) = self._decoder.run(self._head_outputs, found["packed"])
         return [found[each] for each in wanted]
 
-    def _file(self, name: str) -> bytes:
-        if name not in self.files:
-            raise ModelError(f"{name} is missing")
-        return self.files[name]
-
     def _start(self, device: str, threads: int) -> None:
         self.device = device
         self._encoder = self._open(ENCODER, device, threads)
         self._decoder = self._open(DECODER, device, threads) if self.heads else None
         self._spread = self._open(SPREAD, device, threads) if self._spread_outputs else None
         detector = self._open(DETECTOR, device, threads) if DETECTOR in self.manifest.files else None
-        self.preprocessor = Preprocessor(self.inputs, self._open_embedder(device, threads), detector)
+        preparers = [block.open(self.files, device, threads) for block in self.inputs.blocks]
+        self.preprocessor = Preprocessor(self.inputs, preparers, detector)
         self._self_test()
 
-    def _verified(self, name: str, hashes: Mapping[str, str]) -> bytes:
-        if digest(self._file(name)) != hashes.get(name):
-            raise ModelError(f"{name} does not match its hash in {MANIFEST}: it is damaged or half copied")
-        return self.files[name]
-
-    def _open_embedder(self, device: str, threads: int) -> Embedding | None:
-        if (embedder := self.manifest.inputs.embedder) is None:
-            return None
-        session = Session(self._verified(EMBEDDER, embedder.files), device, threads)
-        embedding = Embedding(embedder, self._verified(TOKENIZER, embedder.files), session)
-        (vector,) = embedding.embed(embedding.tokenise(self.inputs.read([self.inputs.example()])))
-        if not agree(vector[: len(embedder.self_test)], np.array(embedder.self_test)):
-            raise ModelError(f"{EMBEDDER} fails its self-test on {device}")
-        return embedding
-
     def _open(self, name: str, device: str, threads: int) -> Session:
-        session = Session(self._verified(name, self.manifest.files), device, threads)
+        session = Session.shared(self.files, name, self.manifest.files, device, threads)
         if session.metadata.get("model_id") != self.model_id:
             raise ModelError(f"{name} belongs to another model")
         return session
@@ -354,9 +316,9 @@ class Runtime:
     def _self_test(self) -> None:
         test, is_searched = self.manifest.self_test, self.code.decoded_from == "packed"
         try:
-            rows, codes = np.array(test.inputs, self.manifest.inputs.dtype), np.array(test.codes, np.float32)
+            rows, codes = test.rows(self.inputs), np.array(test.codes, np.float32)
             values, expected = np.array(test.values), [np.array(head.outputs) for head in test.heads]
-        except ValueError:
+        except (IndexError, ValueError):
             raise ModelError(f"the self-test vectors in {MANIFEST} are ragged") from None
         if not agree(self.unquantised(rows), values):
             raise ModelError(f"{ENCODER} fails its self-test on {self.device}")

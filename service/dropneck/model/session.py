@@ -4,9 +4,11 @@ import ctypes
 import io
 import os
 import re
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from dropneck.errors import DeviceError, InferenceError, ModelError, OverflowingRowError
+from dropneck.model.folder import ModelFiles
+from dropneck.model.sharing import Shared
 
 _CUDA = "CUDAExecutionProvider"
 _CPU = "CPUExecutionProvider"
@@ -49,10 +53,22 @@ def devices_to_try(device: str) -> list[str]:
 class Session:
     """One ONNX graph, on one of `devices_to_try`."""
 
-    def __init__(self, graph: bytes, device: str, threads: int) -> None:
+    def __init__(self, graph: bytes | Path, device: str, threads: int) -> None:
         self._session = _on_cpu(graph, threads) if device == "cpu" else _on_gpu(graph, device, threads)
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self._input: str = self._session.get_inputs()[0].name
+
+    @classmethod
+    def shared(
+        cls, files: ModelFiles, name: str, hashes: Mapping[str, str], device: str, threads: int
+    ) -> "Session":
+        """Of a model's file, which must match `hashes`. Models that have the same file get one session."""
+
+        def load() -> Session:
+            with files.opening(name) as graph:
+                return cls(graph, device, threads)
+
+        return _sessions.get((files.check(name, hashes), device, threads), load)
 
     def run(self, outputs: list[str], array: NDArray[Any], **others: NDArray[Any]) -> list[NDArray[Any]]:
         """`array` is its first input."""
@@ -70,14 +86,26 @@ class Session:
         return results
 
 
-def _on_cpu(graph: bytes, threads: int) -> Any:
+_sessions = Shared[Session]()
+
+
+def agree(found: NDArray[Any], expected: NDArray[Any], spread: float = 1.0) -> bool:
+    """Whether two runs of one network differ by no more than float32 rounding explains."""
+    if found.shape != expected.shape:
+        return False
+    return np.allclose(
+        found, expected, rtol=1e-4, atol=1e-4 * max(spread, float(expected.std(dtype=np.float64)))
+    )
+
+
+def _on_cpu(graph: bytes | Path, threads: int) -> Any:
     try:
         return _create(graph, [_CPU], threads)
     except Exception as error:  # as in `Session.run`
         raise ModelError(f"onnxruntime cannot load it: {error}") from error
 
 
-def _on_gpu(graph: bytes, device: str, threads: int) -> Any:
+def _on_gpu(graph: bytes | Path, device: str, threads: int) -> Any:
     missing, cause = _load_cuda(), ""
     options = {"device_id": int(device.partition(":")[2]), **_CUDA_OPTIONS}
     try:
@@ -94,7 +122,7 @@ def _on_gpu(graph: bytes, device: str, threads: int) -> Any:
     )
 
 
-def _create(graph: bytes, providers: list[Any], threads: int) -> Any:
+def _create(graph: bytes | Path, providers: list[Any], threads: int) -> Any:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = _FATAL_ONLY

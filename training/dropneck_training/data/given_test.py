@@ -11,7 +11,6 @@ from dropneck.io import Features, Origin, check_count
 from dropneck.io.field import Field
 from dropneck.model.heads import Head
 from dropneck.model.inputs import Inputs
-from dropneck.model.text import TextInputs
 from dropneck.train_options import TrainOptions
 from dropneck_training.data.copies import find_copies, joined_groups
 from dropneck_training.data.holdout import Remarks, unseen
@@ -32,7 +31,7 @@ def read_test(
     remarks: Remarks,
 ) -> tuple[Split, Origin]:
     data, labels = test if isinstance(test, tuple) and len(test) == 2 else (test, None)
-    text = inputs.embedder and TextInputs.of(inputs.embedder.column)
+    text = roles.embedder and Inputs(blocks=(roles.embedder.block(inputs.blocks[0]),))  # type: ignore[arg-type]  # temporary
     features = Features.open(as_table(data, text.names[0]) if text else data, text or inputs, options)
     source = features.source
     group = None if roles.group is None else source.names.match(roles.group.name)

@@ -11,10 +11,9 @@ from dropneck.arrays import Mask, Positions
 from dropneck.errors import DataError
 from dropneck.evaluation.outliers import Outliers
 from dropneck.evaluation.scores import read_weights
-from dropneck.io import Features, counted, listed
+from dropneck.io import counted, listed, open_source
 from dropneck.model.heads import Head
 from dropneck.model.inputs import Inputs
-from dropneck.model.text import TextInputs
 from dropneck.train_options import TrainOptions
 from dropneck_training.data import holdout
 from dropneck_training.data.association import find_leaks, target_evidence
@@ -81,7 +80,7 @@ def load_dataset(data: Any, y: Any, options: TrainOptions, test: Any = None) -> 
     """`data` is a path, a DataFrame or an array. So is `test`, or else it is a pair of rows and labels."""
     test = options.test if test is None else test
     if options.text and isinstance(test, str | Path):  # a mistake here should not wait for the embedding
-        Features.open(test, TextInputs.of(options.text), options)
+        open_source(test, options, [options.text]).find(options.text)
     rows, remarks = _Rows(read_roles(data, y, options), options), Remarks()
     roles, plan = rows.roles, rows.holdout() if test is None else None
     train = plan.pairs[0][0] if plan and not plan.refits else rows.usable

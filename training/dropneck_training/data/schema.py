@@ -13,15 +13,15 @@ from dropneck.arrays import Floats, Positions
 from dropneck.errors import DataError
 from dropneck.io import Origin, listed, rows_for
 from dropneck.io.field import Field
-from dropneck.model.columns import NumberColumn
-from dropneck.model.inputs import Array, Embedder, Inputs
+from dropneck.model.embedder import Embedder
+from dropneck.model.inputs import Array, ColumnsBlock, Inputs, Ranges, VectorBlock
 from dropneck_training.data.association import input_evidence
 from dropneck_training.data.description import VisibleRows, describe_column
 from dropneck_training.data.ranges import needs_float64, rounded_range, thinned
 from dropneck_training.data.table_column import Reason, TableColumn
 
 _MIN_REPEATED_SHARE = 0.03  # of the rows; if fewer repeat an identifier, they hardly move a score
-_BLOCK_CELLS = 1_000_000  # of an array at a time, since it may be larger than memory
+_PIECE_CELLS = 1_000_000  # of an array at a time, since it may be larger than memory
 
 
 class Schema(Protocol):
@@ -56,7 +56,7 @@ class ArraySchema:
 
     @cached_property
     def values(self) -> NDArray[Any]:
-        return _flat(self._blank, self.array)
+        return _flat(Inputs(blocks=(self._blank,)), self.array)
 
     @property
     def stamps(self) -> Mapping[str, int]:
@@ -71,37 +71,30 @@ class ArraySchema:
     def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[str]]:
         sample = self.values[thinned(np.sort(train.rows))].T
         is_narrow = np.can_cast(self.array.dtype, np.float32) or not any(map(needs_float64, sample))
-        inputs = self._blank.keeping(self._blank.kept, dtype="float32" if is_narrow else "float64")
+        block = self._blank.changed(dtype="float32" if is_narrow else "float64")
         trains = np.zeros(len(self.array), bool)
         trains[train.rows] = True
         lows, highs = np.full(len(sample), np.inf), np.full(len(sample), -np.inf)
-        for rows, block in _blocks(inputs, self.array, self.origin):
-            seen = block[trains[rows]]
+        for rows, piece in _pieces(Inputs(blocks=(block,)), self.array, self.origin):
+            seen = piece[trains[rows]]
             lows = np.minimum(lows, seen.min(axis=0, initial=np.inf))
             highs = np.maximum(highs, seen.max(axis=0, initial=-np.inf))
-        kept = [
-            NumberColumn(name=name, **rounded_range(low, high, values))
-            for name, low, high, values in zip(self.candidates, lows, highs, sample, strict=True)
-        ]
-        return inputs.keeping(kept), self.values, []
+        rounded = list(map(rounded_range, lows, highs, sample))
+        ranges = Ranges(**{field: tuple(each[field] for each in rounded) for field in Ranges.model_fields})
+        return Inputs(blocks=(block.changed(ranges=ranges),)), self.values, []
 
     @cached_property
-    def _blank(self) -> Inputs:
-        kept = tuple(NumberColumn(name=name, low=0, high=0, typical=0) for name in self.candidates)
-        shape = self.array.shape[1:] if self.array.ndim > 2 else None
-        return Inputs(
-            source="array",
-            names=self.names,
-            kept=kept,
-            shape=shape,
-            vector=self.vector,
-            embedder=self.embedder,
-        )
+    def _blank(self) -> VectorBlock:
+        """The block before its ranges are known."""
+        unknown = Ranges(low=(0,), high=(0,), typical=(0,))
+        whole = VectorBlock(name=self.vector, shape=self.array.shape[1:], ranges=unknown)
+        positions = {name: at for at, name in enumerate(whole.names)}
+        return whole.keeping([positions[name] for name in self.candidates])
 
 
 def checked_array(inputs: Inputs, array: NDArray[Any], origin: Origin) -> NDArray[Any]:
     """Another array as a store, once every row has been found fit for `inputs`."""
-    for _ in _blocks(inputs, array, origin):
+    for _ in _pieces(inputs, array, origin):
         pass
     return _flat(inputs, array)
 
@@ -112,13 +105,13 @@ def _flat(inputs: Inputs, array: NDArray[Any]) -> NDArray[Any]:
     return flat if inputs.keeps_all else flat[:, inputs.kept_positions]
 
 
-def _blocks(inputs: Inputs, array: NDArray[Any], origin: Origin) -> Iterator[tuple[slice, Array]]:
-    step = rows_for(_BLOCK_CELLS, array[0].size)
+def _pieces(inputs: Inputs, array: NDArray[Any], origin: Origin) -> Iterator[tuple[slice, Array]]:
+    step = rows_for(_PIECE_CELLS, array[0].size)
     for start in range(0, len(array), step):
         rows = slice(start, start + step)
         with replace(origin, numbers=origin.numbers[rows]).located():
-            block = inputs.read(array[rows])
-        yield rows, block
+            piece = inputs.read(array[rows])
+        yield rows, piece
 
 
 class TableSchema:
@@ -171,9 +164,10 @@ class TableSchema:
             )
         if not kept:
             raise DataError(" ".join(["no column is left to learn from.", *notes]))
-        inputs = Inputs(source="table", names=self._names, kept=tuple(kept), dtype="float64")
+        block = ColumnsBlock(columns=tuple(kept), dtype="float64")
+        inputs = Inputs(blocks=(block,), columns=self._names)
         with self._origin.located():
             store = inputs.read(cells)
         if any(each.kind == "date" for each in kept) or any(map(needs_float64, store[thinned(train.rows)].T)):
             return inputs, store, notes
-        return inputs.keeping(kept, dtype="float32"), store.astype(np.float32), notes
+        return inputs.changed(blocks=(block.changed(dtype="float32"),)), store.astype(np.float32), notes

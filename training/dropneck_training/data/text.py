@@ -1,17 +1,15 @@
 """A column of text as the array of its vectors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from dropneck.errors import DataError, OptionError
 from dropneck.io.field import Field
 from dropneck.io.frames import named_series
 from dropneck.model import Runtime
 from dropneck.model.inputs import Array
-from dropneck.model.text import TextInputs
+from dropneck.model.inputs.text import read_texts
 from dropneck.train_options import EMBEDDER, TrainOptions
 from dropneck_training.embedder.frozen import FrozenEmbedder
 
@@ -56,7 +54,7 @@ def embedder_for(field: Field, options: TrainOptions, like: Runtime | None) -> F
             raise OptionError(
                 "--like keeps that model's embedder with its prompts; name --embedder to change them"
             )
-        return old.changed(column=field.name)
+        return replace(old, column=field.name)
     for_search = options.task == "similarity"
     if options.query_prompt is not None and not for_search:
         raise OptionError("--query-prompt is for search, so it needs --task similarity")
@@ -76,9 +74,9 @@ def with_embedder_distance(options: TrainOptions, embedder: FrozenEmbedder | Non
 
 def embedded(embedder: FrozenEmbedder, field: Field, which: str, notes: list[str]) -> Array:
     """`which` is what the user would call these texts."""
-    cells: Mapping[str, NDArray[np.object_]] = {field.name: field.cells("text")}
+    cells = field.cells("text")
     with field.origin.located():
-        vectors, notices = embedder.embed(TextInputs.of(field.name).read(cells), f"Embedding the {which}")
+        vectors, notices = embedder.embed(read_texts(cells, field.name), f"Embedding the {which}")
     for each in notices:
         finding = _FINDINGS[each.code].format(tokens=embedder.record.max_tokens)
         notes.append(f"{finding}: {each.count:,} of the {which}, from {field.origin.place(each.row)}.")

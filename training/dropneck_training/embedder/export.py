@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,9 @@ from torch import Tensor, nn
 from dropneck.errors import DropneckError, ExportError, OptionError, first_line
 from dropneck.model.codes import Distance
 from dropneck.model.columns import TextColumn
-from dropneck.model.inputs import Array, Embedder, Prompt
-from dropneck.model.manifest import EMBEDDER, TOKENIZER, digest
+from dropneck.model.embedder import Embedder, Prompt
+from dropneck.model.folder import EMBEDDER, TOKENIZER, digest
+from dropneck.model.inputs import Array
 from dropneck_training.embedder.frozen import FrozenEmbedder
 from dropneck_training.embedder.packing import packed
 from dropneck_training.progress import report_progress
@@ -57,7 +59,6 @@ def export_embedder(
             revision=model.model_card_data.base_model_revision,
             licence=_licence(name, model),
             distance=_distance(model),
-            column=column,
             max_tokens=model.max_seq_length,
             closing_tokens=_closing_tokens(model),
             prompt=_prompt(model, for_rows),
@@ -65,7 +66,7 @@ def export_embedder(
             files={file: digest(content) for file, content in files.items()},
             self_test=(),
         )
-        return _checked(FrozenEmbedder(record, files), model, for_search)
+        return _checked(FrozenEmbedder(column, record, files), model, for_search)
 
 
 class _OneText(nn.Module):
@@ -220,8 +221,8 @@ def _checked(frozen: FrozenEmbedder, model: Any, for_search: bool) -> FrozenEmbe
         prompt = record.prompt_for(is_query).text
         expected = encode(texts, prompt=prompt, batch_size=1, show_progress_bar=False)
         try:
-            tokens = frozen.embedding.tokenise(np.array(texts, object)[:, None], is_query)
-            found = frozen.embedding.embed(tokens, is_query)
+            tokens = frozen.embedding.measure(np.array(texts, object)[:, None], is_query)
+            found = frozen.embedding.prepare(tokens, is_query)
         except DropneckError as error:
             raise ExportError(f"the embedder {record.name!r} does not run as ONNX: {error}") from error
         if found.shape != expected.shape or not np.allclose(found, expected, atol=1e-3 * expected.std()):
@@ -229,4 +230,4 @@ def _checked(frozen: FrozenEmbedder, model: Any, for_search: bool) -> FrozenEmbe
                 f"as ONNX, the embedder {record.name!r} gives other vectors for {side} than "
                 "sentence-transformers does, as it would if they had layers of their own; choose another"
             )
-    return frozen.changed(self_test=tuple(expected[0, :_SELF_TEST_VALUES].tolist()))
+    return replace(frozen, record=record.changed(self_test=tuple(expected[0, :_SELF_TEST_VALUES].tolist())))

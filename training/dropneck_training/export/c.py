@@ -6,7 +6,6 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from numpy.typing import NDArray
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from dropneck.errors import ExportError, OutputError
 from dropneck.io.output import whole_files, writing
 from dropneck.model import Runtime
-from dropneck.model.manifest import ENCODER
+from dropneck.model.folder import ENCODER
 
 _KINDS = ("ramp", "bend", "match", "cycle")
 _LINE = 108
@@ -71,7 +70,7 @@ def c_sources(model: Runtime) -> dict[str, str]:
         "model_id": model.model_id,
         "inputs": model.inputs,
         "columns": model.inputs.kept,
-        "is_table": model.inputs.source == "table",
+        "takes_missing": model.inputs.takes_missing,
         "meanings": _MEANINGS,
         "real": _REALS[model.inputs.dtype],
         "code": model.code,
@@ -98,7 +97,7 @@ def c_sources(model: Runtime) -> dict[str, str]:
 
 def _cases(model: Runtime) -> list[tuple[list[str], list[str]]]:
     """The manifest's synthetic rows, or the last of wide ones, with onnxruntime's codes."""
-    rows = np.array(model.manifest.self_test.inputs, model.inputs.dtype)
+    rows = model.manifest.self_test.rows(model.inputs)
     rows = rows[-max(1, _MAX_TEST_BYTES // rows[0].nbytes) :]
     (codes,) = model.run(model.plan("packed"), rows)
     return [(_hex(row), _hex(code)) for row, code in zip(rows, codes, strict=True)]

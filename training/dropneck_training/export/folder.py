@@ -12,7 +12,7 @@ from pathlib import Path
 from dropneck import Model
 from dropneck.errors import OutputError
 from dropneck.io.output import copy_permissions, sole_writer, writing
-from dropneck.model.manifest import FILES, MANIFEST, REPORT
+from dropneck.model.folder import FILES, MANIFEST, REPORT
 
 SWEEP_TABLE = "sweep.csv"
 
@@ -25,8 +25,9 @@ class ReplacedError(OutputError):
 
 def save(model: Model, out: str | Path, force: bool = False) -> Model:
     """Write `model` to the folder `out`, and return it under that folder's name."""
-    write_folder(model.files, Path(out), force)
-    return Model(Path(out).absolute().name, model.files)
+    files = dict(model.files)  # first, since a loaded model reads its large files from its own folder
+    write_folder(files, Path(out), force)
+    return Model(Path(out).absolute().name, files)
 
 
 def write_folder(files: Mapping[str, bytes], out: Path, force: bool, of_sweep: bool = False) -> None:

@@ -1,7 +1,7 @@
 """Trained networks to a model in memory: ONNX graphs that are checked against torch, and a manifest."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,23 +14,21 @@ from dropneck import Model
 from dropneck.errors import ExportError, InferenceError, ModelError
 from dropneck.model.codes import Code
 from dropneck.model.columns import Column, RangedColumn, level_count
+from dropneck.model.folder import DECODER, DETECTOR, ENCODER, EXAMPLE, MANIFEST, SPREAD, digest
 from dropneck.model.inputs import Array, Inputs
+from dropneck.model.inputs.vector import MAX_RANGES
 from dropneck.model.manifest import (
-    DECODER,
-    DETECTOR,
-    ENCODER,
-    EXAMPLE,
-    MANIFEST,
-    SPREAD,
     Encoder,
     HeadTest,
     Manifest,
     SelfTest,
     Training,
-    digest,
     identify,
+    repeated_to_width,
+    short_hash,
 )
-from dropneck.model.runtime import agree, as_near
+from dropneck.model.runtime import as_near
+from dropneck.model.session import agree
 from dropneck_training.embedder.frozen import FrozenEmbedder
 from dropneck_training.nn.graph import Graph, Networks, port, stamped
 
@@ -41,8 +39,10 @@ _SELF_TEST_ROWS = 3
 def export(
     networks: Networks, rows: Array, bottleneck: str = "drop", embedder: FrozenEmbedder | None = None
 ) -> Model:
-    """`rows` are raw values of the kept columns, on which onnxruntime must agree with torch."""
+    """`rows` are raw values of the features, on which onnxruntime must agree with torch."""
     vectors, inputs = _self_test(networks, rows), networks.inputs
+    if embedder and not inputs.embedder:  # temporary
+        inputs = Inputs(blocks=(embedder.block(inputs.blocks[0]),))  # type: ignore[arg-type]
     graphs = {ENCODER: encoder_graph(networks, len(vectors.values[0]))}
     if networks.heads:
         graphs[DECODER] = _decoder_graph(networks)
@@ -50,25 +50,24 @@ def export(
         graphs[SPREAD] = _spread_graph(networks)
     draft = Manifest(
         model_id="",
+        code_id=_code_id(inputs, networks.code, graphs),
         inputs=inputs,
         encoder=Encoder(bottleneck=bottleneck, integer=networks.integer),
         code=networks.code,
         heads=tuple(networks.heads),
-        networks=digest(b"".join(graph.SerializeToString() for graph in graphs.values())),
+        networks=_digest(graphs.values()),
         files={},
         self_test=vectors,
     )
-    if networks.detector:  # it has no say in a code or its meaning, and so none in the id
+    if networks.detector:  # it has no say in a code or its meaning, and so none in the ids
         graphs[DETECTOR] = _detector_graph(networks.detector, inputs)
     model_id = identify(json.loads(draft.model_dump_json()))
-    metadata = {"model_id": model_id, "columns": json.dumps(inputs.kept_names)}
+    metadata = {"model_id": model_id, "code_id": draft.code_id, "columns": json.dumps(inputs.feature_names)}
     files = {name: stamped(graph, metadata) for name, graph in graphs.items()}
     hashes = {name: digest(content) for name, content in files.items()}
     files |= embedder.files if embedder else {}
     files[MANIFEST] = _stored(draft, {"model_id": model_id, "files": hashes})
-    files[EXAMPLE] = (
-        json.dumps({"model_id": model_id, "inputs": [draft.raw_inputs.example()]}).encode() + b"\n"
-    )
+    files[EXAMPLE] = json.dumps({"model_id": model_id, "inputs": [inputs.example()]}).encode() + b"\n"
     try:
         model = Model("model", files)
         _check(model, networks, rows)
@@ -83,6 +82,17 @@ def annotated(model: Model, scores: Mapping[str, float], training: Training) -> 
     return Model(model.name, {**model.files, MANIFEST: manifest})
 
 
+def _code_id(inputs: Inputs, code: Code, graphs: Mapping[str, onnx.ModelProto]) -> str:
+    """The decoder counts only where it makes the float code, as it does from codebooks."""
+    names = [ENCODER, DECODER] if code.decoded_from == "packed" else [ENCODER]
+    records = [record.model_dump(mode="json") for record in (inputs, code)]
+    return short_hash([*records, _digest(graphs[name] for name in names)])
+
+
+def _digest(graphs: Iterable[onnx.ModelProto]) -> str:
+    return digest(b"".join(graph.SerializeToString() for graph in graphs))
+
+
 def _stored(manifest: Manifest, changes: Mapping[str, Any]) -> bytes:
     """One line a field: short enough to store, and plain enough to read and to diff."""
     fields = json.loads(manifest.model_copy(update=changes).model_dump_json())
@@ -92,7 +102,7 @@ def _stored(manifest: Manifest, changes: Mapping[str, Any]) -> bytes:
 
 def encoder_graph(networks: Networks, values_width: int) -> onnx.ModelProto:
     inputs, code, graph = networks.inputs, networks.code, Graph()
-    source = port("inputs", inputs.dtype, len(inputs.kept))
+    source = port("inputs", inputs.dtype, inputs.width)
     values = graph.module(networks.encoder, source.name)
     if networks.quantiser is None:
         return graph.finish("encoder", source, [(values, port("codes", np.float32, code.dims))])
@@ -125,7 +135,7 @@ def _decoder_graph(networks: Networks) -> onnx.ModelProto:
 
 
 def _detector_graph(detector: nn.Module, inputs: Inputs) -> onnx.ModelProto:
-    graph, source = Graph(), port("inputs", inputs.dtype, len(inputs.kept))
+    graph, source = Graph(), port("inputs", inputs.dtype, inputs.width)
     return graph.finish("detector", source, [(graph.module(detector, source.name), port("passed", bool, 2))])
 
 
@@ -163,8 +173,9 @@ def _pack(graph: Graph, levels: str, code: Code) -> str:
 def _self_test(networks: Networks, real_rows: Array) -> SelfTest:
     """Torch's results on rows drawn at random within each column's range, so that no real row is stored."""
     inputs, random = networks.inputs, np.random.default_rng(0)
-    rows = np.stack([_synthetic(column, random) for column in inputs.kept], axis=1).astype(inputs.dtype)
-    values = _run(networks.encoder, rows)
+    cells = [_synthetic(column, random) for column in inputs.features[:MAX_RANGES]]
+    rows = np.stack(cells, axis=1).astype(inputs.dtype)
+    values = _run(networks.encoder, repeated_to_width(rows, inputs.width))
     codes, real_codes = _codes(networks, values), _codes(networks, _run(networks.encoder, real_rows))
     predicted = [_run(module, codes) for head, module in networks.heads.items() if head.kind == "regress"]
     spreads = {

@@ -40,23 +40,20 @@ class Extractor:
 
 def for_labels(scaler: Scaler, rows: Array) -> Extractor:
     """A convolution for whole images, and otherwise a perceptron."""
-    inputs, shape = scaler.inputs, scaler.inputs.shape or ()
-    if inputs.keeps_all and len(shape) in (2, 3) and min(_channels_first(shape)[1:]) >= _MIN_IMAGE_SIDE:
+    inputs, shape = scaler.inputs, _feature_shape(scaler.inputs)
+    if len(shape) in (2, 3) and min(_channels_first(shape)[1:]) >= _MIN_IMAGE_SIDE:
         front = Scaler.as_a_whole(inputs, rows)
         return Extractor(
             front,
-            lambda: Traced(_Convolution(shape), len(inputs.kept)),
+            lambda: Traced(_Convolution(shape), inputs.width),
             _CONVOLUTION_WIDTH,
-            False,
-            5e-3,
-            128,
-            True,
+            learning_rate=5e-3,
+            batch=128,
+            is_heavy=True,
         )
-    if inputs.source == "array":
+    if inputs.has_one_unit:
         return _perceptron(scaler, rows, dropout=0.15)
-    encoder = FeatureEncoder(
-        scaler, in_chunks(scaler, torch.from_numpy(rows)), min(8, 400 // len(inputs.kept))
-    )
+    encoder = FeatureEncoder(scaler, in_chunks(scaler, torch.from_numpy(rows)), min(8, 400 // inputs.width))
     return _perceptron(nn.Sequential(scaler, encoder), rows, dropout=0.15)
 
 
@@ -67,7 +64,7 @@ def for_similarity(scaler: Scaler, rows: Array) -> Extractor:
 def search_space(scaler: Scaler, rows: Array) -> nn.Module:
     """Raw rows to centred vectors of about unit variance, whose distances order them as `Recall` does."""
     raw, inputs = torch.from_numpy(rows), scaler.inputs
-    if inputs.source == "table":
+    if not inputs.has_one_unit:
         return nn.Sequential(scaler, FeatureEncoder(scaler, in_chunks(scaler, raw), bins=None))
     unit = UnitLength(inputs.dtype)
     return nn.Sequential(
@@ -77,9 +74,9 @@ def search_space(scaler: Scaler, rows: Array) -> nn.Module:
 
 def custom(module: nn.Module, freeze: bool, inputs: Inputs, rows: Array) -> Extractor:
     """A copy of `module` gets raw float32 values in the rows' own shape, with missing ones filled."""
-    fills = [column.typical if isinstance(column, RangedColumn) else -1 for column in inputs.kept]
+    fills = [column.typical if isinstance(column, RangedColumn) else -1 for column in inputs.features]
     raw = Scaler(inputs, [Scaling(0, 1, missing=fill) for fill in fills], _RAW_LIMIT)
-    shape = inputs.shape if inputs.shape and inputs.keeps_all else (len(fills),)
+    shape = _feature_shape(inputs)
     traced = Traced(
         nn.Sequential(nn.Unflatten(1, shape), deepcopy(module).cpu(), nn.Flatten()).eval(), len(fills)
     )
@@ -93,9 +90,19 @@ def custom(module: nn.Module, freeze: bool, inputs: Inputs, rows: Array) -> Extr
     traced.check(sample)
     if freeze:
         return Extractor(
-            nn.Sequential(raw, traced, _Standardise(features)), nn.Sequential, features.shape[1], True
+            nn.Sequential(raw, traced, _Standardise(features)),
+            nn.Sequential,
+            features.shape[1],
+            takes_noise=True,
         )
-    return Extractor(raw, lambda: deepcopy(traced), features.shape[1], False, 1e-3, 128, True)
+    return Extractor(
+        raw, lambda: deepcopy(traced), features.shape[1], learning_rate=1e-3, batch=128, is_heavy=True
+    )
+
+
+def _feature_shape(inputs: Inputs) -> tuple[int, ...]:
+    """Of one row. An array keeps its own shape only while none of its values is dropped."""
+    return inputs.array_shape if inputs.array_shape and inputs.keeps_all else (inputs.width,)
 
 
 def _perceptron(front: nn.Module, rows: Array, dropout: float) -> Extractor:
@@ -103,7 +110,9 @@ def _perceptron(front: nn.Module, rows: Array, dropout: float) -> Extractor:
     features = in_chunks(front, torch.from_numpy(rows[:1])).shape[1]
 
     def with_units(hidden: int) -> Extractor:
-        return Extractor(front, lambda: SkipLayer(features, hidden, dropout), features + hidden, True)
+        return Extractor(
+            front, lambda: SkipLayer(features, hidden, dropout), features + hidden, takes_noise=True
+        )
 
     narrow = with_units(128)
     return replace(with_units(512), for_pilots=narrow) if len(rows) >= 4000 and features >= 64 else narrow

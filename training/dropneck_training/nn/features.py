@@ -132,7 +132,7 @@ class FeatureEncoder(nn.Module):
         self.coarse: list[int] = []
         linear, straight, one_hot, periodic, phases = (list[_Feature]() for _ in range(5))
         by_column = scaled.T.cpu().numpy()
-        for at, (column, scaling) in enumerate(zip(scaler.inputs.kept, scaler.scalings, strict=True)):
+        for at, (column, scaling) in enumerate(zip(scaler.inputs.features, scaler.scalings, strict=True)):
             cells = np.ascontiguousarray(by_column[at])
             marked = range(level_count(column)) or ([scaling.missing] if column.has_gaps else [])
             one_hot += [_Feature(at, float(np.mean(cells == level)), low=level) for level in marked]

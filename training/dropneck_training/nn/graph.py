@@ -49,7 +49,7 @@ class Networks:
     inputs: Inputs
     code: Code
     encoder: nn.Module
-    """(rows, kept columns) of raw values to the values before quantisation."""
+    """(rows, features) of raw values to the values before quantisation."""
     quantiser: nn.Module | None = None
     """Those values to a scalar code's (rows, dims) levels, or to a codebook code's bytes."""
     heads: Mapping[AnyHead, nn.Module] = field(default_factory=dict)
@@ -62,7 +62,7 @@ class Networks:
     """For each head that has a target, by its name. It is never exported."""
     integer: IntegerEncoder | None = None
     detector: nn.Module | None = None
-    """(rows, kept columns) of raw values to (rows, 2) checks, which a row like the training rows passes."""
+    """(rows, features) of raw values to (rows, 2) checks, which a row like the training rows passes."""
 
 
 @runtime_checkable
@@ -142,8 +142,9 @@ class Graph:
         graph = helper.make_graph(
             [*self._nodes, *renames], name, [source], [port for _, port in outputs], self._constants
         )
-        has_trees = any(node.domain == ML_DOMAIN for node in self._nodes)
-        opsets = [helper.make_opsetid("", OPSET), *[helper.make_opsetid(ML_DOMAIN, ML_OPSET)] * has_trees]
+        opsets = [helper.make_opsetid("", OPSET)]
+        if any(node.domain == ML_DOMAIN for node in self._nodes):
+            opsets.append(helper.make_opsetid(ML_DOMAIN, ML_OPSET))
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="dropneck")
 
     def _name(self, operand: Operand) -> str:

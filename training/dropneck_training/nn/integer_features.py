@@ -133,8 +133,8 @@ class IntegerFeatures(nn.Module):
         self.is_bent = bool(by_kind[_Bend])
         self._blocks = [kind(each) for kind, each in by_kind.items() if each]
         self.owner = torch.cat([block.column for block in self._blocks])
-        is_plain = self.owner.tolist() == self._blocks[0].column.tolist() == list(range(len(inputs.kept)))
-        by_block = [block.tables(not is_plain, inputs.source == "table") for block in self._blocks]
+        is_plain = self.owner.tolist() == self._blocks[0].column.tolist() == list(range(inputs.width))
+        by_block = [block.tables(not is_plain, inputs.takes_missing) for block in self._blocks]
         self.tables = {name: table for tables in by_block for name, table in tables.items()}
         self.sizes = torch.tensor(
             [
@@ -152,7 +152,7 @@ class IntegerFeatures(nn.Module):
         values = [cells[~np.isnan(cells)] for cells in sample]
         inputs = scaler.inputs
         limit = _WHOLE[inputs.dtype][1]
-        if inputs.source == "array":
+        if inputs.has_one_unit:
             lows, highs = np.array([_usual_range(each) for each in values]).T
             if highs.max() - lows.min() <= _MAX_RANGE_RATIO * np.median(highs - lows):
                 (exponent, offset), kind = _window(lows.min(), highs.max(), limit), _Ramp
@@ -162,7 +162,7 @@ class IntegerFeatures(nn.Module):
         bins = min(8, 400 // len(values), len(rows) // 60)
         features = (
             _features(at, each, scaler.scalings[at], values[at], bins, limit)
-            for at, each in enumerate(inputs.kept)
+            for at, each in enumerate(inputs.features)
         )
         return cls(inputs, [each for own in features for each in dict.fromkeys(own)])
 
@@ -171,7 +171,7 @@ class IntegerFeatures(nn.Module):
         every = [(type(block), each) for block in self._blocks for each in block.features]
         kept = [every[at] for at in sorted(positions)]
         place = {old: new for new, old in enumerate(sorted({each.column for _, each in kept}))}
-        inputs = self.inputs.keeping([self.inputs.kept[at] for at in place])
+        inputs = self.inputs.keeping(list(place))
         renumbered = [(kind, each._replace(column=place[each.column])) for kind, each in kept]
         return type(self)(inputs, renumbered), tuple(place)
 
@@ -209,7 +209,7 @@ class IntegerFeatures(nn.Module):
             cut = graph.cast(graph.op("Clip", scaled, np.array(-limit, real), np.array(limit, real)), integer)
             whole = graph.op("Sub", cut, graph.cast(offset, integer))
         levels = graph.cast(block.write(graph, whole, integer, self.tables), np.uint8)
-        if self.inputs.source == "array":
+        if not self.inputs.takes_missing:
             return levels
         return graph.op("Where", graph.op("IsNaN", x), table("fill"), levels)
 

@@ -66,7 +66,7 @@ class Scaler(nn.Module):
     @classmethod
     def by_column(cls, inputs: Inputs, rows: Array) -> Self:
         """Each column by its own statistics. A category stays its number."""
-        return cls(inputs, [_scaling(column, rows[:, at]) for at, column in enumerate(inputs.kept)])
+        return cls(inputs, [_scaling(column, rows[:, at]) for at, column in enumerate(inputs.features)])
 
     @classmethod
     def as_a_whole(cls, inputs: Inputs, rows: Array) -> Self:
@@ -76,8 +76,8 @@ class Scaler(nn.Module):
         return cls(inputs, [Scaling(centre, spread) for centre in sample.mean(axis=0).tolist()])
 
     def only(self, columns: Sequence[int]) -> Self:
-        """The scaler of a model that reads just these positions of `inputs.kept`."""
-        inputs = self.inputs.keeping([self.inputs.kept[at] for at in columns])
+        """The scaler of a model that reads just these positions of `inputs.features`."""
+        inputs = self.inputs.keeping(columns)
         return type(self)(inputs, [self.scalings[at] for at in columns])
 
     def forward(self, raw: Tensor) -> Tensor:
@@ -90,7 +90,7 @@ class Scaler(nn.Module):
         if self.softness.any():
             stretch = graph.op("Add", graph.op("Mul", graph.op("Mul", z, self.softness), z), 1.0)
             z = graph.op("Div", z, graph.op("Sqrt", stretch))
-        if self.inputs.source == "array":
+        if not self.inputs.takes_missing:
             return z
         return graph.op("Where", graph.op("IsNaN", scaled), self.missing, z)
 

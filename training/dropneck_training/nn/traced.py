@@ -5,8 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from dropneck.errors import DropneckError, ExportError, first_line
-from dropneck.model.runtime import agree
-from dropneck.model.session import Session
+from dropneck.model.session import Session, agree
 from dropneck_training.nn.graph import OPSET, Graph, port
 from dropneck_training.tracing import trace
 

@@ -1,0 +1,71 @@
+"""A frozen sentence embedder as a manifest describes it, and its tokeniser."""
+
+import msgspec
+from pydantic import Field
+
+from dropneck.errors import MissingExtraError, ModelError
+from dropneck.model.codes import Distance
+from dropneck.model.folder import TOKENIZER, ModelFiles
+from dropneck.model.record import Record
+from dropneck.model.sharing import Shared
+
+
+class Prompt(Record):
+    text: str = ""
+    """It goes before every text."""
+    unpooled: int = Field(0, ge=0)
+    """How many first tokens the embedder reads but leaves out of its pooling."""
+
+
+class Embedder(Record):
+    name: str
+    revision: str | None = None
+    licence: str | None = None
+    distance: Distance = "cosine"
+    """The one that its vectors are meant to be compared by."""
+    max_tokens: int = Field(gt=0)
+    closing_tokens: int = Field(ge=0)
+    """How many special tokens end every text. They are kept when a text is cut."""
+    prompt: Prompt
+    query_prompt: Prompt
+    files: dict[str, str]
+    """SHA-256 of its graph and its tokeniser."""
+    self_test: tuple[float, ...]
+    """The first values of the example text's vector."""
+
+    def prompt_for(self, is_query: bool) -> Prompt:
+        return self.query_prompt if is_query else self.prompt
+
+
+class _Vocabulary(msgspec.Struct):
+    """Unigram gives its unknown token by id, and other tokenisers by text. A byte-level one has none."""
+
+    unk_id: int | None = None
+    unk_token: str | None = None
+
+
+class _TokenizerFile(msgspec.Struct):
+    model: _Vocabulary
+
+
+class Tokenizer:
+    def __init__(self, content: bytes) -> None:
+        try:
+            import tokenizers
+        except ModuleNotFoundError:
+            raise MissingExtraError("text") from None
+        try:
+            tokenizer = tokenizers.Tokenizer.from_buffer(content)
+            vocabulary = msgspec.json.decode(content, type=_TokenizerFile).model
+        except Exception as error:  # its errors share no narrower base
+            raise ModelError(f"the tokeniser cannot be read: {error}") from error
+        self.encode = tokenizer.encode
+        token = vocabulary.unk_token
+        self.unknown_id: int | None = tokenizer.token_to_id(token) if token else vocabulary.unk_id
+
+    @classmethod
+    def shared(cls, embedder: Embedder, files: ModelFiles) -> "Tokenizer":
+        return _tokenizers.get(files.check(TOKENIZER, embedder.files), lambda: cls(files[TOKENIZER]))
+
+
+_tokenizers = Shared[Tokenizer]()

@@ -1,0 +1,235 @@
+"""A model's input, as a list of blocks. Each kind of block has a file here, and `block` says what one is."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import Annotated, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, JsonValue, model_validator
+
+from dropneck.errors import RowError
+from dropneck.model.codes import Distance
+from dropneck.model.columns import Column, type_name
+from dropneck.model.embedder import Embedder
+from dropneck.model.inputs.columns import ColumnsBlock
+from dropneck.model.inputs.notices import Drift, FarColumn, Notice
+from dropneck.model.inputs.numbers import Precision
+from dropneck.model.inputs.rows import EMPTY, Array, Layout, Rows
+from dropneck.model.inputs.text import TextBlock
+from dropneck.model.inputs.vector import Ranges, VectorBlock
+from dropneck.model.record import Record, is_none
+
+__all__ = [
+    "EMPTY",
+    "Array",
+    "ColumnsBlock",
+    "Drift",
+    "Inputs",
+    "Notice",
+    "Ranges",
+    "Rows",
+    "TextBlock",
+    "VectorBlock",
+    "joined",
+    "parts_of",
+]
+
+AnyBlock = Annotated[ColumnsBlock | VectorBlock | TextBlock, Field(discriminator="kind")]
+
+
+class Inputs(Record):
+    """What a user sends (`names`, `kept`, `read`), and what the encoder reads (`features`, `dtype`)."""
+
+    blocks: tuple[AnyBlock, ...] = Field(min_length=1)
+    """The encoder reads their features in this order."""
+    columns: tuple[str, ...] | None = Field(None, exclude_if=is_none)
+    """For a table: every column of the training data but the targets, with those that no block reads."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _temporary(cls, given: Any) -> Any:
+        from dropneck.model.migrations import inputs_from_format_2
+
+        if isinstance(given, Mapping) and "source" in given:
+            kept = [each if isinstance(each, Mapping) else each.model_dump() for each in given["kept"]]
+            return inputs_from_format_2({"dtype": "float32", **given, "kept": kept})
+        return given
+
+    @property
+    def source(self) -> Any:  # temporary
+        return "array" if self.array_shape else "table"
+
+    @property
+    def vector(self) -> str | None:  # temporary
+        return self.array_name
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:  # temporary
+        return self.array_shape if len(self.array_shape or ()) > 1 else None
+
+    def with_nearest(self, *a: Any) -> list[Notice]:  # temporary
+        return self.explained(*a)
+
+    def drift(self, array: Any) -> Drift:  # temporary
+        return self.blocks[0].drift(array)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.columns is not None and not set(self.kept_names) <= set(self.columns):
+            raise ValueError("a kept column is not among the input columns")
+        return self
+
+    # What a user sends.
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """What a list row holds, in order."""
+        return self.columns or self._of_all("names")
+
+    @cached_property
+    def kept(self) -> tuple[Column, ...]:
+        """The columns that the model reads."""
+        return self._of_all("kept")
+
+    @cached_property
+    def kept_names(self) -> tuple[str, ...]:
+        return self._of_all("kept_names")
+
+    @property
+    def kept_positions(self) -> list[int]:
+        """Where each kept column stands in a list row."""
+        return self._layout.positions(self.kept_names)
+
+    @cached_property
+    def keeps_all(self) -> bool:
+        return self.kept_names == self.names
+
+    @cached_property
+    def is_numeric(self) -> bool:
+        return all(block.is_numeric for block in self.blocks)
+
+    @cached_property
+    def array_shape(self) -> tuple[int, ...] | None:
+        """If a whole row is one array of numbers, the shape of that."""
+        return self.blocks[0].array_shape if len(self.blocks) == 1 and self.columns is None else None
+
+    @cached_property
+    def array_name(self) -> str | None:
+        """If that array came from a column of vectors, the column's name."""
+        return self.blocks[0].name if self.array_shape else None
+
+    @property
+    def raw_bytes(self) -> int:
+        """Of a row before encoding, at four for each column or for each value that a column becomes."""
+        return 4 * (len(self.names) - len(self.kept_names) + self.width)
+
+    def example(self) -> JsonValue:
+        """A synthetic row, as a request would have it."""
+        if len(self.blocks) == 1:
+            return self.blocks[0].example_alone()
+        return {name: cell for block in self.blocks for name, cell in block.example().items()}
+
+    def read(self, rows: Rows, columns: Sequence[str] | None = None) -> NDArray[Any]:
+        """The checked rows, for the `Preprocessor`. Training, files, Python and HTTP all read by this.
+
+        A list row holds every input column in order, or else those that `columns` names. The cells of
+        dropped columns are not looked at. An array that needs no change comes back without a copy.
+        """
+        if not isinstance(rows, np.ndarray | Mapping):
+            if isinstance(rows, str | bytes) or not isinstance(rows, Sequence):
+                raise RowError(f"expected a list of rows, got {type_name(rows)}")
+            if not rows:
+                raise RowError(EMPTY)
+        layout = self._layout_of(columns)
+        return joined([block.read(rows, layout) for block in self.blocks])
+
+    def explained(
+        self, notices: list[Notice], rows: Rows, columns: Sequence[str] | None = None
+    ) -> list[Notice]:
+        """The notices of `rows`, with advice such as the nearest spelling of an unseen category."""
+        for block in self.blocks if notices else ():
+            notices = block.explained(notices, rows, self._layout_of(columns))
+        return notices
+
+    def far_columns(self, array: NDArray[Any]) -> list[FarColumn]:
+        """Of what `read` gave."""
+        parts = zip(self.blocks, parts_of(array, len(self.blocks)), strict=True)
+        return [column for block, part in parts for column in block.far_columns(part)]
+
+    # What the encoder reads.
+
+    @cached_property
+    def features(self) -> tuple[Column, ...]:
+        return self._of_all("features")
+
+    @cached_property
+    def feature_names(self) -> tuple[str, ...]:
+        return tuple(feature.name for feature in self.features)
+
+    @cached_property
+    def width(self) -> int:
+        return sum(block.width for block in self.blocks)
+
+    @cached_property
+    def dtype(self) -> Precision:
+        return "float64" if any(block.dtype == "float64" for block in self.blocks) else "float32"
+
+    @property
+    def takes_missing(self) -> bool:
+        return any(block.takes_missing for block in self.blocks)
+
+    @property
+    def has_one_unit(self) -> bool:
+        """Whether all the features are the coordinates of one vector."""
+        return len(self.blocks) == 1 and self.blocks[0].has_one_unit
+
+    @property
+    def distances(self) -> tuple[Distance, ...]:
+        """The ways in which a search can compare rows, with the default first."""
+        return self.blocks[0].distances if len(self.blocks) == 1 else ("l2",)
+
+    @property
+    def embedder(self) -> Embedder | None:
+        return next((block.embedded_by for block in self.blocks if block.embedded_by), None)
+
+    def keeping(self, positions: Sequence[int]) -> Self:
+        """The inputs of a model that reads only these features. A block that has none of them is left out."""
+        starts, blocks = accumulate((block.width for block in self.blocks), initial=0), []
+        for block, start in zip(self.blocks, starts, strict=False):
+            if own := [at - start for at in positions if 0 <= at - start < block.width]:
+                blocks.append(block.keeping(own))
+        return self.changed(blocks=tuple(blocks))
+
+    @cached_property
+    def _layout(self) -> Layout:
+        return Layout(self.names, is_named_by_caller=False)
+
+    def _layout_of(self, columns: Sequence[str] | None) -> Layout:
+        return self._layout if columns is None else Layout(columns, is_named_by_caller=True)
+
+    def _of_all(self, attribute: str) -> tuple[Any, ...]:
+        first, *others = (getattr(block, attribute) for block in self.blocks)
+        return sum(others, first)  # type: ignore[no-any-return]
+
+
+def joined(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """The blocks' parts as one array that can be sliced and concatenated by row, whatever they hold.
+
+    One part stays as it is. Several become the fields of (rows, 1) records.
+    """
+    if len(parts) == 1:
+        return parts[0]
+    if len(set(map(len, parts))) > 1:
+        raise RowError("the columns differ in length")
+    fields = [(str(at), part.dtype, part.shape[1:]) for at, part in enumerate(parts)]
+    records = np.empty((len(parts[0]), 1), fields)
+    for at, part in enumerate(parts):
+        records[str(at)][:, 0] = part
+    return records
+
+
+def parts_of(array: NDArray[Any], blocks: int) -> list[NDArray[Any]]:
+    """The reverse of `joined`."""
+    return [array] if blocks == 1 else [array[str(at)][:, 0] for at in range(blocks)]

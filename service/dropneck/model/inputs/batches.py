@@ -1,0 +1,19 @@
+"""Cutting rows into batches that each take a bounded time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+BATCH_COST = 2048
+"""In tokens. A batch of texts then takes a small embedder a third of a second."""
+
+
+def batches(costs: NDArray[np.int64], most_rows: int, most_cost: int = BATCH_COST) -> Iterator[slice]:
+    """Runs of at most `most_rows` rows that cost at most `most_cost` in all, unless one row costs more."""
+    start, ends = 0, costs.cumsum()
+    while start < len(costs):
+        spent = ends[start] - costs[start]
+        stop = min(start + most_rows, max(start + 1, int(ends.searchsorted(spent + most_cost, "right"))))
+        yield slice(start, stop)
+        start = stop

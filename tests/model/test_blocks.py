@@ -1,0 +1,93 @@
+"""A model's input as a list of blocks, and the ids and the manifest that go with it."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from dropneck import Model
+from dropneck.errors import DataWarning, ModelError, RowError
+from dropneck_training import train
+from tests.blocks import array_of
+from tests.samples import customers
+from tests.server.handmade import write_classifier
+
+ROWS = [
+    {"id": 7, "size": 2.5, "body": "late parcel", "plan": "pro"},
+    {"id": 8, "size": None, "body": "my refund", "plan": "basic"},
+]
+
+
+@pytest.fixture(scope="module")
+def mixed(mixed_folder):
+    return Model.load(mixed_folder)
+
+
+def test_the_encoder_reads_each_blocks_features_in_turn(mixed, queues):
+    (features,) = mixed.preprocessor.pieces(mixed.inputs.read(ROWS), [])
+    text = Model.load(queues)
+    (vectors,) = text.preprocessor.pieces(text.inputs.read([row["body"] for row in ROWS]), [])
+    np.testing.assert_array_equal(features, np.c_[[[2.5, 1], [np.nan, 0]], vectors].astype(np.float32))
+    assert mixed.kept_columns == ["size", "plan", "body"]
+
+
+def test_every_form_of_a_row_of_several_blocks_gets_the_same_code(mixed, mixed_folder, cli):
+    expected, frame = mixed.encode(ROWS), pd.DataFrame(ROWS)
+    np.testing.assert_array_equal(mixed.encode([list(row.values()) for row in ROWS]), expected)
+    np.testing.assert_array_equal(mixed.encode(frame), expected)
+    np.testing.assert_array_equal(mixed.encode(frame.to_numpy()[:, 1:], columns=list(frame)[1:]), expected)
+    np.testing.assert_array_equal(mixed.encode(ROWS[1:]), expected[1:])
+    frame.to_csv("rows.csv", index=False)
+    cli("encode", mixed_folder, "rows.csv", "--out", "codes.npy")
+    np.testing.assert_array_equal(np.load("codes.npy"), expected)
+
+
+def test_each_block_warns_of_its_own_part(mixed):
+    with pytest.warns(DataWarning) as raised:
+        mixed.predict([ROWS[0], {**ROWS[0], "body": "", "plan": "proo"}])
+    unseen, empty = (str(each.message) for each in raised)
+    assert unseen.startswith("unseen_category: column 'plan'")
+    assert unseen.endswith("the nearest is 'pro'")
+    assert empty.startswith("empty_text: column 'body', 1 of the rows from row 1")
+
+
+@pytest.mark.parametrize(("column", "cell"), [("body", 3), ("size", [])])
+def test_each_block_refuses_its_own_bad_cell(mixed, column, cell):
+    with pytest.raises(RowError) as caught:
+        mixed.inputs.read([ROWS[0], {**ROWS[0], column: cell}])
+    assert (caught.value.row, caught.value.column) == (1, column)
+
+
+def test_a_block_without_a_kept_feature_is_left_out_and_list_rows_stay_as_they_were(mixed):
+    inputs = mixed.inputs.keeping([1])
+    assert (inputs.kept_names, inputs.embedder, inputs.names) == (("plan",), None, mixed.inputs.names)
+
+
+def test_a_large_picture_is_described_by_its_shape(tmp_path):
+    size = 64 * 64 * 3
+    pictures = array_of(64, 64, 3, low=(0,) * size, high=(200, 255) * (size // 2))
+    model = write_classifier(tmp_path / "model", pictures, pooled=True)
+    assert (tmp_path / "model/manifest.json").stat().st_size < 300_000
+    (block,) = json.loads(model.files["manifest.json"])["inputs"]["blocks"]
+    assert block["shape"] == [64, 64, 3]
+    assert (block["ranges"]["low"], block["ranges"]["high"]) == ([0], [255])
+    with pytest.warns(DataWarning, match="out_of_range: column 'x5'.* 0 to 255"):
+        model.predict(np.where(np.arange(size) == 5, 9000, 0).reshape(1, 64, 64, 3))
+
+
+@pytest.mark.filterwarnings("ignore::dropneck.errors.TrainingWarning")
+def test_code_id_changes_with_the_code_and_not_with_the_heads():
+    table = customers(300).drop(columns="spend")
+    first, other_head, other_code = (
+        train(table, target="churn", bytes=1, **options) for options in ({}, {"min_recall": 0.9}, {"seed": 1})
+    )
+    assert len({first.model_id, other_head.model_id, other_code.model_id}) == 3
+    assert first.info.code_id == other_head.code_id != other_code.code_id
+    np.testing.assert_array_equal(first.encode(table), other_head.encode(table))
+    files = dict(first.files)
+    files["manifest.json"] = files["manifest.json"].replace(
+        first.code_id.encode(), other_code.code_id.encode()
+    )
+    with pytest.raises(ModelError, match="altered"):
+        Model("altered", files)
