@@ -13,7 +13,7 @@ from dropneck.model.codes import Codes, FloatCodes, PackedCodes
 from dropneck.model.inputs import Rows
 
 _CANDIDATES, _MIN_CANDIDATES = 4, 40
-"""Faiss finds so many for each neighbour, and they are ranked exactly. More mend more of its rounding."""
+"""Faiss's distances are rounded, so it finds this many candidates a neighbour, which we rank exactly."""
 _PROBED_SHARE = 16  # by default, one list in so many; more probes find more neighbours, and take longer
 _ROWS_A_LIST = 64  # to fit the lists to; more even them out, and make the first `add` slower
 _VALUES_A_PIECE = 1 << 22  # bounds the floats that exist at once
@@ -145,7 +145,7 @@ class _Scalar:
         return index
 
     def is_own(self, index: Any) -> bool:
-        """Or another scalar model's of the same layout: the index holds nothing that tells them apart."""
+        """Whether it has this layout. An index holds nothing else that tells two scalar models apart."""
         return hasattr(index, "pq") and np.array_equal(
             _faiss().vector_to_array(index.pq.centroids), self._table
         )
@@ -175,14 +175,15 @@ class _Scalar:
 class _Codebook:
     """A residual quantiser, which Faiss scans by tables of dot products.
 
-    L2 needs each code's squared length beside it. Cosine takes its candidates from L2, for which one byte of
-    that length will do: by the dot product alone, long vectors would crowd out near ones.
+    For L2, the index stores each code's squared length beside it. For cosine, the candidates come from L2
+    too, because the dot product alone would favour long vectors over near ones. One byte of length is enough.
     """
 
     def __init__(self, model: Model, bytes: int) -> None:
         self._metric, self._books = model.code.metric, model.codebooks(bytes)
-        # L2 is the same around any origin, and float32 can tell more apart near it.
-        self._origin = self._books[0].mean(axis=0) * (self._metric == "l2")
+        # Centring leaves L2 distances as they are, and gives float32 more precision for them.
+        centre = self._books[0].mean(axis=0)
+        self._origin = centre if self._metric == "l2" else np.zeros_like(centre)
         self._books[0] -= self._origin
 
     def index(self, lists: int | None) -> Any:
@@ -198,7 +199,7 @@ class _Codebook:
         else:
             index = faiss.IndexResidualQuantizer(dims, *layout)
         faiss.copy_array_to_vector(self._books.ravel(), index.rq.codebooks)
-        # A rebuilt unit vector falls short by its error, which is less than the rows' spread.
+        # The range of that byte: a rebuilt unit vector's squared length is within the rows' variance of 1.
         spread = max(1 - float(np.square(self._books[0].mean(axis=0), dtype=np.float64).sum()), 1e-6)
         index.rq.norm_min, index.rq.norm_max = 1 - spread, 1 + spread / 2
         index.rq.is_trained, index.is_trained = True, not lists

@@ -1,8 +1,9 @@
 """Telling rows that are unlike the training rows, at a small share of an encoder's cost.
 
-Real rows hardly vary in some directions. Noise, and the vectors of another embedder, vary as much there as
-anywhere, so a few of those directions are enough. This is the tail of a Mahalanobis distance. Finding them
-takes more rows than columns; with fewer, the distance is the one from the rows' main directions instead.
+Real rows hardly vary along their last principal axes, which this file calls quiet. Noise, and the vectors of
+another embedder, vary as much there as anywhere. So the Mahalanobis distance along a few quiet axes is enough
+to tell them apart. Finding those axes takes more rows than columns. With fewer, the detector measures how far
+a row lies from the span of the first principal axes.
 """
 
 import numpy as np
@@ -18,7 +19,7 @@ from dropneck_training.nn.layers import Cast, in_chunks, principal_axes
 from dropneck_training.nn.scaler import Scaler, Scaling
 from dropneck_training.training_data import TrainingData
 
-_QUIET_AXES, _MAIN_AXES = 15, 32  # the former, with one more for the length, fill a vector register
+_QUIET_AXES, _MAIN_AXES = 15, 32  # 15 axes and one for the length fill a vector register
 _MIN_ROWS, _MAX_ROWS, _CALIBRATION_ROWS = 50, 10_000, 1000
 _FOLDS = 5
 _ROWS_A_COLUMN, _MAX_COLUMNS = 1.1, 4096  # for the quiet directions; their cost grows with the columns cubed
@@ -27,8 +28,9 @@ _SHORTEST = 0.01  # of a short row's squared length
 
 
 class Measures(nn.Module):
-    """(rows, 2): a squared distance from the usual rows, and minus a squared length, which zeros lack.
+    """(rows, 2): a squared distance from the usual rows, and minus the row's squared length.
 
+    Both are high for an unfamiliar row; the second catches rows of zeros.
     They are (x·axes + shift)² · weights, plus |x|² · `whole`.
     """
 
@@ -78,7 +80,7 @@ def fit_detector(data: TrainingData) -> nn.Module | None:
 
 
 def _farthest(measures: Measures, usual: Tensor, rows: Tensor) -> float:
-    """Somewhat beyond 99% of the `usual` distances, but short of noise, if that lies further out."""
+    """The largest familiar distance: past 99% of the `usual` ones, but nearer than random noise."""
     middle, high = np.quantile(usual, [0.5, 0.99], method="higher").tolist()
     noise = functional.normalize(torch.randn_like(rows)) * rows.norm(dim=1, keepdim=True)
     gap = float(np.quantile(measures(noise)[:, 0].nan_to_num(), 0.05)) - high
@@ -88,7 +90,10 @@ def _farthest(measures: Measures, usual: Tensor, rows: Tensor) -> float:
 
 
 def _front(data: TrainingData) -> nn.Module | None:
-    """An array as it is, or a table's numbers scaled. Categories have a warning already; dates move on."""
+    """What the detector reads: a vector as it is, or else the scaled columns of numbers.
+
+    An unseen category has a warning of its own, and later dates are to be expected, so both are left out.
+    """
     if data.inputs.has_one_unit:
         return Cast("float32")
     are_numbers = [isinstance(column, NumberColumn) for column in data.inputs.features]
@@ -114,7 +119,7 @@ def _along_quiet_axes(rows: Tensor, size: float) -> Measures:
     centred = ((rows - centre) / size).float()
     variances, every = torch.linalg.eigh((centred.T @ centred).double() / len(rows))
     floor = _HARMLESS_NOISE * float(variances.mean()) or 1.0
-    # Among many that are as quiet, such as a picture's corners, a random blend sees them all.
+    # Many axes may be equally quiet, as a picture's corners are. Random mixtures of them cover them all.
     quiet = min(len(every), max(_QUIET_AXES, int((variances < floor / 100).sum())))
     blend = torch.linalg.qr(torch.randn(quiet, min(quiet, _QUIET_AXES), dtype=torch.float64))[0]
     axes = every[:, :quiet] / (size * (variances[:quiet].clamp(min=0) + floor).sqrt()) @ blend

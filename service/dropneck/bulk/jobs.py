@@ -23,7 +23,7 @@ CODE, MODEL_ID = "code", "model_id"
 
 @dataclass(frozen=True, kw_only=True)
 class BulkJob(ABC):
-    """Its `str` is stored in each part that it writes, and so leaves out what cannot change a part."""
+    """What to compute. Its `str` is stored in each finished part, and omits what changes no output."""
 
     ids: tuple[str, ...] = ()
     """Columns of the input to copy to the output."""
@@ -89,7 +89,8 @@ class Predict(BulkJob):
             labels = {
                 model.field_name(at, name)
                 for at, head in enumerate(model.heads)
-                for name in ("prediction", "unsure") * bool(head.classes)
+                if head.classes
+                for name in ("prediction", "unsure")
             }
             names = _named_columns(model, model.blank_answers(self.plan(model).options))
             about["columns"] = [name for name in names if name not in labels]

@@ -78,7 +78,7 @@ def run_parts(
     tasks, unpublished = [], Findings()
     for name, stamp in stamps.items():
         if stored_metadata(waiting / name, _STAMP) == stamp:
-            unpublished.add(_stored_drift(waiting / name))  # or a rerun would pass what the first run refused
+            unpublished.add(_stored_drift(waiting / name))  # so a rerun refuses the same drift
         elif stored_metadata(out / name, _STAMP) != stamp:
             tasks.append(PartTask(job, data / name, waiting / name, out / name, stamp))
     if tasks and out.exists():
@@ -111,7 +111,7 @@ def _stored_drift(part: Path) -> Findings:
 
 
 def _stale_parts(folder: Path, stamps: dict[Path, str], data: Path) -> list[Path]:
-    """Our files in `folder` that this job would not write. Anyone else's file is a refusal."""
+    """Our files in `folder` that this job would not write. A file that dropneck did not write is an error."""
     if data.is_relative_to(folder):
         raise OutputError(f"{folder} holds the input of this command; write to another folder")
     if folder.is_file():

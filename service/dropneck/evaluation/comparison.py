@@ -26,7 +26,7 @@ from dropneck.model.heads import Head, Label
 from dropneck.model.manifest import Manifest
 
 Verdict = Literal["worse", "unclear", "better", "level"]
-"""Of several differences' verdicts, the first in this order is that of the model."""
+"""If its targets get different verdicts, the model gets the one that comes first here."""
 
 LEVEL_WITHIN = 0.02
 """Two scores are level if the whole interval of their difference is this close to 0."""
@@ -67,14 +67,14 @@ class Comparison:
 def compare(
     new: Runtime, old: Runtime, data: Any, labels: Any, options: ReadOptions | None, allow_drift: bool
 ) -> tuple[Evaluation, Comparison]:
-    """Drift from the old model's ranges is no error, since it may be why there is a new one."""
+    """Score both models on the data. It may lie outside the old one's ranges: that is a reason to retrain."""
     if not (pairs := _shared_targets(new.manifest, old.manifest)):
         raise OptionError(
             f"--against compares predictions, and {new.name!r} and {old.name!r} share no target"
         )
     answered = answer_file(new, data, labels, options, allow_drift)
     features = Features.open(data, old.inputs, options)
-    if answered.groups is None:  # rows are no less alike for the new model's not knowing their groups
+    if answered.groups is None:  # the rows are still grouped, even if only the old model was told so
         answered = answered._replace(groups=groups_in(features.source, old.manifest.training.group_by))
     outputs = outputs_to_score(old, read_rows(old, features, Findings(), allow_drift=True))
     heads, is_scored = with_positives(old), have_labels(answered.y)
@@ -177,12 +177,12 @@ def _threshold(head: Head) -> float | None:
 
 
 def _positive_label(head: Head) -> Label | None:
-    """Format 1 stored none."""
+    """`None` for a regression, for more than two classes, and in format 1."""
     return head.classes[head.positive] if head.kind == "classify" and head.positive is not None else None
 
 
 def _threshold_goal(head: Head, model: Manifest) -> tuple[str, float] | None:
-    """The score that its threshold was set for, and how much of that is enough."""
+    """The score that its threshold was set for, and the value of that score which the user asked for."""
     if _threshold(head) is None:
         return None
     for name in ("recall", "precision"):
@@ -223,7 +223,7 @@ def _difference(name: str, new: Answered, at: int, other: Head, outputs: Values)
     theirs = measure(name, other, outputs, np.where(known, read_target(labels, other), np.nan), new.weights)
     gain = ours.minus(theirs)
     error = gain.error(new.groups, (ours.influence != 0) | (theirs.influence != 0))
-    margin = Z_95 * max(error, 1 / (int(known.sum()) + 2))  # agreeing on a few rows is no proof
+    margin = Z_95 * max(error, 1 / (int(known.sum()) + 2))  # equal answers on few rows prove little
     low, high = gain.score - margin, gain.score + margin
     return Difference(head.name, name, ours.score, theirs.score, gain.score, low, high, _verdict(low, high))
 

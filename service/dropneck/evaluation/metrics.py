@@ -4,7 +4,7 @@
 Rows whose label is NaN, or whose weight is 0, play no part.
 
 `outputs` may have further columns, which say what the model decided: whether it is unsure and the predicted
-class's position, or the ends of a 90% interval. Rows that several models answered can so be scored together.
+class's position, or the ends of a 90% interval. That lets several models' answers be scored together.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ Z_95 = 1.96
 _FEW_GROUPS = 30
 _MAX_RANKED_CLASSES = 200
 _AS_SHARE = {"rmse": "r2", "mae": "d2_mae", "log_loss": "d2_log_loss"}
-"""Sizing needs a score without a unit, so an error counts by the share of it that the model removes."""
+"""Choosing a size needs a score without a unit, so each error maps to the share of it that is explained."""
 _WITH_UNITS = {*_AS_SHARE, "width_90"}
 
 
@@ -36,7 +36,7 @@ class Estimate(NamedTuple):
     def over_folds(self, folds: int) -> "Estimate":
         """For rows pooled from a cross-validation, where each also trains the models that score the others.
 
-        So every pair of rows meets twice, which can double the variance, and does on noise.
+        The rows' errors are then correlated. That can double the variance, and does when there is no signal.
         """
         return self._replace(error=self.error * 2**0.5) if folds > 1 else self
 
@@ -51,10 +51,10 @@ class Estimate(NamedTuple):
 class Influenced(NamedTuple):
     score: float
     influence: Values
-    """For each row, the score's slope in the logarithm of its weight. Their norm is the standard error."""
+    """For each row, the score's derivative by the log of its weight. Their norm is the standard error."""
 
     def minus(self, other: "Influenced") -> "Influenced":
-        """Both are of the same rows, whose luck so cancels."""
+        """A paired difference: both scores are from the same rows, so most of their sampling noise cancels."""
         return Influenced(self.score - other.score, self.influence - other.influence)
 
     def error(self, groups: Values | None = None, counted: Values | None = None) -> float:
@@ -76,7 +76,7 @@ class Influenced(NamedTuple):
 
 
 def few_groups_warning(groups: Values | None) -> str | None:
-    """Says so if the groups of the scored rows, and not their number, are why intervals are wide."""
+    """A warning if the intervals are wide because the scored rows come from few groups."""
     if groups is None or not len(groups):
         return None
     sizes = np.unique(groups, return_counts=True)[1]
@@ -97,14 +97,15 @@ def few_groups_warning(groups: Values | None) -> str | None:
 
 
 def _effective_count(sizes: Values) -> float:
-    """How many groups of equal size would say as much (Kish's formula)."""
+    """How many groups of equal size would give the same precision (Kish's formula)."""
     return float(sizes.sum() ** 2 / (sizes @ sizes))
 
 
 def main_metric(head: Head, y: Values) -> str:
-    """The one asked for; or R², ROC AUC for two classes (which imbalance does not flatter), or accuracy.
+    """The name of the score that training aims at, which is at most 1, and for which higher is better.
 
-    It is at most 1, and higher is better.
+    Unless the user chose one, it is R² for a regression, accuracy for many classes, and ROC AUC for two,
+    since accuracy looks good whenever one of the two is rare.
     """
     usual = "r2" if head.classes is None else "roc_auc" if head.width == 2 else "accuracy"
     name = _AS_SHARE.get(head.metric or "", head.metric or usual)
@@ -124,7 +125,7 @@ def mean_score(
     groups: Values | None = None,
     weights: Values | None = None,
 ) -> Estimate:
-    """Of several heads' main scores, with `y` as (rows, heads). Their errors are taken to move together."""
+    """The mean of the heads' main scores. `y` is (rows, heads). Their errors are assumed to be correlated."""
     scored = (each for each in zip(heads, outputs, y.T, strict=True) if not np.isnan(each[2]).all())
     return Estimate(*np.mean([main_score(*each, groups, weights) for each in scored], axis=0).tolist())
 
@@ -156,20 +157,28 @@ def all_scores(
     head: Head, outputs: Values, y: Values, groups: Values | None = None, weights: Values | None = None
 ) -> dict[str, Estimate]:
     """The main score first."""
-    names = [
-        "r2",
-        "rmse",
-        "mae",
-        *["coverage_90", "width_90"] * (outputs.shape[1] > 1 and not np.isnan(outputs).any()),
-    ]
-    if head.classes:
-        names = ["accuracy", "balanced_accuracy", *["roc_auc", "pr_auc"] * _can_rank(y), "log_loss"]
-        names += ["base_rate", *["precision", "recall", "f1"] * _can_rank(y)] * (head.width == 2)
-        names += ["answered", "accuracy_answered"] * (head.unsure_below is not None)
+    if head.classes is None:
+        names = ["r2", "rmse", "mae"]
+        if outputs.shape[1] > 1 and not np.isnan(outputs).any():
+            names += ["coverage_90", "width_90"]
+    else:
+        names = _class_scores(head, _can_rank(y))
     return {
         name: estimate(name, head, outputs, y, groups, weights)
         for name in dict.fromkeys([main_metric(head, y), *names])
     }
+
+
+def _class_scores(head: ClassificationHead, can_rank: bool) -> list[str]:
+    names = ["accuracy", "balanced_accuracy"]
+    if can_rank:
+        names += ["roc_auc", "pr_auc"]
+    names.append("log_loss")
+    if head.width == 2:
+        names += ["base_rate", "precision", "recall", "f1"] if can_rank else ["base_rate"]
+    if head.unsure_below is not None:
+        names += ["answered", "accuracy_answered"]
+    return names
 
 
 def estimate(
@@ -178,7 +187,7 @@ def estimate(
     found = measure(name, head, outputs, y, weights)
     counted = found.influence != 0 if found.influence.any() else ~np.isnan(y)
     units = np.count_nonzero(counted) if groups is None else len(np.unique(groups[counted]))
-    least = 1 / (units + 2)  # no mistake on a few rows is no proof of none
+    least = 1 / (units + 2)  # a perfect score on a few rows still has an error, by the rule of succession
     if name in _WITH_UNITS:
         least = found.score if units == 1 else 0.0  # one group shows no spread at all
     return Estimate(found.score, max(found.error(groups), least))
@@ -290,13 +299,13 @@ def _roc_auc(levels: Values, positive: Values, weights: Values) -> Influenced:
     slopes = np.where(positive, (below[levels] - score) / hits.sum(), (above[levels] - score) / others.sum())
     influence = weights * slopes
     for rows in (positive, ~positive):
-        if np.count_nonzero(rows) == 1:  # one row shows no spread, so it gets the most that a share can have
+        if np.count_nonzero(rows) == 1:  # one row has no sample variance, so take the largest possible
             influence[rows] = np.sqrt(max(0, score * (1 - score)))
     return Influenced(score, influence)
 
 
 def _average_precision(levels: Values, positive: Values, weights: Values) -> Influenced:
-    """A row also changes the precision at every threshold below it."""
+    """A row's influence includes its effect on the precision at every lower threshold."""
     hits, flagged = np.bincount(levels, weights * positive), np.bincount(levels, weights)[::-1].cumsum()[::-1]
     precision = hits[::-1].cumsum()[::-1] / flagged
     score = hits @ precision / hits.sum()

@@ -78,7 +78,7 @@ class Recall:
             codes, dims = stored, code.dims_at(width)
             if code.decoded_from == "packed":
                 (codes,) = model.run_all(model.plan(predicts=True, bytes=width, from_codes=True), stored)
-            # Bit vectors come in the same order by L2 as by Hamming distance, and far sooner.
+            # L2 ranks bit vectors as Hamming distance does, and is much quicker to compute.
             metric = "l2" if code.bits == 1 else code.metric or "l2"
             return self.of_codes(queries[:, :dims], codes[:, :dims], metric)
 
@@ -109,7 +109,7 @@ def nearest(queries: NDArray[Any], collection: NDArray[Any], count: int, metric:
 def nearest_at_any_scale(
     queries: NDArray[Any], collection: NDArray[Any], count: int, metric: Metric
 ) -> Positions:
-    """Vectors of any size and offset are first brought to where float32 can square them."""
+    """`nearest`, after scaling and centring the vectors so that their squares fit in float32."""
     if metric != "hamming":
         scale = np.float32(max(np.abs(queries).max(), np.abs(collection).max(), 1e-30))
         centre = np.float32(0) if metric == "dot" else (collection / scale).mean(axis=0)

@@ -55,7 +55,7 @@ def head_scores(
     groups: Values | None = None,
     weights: Values | None = None,
 ) -> dict[str, Estimate]:
-    """With several heads, the mean of their main scores comes first, and the rest start with a name."""
+    """With several heads, the mean of their main scores comes first, and the others are `target.score`."""
     has_labels = have_labels(y)
     scores = (
         {MEAN: mean_score(heads, outputs, y, groups, weights)} if len(heads) > 1 and all(has_labels) else {}
@@ -96,7 +96,7 @@ def narrower_scores(
 
 
 def recall_scores(model: Runtime, recall: Recall, widths: Sequence[int]) -> dict[str, Estimate]:
-    """The last width's go without a suffix. Only a code that is meant for search is also rescored."""
+    """Recall at each width; the widest one's name has no suffix. A search code also gets rescored recall."""
     *narrower, widest = recall.of_model(model, widths)
     scores = {}
     for at, name in enumerate([RECALL] if model.manifest.targets else [RECALL, RESCORED]):
@@ -250,7 +250,7 @@ def read_target(field: "Field", head: Head) -> NDArray[np.float64]:
 
 
 def read_weights(field: "Field", y: Values) -> NDArray[np.float64]:
-    """Of mean 1. A row without a label needs none."""
+    """The weights, scaled to a mean of 1. A row without a label may have an empty cell."""
     weights = field.cells("number")
     weights = np.where(np.isnan(weights) & np.isnan(y).all(axis=1), 0, weights)
     if (bad := ~((weights >= 0) & (weights <= LARGEST))).any():
@@ -273,13 +273,13 @@ def weights_in(source: Source, column: object, y: Values, warnings: list[str]) -
 
 
 def _outliers(head: RegressionHead, y: Values, predictions: Values) -> Values:
-    """Training judges its test rows beside its own. Here its range and its predictions stand in for those."""
+    """Training finds outliers by comparing with its own labels. Here, its range and predictions serve."""
     low, high = head.range or (np.inf, -np.inf)
     return target_outliers(y, predictions.__getitem__, beside=predictions[:, 0]) & ((y < low) | (y > high))
 
 
 def groups_in(source: Source, column: object) -> Values | None:
-    """A row without a group is its own."""
+    """A number for each row's group, if the source has that column. A row with an empty cell is a group."""
     if not (own := isinstance(column, str) and source.names.match(column)):
         return None
     cells = source.whole([own]).fields[own].cells("category")
@@ -289,7 +289,7 @@ def groups_in(source: Source, column: object) -> Values | None:
 
 
 def with_positives(model: Runtime) -> list[Head]:
-    """Format 1 lacks which of two classes was rarer, so that is the less likely one for a typical row."""
+    """The heads, each with its positive class. Format 1 stores none, so the less likely one is taken."""
     typical = model.run(model.plan(predicts=True), model.preprocessor.example_features())
     return [
         head.model_copy(update={"positive": int(outputs.argmin())})
@@ -309,15 +309,15 @@ def _like_for_like(model: Runtime, recall: Recall) -> dict[str, Estimate]:
 
 
 def _sample(inputs: Inputs, chunks: Iterable[Array]) -> Array:
-    """As many rows as recall needs, at random and in random order."""
+    """As many rows as recall needs, in random order: those with the lowest random keys, in one pass."""
     random, most = np.random.default_rng(0), MAX_SEARCHED + MAX_QUERIES
-    rows, lots = np.empty((0, inputs.width), inputs.dtype), np.empty(0)
+    rows, keys = np.empty((0, inputs.width), inputs.dtype), np.empty(0)
     for chunk in chunks:
         new = random.random(len(chunk))
-        wanted = new < (lots[-1] if len(lots) == most else 1)
-        lots = np.concatenate([lots, new[wanted]])
-        order = lots.argsort()[:most]
-        rows, lots = np.concatenate([rows, chunk[wanted]])[order], lots[order]
+        wanted = new < (keys[-1] if len(keys) == most else 1)
+        keys = np.concatenate([keys, new[wanted]])
+        order = keys.argsort()[:most]
+        rows, keys = np.concatenate([rows, chunk[wanted]])[order], keys[order]
     if len(rows) < _MIN_ROWS_FOR_RECALL:
         raise DataError(f"recall@10 takes at least {_MIN_ROWS_FOR_RECALL} rows, and there are {len(rows)}")
     return rows

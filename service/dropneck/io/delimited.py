@@ -1,7 +1,7 @@
-"""CSV and its kin.
+"""CSV and other delimited text.
 
-pyarrow tokenises the body, but counts no lines and lets an open quote swallow rows. So it is trusted with a
-block of text only if it finds one row on each line; the `csv` module numbers the rows of any other block.
+pyarrow is fast, but it does not report line numbers, and after an unclosed quote it silently joins rows. So
+its result for a block of text is used only if it found one row on each line. The `csv` module reads the rest.
 """
 
 import csv
@@ -64,7 +64,7 @@ class DelimitedTable(GridTable):
         self.usual_style = _USUAL_STYLES.get(self._separator)
 
     def _body(self, positions: Sequence[int]) -> Iterator[tuple[RowBlock, Row | None]]:
-        """Rows of empty cells are held back until data follows, since those at the end are no rows."""
+        """Rows of empty cells are held back until data follows, because those at the end are dropped."""
         held: list[RowBlock] = []
         for block, last in self._all_rows(positions):
             filled = 0
@@ -107,7 +107,9 @@ class DelimitedTable(GridTable):
             return None
         beyond = range(self._header.width, self._cells)
         wanted = [str(at) for at in {*positions, *beyond} or [0]]
-        guard = self._separator.join("." * self._cells)  # a last row, which an open quote would swallow
+        guard = self._separator.join(
+            "." * self._cells
+        )  # an extra row, which goes missing after an open quote
         data = f"\n{text}\n{guard}\n".encode()
         names, types = list(map(str, range(self._cells))), dict.fromkeys(wanted, pa.large_string())
         try:
@@ -180,7 +182,8 @@ class DelimitedTable(GridTable):
 def _are_whole_rows(lines: list[str], separator: str, width: int) -> bool:
     """Whether the lines of one quoted row would each be a row, were the quotes only text.
 
-    Prose holds no tabs but those that indent it. It does hold commas, so a column of numbers must show too.
+    With tabs as separators, equal widths are enough, since a real text has tabs only as indents. A real text
+    may have as many commas on each line, so with other separators one column must also hold numbers or dates.
     """
     rows = [line.split(separator) for line in lines if line.strip()]
     if width == 1 or any(len(cells) != width for cells in rows):
@@ -204,13 +207,13 @@ def _stripped(number: int, cells: list[str]) -> Row:
 
 
 def _may_be_prose(lines: list[str], head: list[Row], separator: str) -> bool:
-    """Programs write no space after a separator, and people do after a comma."""
+    """Whether the separator may be punctuation in a text. People put a space after it; programs do not."""
     is_spaced = separator != "\t" and any(f"{separator} " in line and '"' not in line for line in lines)
     return is_spaced and not all(has_values(cells) for _, cells in head)
 
 
 def _separator(lines: list[str], expected: Sequence[str]) -> str:
-    """The one that sets the `expected` names apart, or else gives most lines the data's width."""
+    """The separator that splits a line into the `expected` names, or else gives most lines one width."""
 
     def merit(separator: str) -> tuple[bool, int]:
         rows = []
@@ -223,7 +226,7 @@ def _separator(lines: list[str], expected: Sequence[str]) -> str:
 
     best = max(_SEPARATORS, key=merit)
     has_names, fitting = merit(best)
-    # A lone column of numbers is saved without quotes where the comma is the decimal mark.
+    # A file with one column has no separator, even if its numbers have decimal commas.
     name, *body = [line.strip() for line in lines] or [""]
     is_lone = best not in name and all(map(_PLAIN_NUMBER.fullmatch, body))
     is_lone = is_lone or any(holds([line.strip('"')], expected) for line in [name, *body])

@@ -46,7 +46,7 @@ class Features:
 
     @classmethod
     def open(cls, data: Any, inputs: Inputs, options: ReadOptions | None = None) -> Self:
-        """The model's column names mark the header, so that no other column has a say in finding it."""
+        """The header is the row that holds the model's column names, whatever the other columns hold."""
         return cls(
             open_source(data, options, [inputs.array_name] if inputs.array_name else inputs.kept_names),
             inputs,
@@ -99,7 +99,7 @@ def read_rows(rows: Any, columns: Sequence[str] | None, inputs: Inputs) -> tuple
 
 
 def _as_table(rows: Any, columns: Sequence[str], inputs: Inputs) -> Source | None:
-    """`None` if a row lacks one of the model's columns, since reading values another way cannot mend that."""
+    """The rows as a table, or `None` if they lack one of the model's columns, which no parsing would fix."""
     from dropneck.io.frames import FrameTable
 
     if isinstance(rows, Mapping):

@@ -141,7 +141,7 @@ class Field:
         return self.values.dictionary_decode() if pa.types.is_dictionary(self.values.type) else self.values
 
     def _lists(self) -> pa.Array:
-        """Text is split as JSON, PostgreSQL and numpy join it."""
+        """The cells as lists. Text may be written as JSON, PostgreSQL or numpy writes a list."""
         if not is_text(self.values.type):
             return self.values
         text = self.filled
@@ -235,7 +235,7 @@ class InferredKind:
 
 
 def infer_kind(field: Field) -> InferredKind:
-    """A few odd cells among numbers or dates leave the kind as it is, so that reading them is an error."""
+    """The kind that most cells have. A few typos do not make a category: reading them is then an error."""
     stored = field.values.type
     if pa.types.is_dictionary(stored):
         return InferredKind("category")
@@ -287,7 +287,7 @@ def _has_few_levels(words: pa.Array) -> bool:
 
 
 def _are_measures(words: pa.Array) -> bool:
-    """Many different numbers with one unit, such as 12 kg, which as categories would be lost."""
+    """Whether these are many different numbers with one unit, such as 12 kg, and so no categories."""
     units = [match["unit"] for match in map(_MEASURE.fullmatch, words.to_pylist()) if match]
     return len(units) >= 0.9 * len(words) and len(set(units)) <= 2 and not _has_few_levels(words)
 
@@ -323,7 +323,7 @@ def to_arrow(cells: Sequence[Any] | NDArray[Any]) -> pa.Array:
     if not (types <= {int, float} or types <= {str}):
         cells = [None if is_missing(cell) else _as_python(cell) for cell in cells]
         types = set(map(type, cells)) - {type(None)}
-    # Arrow would take more mixtures than these, by reading true as 1 and cutting the time from a date.
+    # Arrow accepts other mixtures too, but wrongly: it reads true as 1, and cuts the time from a date.
     if len(types) <= 1 or types == {int, float}:
         for stored in (None, pa.uint64()) if types == {int} else (None,):
             with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
@@ -341,8 +341,8 @@ def _as_python(cell: Any) -> Any:
 def _spelled(cells: Iterable[Any]) -> pa.Array:
     def spell(cell: Any) -> bytes:
         text = str(cell)
-        if isinstance(cell, float | np.floating | Decimal) and text[-4:-3] == ".":
-            text += "0" * ("e" not in text)  # so that no style reads the number 1.125 as 1125
+        if isinstance(cell, float | np.floating | Decimal) and text[-4:-3] == "." and "e" not in text:
+            text += "0"  # so that no style reads the number 1.125 as 1125
         return text.encode(errors="replace")
 
     return pa.array([None if is_missing(cell) else spell(cell) for cell in cells], pa.string())

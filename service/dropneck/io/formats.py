@@ -121,7 +121,7 @@ def _labels_in_table(labels: Any, column: str | None, options: ReadOptions) -> "
 
 
 def _bare_list(lines: Source, column: str | None, no_header: bool) -> "Field | None":
-    """All the lines, if the first is a number or comes again."""
+    """All the lines as labels, if the first is no header: it is a number, or it appears again below."""
     from dropneck.io.parsing import NUMBERS
 
     try:

@@ -86,7 +86,10 @@ class GridTable(TableSource):
             self._refuse(last[0], "this is a row of totals, not data; delete it")
 
     def _is_totals(self, number: int, cells: Cells, positions: Sequence[int]) -> bool:
-        """The word alone is not enough, since it may be a customer's name in a column that nothing reads."""
+        """Whether the last row starts with a word such as "Total", and its numbers look like sums or means.
+
+        The word alone is not enough, since it may be a customer's name.
+        """
         label = next(at for at, cell in enumerate(cells) if cell)
         if not _TOTALS.fullmatch(cells[label]):
             return False
@@ -116,7 +119,7 @@ def holds(cells: Sequence[str], expected: Sequence[str]) -> bool:
 
 
 def _find_header(rows: Sequence[Row], expected: Sequence[str]) -> Header:
-    """Among rows that are not empty."""
+    """The first row that is no title and no row of group names. None of the `rows` is empty."""
     grid = [cells for _, cells in rows]
     later = [_filled(cells) for cells in grid[len(grid) // 2 :]]
     used, reach = set().union(*later), median_low(filled[-1] for filled in later)
@@ -138,7 +141,7 @@ def _find_header(rows: Sequence[Row], expected: Sequence[str]) -> Header:
 
 
 def _told_apart(names: Cells, groups: Cells, expected: Names) -> Cells:
-    """A name follows its group's if that sets it apart from an equal one, or if a model knows it so."""
+    """Prefix a name with its group's if that makes it unique, or if the model knows it with the prefix."""
     joined = [f"{group} {name}".strip() for group, name in zip(groups, names, strict=True)]
     alone, together = Counter(names), Counter(joined)
     return [
@@ -219,7 +222,10 @@ def _is_data(cells: Cells, body: Sequence[Cells]) -> bool:
 
 
 def _are_names(first: Floats, rest: Sequence[Floats]) -> bool:
-    """Years, positions and wavelengths come in order, and codes are unlike the numbers below them."""
+    """Whether a first row of numbers is a header.
+
+    It is if they rise or fall as years, positions and wavelengths do, or lie far from the numbers below.
+    """
     steps = np.diff(first)
     if len(steps) and _is_monotonic(first):
         are_years = ((first > 1800) & (first < 2200) & (first % 1 == 0)).all()
@@ -254,9 +260,9 @@ def _is_units(cells: Cells, body: Sequence[Cells], used: set[int]) -> bool:
         for at in typed
         if (_shape(cells[at]) or cells[at] in _DASHES) and all(row[at] != cells[at] for row in body)
     }
-    # Dashes also stand for missing values, so beside them even an ID makes it data.
+    # A dash may also be a missing value. If the marks are all dashes, any other text makes the row data.
     if {cells[at] for at in marks} <= _DASHES:
         used = set(range(len(cells)))
-    elif len(marks) == 1 and marks <= used:  # a level such as 3+, or else refused when it is parsed
+    elif len(marks) == 1 and marks <= used:  # one odd cell, such as 3+, is left to the parser
         return False
     return bool(marks) and not any(_shape(cells[at]) for at in used - typed.keys())

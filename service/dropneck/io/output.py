@@ -171,7 +171,7 @@ def _finish(partial: Path, like: Path) -> None:
 
 
 def _remove_abandoned(path: Path) -> None:
-    """What killed jobs had written of this file."""
+    """Remove the partial copies of this file that killed jobs have left."""
     for partial in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"):
         with suppress(OSError), _locked(partial, wait=False) as is_abandoned:
             if is_abandoned:
@@ -179,7 +179,7 @@ def _remove_abandoned(path: Path) -> None:
 
 
 def copy_permissions(old: Path, new: Path) -> None:
-    """Owner, group, mode and access list. A group that cannot be kept takes its rights with it."""
+    """Owner, group, mode and access list. If the group cannot be copied, the new one gets no rights."""
     status = old.stat()
     for owner in (status.st_uid, -1) if sys.platform != "win32" else ():
         with suppress(OSError):

@@ -274,7 +274,7 @@ class Styles:
         raise RowError(f"{quoted(text, row)} {problem}", row, name)
 
     def _check_units(self, text: pa.Array, values: Floats, name: str) -> None:
-        """A plain number may stand among those with a unit, since a sheet or a program stores them so."""
+        """Refuse a second unit in the column. Plain numbers may stand beside those that have the unit."""
 
         def refuse(rows: NDArray[np.bool_], problem: str) -> None:
             if rows.any():
@@ -293,13 +293,18 @@ class Styles:
             f"is in another unit, as {where} {unit!r}; write the whole column in that one",
         )
         if not isinstance(column, NumberColumn):  # no training range says what a plain number means
-            is_doubtful = ~has_unit & (np.abs(values) > _LARGEST_PLAIN.get(unit, math.inf))
-            refuse(is_doubtful, f"has no unit, unlike {quoted(text, first)}; write them all one way")
+            is_ambiguous = ~has_unit & (np.abs(values) > _LARGEST_PLAIN.get(unit, math.inf))
+            refuse(is_ambiguous, f"has no unit, unlike {quoted(text, first)}; write them all one way")
         elif unit == "%" and not trained and abs(column.typical) > 1:
             usual = f"the model was trained on plain numbers such as {column.example}"
             refuse(has_unit, f"would be read as a fraction, and {usual}; write it without the %")
 
     def _settle(self, notation: Notation, text: pa.Array, name: str) -> str | None:
+        """The style of a chunk whose own cells show none, or `None` if every style reads them alike.
+
+        The evidence is the rest of the column, the other columns, the style from training and the file's
+        separator. A file that mixes styles is refused, such as one with semicolons and both `1.5` and `1,5`.
+        """
         if (row := notation.first_ambiguous(text)) is None:
             return None
         shown, witnesses = self._scanned(notation)
@@ -321,7 +326,7 @@ class Styles:
                 style = trained  # other columns are not enough to make $65,000 a small amount
             elif style is None and not _matches(text[row : row + 1], _CURRENCY)[0]:
                 style = POINT if decimal == POINT and self.usual != COMMA else None
-            # The likelier reading of a mark is decimal, so thousands need the separator on their side.
+            # A lone mark is usually decimal. Read it as thousands only if the file's separator agrees.
             if style != decimal:
                 is_disputed = self.usual == decimal or (is_disputed and self.usual != style)
             else:
@@ -334,7 +339,7 @@ class Styles:
         return getattr(self.trained.get(name), "style", None)
 
     def _scanned(self, notation: Notation) -> tuple[dict[str, str], set[str]]:
-        """The style that each column shows, and the columns that can speak for others."""
+        """The style that each column shows, and the columns whose style is evidence for other columns."""
         if notation.kind not in self._scans:
             shown, witnesses = dict[str, str](), set[str]()
             for columns in self.scan():

@@ -57,7 +57,7 @@ def listed(names: Iterable[str]) -> str:
 
 
 def counted(number: float | np.integer[Any], noun: str) -> str:
-    return f"{number:,.10g} {noun}{'s' * int(number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,.10g} {noun}s"
 
 
 def _key(name: str) -> str:

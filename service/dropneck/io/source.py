@@ -14,11 +14,11 @@ from dropneck.model.columns import Column
 if TYPE_CHECKING:
     from dropneck.io.field import Field
 
-_MAX_ROWS = 4_096  # bounds the model's activations and outputs, which a narrow file says nothing about
+_MAX_ROWS = 4_096  # in a chunk, since even a narrow file may give the model wide activations and outputs
 
 
 class ReadOptions(pydantic.BaseModel):
-    """What a file cannot say of itself. Formats that an option does not concern ignore it."""
+    """Options for reading a file. Each is ignored by the formats that it does not concern."""
 
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid")
 
@@ -65,7 +65,7 @@ class Source(ABC):
         return self.names.find(name, self.title)
 
     def styles(self, names: Sequence[str], trained: Mapping[str, Column]) -> Any:
-        """For a table, the `Styles` of these columns, in which no other column has a say."""
+        """For a table, the `Styles` of these columns. The columns that are not read never affect them."""
         return None
 
     @abstractmethod

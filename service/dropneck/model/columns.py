@@ -93,13 +93,18 @@ def seconds_since_midnight(text: str) -> float:
         return math.nan
     hours, half = int(match[1]), (match[4] or "").lower()
     if half:
-        hours = hours % 12 + 12 * (half == "p") if 1 <= hours <= 12 else 99
+        if not 1 <= hours <= 12:
+            return math.nan
+        hours = hours % 12 + (12 if half == "p" else 0)
     seconds = 3600 * hours + 60 * int(match[2]) + float(match[3] or 0)
     return seconds % DAY if seconds <= DAY else math.nan  # 24:00 is midnight
 
 
 def centre_and_spread(cells: NDArray[Any]) -> tuple[float, float]:
-    """The median, and for normal data the standard deviation. Outliers set it only if nothing else varies."""
+    """The median, and a robust estimate of the standard deviation.
+
+    Outliers affect the estimate only if no other value varies.
+    """
     values = cells[~np.isnan(cells)].astype(np.float64)
     if not len(values):
         return 0.0, 1.0
@@ -179,7 +184,7 @@ class RangedColumn(_Column):
     typical: float
 
     def written(self, number: float) -> JsonValue:
-        """As a request would have it."""
+        """The number as a request would write it."""
         raise NotImplementedError
 
     @property

@@ -89,7 +89,7 @@ class ClassificationHead(Record):
 
     @cached_property
     def _labels(self) -> NDArray[Any]:
-        """numpy would turn a mix of types into the widest of them, and round integers beyond 64 bits."""
+        """The classes as an array. It holds objects where numpy would change a type or round an integer."""
         plain = np.array(self.classes)
         exact = all(type(a) is type(b) and a == b for a, b in zip(plain.tolist(), self.classes, strict=True))
         return plain if exact else np.array(self.classes, dtype=object)

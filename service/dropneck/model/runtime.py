@@ -31,7 +31,7 @@ _WIDE_COLUMNS = 64
 
 
 class Plan(NamedTuple):
-    """What to compute, from `Runtime.plan`. Like arrays with equal plans can share a batch."""
+    """What to compute, from `Runtime.plan`. Requests with equal plans can share a batch."""
 
     formats: tuple[CodeFormat, ...]
     predicts: bool
@@ -58,7 +58,7 @@ def as_near(found: NDArray[Any], expected: NDArray[Any], rows: NDArray[Any]) -> 
 
 
 class Runtime:
-    """`run` takes rows from `inputs.read` by way of the `preprocessor`, or codes from `code.read`.
+    """`run` takes the features that the `preprocessor` makes of `inputs.read`, or codes from `code.read`.
 
     One instance may be used from several threads.
     """
@@ -128,8 +128,8 @@ class Runtime:
     ) -> Plan:
         """Refuse what this model cannot compute, before any row is read.
 
-        Rounding only costs a search model recall where nothing is packed. So its float code is unquantised
-        for a store of floats, and for a query, unless that is to be compared with codes by Hamming distance.
+        A search model's float code is left unquantised where rounding would lose recall and save nothing: for
+        a store of floats, and for a query. A query that is compared by Hamming distance is still quantised.
         """
         for format in ("float", *formats):
             self.code.width(format, bytes)
@@ -180,15 +180,17 @@ class Runtime:
         return [head.answer(each, plan.options) for head, each in zip(self.heads, own, strict=True)]
 
     def blank_answers(self, options: AnswerOptions) -> list[Answer]:
-        """For no rows, which shows the fields and their types."""
-        widths = (head.width + 2 * (head.output in self._spread_outputs) for head in self.heads)
+        """The answers for zero rows, from which a caller can learn the fields and their types."""
+        widths = (
+            head.width + 2 if head.output in self._spread_outputs else head.width for head in self.heads
+        )
         return [
             head.answer(np.empty((0, width), head.dtype), options)
             for head, width in zip(self.heads, widths, strict=True)
         ]
 
     def field_name(self, at: int, field: str) -> str:
-        """Where all heads' fields share one list of names."""
+        """A field's name in a file or a list of outputs. With several heads, it starts with its head's."""
         return field if len(self.heads) == 1 else f"{self.heads[at].name}.{field}"
 
     def run_all(self, plan: Plan, rows: Array | Iterable[Array]) -> list[NDArray[Any]]:
@@ -268,7 +270,10 @@ class Runtime:
             raise OptionError("`top_k` is a whole number, 1 or more")
 
     def _with_spreads(self, codes: Array, outputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
-        """They have a graph of their own, since onnxruntime computes all outputs, wanted or not."""
+        """Each regression's output, with the spreads of its interval as two more columns.
+
+        The spreads have a graph of their own, since onnxruntime computes a whole graph in each run.
+        """
         predicted = [each for head, each in zip(self.heads, outputs, strict=True) if head.kind == "regress"]
         names = self._spread_outputs
         found = self._spread.run(names, np.hstack([codes, *predicted])) if self._spread else []

@@ -168,7 +168,7 @@ def _licence(name: str, model: Any) -> str | None:
 
 
 def _distance(model: Any) -> Distance:
-    """Unit vectors come in the same order by any distance, and codebooks can then restore their length."""
+    """Every distance ranks unit vectors alike. They get cosine, under which codebooks restore the length."""
     is_unit = np.isclose(np.linalg.norm(_example_vector(model)), 1)
     return "cosine" if is_unit else _DISTANCES[model.similarity_fn_name]
 
@@ -212,7 +212,7 @@ def _prompt(model: Any, text: str) -> Prompt:
 
 
 def _checked(frozen: FrozenEmbedder, model: Any, for_search: bool) -> FrozenEmbedder:
-    """With its self-test, once it agrees with the library on short, odd and overlong texts."""
+    """Check that it agrees with the library on short, odd and overlong texts, and add its self-test."""
     record = frozen.record
     texts = [TextColumn.example, *_PROBES, " ".join(map(str, range(record.max_tokens)))]
     for_each_side = {"queries": model.encode_query, "documents": model.encode_document}

@@ -107,7 +107,7 @@ def _remove_abandoned_stages(parent: Path) -> None:
 
 
 def _copy_modes(old: Path, new: Path) -> None:
-    """What replaces a private model stays private. A new file gets the narrowest mode of the old ones."""
+    """A model that replaces a private one stays private. A new file gets the strictest old mode."""
     narrowest = min((path.stat().st_mode & 0o777 for path in old.rglob("*") if path.is_file()), default=None)
     for path in (*new.rglob("*"), new):
         if (twin := old / path.relative_to(new)).exists():
@@ -154,7 +154,7 @@ def _check_replaceable(folder: Path, force: bool, of_sweep: bool) -> None:
 
 
 def _strangers_to_model(folder: Path) -> list[str]:
-    """Files under our names are ours only beside a manifest of ours."""
+    """The entries that dropneck did not write. Without our manifest in the folder, that is all of them."""
     try:
         stored = json.loads((folder / MANIFEST).read_bytes())
     except (OSError, ValueError):

@@ -31,7 +31,7 @@ class Settings:
     dropout_until: float = 1.0
     """The share of the steps that have dropout."""
     noise: float = 0.0
-    """The reach of uniform noise on the features."""
+    """The half-width of uniform noise on the features."""
     mixup: float = 0.0
     """How far a row may move towards another, as does its label (Zhang et al., 2018)."""
     label_smoothing: float = 0.0
@@ -72,12 +72,14 @@ def fit(learner: Learner, settings: Settings, stage: str) -> None:
     scheduled = optimisers[0]
     best, stale, every = _Best(), 0, max(1, settings.steps // settings.checks)
     learner.train()
-    drowns_rounding = settings.noise > 0.1
-    with all_threads(settings.is_heavy), without_denormals(), bfloat16_matmul(drowns_rounding):
+    tolerates_bfloat16 = settings.noise > 0.1  # the noise on the features is then larger than the rounding
+    with all_threads(settings.is_heavy), without_denormals(), bfloat16_matmul(tolerates_bfloat16):
         for step in range(settings.steps):
             progress = step / settings.steps
-            warmth = min(1.0, (step + 1) / (_WARM_UP * settings.steps))
-            scheduled.learning_rate = settings.learning_rate * warmth * (1 + math.cos(math.pi * progress)) / 2
+            warm_up = min(1.0, (step + 1) / (_WARM_UP * settings.steps))
+            scheduled.learning_rate = (
+                settings.learning_rate * warm_up * (1 + math.cos(math.pi * progress)) / 2
+            )
             loss = learner.loss(progress)
             loss.backward()  # type: ignore[no-untyped-call]
             for optimiser in optimisers:
@@ -125,7 +127,7 @@ class _AdamW:
 
 
 def _optimisers(learner: Learner, settings: Settings) -> list[_AdamW]:
-    """The one that follows the schedule comes first."""
+    """The first follows the learning-rate schedule. Each `OwnLearningRate` module gets one of its own."""
     own = {
         module: list(module.parameters(recurse=False))
         for module in learner.modules()

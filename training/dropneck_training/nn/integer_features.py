@@ -24,7 +24,7 @@ from dropneck_training.nn.integer_layers import TOP, Tables, power_of_two
 from dropneck_training.nn.scaler import Scaler, Scaling
 
 _FLAG = 64  # about two standard deviations of a number's feature, so that both need weights of one size
-_KNEE, _CROWDED = 16, 0.25
+_KNEE, _CROWDED = 16, 0.25  # a ramp is bent if over a quarter of the values fall in its first 16 steps
 _MAX_EXPONENT = 126
 _TICK_EXPONENT = -6  # a cycle counts in ticks of 64 seconds
 _MAX_RANGE_RATIO = 4  # sharing one scale may cost an array's median column two of its eight bits
@@ -147,7 +147,7 @@ class IntegerFeatures(nn.Module):
 
     @classmethod
     def candidates(cls, scaler: Scaler, rows: Array, may_bend: bool = True) -> Self:
-        """All the features that gates may choose among. Pixels and the like share one scale."""
+        """All the features that gates may choose among. Values in one unit, such as pixels, share a scale."""
         sample = rows[:: 1 + len(rows) // ROWS_FOR_STATISTICS].T.astype(np.float64)
         values = [cells[~np.isnan(cells)] for cells in sample]
         inputs = scaler.inputs
@@ -200,7 +200,7 @@ class IntegerFeatures(nn.Module):
         scaled, offset = x, table("offset")
         if block.exponent.any():
             scaled = graph.op("Mul", x, power_of_two(graph, table("exponent"), real))
-        if isinstance(block, _Ramp) and not block.offset.any():  # pixels, in a quarter of the time
+        if isinstance(block, _Ramp) and not block.offset.any():  # a shortcut for pixels, four times as quick
             integer = np.uint8
             whole = graph.cast(
                 graph.op("Clip", scaled, graph.cast(offset, real), np.array(TOP, real)), integer
@@ -237,7 +237,7 @@ def _features(
 
 
 def _usual_range(values: NDArray[np.float64]) -> tuple[float, float]:
-    """Without the outliers, unless nothing else varies."""
+    """The values' range without outliers. If only the outliers vary, they are included."""
     low, high = np.quantile(values, [0.02, 0.98], method="nearest")
     reach = (high - low) or math.inf
     return max(values.min(), low - reach), min(values.max(), high + reach)

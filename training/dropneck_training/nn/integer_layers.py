@@ -25,7 +25,7 @@ class IntegerLayer(nn.Module):
     """Bytes to clip((weights · bytes + bias) / 2^shift, 0, `top`), rounded down. Each unit has a shift."""
 
     def __init__(self, name: str, weights: Tensor, inputs: Tensor, outputs: Tensor, top: int) -> None:
-        """The nearest to real `weights`. Its bias gives a sample of `inputs` the mean of their `outputs`."""
+        """Round real `weights`, and set the bias so that the mean result on `inputs` is that of `outputs`."""
         super().__init__()
         self.name, self.top = name, top
         self.shift = (_MAX_WEIGHT / weights.abs().amax(dim=1)).log2().floor().clamp(0, _MAX_SHIFT).long()

@@ -34,7 +34,7 @@ class BatchedMLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """(rows, inputs) for all members, or (members, rows, inputs), to (members, rows, outputs)."""
-        x = x.mT.expand(self.members, -1, -1)  # rows last, which lets a gate mask whole runs
+        x = x.mT.expand(self.members, -1, -1)  # rows last, so that a gate masks contiguous memory
         for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             if depth:
                 x = functional.silu(x)
@@ -50,7 +50,7 @@ class BatchedMLP(nn.Module):
 
 
 class SkipLayer(nn.Module):
-    """x beside a hidden layer of it, so that the linear layer after it starts from a linear model."""
+    """Concatenates x and a hidden layer of x, so that the next linear layer can start as a linear model."""
 
     def __init__(self, inputs: int, hidden: int, dropout: float = 0.0) -> None:
         super().__init__()
@@ -184,8 +184,8 @@ def noise(
     return pool[start : start + count].view(shape)
 
 
-def uniform(unit: Tensor, reach: float) -> Tensor:
-    return (2 * unit - 1) * reach
+def uniform(unit: Tensor, half_width: float) -> Tensor:
+    return (2 * unit - 1) * half_width
 
 
 def _dropout_mask(unit: Tensor, rate: float) -> Tensor:
