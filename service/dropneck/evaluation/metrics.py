@@ -54,7 +54,7 @@ class Influenced(NamedTuple):
     """For each row, the score's derivative by the log of its weight. Their norm is the standard error."""
 
     def minus(self, other: "Influenced") -> "Influenced":
-        """A paired difference: both scores are from the same rows, so most of their sampling noise cancels."""
+        """A paired difference: the scores are from the same rows, so their sampling noise mostly cancels."""
         return Influenced(self.score - other.score, self.influence - other.influence)
 
     def error(self, groups: Values | None = None, counted: Values | None = None) -> float:
