@@ -7,6 +7,7 @@ from pydantic import Field, JsonValue
 
 from dropneck.model.codes import Code
 from dropneck.model.columns import CategoryColumn, Column, RangedColumn
+from dropneck.model.findings import Finding
 from dropneck.model.heads import ClassificationHead, Head, Label
 from dropneck.model.inputs import Inputs
 from dropneck.model.manifest import Manifest, Mode, Task
@@ -121,7 +122,8 @@ class ModelInfo(Record):
     code: Code
     scores: dict[str, float] = Field(description="On rows held out of training; the main score first.")
     score_names: dict[str, str] = Field(description="Each score's name in words, as the report has it.")
-    notes: tuple[str, ...] = Field(description="What training found, such as a leak or a lack of signal.")
+    findings: tuple[Finding, ...] = Field(description="What training found. Warnings come first.")
+    notes: tuple[str, ...] = Field(description="The message of each of `findings`.")
     example: dict[str, JsonValue] = Field(description="A request body with one synthetic row.")
 
     @classmethod
@@ -146,7 +148,8 @@ class ModelInfo(Record):
             code=manifest.code,
             scores=manifest.scores,
             score_names={key: score_name(key) for key in manifest.scores},
-            notes=manifest.training.notes,
+            findings=manifest.training.findings,
+            notes=tuple(finding.message for finding in manifest.training.findings),
             example={"model_id": manifest.model_id, "inputs": [inputs.example()]},
         )
 

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, JsonValue, ValidationError, model_valida
 
 from dropneck.errors import ModelError
 from dropneck.model.codes import Code
+from dropneck.model.findings import Finding
 from dropneck.model.heads import AnyHead, Head
 from dropneck.model.inputs import Inputs
 from dropneck.model.record import Record
@@ -90,8 +91,17 @@ class Training(Record):
     """At 95%, by the name of the score."""
     searched: int | None = None
     """How many rows its recall was measured among. Recall falls as they grow."""
-    notes: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    """Warnings come first."""
     bounds: dict[str, float] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_notes(cls, stored: Any) -> Any:
+        """Formats 1 and 2 store only the messages, as `notes`."""
+        if not isinstance(stored, Mapping) or "notes" not in stored:
+            return stored
+        return {**stored, "findings": [{"code": "uncoded", "message": note} for note in stored["notes"]]}
 
     @property
     def group_by(self) -> JsonValue:
