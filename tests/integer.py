@@ -5,7 +5,6 @@ import torch
 from torch import nn
 
 from dropneck.model.manifest import IntegerEncoder
-from dropneck.train_options import TrainOptions
 from dropneck_training.bottlenecks import Budget
 from dropneck_training.bottlenecks.scalar import ScalarBottleneck
 from dropneck_training.data import load_dataset
@@ -15,6 +14,7 @@ from dropneck_training.nn.integer_features import IntegerFeatures
 from dropneck_training.nn.integer_layers import integer_layers
 from dropneck_training.nn.layers import Affine
 from dropneck_training.nn.scaler import Scaler
+from dropneck_training.plan import make_plan
 from tests.samples import bars, clusters, customers
 
 AWKWARD = ['a "*/ b /* \\', "??/\n#error größe %s {{ x }}\\"]
@@ -40,18 +40,19 @@ def _uneven():
 
 
 KINDS = {
-    "pixels": lambda: (*bars(), TrainOptions()),
-    "dark pixels": lambda: (bars()[0] ** np.float32(3) / 2**16, bars()[1], TrainOptions()),
-    "uneven array": lambda: (*_uneven(), TrainOptions()),
-    "table": lambda: (_table().drop(columns="joined"), None, TrainOptions(target="churn")),
-    "table of doubles": lambda: (_timed(), None, TrainOptions(target="churn")),
+    "pixels": lambda: (*bars(), {}),
+    "dark pixels": lambda: (bars()[0] ** np.float32(3) / 2**16, bars()[1], {}),
+    "uneven array": lambda: (*_uneven(), {}),
+    "table": lambda: (_table().drop(columns="joined"), None, {"target": "churn"}),
+    "table of doubles": lambda: (_timed(), None, {"target": "churn"}),
 }
 
 
 def random_encoder(kind, bits=4):
     """The model, its encoder in torch, and rows of its kept columns."""
     torch.manual_seed(0)
-    dataset = load_dataset(*KINDS[kind](), None)
+    data, y, options = KINDS[kind]()
+    dataset = load_dataset(data, make_plan(y=y, **options))
     rows = dataset.train.array()
     features = IntegerFeatures.candidates(Scaler.by_column(dataset.inputs, rows), rows)
     sample, served = features(torch.from_numpy(rows)), ScalarBottleneck(Budget(bits, (5,))).deterministic()

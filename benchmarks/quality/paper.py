@@ -16,7 +16,6 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.quality.frame import ACCENT, Figures, Ledger, arguments, save_chart, show_table
 from benchmarks.quality.sets import Split, fashion_mnist
 from dropneck import Model
-from dropneck.train_options import TrainOptions
 from dropneck_training import train
 from dropneck_training.bottlenecks import BOTTLENECKS, Budget
 from dropneck_training.bottlenecks.scalar import ScalarBottleneck
@@ -25,6 +24,7 @@ from dropneck_training.compute import CPU, computing
 from dropneck_training.data import Dataset, load_dataset
 from dropneck_training.export.model import export
 from dropneck_training.nn.layers import in_chunks
+from dropneck_training.plan import make_plan
 from dropneck_training.training_data import TrainingData
 
 SEEDS = range(3)
@@ -92,7 +92,7 @@ def cost(model: Model, rows: np.ndarray, prefix: str) -> Figures:
 def run(data: tuple[Split, np.ndarray, np.ndarray], kind: str, beta: float, seed: int) -> Figures:
     """As `dropneck train --beta` does it, with a look at the network before its dropped features go."""
     split, figures = data[0], {}
-    dataset = load_dataset(split.X, split.y, TrainOptions(seed=seed), (split.X_test, split.y_test))
+    dataset = load_dataset(split.X, make_plan(y=split.y, test=(split.X_test, split.y_test), seed=seed))
     rows = dataset.test.array()[:256]
 
     with computing(seed, CPU):

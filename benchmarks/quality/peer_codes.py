@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from dropneck.train_options import TrainOptions
 from dropneck_training.baselines.codes import PrincipalCodes, quantised
 from dropneck_training.bottlenecks import Budget
 from dropneck_training.bottlenecks.scalar import ScalarBottleneck
@@ -16,6 +15,7 @@ from dropneck_training.codes.compressor import Compressor
 from dropneck_training.compute import CPU, computing
 from dropneck_training.data import load_dataset
 from dropneck_training.export.model import export
+from dropneck_training.plan import make_plan
 from dropneck_training.training_data import TrainingData
 
 Array = NDArray[Any]
@@ -58,7 +58,7 @@ def opq(X: Array, y: Array, size: int) -> Coder:
 
 def narrow_layer(X: Array, y: Array, seed: int, size: int) -> Coder:
     """dropneck's own network, loss and schedule at 4 bits a value, with no gates and no pilot runs."""
-    dataset = load_dataset(X, y, TrainOptions(task="classify"), (X[:10], y[:10]))
+    dataset = load_dataset(X, make_plan(y=y, test=(X[:10], y[:10]), task="classify"))
     with computing(seed, CPU):
         data = TrainingData.of(dataset, seed, CPU)
         layer = Compressor.of(data, ScalarBottleneck(Budget(4, (size,))), regularised=True).learn("")

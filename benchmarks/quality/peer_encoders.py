@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from benchmarks.quality.frame import Figures
 from benchmarks.quality.sets import Split
 from dropneck.evaluation.metrics import mean_score
-from dropneck.train_options import TrainOptions
 from dropneck_training.bottlenecks import Budget
 from dropneck_training.bottlenecks.drop import falling_budget
 from dropneck_training.bottlenecks.scalar import ScalarBottleneck
@@ -34,6 +33,7 @@ from dropneck_training.nn.extractors import Extractor
 from dropneck_training.nn.fitting import Learner, fit
 from dropneck_training.nn.integer_layers import UNIT_BYTES
 from dropneck_training.nn.layers import Affine
+from dropneck_training.plan import make_plan
 from dropneck_training.training_data import TrainingData
 
 BUDGET = Budget(4, (4,))
@@ -45,7 +45,7 @@ class Torch:
     """Peers that get dropneck's features, noise, optimiser and head. Their weights are not rounded."""
 
     def __init__(self, split: Split, size: int, seed: int) -> None:
-        dataset = load_dataset(split.X, split.y, TrainOptions(task="classify", seed=seed), split[2:])
+        dataset = load_dataset(split.X, make_plan(y=split.y, test=split[2:], task="classify", seed=seed))
         self.data, self.test = TrainingData.of(dataset, seed, CPU), dataset.test
         self.search, self.size = Search(self.data, ()), size
         self.noise = usual_noise(size, self.data.rows)

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 from dropneck import Model
+from dropneck.train_options import TrainOptions, flag
 from tests.samples import bars, clusters, customers
 from tests.server.process import DROPNECK
 
@@ -123,7 +124,7 @@ def test_a_sweep_of_bottlenecks_draws_the_information_plane(cli):
         (["--bytes", "4,99999"], "--bytes"),
         (["--beta", "nan"], "--beta"),
         (["--keep", "2", "--bottleneck", "gaussian"], "choose one"),
-        (["--keep", "1", "--require", "a", "--require", "b"], "--require names 2"),
+        (["--keep", "1", "--require", "a", "--require", "b"], "--require names more columns than --keep"),
         (["--config", "bad.toml"], "no option 'kep'"),
     ],
 )
@@ -153,4 +154,20 @@ def test_a_lack_of_signal_is_noted_in_the_summary_and_the_model_and_a_report_can
     assert printed.count("Too few rows to tell") == 1
     assert "report" not in printed.lower()
     assert not Path("m/report.html").exists()
-    assert "Too few rows to tell" in json.loads(cli("inspect", "m", "--json"))["notes"][0]
+    described = json.loads(cli("inspect", "m", "--json"))
+    finding = described["findings"][0]
+    assert (finding["code"], finding["is_warning"], finding["target"]) == ("too_few_rows", True, "y")
+    assert described["notes"][0] == finding["message"]
+    assert Path("m/manifest.json").read_text().count("Too few rows to tell") == 1
+
+
+@pytest.mark.parametrize("command", ["train", "sweep"])
+def test_help_lists_every_option_under_its_job_and_fits_80_columns(command):
+    printed = subprocess.check_output(
+        [*DROPNECK, command, "--help"], env={**os.environ, "COLUMNS": "80"}, text=True
+    )
+    general, _, by_job = printed.partition("What to predict" if command == "train" else "The budget")
+    for name in TrainOptions.model_fields:
+        assert f"│ {flag(name)} " in by_job
+    assert "--out" in general
+    assert "…" not in printed.replace(",…", "").replace(", …", "").replace(" …", "")

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dropneck.train_options import TrainOptions
 from dropneck_training.data import load_dataset
+from dropneck_training.plan import make_plan
+from tests.findings import notes_of
 
 ROWS = 600
 NOISE = np.random.default_rng(0).normal(size=ROWS)
@@ -13,7 +14,7 @@ NOISE = np.random.default_rng(0).normal(size=ROWS)
 
 def load(y, options=None, **columns):
     table = pd.DataFrame({**columns, "noise": np.random.default_rng(9).normal(size=len(y)), "y": y})
-    return load_dataset(table, None, TrainOptions(target="y", **options or {}))
+    return load_dataset(table, make_plan(target="y", **options or {}))
 
 
 def drawn(values, rows=ROWS):
@@ -46,11 +47,11 @@ def test_words_in_two_cases_differ_if_their_rows_do():
     amount = NOISE + 3 * (words == "Polish")
     assert load(words, amount=amount).heads[0].classes == ("Polish", "polish", "wax")
     assert sorted(load(amount, word=words).inputs.kept[0].categories) == ["Polish", "polish", "wax"]
-    assert "count as one" in load(words).notes[0]
+    assert "count as one" in notes_of(load(words))[0]
 
 
 def test_a_class_that_looks_like_a_slip_is_named():
-    assert "'won' and 'won.' count as two" in load(["won.", *drawn(["won", "lost"])]).notes[0]
+    assert "'won' and 'won.' count as two" in notes_of(load(["won.", *drawn(["won", "lost"])]))[0]
 
 
 @pytest.mark.parametrize(("codes", "rows"), [(15, 300), (40, 400), (150, 9000)])
@@ -135,7 +136,7 @@ def test_contacts_stay_out_however_many_rows_share_them_unless_required(spell, p
     cells = pd.Series(map(spell, person.tolist()), dtype=dtype)
     data = load(NOISE[person] + NOISE / 9, {"kind": "x=category"}, x=cells)
     assert data.inputs.kept_names == ("noise",)
-    assert data.notes == (
+    assert notes_of(data) == (
         "Left out as e-mail addresses, phone or account numbers: 'x'. --require x stores those that repeat.",
     )
     assert load(NOISE[person] + NOISE / 9, x=cells).inputs.kept_names == ("noise",)
@@ -207,7 +208,7 @@ def test_ordinary_categories_stay():
     ],
 )
 def test_a_column_that_only_resembles_people_or_codes_stays_as_it_is(name, values):
-    assert load(NOISE, **{name: drawn(values)}).notes == ()
+    assert notes_of(load(NOISE, **{name: drawn(values)})) == ()
 
 
 @pytest.mark.parametrize("blank", [None, "n/a"])

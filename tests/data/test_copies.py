@@ -6,12 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dropneck.train_options import TrainOptions
 from dropneck_training.data import folds, load_dataset
+from dropneck_training.plan import make_plan
+from tests.findings import warnings_of
 
 
 def load(data, y=None, test=None, **options):
-    return load_dataset(data, y, TrainOptions(**{"target": "y", **options}), test)
+    return load_dataset(data, make_plan(y=y, test=test, **{"target": "y", **options}))
 
 
 def noise(rows, columns=4, seed=0):
@@ -27,7 +28,7 @@ def copied(table, times):
 
 
 def assert_apart(data, originals):
-    for each in data.trials or [data]:
+    for each in data.holdouts or [data]:
         assert not set(originals[each.train.rows]) & set(originals[each.test.rows])
     fold = pd.Series(folds(data.train, 5, 0))
     assert (fold.groupby(originals[data.train.rows]).nunique() == 1).all()
@@ -40,7 +41,7 @@ def test_copies_stay_on_one_side_of_every_split(times, columns):
     table, originals = copied(noise(len(times) + 1, columns), [*times, 2])
     data = load(table)
     assert_apart(data, originals)
-    assert 0.1 < len(data.trials[0].test) / len(table) < 0.3
+    assert 0.1 < len(data.holdouts[0].test) / len(table) < 0.3
 
 
 @pytest.mark.parametrize(
@@ -150,22 +151,22 @@ def test_copies_and_groups_both_stay_whole(groups):
     ward = np.arange(len(table)) % groups
     data = load(table.assign(ward=ward), group_by="ward")
     assert_apart(data, originals)
-    assert not set(ward[data.trials[0].train.rows]) & set(ward[data.test.rows])
+    assert not set(ward[data.holdouts[0].train.rows]) & set(ward[data.test.rows])
 
 
 def test_a_late_copy_of_an_early_row_is_not_scored():
     table, originals = copied(noise(300), [2] * 60 + [1] * 240)
     data = load(table.assign(day=np.arange(len(table)) // 3), order_by="day")
     assert_apart(data, originals)
-    assert data.trials[0].train.rows.max() < data.test.rows.min()
+    assert data.holdouts[0].train.rows.max() < data.test.rows.min()
 
 
 def test_test_rows_that_copy_training_rows_are_not_scored():
     table = noise(300)
     data = load(table[:200], test=table[150:])
     assert (len(data.train), data.test.rows.tolist()) == (200, list(range(50, 150)))
-    assert "copy a training row: 50 of 150" in data.warnings[0]
-    assert "scores are too good" in load(table, test=table).warnings[0]
+    assert "copy a training row: 50 of 150" in warnings_of(data)[0]
+    assert "scores are too good" in warnings_of(load(table, test=table))[0]
 
 
 def test_test_rows_of_an_array_are_compared_by_its_own_column():
@@ -178,6 +179,6 @@ def test_test_rows_of_a_training_group_are_not_scored():
     table = noise(300).assign(ward=np.arange(300) // 30)
     data = load(table[:200], test=table[200:], group_by="ward")
     assert data.test.rows.tolist() == list(range(10, 100))
-    assert "share their 'ward'" in data.warnings[0]
+    assert "share their 'ward'" in warnings_of(data)[0]
     data = load(table[:200], test=table[200:].drop(columns="ward"), group_by="ward")
-    assert "no column 'ward'" in data.warnings[0]
+    assert "no column 'ward'" in warnings_of(data)[0]

@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dropneck.errors import DataError
-from dropneck.train_options import TrainOptions
 from dropneck_training.data import Split, folds, load_dataset
 from dropneck_training.data.splits import latest, looking_ahead
+from dropneck_training.plan import make_plan
 from tests.samples import customers
 
 
@@ -76,5 +76,5 @@ def test_a_huge_group_is_not_the_one_held_out(others):
 
 def test_a_rare_class_of_any_target_is_spread_over_the_folds():
     table = customers(300).drop(columns="joined").assign(rare=["yes"] * 10 + ["no"] * 280 + [None] * 10)
-    data = load_dataset(table, None, TrainOptions(target=("churn", "rare")))
-    assert [int(np.nansum(each.test.y[:, 1])) for each in data.trials] == [2] * 5
+    data = load_dataset(table, make_plan(target=("churn", "rare")))
+    assert [int(np.nansum(each.test.y[:, 1])) for each in data.holdouts] == [2] * 5

@@ -4,15 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dropneck.train_options import TrainOptions
 from dropneck_training import train
 from dropneck_training.data import load_dataset
+from dropneck_training.plan import make_plan
+from tests.findings import notes_of
 
 CUSTOMER = np.arange(1800) // 6
 
 
 def load(table, **options):
-    return load_dataset(table, None, TrainOptions(target="y", **options))
+    return load_dataset(table, make_plan(target="y", **options))
 
 
 def snapshots(**columns):
@@ -39,7 +40,7 @@ def test_an_identifier_that_repeats_gives_the_groups_and_is_no_input(name, is_ig
     table = snapshots(**{name: IDENTIFIERS[name]}).sample(frac=1, random_state=0)
     data = load(table, ignore=[name] if is_ignored else [])
     customer = CUSTOMER[table.index]
-    assert not set(customer[data.trials[0].train.rows]) & set(customer[data.test.rows])
+    assert not set(customer[data.holdouts[0].train.rows]) & set(customer[data.test.rows])
     assert data.inputs.kept_names == ("age", "income", "spend")
     assert is_ignored or f"in whole groups of {name!r}" in data.split
 
@@ -87,15 +88,15 @@ def test_a_quantity_that_is_often_zero_gives_no_groups():
 
 def test_a_test_file_is_checked_against_the_groups_that_training_found():
     table = snapshots(code=IDENTIFIERS["code"])
-    data = load_dataset(table[:1203], None, TrainOptions(target="y"), table[1203:])
+    data = load_dataset(table[:1203], make_plan(test=table[1203:], target="y"))
     assert data.test.rows.min() == 3
 
 
 def test_like_finds_the_groups_again_if_the_new_data_has_them(trained):
     table = snapshots(code=IDENTIFIERS["code"])
-    options = TrainOptions(like=trained("snapshots", table, target="y", keep=3))
-    assert load_dataset(table, None, options).group_by == "code"
-    assert load_dataset(table.drop(columns="code"), None, options).inputs.kept_names == (
+    options = make_plan(like=trained("snapshots", table, target="y", keep=3))
+    assert load_dataset(table, options).group_by == "code"
+    assert load_dataset(table.drop(columns="code"), options).inputs.kept_names == (
         "age",
         "income",
         "spend",
@@ -105,7 +106,7 @@ def test_like_finds_the_groups_again_if_the_new_data_has_them(trained):
 @pytest.mark.parametrize("kind", ["number", "category"])
 def test_the_option_that_the_note_names_keeps_an_identifier(kind):
     table = snapshots(id=CUSTOMER if kind == "number" else IDENTIFIERS["code"])[["id", "spend", "y"]]
-    assert f"--kind id={kind}" in load(table).notes[0]
+    assert f"--kind id={kind}" in notes_of(load(table))[0]
     data = load(table, kind=f"id={kind}")
     assert (data.inputs.kept[0].kind, data.group_by) == (kind, None)
 
@@ -163,5 +164,5 @@ def test_each_fold_screens_the_columns_without_its_own_test_rows():
     town = np.r_[["rare"] * 5, random.choice(["a", "b"], 95)]
     data = load(pd.DataFrame({"town": town, "x": random.normal(size=100), "y": random.normal(size=100)}))
     assert "rare" in data.inputs.kept[0].categories
-    for trial in data.trials:
-        assert ("rare" in trial.inputs.kept[0].categories) == (trial.test.rows.min() >= 5)
+    for holdout in data.holdouts:
+        assert ("rare" in holdout.inputs.kept[0].categories) == (holdout.test.rows.min() >= 5)

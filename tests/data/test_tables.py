@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 
 from dropneck.errors import DataError, OptionError
-from dropneck.train_options import TrainOptions
 from dropneck_training.data import load_dataset
+from dropneck_training.plan import make_plan
+from tests.findings import notes_of, warnings_of
 
 ROWS = 200
 
@@ -24,13 +25,13 @@ def table():
 
 
 def load(table, y=None, test=None, **options):
-    return load_dataset(table, y, TrainOptions(**{"target": "label", **options}), test)
+    return load_dataset(table, make_plan(y=y, test=test, **{"target": "label", **options}))
 
 
 def test_a_fifth_of_each_class_is_held_out_until_the_final_refit(table):
     whole = load(table)
-    (data,) = whole.trials
-    assert (len(whole.train), load(table, bytes=1).trials) == (ROWS, ())
+    (data,) = whole.holdouts
+    assert (len(whole.train), load(table, bytes=1).holdouts) == (ROWS, ())
     assert sorted([*data.train.rows, *data.test.rows]) == list(range(ROWS))
     assert np.abs(np.bincount(data.test.strata) - table.label.value_counts().to_numpy() / 5).max() < 1
     assert (np.array(data.heads[0].classes)[data.train.strata] == table.label[data.train.rows]).all()
@@ -39,11 +40,11 @@ def test_a_fifth_of_each_class_is_held_out_until_the_final_refit(table):
 
 
 def test_nothing_is_fitted_on_test_rows(table):
-    (before,) = load(table).trials
+    (before,) = load(table).holdouts
     table.loc[before.test.rows, ["weight", "city"]] = [1e6, "Quito"]
     table.loc[before.test.rows, "weight"] += before.test.rows
     table.loc[before.test.rows[0], "weight"] = np.nan
-    (after,) = load(table).trials
+    (after,) = load(table).holdouts
     assert after.inputs == before.inputs
     assert (after.test.array()[:, 1] == -1).all()
 
@@ -69,7 +70,7 @@ def test_useless_columns_are_left_out_with_a_note(table):
     data = load(table)
     assert data.inputs.kept_names == ("weight", "city")
     assert data.inputs.names == tuple(table.columns.drop("label"))
-    assert data.notes == (
+    assert notes_of(data) == (
         "Left out as constant: 'site'. --require site keeps it.",
         "Left out as ID-like: 'row', 'customer_id'. If it is a quantity, --kind COLUMN=number keeps it.",
         "Left out as ID-like, since no value repeats: 'code'. If it is text to learn from, use --text code.",
@@ -81,7 +82,7 @@ def test_useless_columns_are_left_out_with_a_note(table):
 
 def test_a_long_column_of_ids_is_left_out(table):
     table = table.sample(12_000, replace=True, random_state=0)
-    (note,) = load(table.assign(key=[f"k{n}" for n in range(12_000)])).notes
+    (note,) = notes_of(load(table.assign(key=[f"k{n}" for n in range(12_000)])))
     assert note.startswith("Left out as ID-like, since no value repeats: 'key'.")
 
 
@@ -109,7 +110,7 @@ def test_require_overrides_and_ignore_spares_a_column_from_being_read(table):
 
 def test_numbers_never_become_categories_in_silence(table):
     data = load(table.assign(children=["0", "1", "2", "3+"] * 50))
-    assert data.notes == ("The column 'children' is read as categories, because '3+' is not a number.",)
+    assert notes_of(data) == ("The column 'children' is read as categories, because '3+' is not a number.",)
 
 
 @pytest.mark.parametrize("option", ["target", "ignore", "require", "group_by", "order_by"])
@@ -119,10 +120,10 @@ def test_a_mistyped_column_gets_a_suggestion(table, option):
 
 
 def test_a_column_that_gives_the_target_away_is_called_out(table):
-    assert load(table.sort_values("label")).warnings == ()
-    (note,) = load(table.assign(refund=(table.label == "yes") * table.weight)).warnings
+    assert warnings_of(load(table.sort_values("label"))) == ()
+    (note,) = warnings_of(load(table.assign(refund=(table.label == "yes") * table.weight)))
     assert "'refund' alone gives the target away" in note
-    (note,) = load(table.assign(label=np.exp(table.weight / 9))).warnings
+    (note,) = warnings_of(load(table.assign(label=np.exp(table.weight / 9))))
     assert "'weight' alone" in note
 
 
@@ -135,7 +136,7 @@ def test_rows_without_a_label_are_left_out_and_counted(table):
     table.loc[:2, "label"] = [None, " ", "?"]
     data = load(table)
     assert len(data.train) == ROWS - 3
-    assert data.notes == ("Left out for want of a label: 3 rows.",)
+    assert notes_of(data) == ("Left out for want of a label: 3 rows.",)
 
 
 def test_the_only_row_of_a_class_trains(table):
@@ -149,14 +150,14 @@ def test_a_class_that_only_the_test_rows_have_counts_as_wrong(table):
     data = load(table[:100], test=table[100:])
     assert data.heads[0].classes == ("no", "yes")
     assert data.test.strata.tolist() == [{"no": 0, "yes": 1}.get(each, -1) for each in table.label[100:]]
-    assert "training never saw: 1 row" in data.notes[-1]
+    assert "training never saw: 1 row" in notes_of(data)[-1]
 
 
 def test_a_class_that_only_the_latest_rows_have_is_learned_by_the_refit(table):
     table.loc[ROWS - 9 :, "label"] = "new"
     data = load(table.assign(day=np.arange(ROWS) // 7), order_by="day")
     assert data.heads[0].classes == ("new", "no", "yes")
-    assert (0 in data.train.y, 0 in data.trials[0].train.y) == (True, False)
+    assert (0 in data.train.y, 0 in data.holdouts[0].train.y) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +178,7 @@ def test_the_positive_class_is_one_true_or_yes_and_otherwise_the_rarer(table, co
 
 def test_groups_stay_on_one_side_and_are_no_input(table):
     patient = np.arange(ROWS) % 40
-    (data,) = load(table.assign(patient=patient), group_by="patient").trials
+    (data,) = load(table.assign(patient=patient), group_by="patient").holdouts
     assert not set(patient[data.train.rows]) & set(patient[data.test.rows])
     assert len(set(data.train.groups)) == 32
     assert "patient" not in data.inputs.kept_names
@@ -188,7 +189,7 @@ def test_the_latest_rows_are_held_out_and_a_day_is_not_cut(table, spelling):
     days = pd.Series(pd.date_range("2020-01-20", periods=23, freq="31D")).sample(
         ROWS, replace=True, random_state=0
     )
-    (data,) = load(table.assign(day=days.dt.strftime(spelling).to_numpy()), order_by="day").trials
+    (data,) = load(table.assign(day=days.dt.strftime(spelling).to_numpy()), order_by="day").holdouts
     assert days.iloc[data.train.rows].max() < days.iloc[data.test.rows].min()
     assert days.iloc[data.train.rows[data.train.times.argsort()]].is_monotonic_increasing
     assert ("day" in data.inputs.kept_names) == (spelling == "%d/%m/%Y")
@@ -239,7 +240,7 @@ def test_what_cannot_be_learned_from_is_refused(table, change, options, message)
 
 
 def test_one_large_period_does_not_take_the_training_rows_into_the_test(table):
-    (data,) = load(table.assign(year=[2021] * 10 + [2022] * 170 + [2023] * 20), order_by="year").trials
+    (data,) = load(table.assign(year=[2021] * 10 + [2022] * 170 + [2023] * 20), order_by="year").holdouts
     assert (len(data.train), len(data.test)) == (180, 20)
 
 
@@ -286,7 +287,7 @@ def test_kind_overrules_a_guess(table, kind):
 )
 def test_a_kind_that_cannot_apply_is_refused(table, kind, message):
     with pytest.raises((OptionError, DataError), match=message):
-        load_dataset(table, None, TrainOptions.of({"target": "label", "kind": kind}))
+        load_dataset(table, make_plan(target="label", kind=kind))
 
 
 def test_no_header_and_sheet_apply_to_the_test_file_and_the_labels(table, tmp_path):
@@ -307,9 +308,9 @@ def test_no_header_and_sheet_apply_to_the_test_file_and_the_labels(table, tmp_pa
 def test_two_columns_that_give_an_amount_away_are_called_out(width, formula):
     table = pd.DataFrame(np.random.default_rng(0).lognormal(0, 0.5, (300, width))).add_prefix("n")
     table = table.rename(columns={"n1": "a", f"n{width - 1}": "b"})
-    (warning,) = load(table.assign(label=table.eval(formula))).warnings
+    (warning,) = warnings_of(load(table.assign(label=table.eval(formula))))
     assert "'a' and 'b' together" in warning
-    assert load(table.assign(label=table.eval(f"({formula}) * (1 + n0 / 2)"))).warnings == ()
+    assert warnings_of(load(table.assign(label=table.eval(f"({formula}) * (1 + n0 / 2)")))) == ()
 
 
 @pytest.mark.parametrize("rule", ["paid > due", "(paid > 0.5) != (side == 'left')"])
@@ -317,7 +318,7 @@ def test_two_columns_that_give_a_class_away_are_called_out(rule):
     random = np.random.default_rng(0)
     table = pd.DataFrame(random.random((900, 3)), columns=["noise", "paid", "due"])
     table["side"] = random.choice(["left", "right"], 900)
-    (warning,) = load(table.assign(label=table.eval(rule))).warnings
+    (warning,) = warnings_of(load(table.assign(label=table.eval(rule))))
     assert "'paid' and" in warning
 
 
@@ -325,4 +326,4 @@ def test_many_unusual_names_in_lower_case_stay_out_of_the_model():
     random = np.random.default_rng(0)
     names = [f"oluwa{first}n oka{last}r" for first in "abcdefghij" for last in "klmnopqrst"]
     rows = pd.DataFrame({"who": names * 6, "x": random.normal(size=600), "y": random.random(600) < 0.5})
-    assert load_dataset(rows, None, TrainOptions(target="y")).inputs.kept_names == ("x",)
+    assert load_dataset(rows, make_plan(target="y")).inputs.kept_names == ("x",)

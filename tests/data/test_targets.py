@@ -6,8 +6,9 @@ import pytest
 
 from dropneck.errors import OptionError
 from dropneck.evaluation.outliers import target_outliers
-from dropneck.train_options import TrainOptions
 from dropneck_training.data import load_dataset
+from dropneck_training.plan import make_plan
+from tests.findings import warnings_of
 
 
 def inputs(rows):
@@ -23,14 +24,14 @@ def wild(y, x=None):
 def test_marks_get_the_question(top, signal):
     marks = np.arange(1000) % (top + 1)
     with pytest.raises(OptionError, match="--task classify or --task regress"):
-        load_dataset(inputs(1000) + signal * marks[:, None] / 20, marks, TrainOptions())
+        load_dataset(inputs(1000) + signal * marks[:, None] / 20, make_plan(y=marks))
 
 
 @pytest.mark.parametrize("classes", [26, 101])
 def test_numbered_classes_do_not(classes):
     y = np.arange(1000) % classes
     x = inputs(1000) + np.random.default_rng(0).normal(size=(classes, 4))[y]
-    assert len(load_dataset(x, y, TrainOptions()).heads[0].classes) == classes
+    assert len(load_dataset(x, make_plan(y=y)).heads[0].classes) == classes
 
 
 def test_an_outlier_is_left_out_of_training_but_not_of_the_test_and_its_line_named(tmp_path):
@@ -38,10 +39,10 @@ def test_an_outlier_is_left_out_of_training_but_not_of_the_test_and_its_line_nam
     table.loc[[11, 250], "y"] = 123_456
     table[:200].to_csv(tmp_path / "a.csv", index=False)
     table[200:].to_csv(tmp_path / "b.csv", index=False)
-    data = load_dataset(tmp_path / "a.csv", None, TrainOptions(target="y", test=tmp_path / "b.csv"))
+    data = load_dataset(tmp_path / "a.csv", make_plan(target="y", test=tmp_path / "b.csv"))
     assert (len(data.train), len(data.test)) == (199, 100)
     assert data.train.y.max() < 200
-    assert "line 13" in data.warnings[0]
+    assert "line 13" in warnings_of(data)[0]
     assert np.flatnonzero(data.outliers[0].marked).tolist() == [50]
 
 

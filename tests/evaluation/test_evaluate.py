@@ -10,10 +10,10 @@ from dropneck import Model
 from dropneck.errors import DataError
 from dropneck.evaluation.recall import Recall, nearest
 from dropneck.evaluation.scores import evaluate
-from dropneck.train_options import TrainOptions
 from dropneck_training import train
 from dropneck_training.compute import CPU
 from dropneck_training.data import load_dataset
+from dropneck_training.plan import make_plan
 from dropneck_training.training_data import TrainingData
 from tests.samples import clusters, customers
 
@@ -83,7 +83,7 @@ def test_it_needs_no_torch(churn, neighbours, tmp_path):
     "data", [customers(300).drop(columns="churn"), clusters(300)[0]], ids=["table", "array"]
 )
 def test_recall_is_measured_in_the_space_that_a_similarity_code_is_trained_in(data):
-    rows = TrainingData.of(load_dataset(data, None, TrainOptions(task="similarity")), 0, CPU)
+    rows = TrainingData.of(load_dataset(data, make_plan(task="similarity")), 0, CPU)
     trained = rows.features.numpy()
     truth = Recall(rows.inputs, rows.raw()[:40], rows.raw()).truth
     assert np.mean(nearest(trained[:40], trained, 10) == truth) > 0.99

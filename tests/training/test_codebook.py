@@ -12,12 +12,12 @@ from dropneck import Model
 from dropneck.errors import ModelError, OptionError, RowError
 from dropneck.evaluation.recall import unit
 from dropneck.model.runtime import as_near
-from dropneck.train_options import TrainOptions
 from dropneck_training import train
 from dropneck_training.bottlenecks.codebook import BeamSearch, Block, Grid, Lookup, cosine_tilts
 from dropneck_training.bottlenecks.codebook_fitting import _centroids, blocks
 from dropneck_training.compute import CPU, seeded
 from dropneck_training.nn.graph import Graph, port
+from dropneck_training.plan import make_plan
 from tests.samples import clusters, customers
 
 pytestmark = pytest.mark.filterwarnings("ignore::dropneck.errors.DataWarning")
@@ -181,7 +181,7 @@ def test_the_self_test_takes_another_code_that_is_as_near_and_no_worse_one(neigh
     [({}, "codebook"), ({"bytes": 8}, "codebook"), ({"beta": 0.1}, "drop"), ({"bottleneck": "drop"}, "drop")],
 )
 def test_similarity_takes_codebooks_unless_something_asks_for_a_network(given, bottleneck):
-    assert TrainOptions(task="similarity", **given).bottleneck == bottleneck
+    assert make_plan(task="similarity", **given).bottleneck == bottleneck
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from dropneck import Model
 from dropneck.errors import DropneckError
-from dropneck.train_options import TrainOptions
 from dropneck_training import DropBottleneckSelector, train
 from dropneck_training.compute import CPU
 from dropneck_training.data import load_dataset
+from dropneck_training.plan import make_plan
 from dropneck_training.select.budget import ColumnBudget
 from dropneck_training.training_data import TrainingData
 
@@ -54,8 +54,8 @@ def test_free_columns_are_all_kept():
 
 @given(st.lists(st.sampled_from([0, 0.1, 0.2, 1, 7]), min_size=7, max_size=7), st.integers(1, 7), st.data())
 def test_a_budget_is_never_passed_and_nothing_more_would_fit(costs, keep, draw):
-    options = TrainOptions.of({"cost": dict(zip(TABLE, costs, strict=True)), "together": "ax,ay,az"})
-    data = TrainingData.of(load_dataset(TABLE[:20], Y[:20], options), 0, CPU)
+    plan = make_plan(y=Y[:20], cost=dict(zip(TABLE, costs, strict=True)), together="ax,ay,az")
+    data = TrainingData.of(load_dataset(TABLE[:20], plan), 0, CPU)
     budget = ColumnBudget(keep, draw.draw(st.sampled_from([0.3, 1.1, 8])))
     kept = budget.spend(data, draw.draw(st.permutations(data.optional)))
     assert len({0, 1, 2} & set(kept)) in (0, 3)
@@ -67,7 +67,7 @@ def test_a_budget_is_never_passed_and_nothing_more_would_fit(costs, keep, draw):
 
 @pytest.mark.parametrize("given", ["a, b", ["a,b"], ["a", "b"], [["a", "b"]], '"a",b'])
 def test_a_group_may_be_written_in_any_usual_way(given):
-    assert TrainOptions.of({"together": given}).together == (("a", "b"),)
+    assert make_plan(together=given).together == (("a", "b"),)
 
 
 @pytest.mark.parametrize(

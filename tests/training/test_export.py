@@ -17,11 +17,11 @@ from dropneck.errors import ExportError, OutputError, TrainingWarning
 from dropneck.io.output import sole_writer
 from dropneck.model.codes import FloatCode
 from dropneck.model.runtime import agree
-from dropneck.train_options import TrainOptions
 from dropneck_training import save, train
 from dropneck_training.export.folder import check_destination
 from dropneck_training.export.model import export
 from dropneck_training.nn.graph import Networks
+from dropneck_training.plan import make_plan
 from dropneck_training.sweep import sweep
 from tests.samples import clusters, customers
 
@@ -177,12 +177,12 @@ def test_a_sweep_that_replaced_ours_does_not_get_our_report(tmp_path, monkeypatc
 
     def overtaken(*evidence):
         monkeypatch.setattr("dropneck_training.sweep.sweep_report", lambda *_: "their report")
-        sweep(table[:80], [TrainOptions(target="spend", keep=1)], 0, out, True)
+        sweep(table[:80], [make_plan(target="spend", keep=1)], 0, out, True)
         return "our report"
 
     monkeypatch.setattr("dropneck_training.sweep.sweep_report", overtaken)
     with pytest.raises(OutputError, match="replaced or removed"):
-        sweep(table, [TrainOptions(target="spend", keep=1)], 0, out, True)
+        sweep(table, [make_plan(target="spend", keep=1)], 0, out, True)
     assert [path.read_text() for path in out.rglob("report.html")] == ["their report"] * 2
 
 

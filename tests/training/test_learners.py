@@ -7,12 +7,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dropneck.train_options import TrainOptions
 from dropneck_training import network_sizes, train
 from dropneck_training.compute import CPU
 from dropneck_training.data import load_dataset
 from dropneck_training.learners import blends
 from dropneck_training.nn.fitting import Settings
+from dropneck_training.plan import make_plan
 from dropneck_training.progress import watching
 from dropneck_training.smallest import doubling, smallest_enough
 from dropneck_training.training_data import TrainingData
@@ -35,7 +35,7 @@ def test_columns_are_selected_and_then_packed_in_one_model():
 
 
 def test_mixup_never_trains_a_member_on_a_row_that_it_holds_out():
-    data = TrainingData.of(load_dataset(X, X[:, 0] > 0, TrainOptions()), 0, CPU)
+    data = TrainingData.of(load_dataset(X, make_plan(y=X[:, 0] > 0)), 0, CPU)
     trains_on = data.folds(3).trains
     batch = next(data.labels.batches(data.scaled, trains_on, Settings(1, 0.1, mixup=0.5)))
     outputs = torch.zeros(3, len(batch.rows), 2, requires_grad=True)

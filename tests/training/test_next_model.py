@@ -8,9 +8,9 @@ import pytest
 from dropneck import Model
 from dropneck.errors import DataError, OptionError, TrainingWarning
 from dropneck.evaluation.comparison import changes_for_clients, compare
-from dropneck.train_options import TrainOptions
 from dropneck_training import train
 from dropneck_training.data import load_dataset
+from dropneck_training.plan import make_plan
 from tests.samples import customers
 
 
@@ -122,7 +122,7 @@ def test_like_warns_of_what_clients_will_notice(weaker):
 @pytest.mark.parametrize("name", ["spend", "both", "neighbours"])
 def test_like_repeats_a_budget_in_bytes_and_searches_for_no_columns(request, name):
     old = Model.load(folder := request.getfixturevalue(name))
-    options = TrainOptions(like=folder)
+    options = make_plan(like=folder)
     assert (options.mode, options.keep) == (old.info.mode, None)
     assert options.widths == tuple(old.manifest.training.options.get("bytes", ()))
     assert options.target == tuple(head.name for head in old.manifest.targets)
@@ -130,13 +130,13 @@ def test_like_repeats_a_budget_in_bytes_and_searches_for_no_columns(request, nam
 
 def test_like_reads_every_stored_format():
     for path in (Path(__file__).parents[1] / "model/format_1").glob("*/manifest.json"):
-        assert TrainOptions(like=path.parent).mode == Model.load(path.parent).info.mode
+        assert make_plan(like=path.parent).mode == Model.load(path.parent).info.mode
 
 
 def test_like_stores_no_address_that_a_kept_column_has_come_to_hold(churn):
     table = customers()
     table.loc[:9, "plan"] = "ann@example.com"
-    assert "example.com" not in load_dataset(table, None, TrainOptions(like=churn)).inputs.model_dump_json()
+    assert "example.com" not in load_dataset(table, make_plan(like=churn)).inputs.model_dump_json()
 
 
 def test_like_refuses_what_would_change_the_columns(churn, demos):
@@ -149,30 +149,30 @@ def test_like_refuses_what_would_change_the_columns(churn, demos):
 
 
 def test_a_typed_option_displaces_the_old_ones_that_it_contradicts(weaker, neighbours):
-    assert TrainOptions.of({"like": weaker, "bytes": 2}).compresses("table")
-    assert TrainOptions.of({"like": weaker, "target": "income"}).metric is None
-    assert TrainOptions.of({"like": weaker, "target": "Churn"}).metric == "log_loss"
-    assert TrainOptions.of({"like": neighbours, "bits": 1}).bottleneck == "drop"
-    assert TrainOptions.of({"like": weaker, "task": "regress"}).metric is None
+    assert make_plan(like=weaker, bytes=2).makes_code
+    assert make_plan(like=weaker, target="income").metric is None
+    assert make_plan(like=weaker, target="Churn").metric == "log_loss"
+    assert make_plan(like=neighbours, bits=1).bottleneck == "drop"
+    assert make_plan(like=weaker, task="regress").metric is None
 
 
 @pytest.mark.parametrize("old", ["models/wine", "tests/model/format_1/wine", "tests/model/format_1/nested"])
 def test_like_does_not_pass_on_a_stored_default(old):
-    options = TrainOptions(like=Path(__file__).parents[2] / old, task="similarity", bytes=2)
+    options = make_plan(like=Path(__file__).parents[2] / old, task="similarity", bytes=2)
     assert (options.bottleneck, options.target) == ("codebook", ())
 
 
 def test_like_gives_up_only_what_the_typed_options_rule_out(alert, weaker, neighbours):
-    options = TrainOptions(like=alert, min_precision=0.5)
+    options = make_plan(like=alert, min_precision=0.5)
     assert (options.min_recall, options.min_precision, options.mode) == (None, 0.5, "select")
-    options = TrainOptions(like=weaker, bottleneck="gaussian")
-    assert (options.compresses("table"), options.seed, options.metric) == (True, 3, "log_loss")
-    options = TrainOptions(like=neighbours, beta=0.1)
+    options = make_plan(like=weaker, bottleneck="gaussian")
+    assert (options.makes_code, options.seed, options.metric) == (True, 3, "log_loss")
+    options = make_plan(like=neighbours, beta=0.1)
     assert (options.bottleneck, options.bytes, options.task) == ("drop", None, "similarity")
     with pytest.raises(OptionError, match="--weight is for a target"):
-        TrainOptions.of({"like": neighbours, "weight": "w"})
+        make_plan(like=neighbours, weight="w")
     with pytest.raises(OptionError, match="--seed: "):
-        TrainOptions.of({"like": neighbours, "seed": -1})
+        make_plan(like=neighbours, seed=-1)
 
 
 @pytest.mark.parametrize("budget", [{"max_cost": 8}, {"keep": 3, "bytes": 1}])
@@ -183,5 +183,5 @@ def test_like_keeps_the_costs_and_groups_through_two_generations(trained, budget
     old, new = Model.load(folder), Model.load(folder := trained("new", table, like=folder))
     assert new.manifest.training.cost == old.manifest.training.cost == 7.5
     assert (new.kept_columns, new.info.mode) == (old.kept_columns, old.info.mode)
-    options = TrainOptions(like=folder)
+    options = make_plan(like=folder)
     assert (dict(options.cost), options.together) == (priced["cost"], (("plan", "active"),))

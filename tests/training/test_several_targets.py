@@ -8,9 +8,10 @@ import pytest
 from dropneck import Model
 from dropneck.errors import DataError, OptionError
 from dropneck.evaluation.scores import evaluate
-from dropneck.train_options import TrainOptions
 from dropneck_training import train
 from dropneck_training.data import load_dataset
+from dropneck_training.plan import make_plan
+from tests.findings import notes_of
 from tests.samples import customers
 
 
@@ -70,8 +71,8 @@ def test_evaluate_passes_over_a_target_that_the_file_lacks(both):
 def test_kind_settles_one_targets_task_and_a_wild_value_costs_only_its_own_label():
     table = customers(200).assign(stars=np.arange(200) % 5 + 1)
     table.loc[7, "spend"] = 999999
-    options = TrainOptions(target=["stars", "spend", "churn"], kind={"stars": "number"})
-    data = load_dataset(table, None, options)
+    options = make_plan(target=["stars", "spend", "churn"], kind={"stars": "number"})
+    data = load_dataset(table, options)
     assert [head.kind for head in data.heads] == ["regress", "regress", "classify"]
     assert np.isnan(np.vstack([data.train.y, data.test.y])).sum(axis=0).tolist() == [0, 1, 0]
 
@@ -79,8 +80,10 @@ def test_kind_settles_one_targets_task_and_a_wild_value_costs_only_its_own_label
 def test_a_row_without_a_label_needs_no_weight_and_one_of_no_weight_is_left_out():
     table = customers(200).assign(counts=np.arange(200.0))
     table.loc[5, ["churn", "spend", "counts"]] = None
-    data = load_dataset(table, None, TrainOptions(target=["churn", "spend"], weight="counts"))
-    assert {"Left out for want of a label: 1 row.", "Left out for a weight of 0: 1 row."} <= set(data.notes)
+    data = load_dataset(table, make_plan(target=["churn", "spend"], weight="counts"))
+    assert {"Left out for want of a label: 1 row.", "Left out for a weight of 0: 1 row."} <= set(
+        notes_of(data)
+    )
     assert "counts" not in data.inputs.kept_names
 
 
@@ -102,4 +105,4 @@ def test_a_row_without_a_label_needs_no_weight_and_one_of_no_weight_is_left_out(
 def test_refusals_name_the_cause(labels, options, error, message):
     table = customers(100)
     with pytest.raises(error, match=message):
-        load_dataset(table.assign(seldom=table.colour[:6]), labels, TrainOptions(**options))
+        load_dataset(table.assign(seldom=table.colour[:6]), make_plan(y=labels, **options))

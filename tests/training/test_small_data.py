@@ -12,13 +12,13 @@ from sklearn.metrics import log_loss
 from dropneck.cli.inspect import model_facts
 from dropneck.errors import TrainingWarning
 from dropneck.model.heads import ClassificationHead
-from dropneck.train_options import TrainOptions
 from dropneck_training import train
 from dropneck_training.compute import CPU
 from dropneck_training.data import Split, load_dataset
 from dropneck_training.export.scores import lack_of_signal
 from dropneck_training.heads.calibration import Calibration
 from dropneck_training.learners.linear import LinearModels
+from dropneck_training.plan import make_plan
 from dropneck_training.select.budget import ColumnBudget
 from dropneck_training.select.rankings import Rankings
 from dropneck_training.training_data import TrainingData
@@ -29,7 +29,7 @@ def noise(rows, columns, seed=0):
 
 
 def all_rows(X, y):
-    return TrainingData.of(load_dataset(X, y, TrainOptions(mode="select")), 0, CPU)
+    return TrainingData.of(load_dataset(X, make_plan(y=y, mode="select")), 0, CPU)
 
 
 def labelled(y):
@@ -59,11 +59,11 @@ def test_columns_picked_from_noise_give_neither_a_score_nor_confidence():
     assert log_loss(np.tile(y, 10), fresh) < log_loss(y, np.full(60, 1 / 3)) + 0.02
 
 
-@pytest.mark.parametrize(("rows", "finding"), [(40, "Too few rows"), (2000, "No signal")])
-def test_only_enough_rows_can_rule_a_signal_out(rows, finding):
+@pytest.mark.parametrize(("rows", "code"), [(40, "too_few_rows"), (2000, "no_signal")])
+def test_only_enough_rows_can_rule_a_signal_out(rows, code):
     guesses, head = np.random.default_rng(0).random(rows), ClassificationHead(name="y", classes=(0, 1))
     (found,) = lack_of_signal([head], [np.c_[1 - guesses, guesses]], labelled(np.arange(rows) % 2))
-    assert found.startswith(finding)
+    assert (found.code, found.target, found.is_warning) == (code, "y", True)
 
 
 @pytest.mark.parametrize(
@@ -78,11 +78,13 @@ def test_only_enough_rows_can_rule_a_signal_out(rows, finding):
     ],
 )
 def test_folds_replace_a_test_split_that_would_say_little(rows, columns, every, options, folds):
-    data = load_dataset(noise(rows, columns), np.arange(rows) % every == 0, TrainOptions(keep=1, **options))
+    data = load_dataset(noise(rows, columns), make_plan(y=np.arange(rows) % every == 0, keep=1, **options))
     assert data.folds == folds
-    for each in data.trials or [data]:
+    for each in data.holdouts or [data]:
         assert sorted([*each.train.rows, *each.test.rows]) == list(range(rows))
-    assert np.array_equal(np.concatenate([each.test.rows for each in data.trials or [data]]), data.test.rows)
+    assert np.array_equal(
+        np.concatenate([each.test.rows for each in data.holdouts or [data]]), data.test.rows
+    )
 
 
 def test_the_filter_is_scikit_learns_f_test():
@@ -130,7 +132,7 @@ def test_a_sample_has_every_class(sizes, most, seed):
 
 def test_a_test_rows_label_never_decides_which_training_rows_are_outliers():
     X, y = noise(400, 2), noise(400, 1, 1)[:, 0]
-    plain = load_dataset(X, y, TrainOptions())
+    plain = load_dataset(X, make_plan(y=y))
     y[plain.train.rows[0]] = 1000
     y[plain.test.rows] = np.geomspace(2, 2000, len(plain.test))  # a tail that would make it look usual
-    assert load_dataset(X, y, TrainOptions()).train.rows.tolist() == plain.train.rows[1:].tolist()
+    assert load_dataset(X, make_plan(y=y)).train.rows.tolist() == plain.train.rows[1:].tolist()

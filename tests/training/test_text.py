@@ -186,13 +186,13 @@ def test_files_get_one_answer_a_row(cli, queues, model):
 
 
 def test_a_sweep_embeds_once_and_like_needs_no_download(queues, model, tmp_path):
-    from dropneck.train_options import TrainOptions
+    from dropneck_training.plan import make_plan
     from dropneck_training.sweep import sweep
 
     stages = []
     with watching(lambda stage, done: stages.append(stage) if done == 0 else None):
         runs = sweep(
-            tickets(100), [TrainOptions(like=queues, bytes=size) for size in (1, 2)], 0, tmp_path / "s", False
+            tickets(100), [make_plan(like=queues, bytes=size) for size in (1, 2)], 0, tmp_path / "s", False
         )
     assert [stage for stage in stages if "mbed" in stage] == ["Embedding the texts"]
     assert {run.model.files["embedder.onnx"] for run in runs} == {model.files["embedder.onnx"]}
@@ -214,8 +214,8 @@ def test_an_embedders_own_code_is_never_run(embedder, tmp_path):
     [
         ({"text": "body", "keep": 2}, "--text reads only one"),
         ({"text": "body", "bytes": 2, "encoder_kb": 2}, "no room for the embedder"),
-        ({"embedder": "some/model"}, "need --text"),
-        ({"query_prompt": "find: "}, "need --text"),
+        ({"embedder": "some/model"}, "needs --text"),
+        ({"query_prompt": "find: "}, "needs --text"),
         ({"text": "body", "query_prompt": "find: "}, "needs --task similarity"),
         ({"text": "queue"}, "which is a target"),
         ({"text": "bdy"}, "did you mean 'body'"),

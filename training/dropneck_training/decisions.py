@@ -2,98 +2,92 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
 from dropneck.evaluation.metrics import measure
+from dropneck.model.findings import Finding
 from dropneck.model.heads import AnyHead, ClassificationHead, Head, RegressionHead
-from dropneck.train_options import TrainOptions
 from dropneck_training.data import folds
 from dropneck_training.heads.intervals import FOLDS, PaddedCode, Spread, SpreadFit, conformal
 from dropneck_training.heads.threshold import Thresholds, with_best_threshold
 from dropneck_training.nn.features import FeatureEncoder
 from dropneck_training.nn.graph import HeldOut, Networks
+from dropneck_training.plan import Plan
 from dropneck_training.training_data import TrainingData
 
-_RARE, _POOR_RECALL = 0.2, 0.5
+_RARE = 0.2  # a positive class with less than this share of the rows is rare
+_POOR_RECALL = 0.5
 
 
-class Decided(NamedTuple):
-    networks: Networks
-    notes: list[str]
-    warnings: list[str]
-
-
-def decide(networks: Networks, data: TrainingData, options: TrainOptions) -> Decided:
-    """From the heads' calibrated answers for rows that they did not train on."""
-    heads, spreads = dict[AnyHead, nn.Module](), dict[str, nn.Module]()
-    notes, warnings = list[str](), list[str]()
+def decide(networks: Networks, data: TrainingData, plan: Plan) -> tuple[Networks, list[Finding]]:
+    """Set thresholds and intervals from the heads' calibrated answers for rows that they did not train on."""
+    heads, spreads, findings = dict[AnyHead, nn.Module](), dict[str, nn.Module](), list[Finding]()
     for at, (head, module) in enumerate(networks.heads.items()):
         if isinstance(head, RegressionHead):
             head = _with_intervals(head, at, networks, data, spreads)
         elif isinstance(head, ClassificationHead) and head.width == 2:
-            head = _with_threshold(head, at, networks.held_out[head.name], data, options, notes, warnings)
-        if isinstance(head, ClassificationHead) and options.abstain:
-            head = _abstaining(head, networks.held_out[head.name], options.abstain)
+            head = _with_threshold(head, at, networks.held_out[head.name], data, plan, findings)
+        if isinstance(head, ClassificationHead) and plan.abstain:
+            head = _abstaining(head, networks.held_out[head.name], plan.abstain)
         heads[head] = module
-    return Decided(replace(networks, heads=heads, spreads=spreads), notes, warnings)
+    return replace(networks, heads=heads, spreads=spreads), findings
 
 
 def _with_threshold(
-    head: ClassificationHead,
-    at: int,
-    held: HeldOut,
-    data: TrainingData,
-    options: TrainOptions,
-    notes: list[str],
-    warnings: list[str],
+    head: ClassificationHead, at: int, held: HeldOut, data: TrainingData, plan: Plan, findings: list[Finding]
 ) -> Head:
-    rows = (
-        held.answers,
-        data.split.y[held.rows, at],
-        data.labels.weights[at].cpu().double().numpy()[held.rows],
-    )
+    """The head with the threshold that --min-recall, --min-precision or its metric asks for, if any does."""
+    weights = data.labels.weights[at].cpu().double().numpy()
+    rows = held.answers, data.split.y[held.rows, at], weights[held.rows]
     thresholds, label = Thresholds(head, *rows), f"{head.classes[head.positive or 0]!r} in {head.name!r}"
-    name, least = (
-        ("recall", options.min_recall) if options.min_recall else ("precision", options.min_precision)
-    )
+    name, least = ("recall", plan.min_recall) if plan.min_recall else ("precision", plan.min_precision)
     if not thresholds.sees_both_classes:
-        warnings += [f"There are too few rows of {label} to set a threshold by."] * bool(least)
+        if least:
+            message = f"There are too few rows of {label} to set a threshold by."
+            findings.append(Finding.warning("threshold_not_set", message, target=head.name))
         return head
 
-    def outcome(threshold: float) -> tuple[float, float]:
-        tried = head.model_copy(update={"threshold": threshold})
-        return measure("recall", tried, *rows).score, measure("precision", tried, *rows).score
+    def score(metric: str, threshold: float) -> float:
+        return measure(metric, head.model_copy(update={"threshold": threshold}), *rows).score
 
-    def text(threshold: float) -> str:
-        return "a recall of {:.2f} at a precision of {:.2f}".format(*outcome(threshold))
+    def outcome(threshold: float) -> str:
+        return (
+            f"a recall of {score('recall', threshold):.2f} at a precision of "
+            f"{score('precision', threshold):.2f}"
+        )
 
     if least:
         threshold, holds = (thresholds.for_recall if name == "recall" else thresholds.for_precision)(least)
         if not holds:
-            warnings.append(
+            message = (
                 f"No threshold can promise a {name} of {least:g} for {label}. The nearest was taken, which "
-                f"gave {text(threshold)} on validation rows."
+                f"gave {outcome(threshold)} on validation rows."
             )
+            findings.append(Finding.warning("threshold_missed", message, target=head.name))
         return head.model_copy(update={"threshold": threshold})
     if (tuned := with_best_threshold(head, *rows)) is not head:
         return tuned
     rate, best = measure("base_rate", head, *rows).score, thresholds.for_metric("f1")
-    if rate < _RARE and (recall := outcome(0.5)[0]) < min(_POOR_RECALL, outcome(best)[0]):
-        notes.append(
+    if rate < _RARE and (recall := score("recall", 0.5)) < min(_POOR_RECALL, score("recall", best)):
+        message = (
             f"Only {rate:.1%} of the rows are {label}, so it is seldom the likelier class: the predictions "
             f"find {recall:.0%} of them. Rank rows by their probability, or store a threshold with "
-            f"--min-recall, --min-precision or --metric f1; the last gave {text(best)} on validation rows."
+            f"--min-recall, --min-precision or --metric f1; the last gave {outcome(best)} on validation rows."
         )
+        findings.append(Finding.note("rare_class", message, target=head.name))
     return head
 
 
 def _abstaining(head: ClassificationHead, held: HeldOut, share: float) -> ClassificationHead:
-    """At the widest code. Rows count alike, since a share of the requests is what someone must look at."""
+    """The head with the confidence below which `share` of the rows fall, at the widest code.
+
+    Weights play no part, because the share is of the requests that someone will have to look at.
+    """
     least = float(np.quantile(head.confidence(held.answers), share))
+    # Round down, to four significant digits of the distance from 0 or 1.
     scale = 10 ** (3 - math.floor(math.log10(max(min(least, 1 - least), 1e-9))))
     return head.model_copy(update={"unsure_below": math.floor(least * scale) / scale})
 
@@ -101,14 +95,18 @@ def _abstaining(head: ClassificationHead, held: HeldOut, share: float) -> Classi
 def _with_intervals(
     head: RegressionHead, at: int, networks: Networks, data: TrainingData, spreads: dict[str, nn.Module]
 ) -> Head:
-    """A nested code's every width counts, since a shorter code is less sure."""
+    """The head with conformal intervals. The network that scales them is added to `spreads`.
+
+    It trains on every width of a nested code, because a shorter code has larger errors.
+    """
     held, dims = networks.held_out[head.name], networks.code.dims
     known = np.flatnonzero(~np.isnan(data.split.y[held.rows, at]))
     if len(known) < 2:
         return head
     split, widths = data.split.take(held.rows[known]), [held, *held.shorter]
     fold = folds(replace(split.with_groups_for(FOLDS), strata=None), FOLDS, data.seed + 1)
-    # The graph reads every regression's output after the code. This spread uses only its own, the last.
+    # The graph's input is the code and then each regression's output. This network reads only its own
+    # output, which comes last here, so copies of it fill the places of the earlier ones.
     regressions = sum(each.kind == "regress" for each in data.heads[: at + 1])
     values = torch.tensor(
         np.vstack(

@@ -1,23 +1,21 @@
-"""From a dataset to an exported model, with its scores and notes."""
+"""From a dataset to an exported model, with its scores and findings."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import version
 
 import numpy as np
-import torch
-from torch import nn
 
 from dropneck import Model
 from dropneck.arrays import Values
 from dropneck.evaluation.comparison import changes_for_clients
-from dropneck.evaluation.metrics import Estimate, few_groups_warning
+from dropneck.evaluation.metrics import Estimate
 from dropneck.evaluation.scores import head_scores, narrower_scores, recall_scores
 from dropneck.io import listed
+from dropneck.model.findings import Finding
 from dropneck.model.manifest import Training
-from dropneck.train_options import PATH_OPTIONS, TrainOptions
 from dropneck_training.baselines.columns import pooled
 from dropneck_training.codes.choice import fit_code
 from dropneck_training.codes.small_encoder import SmallEncoder
@@ -27,17 +25,10 @@ from dropneck_training.data.text import with_embedder_distance
 from dropneck_training.decisions import decide
 from dropneck_training.detector import fit_detector
 from dropneck_training.export.model import BATCH_SIZES, annotated, export
-from dropneck_training.export.scores import (
-    answers,
-    lack_of_signal,
-    later_scores,
-    missed_share,
-    no_better_than_base_rate,
-    poor_coverage,
-    worse_later,
-)
-from dropneck_training.learners.calendar import with_what_holds
-from dropneck_training.learners.links import log_links, with_best_links, with_log_links
+from dropneck_training.export.scores import answers, no_better_than_base_rate, score_findings, target_scores
+from dropneck_training.learners.links import log_links, with_log_links
+from dropneck_training.plan import Plan
+from dropneck_training.preparation import Prepared
 from dropneck_training.progress import report_progress, watching
 from dropneck_training.select.columns import Selection, choose_columns
 from dropneck_training.select.heads import fit_heads
@@ -57,21 +48,20 @@ class _Fitted:
     method: str
     bounds: dict[str, float]
     encoder: SmallEncoder | None
-    notes: list[str]
-    warnings: list[str]
+    findings: list[Finding]
     size_notes: list[str]
-    """On a search for the fewest bytes."""
+    """What a search for the fewest bytes found, if there was one."""
 
 
 @dataclass(frozen=True)
 class _Tested:
-    """What the test rows showed, of the model itself or of those that the dataset's trials gave."""
+    """What the test rows showed, of the model itself or of the models of the dataset's holdouts."""
 
     outputs: list[Values]
     chosen: list[tuple[str, ...]]
     code_scores: dict[str, Estimate] = field(default_factory=dict)
     searched: int | None = None
-    notes: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -82,81 +72,64 @@ class Trained:
     estimate: Estimate
     """The main score."""
     outputs: list[Values]
-    """Each head's, for the dataset's test rows."""
+    """Each head's outputs for the dataset's test rows."""
     chosen: list[tuple[str, ...]]
-    """The columns of each trial, or else of the model alone."""
-    warnings: list[str]
-    """The notes that put the model in doubt."""
+    """The columns of each model that was scored."""
     encoder: SmallEncoder | None
-    """Of the model that was scored."""
+    """The integer encoder of the model that was scored, if it has one."""
 
 
-def training_data(
-    dataset: Dataset,
-    options: TrainOptions,
-    device: torch.device,
-    module: nn.Module | None = None,
-    freeze: bool = False,
-) -> TrainingData:
-    """The dataset's training rows, with the choices that do not depend on a budget."""
-    data = replace(TrainingData.of(dataset, options.seed, device), module=module, freeze=freeze)
-    is_refit = len(dataset.trials) == 1  # it will take the links of the model that is scored
-    return with_what_holds(data if is_refit else with_best_links(data), options.keep or 1)
-
-
-def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Trained:
-    """Fit and export a model. Its scores are its own on the test rows, or else those of the trials."""
+def fit_model(prepared: Prepared, plan: Plan) -> Trained:
+    """Fit and export a model. Its scores are its own on the test rows, or else those of the holdouts."""
+    dataset, data = prepared.dataset, prepared.data
     flat = list[str]()
     if dataset.folds:
-        tested = _cross_validate(dataset, data, options)
+        tested = _cross_validate(prepared, plan)
         flat = no_better_than_base_rate(dataset.heads, tested.outputs, dataset.test)
-        scored = fitted = _fit(dataset, data, options, flat)
-    elif dataset.trials:
-        scored = _fit_trial(dataset.trials[0], data, options)
-        tested = _test(scored, dataset.trials[0], options)
-        fitted = _refit(scored, dataset, data, options)
+        scored = fitted = _fit(dataset, data, plan, flat)
+    elif prepared.holdouts:
+        (holdout,) = prepared.holdouts
+        scored = _fit_holdout(holdout, plan)
+        tested = _test(scored, holdout.dataset, plan)
+        fitted = _refit(scored, dataset, data, plan)
     else:
-        scored = fitted = _fit(dataset, data, options)
-        tested = _test(scored, dataset, options)
-    model, kept = fitted.model, fitted.kept
-    estimates, findings = _scores(model, dataset, tested)
-    doubts = [*dataset.warnings, *fitted.warnings, *findings, *missed_share(estimates, options.abstain)]
-    doubts += [
-        f"The probabilities for {name!r} did no better than the base rate, so the model's stay close to that."
-        for name in flat
+        scored = fitted = _fit(dataset, data, plan)
+        tested = _test(scored, dataset, plan)
+    heads, kept = fitted.model.manifest.targets, fitted.kept
+    estimates = target_scores(heads, tested.outputs, dataset) | tested.code_scores
+    findings = [
+        *dataset.findings,
+        *prepared.findings,
+        *fitted.findings,
+        *_size_findings(scored.size_notes),
+        *tested.findings,
+        *score_findings(heads, tested.outputs, dataset, estimates, flat),
+        *_changes_for_clients(fitted.model, plan),
     ]
-    if options.like:
-        changes = changes_for_clients(model.manifest, Model.load(options.like).manifest)
-        doubts += [f"Clients of the --like model will find a change. {change}" for change in changes]
-    notes = [*dataset.notes, *data.notes, *fitted.notes, *scored.size_notes, *tested.notes]
-    notes += filter(None, [few_groups_warning(dataset.test.groups)])
     if kept.rows < len(dataset.train):
-        notes.append(
-            f"To bound time and memory, it learned from a random {kept.rows:,} of the training rows."
-        )
+        message = f"To bound time and memory, it learned from a random {kept.rows:,} of the training rows."
+        findings.append(Finding.note("rows_sampled", message))
     counts = Counter(name for names in tested.chosen for name in names)
     training = Training(
         dropneck=version("dropneck"),
-        # A model folder travels, so it holds no path of the machine that trained it.
-        options=options.model_dump(mode="json", exclude={*PATH_OPTIONS, "embedder"}, exclude_none=True),
-        groups=None if options.group_by else dataset.group_by,
+        options=plan.stored(),
+        groups=None if plan.group_by else dataset.group_by,
         split=dataset.split,
         folds=dataset.folds,
         method=fitted.method,
-        cost=data.cost(data.named(kept.inputs.kept_names)) if data.is_priced or options.max_cost else None,
+        cost=data.cost(data.named(kept.inputs.kept_names)) if data.is_priced or plan.max_cost else None,
         chosen=dict(counts.most_common()) if dataset.folds and fitted.selection.method else {},
         intervals={name: each.interval(name) for name, each in estimates.items()},
         searched=tested.searched,
-        notes=(*doubts, *notes),
+        findings=tuple(sorted(findings, key=lambda finding: not finding.is_warning)),
         bounds=scored.bounds,
     )
     return Trained(
-        annotated(model, {name: each.score for name, each in estimates.items()}, training),
+        annotated(fitted.model, {name: each.score for name, each in estimates.items()}, training),
         fitted.selection.curve,
         next(iter(estimates.values())),
         tested.outputs,
         tested.chosen,
-        doubts,
         scored.encoder,
     )
 
@@ -171,26 +144,26 @@ def compared_rows(dataset: Dataset) -> slice:
 def _fit(
     dataset: Dataset,
     data: TrainingData,
-    options: TrainOptions,
+    plan: Plan,
     flat: Collection[str] = (),
     chosen: Selection | None = None,
 ) -> _Fitted:
     """Choose the columns, fit a code and heads on those, calibrate them, and export them.
 
-    The test rows give only the bounds of a code.
+    The heads named in `flat` will give the base rate. The test rows are used only for the bounds of a code.
     """
-    source, selection = data.inputs.source, Selection(tuple(range(data.columns)))
-    if options.selects(source):
-        selection = chosen or choose_columns(data, options)
+    selection = Selection(tuple(range(data.columns)))
+    if plan.chooses_columns:
+        selection = chosen or choose_columns(data, plan)
     method = [f"columns chosen by {selection.method}"] if selection.method else []
     bounds, encoder, size_notes = {}, None, list[str]()
-    if options.compresses(source):
-        # The rows that calibrate a code's heads must have had no say in columns picked by chance.
+    if plan.makes_code:
+        # If the columns may have been chosen by chance, choose them again without the rows that calibrate
+        # the heads. Otherwise noise would be calibrated as signal.
         (columns,) = selection.repeated(data, [~data.validates])
-        compressor, size_notes = fit_code(
-            data.only(columns), with_embedder_distance(options, dataset.embedder)
-        )
-        bounds = compressor.bounds(dataset.test.take(compared_rows(dataset)))
+        compressor, size_notes = fit_code(data.only(columns), with_embedder_distance(plan, dataset.embedder))
+        if not dataset.holdouts:  # a refit has trained on the test rows
+            bounds = compressor.bounds(dataset.test.take(compared_rows(dataset)))
         networks, kept = compressor.networks(), compressor.data
         networks = replace(networks, detector=fit_detector(kept))
         encoder = compressor if isinstance(compressor, SmallEncoder) else None
@@ -199,15 +172,15 @@ def _fit(
         method += [
             f"{head.name} predicted by {name}" for head, name in zip(data.heads, learners, strict=True)
         ]
-    networks, advice, doubts = decide(kept.calibrated(networks, flat), kept, options)
+    networks, findings = decide(kept.calibrated(networks, flat), kept, plan)
     report_progress("Exporting and scoring", 0)
-    model = export(networks, kept.sample(max(BATCH_SIZES)).raw(), options.bottleneck, dataset.embedder)
-    notes = [*advice, *selection.notes]
-    return _Fitted(model, kept, selection, "; ".join(method), bounds, encoder, notes, doubts, size_notes)
+    model = export(networks, kept.sample(max(BATCH_SIZES)).raw(), plan.bottleneck, dataset.embedder)
+    findings += _size_findings(selection.notes)
+    return _Fitted(model, kept, selection, "; ".join(method), bounds, encoder, findings, size_notes)
 
 
-def _refit(scored: _Fitted, dataset: Dataset, data: TrainingData, options: TrainOptions) -> _Fitted:
-    """On all the rows, with the same links and size of code, and as a rule the same columns.
+def _refit(scored: _Fitted, dataset: Dataset, data: TrainingData, plan: Plan) -> _Fitted:
+    """Fit on all the rows, with the scored model's links and size of code, and as a rule its columns.
 
     After a split by time, the newest rows may change which columns matter, so a budget is spent again. With
     no budget, columns are only added.
@@ -218,64 +191,61 @@ def _refit(scored: _Fitted, dataset: Dataset, data: TrainingData, options: Train
     chosen: Selection | None = replace(scored.selection, columns=columns)
     if is_timed and scored.selection.curve:
         units = (unit for unit in data.optional if unit.columns[0] in columns)
-        more = choose_columns(replace(data, required=data.with_required(units)), options)
+        more = choose_columns(replace(data, required=data.with_required(units)), plan)
         chosen = chosen if more.columns == columns else more
     elif is_timed or len(columns) < len(names):
         chosen = None
     size = {"bytes": (scored.model.code.bytes,)} if scored.size_notes else {}
-    fitted = _fit(dataset, data, options.model_copy(update=size), chosen=chosen)
-    if options.selects(data.inputs.source) and fitted.kept.inputs.kept_names != names:
-        fitted.notes.append(f"The refit changed the columns. The scores are of a model on {listed(names)}.")
+    fitted = _fit(dataset, data, plan.model_copy(update=size), chosen=chosen)
+    if plan.chooses_columns and fitted.kept.inputs.kept_names != names:
+        message = f"The refit changed the columns. The scores are of a model on {listed(names)}."
+        fitted.findings.append(Finding.note("refit_changed_columns", message, columns=names))
     return fitted
 
 
-def _fit_trial(trial: Dataset, like: TrainingData, options: TrainOptions) -> _Fitted:
-    """A trial has fewer rows, and so may find fewer columns usable than --keep asks for."""
-    data = training_data(trial, options, like.device, like.module, like.freeze)
-    keep = options.keep and options.keep - max(0, min(options.keep, like.columns) - data.columns)
-    return _fit(trial, data, options.model_copy(update={"keep": keep}))
+def _fit_holdout(holdout: Prepared, plan: Plan) -> _Fitted:
+    """With fewer rows, a holdout may have fewer usable columns than --keep. It then keeps what it has."""
+    data = replace(holdout.data)  # a copy, so that the tensors which it caches are freed after the fit
+    if plan.keep and data.columns < plan.keep:
+        plan = plan.model_copy(update={"keep": data.columns})
+    return _fit(holdout.dataset, data, plan)
 
 
-def _test(fitted: _Fitted, dataset: Dataset, options: TrainOptions) -> _Tested:
+def _test(fitted: _Fitted, dataset: Dataset, plan: Plan) -> _Tested:
     model, kept, test = fitted.model, fitted.kept, dataset.test
     codes, *outputs = answers(model, kept, test) if kept.heads else [np.empty(0)]
-    if not model.code.widths:
+    if not plan.makes_code:
         return _Tested(outputs, [kept.inputs.kept_names])
-    scores, notes = {}, []
+    scores, findings = {}, []
     if kept.heads:
         main = next(iter(head_scores(model.manifest.targets, outputs, test.y)))
         scores = narrower_scores(model, codes, main, test.y, test.groups, test.weights)
     elif not kept.searches_test_rows(test):
-        notes.append(
-            "With so few test rows, recall was measured among training rows, which overestimates it."
-        )
+        message = "With so few test rows, recall was measured among training rows, which overestimates it."
+        findings.append(Finding.note("recall_overestimated", message))
     recall = kept.recall(test, model.code.distance)
-    scores |= recall_scores(model, recall, options.widths or [model.code.bytes])
-    return _Tested(outputs, [kept.inputs.kept_names], scores, len(recall.collection), notes)
+    scores |= recall_scores(model, recall, plan.widths or [model.code.bytes])
+    return _Tested(outputs, [kept.inputs.kept_names], scores, len(recall.collection), findings)
 
 
-def _cross_validate(dataset: Dataset, data: TrainingData, options: TrainOptions) -> _Tested:
-    def run(trial: Dataset, number: int) -> _Tested:
-        report_progress("Cross-validating", number / dataset.folds)
+def _cross_validate(prepared: Prepared, plan: Plan) -> _Tested:
+    def run(holdout: Prepared, number: int) -> _Tested:
+        report_progress("Cross-validating", number / len(prepared.holdouts))
         with watching(lambda stage, done: None):
-            return _test(_fit_trial(trial, data, options), trial, options)
+            return _test(_fit_holdout(holdout, plan), holdout.dataset, plan)
 
-    found = in_parallel([partial(run, trial, at) for at, trial in enumerate(dataset.trials)], data.device)
+    jobs = [partial(run, holdout, at) for at, holdout in enumerate(prepared.holdouts)]
+    found = in_parallel(jobs, prepared.data.device)
     return _Tested(pooled(each.outputs for each in found), [each.chosen[0] for each in found])
 
 
-def _scores(model: Model, dataset: Dataset, tested: _Tested) -> tuple[dict[str, Estimate], list[str]]:
-    """Every score, and what they say against the model."""
-    heads, outputs, test = model.manifest.targets, tested.outputs, dataset.test
-    scores = head_scores(heads, outputs, test.y, test.groups, test.weights)
-    scores = {name: each.over_folds(dataset.folds) for name, each in scores.items()}
-    findings, usual = [], test.y.copy()
-    for head, own, y, outliers in zip(heads, outputs, usual.T, dataset.outliers, strict=True):
-        findings += outliers.score_warnings(head, own, y, test.weights)
-        if not outliers.marked[~np.isnan(y)].all():
-            y[outliers.marked] = np.nan  # one outlier can sink a score, but that is no lack of signal
-    findings += lack_of_signal(heads, outputs, replace(test, y=usual), dataset.folds)
-    if dataset.later is not None:
-        scores |= later_scores(heads, outputs, test, dataset.later)
-        findings += worse_later(heads, outputs, test, dataset.later)
-    return scores | tested.code_scores, findings + poor_coverage(scores)
+def _size_findings(messages: Sequence[str]) -> list[Finding]:
+    return [Finding.note("size_chosen", message) for message in messages]
+
+
+def _changes_for_clients(model: Model, plan: Plan) -> list[Finding]:
+    changes = changes_for_clients(model.manifest, plan.old.manifest) if plan.old else []
+    return [
+        Finding.warning("clients_affected", f"Clients of the --like model will find a change. {change}")
+        for change in changes
+    ]

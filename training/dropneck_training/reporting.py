@@ -2,39 +2,42 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from dropneck.train_options import TrainOptions
 from dropneck_training.baselines.codes import code_peers
 from dropneck_training.baselines.columns import Trials, column_evidence, column_peers
 from dropneck_training.baselines.encoders import encoder_sizes
 from dropneck_training.baselines.search import search_peers
 from dropneck_training.compute import ForkedJob
-from dropneck_training.data import Dataset
 from dropneck_training.data.text import with_embedder_distance
-from dropneck_training.model_fitting import Trained, compared_rows, training_data
+from dropneck_training.model_fitting import Trained, compared_rows
+from dropneck_training.preparation import Prepared
 from dropneck_training.progress import report_progress
 from dropneck_training.select.budget import ColumnBudget
 from dropneck_training.select.size_curve import Curve
-from dropneck_training.training_data import TrainingData
 
 if TYPE_CHECKING:
     from dropneck_training.report.page import Verdict
 
 
 class Reporter(ExitStack):
-    """Where the budget is known, the peers start at once."""
+    """Trains the peers that a report compares with. If the budget is known, they start at once."""
 
-    def __init__(self, dataset: Dataset, data: TrainingData, options: TrainOptions) -> None:
+    def __init__(self, prepared: Prepared) -> None:
         super().__init__()
-        self._dataset, self._data, self._options = dataset, data, options
+        dataset, plan = prepared.dataset, prepared.dataset.plan
+        self._dataset, self._data, self._plan = dataset, prepared.data, plan
         self._compared = slice(None) if dataset.folds else compared_rows(dataset)
+        # The peers train on the rows that the scored models did.
+        scored = prepared.holdouts or [prepared]
+        pairs = [(each.data, each.dataset.test.take(self._compared)) for each in scored]
+        self._trials = Trials(pairs, dataset.test.take(self._compared))
         self._column_peers = self._code_peers = None
-        if budget := ColumnBudget.of(options):
+        if budget := ColumnBudget.of(plan):
             self._column_peers = self._start_column_peers(budget, {})
-        elif options.bytes:
-            self._code_peers = self._start_code_peers(data.inputs.kept_names, options.widths)
+        elif plan.bytes:
+            self._code_peers = self._start_code_peers(prepared.data.inputs.kept_names, plan.widths)
 
     def report(self, trained: Trained) -> tuple[str, "Verdict"]:
         """The page, and the verdict that it opens with."""
@@ -43,19 +46,21 @@ class Reporter(ExitStack):
 
         model, data, trials = trained.model, self._data, self._trials
         columns = codes = None
-        if self._options.selects(data.inputs.source):
+        if self._plan.chooses_columns:
             budget = ColumnBudget(cost=data.cost(data.named(model.inputs.kept_names)))
             peers = self._column_peers or self._start_column_peers(budget, trained.curve)
             columns = column_evidence(model, data, trials, trained.chosen, trained.estimate, peers.result)
         if model.code.widths:
-            widths = self._options.widths or (model.code.bytes,)
+            widths = self._plan.widths or (model.code.bytes,)
             codes = (self._code_peers or self._start_code_peers(trained.chosen[0], widths)).result()
         outputs, test = [each[self._compared] for each in trained.outputs], trials.test
-        full = columns.peers.full if columns else codes.full if codes else None
+        full = codes.full if codes else None
+        if columns:
+            full = columns.peers.full
         evidence = Evidence(
             data.inputs,
             len(self._dataset.test),
-            bool(self._dataset.trials),
+            bool(self._dataset.holdouts),
             outputs,
             test.y,
             test.weights,
@@ -66,19 +71,6 @@ class Reporter(ExitStack):
         )
         return model_report(model.manifest, evidence)
 
-    @cached_property
-    def _trials(self) -> Trials:
-        """The peers train on the rows that the scored models did."""
-        data, test = self._data, self._dataset.test.take(self._compared)
-        pairs = [
-            (
-                training_data(each, self._options, data.device, data.module, data.freeze),
-                each.test.take(self._compared),
-            )
-            for each in self._dataset.trials
-        ]
-        return Trials(pairs or [(data, test)], test)
-
     def _start_column_peers(self, budget: ColumnBudget, curve: Curve) -> ForkedJob[Any]:
         return self._start(lambda: column_peers(self._data, self._trials, budget, curve))
 
@@ -87,9 +79,9 @@ class Reporter(ExitStack):
         data = data.only(data.named(set(columns)))
         if data.heads:
             return self._start(partial(code_peers, data, test, widths))
-        scored = (self._dataset.trials or [self._dataset])[0]
-        distance = with_embedder_distance(self._options, scored.embedder).distance
+        scored = (self._dataset.holdouts or [self._dataset])[0]
+        distance = with_embedder_distance(self._plan, scored.embedder).distance
         return self._start(partial(search_peers, data, scored.test, widths, distance))
 
     def _start(self, work: Callable[[], Any]) -> ForkedJob[Any]:
-        return self.enter_context(ForkedJob(work, self._options.seed, self._data.device))
+        return self.enter_context(ForkedJob(work, self._plan.seed, self._data.device))

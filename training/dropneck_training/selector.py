@@ -14,13 +14,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dropneck.errors import OptionError
 from dropneck.model.heads import ClassificationHead, Head, RegressionHead
-from dropneck.train_options import TOLERANCE, TrainOptions
+from dropneck.train_options import TOLERANCE
 from dropneck_training.compute import computing, training_device
 from dropneck_training.data import Split
 from dropneck_training.data.copies import find_copies, with_copies_together
 from dropneck_training.data.targets import FEW_CLASSES, are_class_numbers
 from dropneck_training.data.units import units_of
 from dropneck_training.learners.links import with_best_links
+from dropneck_training.plan import make_plan
 from dropneck_training.select.columns import choose_columns
 from dropneck_training.training_data import TrainingData
 
@@ -76,7 +77,7 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Copies of a row, and rows that share a value of `groups`, never validate one another."""
+        """Copies of a row, and rows that share a value of `groups`, stay on one side of every split."""
         rows, labels = validate_data(
             self, X, y, dtype=[np.float64, np.float32], ensure_all_finite="allow-nan", ensure_min_samples=2
         )
@@ -84,28 +85,30 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
             raise OptionError(f"keep is {self.keep}, and X has {rows.shape[1]} feature(s)")
         seed = check_random_state(self.random_state).randint(2**31)
         names = [*getattr(self, "feature_names_in_", (f"x{at}" for at in range(rows.shape[1])))]
-        options = TrainOptions.of({**self._options(names), "mode": "select", "seed": seed})
+        plan = make_plan(**self._options(names), mode="select", seed=seed)
         head: Head = RegressionHead(name="y")
         strata = None
         if self._classifies(rows, labels):
             labels = strata = np.unique(labels, return_inverse=True)[1]
             head = ClassificationHead(name="y", classes=tuple(range(max(2, strata.max() + 1))))
-        units = None if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
-        if units is not None and units.shape != labels.shape:
-            raise OptionError(f"there are {len(rows)} rows, and groups has the shape {units.shape}")
+        group_ids = None if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
+        if group_ids is not None and group_ids.shape != labels.shape:
+            raise OptionError(f"there are {len(rows)} rows, and groups has the shape {group_ids.shape}")
         split = Split(
-            rows, np.arange(len(rows)), rows.dtype.name, labels.astype(np.float64)[:, None], strata, units
+            rows, np.arange(len(rows)), rows.dtype.name, labels.astype(np.float64)[:, None], strata, group_ids
         )
         split = with_copies_together(split, find_copies([split]))
-        device = training_device(options.device)
+        device = training_device(plan.device)
         with computing(seed, device):
             data = TrainingData.of_numbers(split.array(), split, (head,), seed, device, names)
-            data = with_best_links(replace(data, units=units_of(data.inputs, options)))
-            columns = choose_columns(data, options).columns
+            data = with_best_links(replace(data, units=units_of(data.inputs, plan)))
+            columns = choose_columns(data, plan).columns
         self.support_ = np.isin(np.arange(rows.shape[1]), columns)
         return self
 
     def _options(self, names: list[str]) -> dict[str, Any]:
+        """The parameters as training options, with each column's position replaced by its name."""
+
         def named(given: Any) -> Any:
             if isinstance(given, int | np.integer):
                 return names[given] if 0 <= given < len(names) else f"x{given}"

@@ -12,35 +12,34 @@ from typing import Any
 import numpy as np
 from scipy.stats import entropy
 
-from dropneck.train_options import TrainOptions
+from dropneck.errors import OptionError
 from dropneck_training.compute import computing, in_parallel, training_device
 from dropneck_training.data import folds, load_dataset
 from dropneck_training.export.folder import SWEEP_TABLE, add_report, check_destination, write_folder
-from dropneck_training.model_fitting import fit_model, training_data
+from dropneck_training.model_fitting import fit_model
+from dropneck_training.plan import Plan
+from dropneck_training.preparation import Prepared, prepare
 from dropneck_training.progress import report_progress
 from dropneck_training.report.sweep import Run, sweep_report
 from dropneck_training.select.columns import choose_columns
 from dropneck_training.training_data import TrainingData
 
 _FOLDS = 5
+_USUAL_RESAMPLES = 3
 
 
-def sweep(data: Any, settings: Sequence[TrainOptions], resamples: int, out: Path, force: bool) -> list[Run]:
-    """Write a model for each of `settings`, which differ only in budget and bottleneck, and compare them."""
+def sweep(data: Any, plans: Sequence[Plan], resamples: int | None, out: Path, force: bool) -> list[Run]:
+    """Write a model for each of `plans`, which differ only in budget and bottleneck, and compare them."""
     check_destination(out, force, of_sweep=True)
-    device = training_device(settings[0].device)
+    _check_resamples(resamples, plans[0])
+    device = training_device(plans[0].device)
     report_progress("Reading the data", 0)
-    dataset, runs = load_dataset(data, None, settings[0]), []
-    widest_first = sorted(settings, key=lambda each: -(each.keep or 0))  # too many columns fails first
-    with computing(settings[0].seed, device):
-        rows = training_data(dataset, widest_first[0], device)
-    for options in widest_first:
-        with computing(options.seed, device):
-            trained = fit_model(dataset, rows, options)
-            again = range(resamples if options.selects(dataset.inputs.source) else 0)
-            choices = in_parallel([partial(_choose_again, rows, options, number) for number in again], device)
-        runs.append(Run(_name(options), options, trained.model, trained.estimate.error, choices))
-    runs.sort(key=lambda run: settings.index(run.options))
+    dataset = load_dataset(data, plans[0])
+    _check_resamples(resamples, dataset.plan)
+    named = {_name(plan): plan.knowing(*dataset.plan.facts) for plan in plans}
+    with computing(dataset.plan.seed, device):
+        prepared = prepare(dataset, device, list(named.values()))
+    runs = [_run(name, prepared, plan, resamples) for name, plan in named.items()]
     files = {f"{run.name}/{name}": content for run in runs for name, content in run.model.files.items()}
     files[SWEEP_TABLE] = _table(runs)
     write_folder(files, out, force, of_sweep=True)  # first, so that a failing report cannot lose the models
@@ -50,25 +49,41 @@ def sweep(data: Any, settings: Sequence[TrainOptions], resamples: int, out: Path
     return runs
 
 
-def _name(options: TrainOptions) -> str:
-    if options.keep:
-        return f"keep-{options.keep}"
-    if options.max_cost:
-        return f"cost-{options.max_cost:.12g}"
-    budget = f"bytes-{options.bytes[0]}" if options.bytes else f"beta-{options.beta}"
-    return f"{options.bottleneck}-{budget}"
+def _check_resamples(resamples: int | None, plan: Plan) -> None:
+    if resamples and plan.makes_code and not plan.chooses_columns:
+        raise OptionError("--resamples chooses the columns again, and this sweep only compresses")
 
 
-def _choose_again(data: TrainingData, options: TrainOptions, number: int) -> frozenset[str]:
-    """The columns that are chosen without another fifth of the training rows."""
+def _name(plan: Plan) -> str:
+    if plan.keep:
+        return f"keep-{plan.keep}"
+    if plan.max_cost:
+        return f"cost-{plan.max_cost:.12g}"
+    budget = f"bytes-{plan.bytes[0]}" if plan.bytes else f"beta-{plan.beta}"
+    return f"{plan.bottleneck}-{budget}"
+
+
+def _run(name: str, prepared: Prepared, plan: Plan, resamples: int | None) -> Run:
+    data, jobs = prepared.data, []
+    if plan.chooses_columns:
+        count = _USUAL_RESAMPLES if resamples is None else resamples
+        jobs = [partial(_choose_again, data, plan, number) for number in range(count)]
+    with computing(plan.seed, data.device):
+        trained = fit_model(prepared, plan)
+        choices = in_parallel(jobs, data.device)
+    return Run(name, plan, trained.model, trained.estimate.error, choices)
+
+
+def _choose_again(data: TrainingData, plan: Plan, number: int) -> frozenset[str]:
+    """The columns that are chosen when a fifth of the training rows is left out, a new one each `number`."""
     repeat, left_out = divmod(number, _FOLDS)
-    fold = folds(data.split, _FOLDS, options.seed + repeat)
+    fold = folds(data.split, _FOLDS, plan.seed + repeat)
     rest = replace(data, split=data.split.take(np.flatnonzero(fold != left_out % (fold.max() + 1))))
-    return frozenset(data.inputs.kept_names[at] for at in choose_columns(rest, options).columns)
+    return frozenset(data.inputs.kept_names[at] for at in choose_columns(rest, plan).columns)
 
 
 def _table(runs: Sequence[Run]) -> bytes:
-    """Numbers and our own names only: a column's name could start a formula in a spreadsheet."""
+    """The sweep as CSV. It has no text of the user's, which a spreadsheet could run as a formula."""
     rows = [
         {
             "model": run.name,

@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from torch import nn
 
 from dropneck import Model
-from dropneck.errors import OptionError, TrainingWarning
-from dropneck.train_options import TrainOptions
+from dropneck.errors import TrainingWarning
+from dropneck.model.findings import Finding
 from dropneck_training.compute import computing, training_device
 from dropneck_training.data import load_dataset
-from dropneck_training.data.text import are_texts, as_table
+from dropneck_training.data.text import are_texts
 from dropneck_training.export.folder import ReplacedError, add_report, check_destination, save
-from dropneck_training.model_fitting import fit_model, training_data
+from dropneck_training.model_fitting import fit_model
+from dropneck_training.plan import Plan, make_plan
+from dropneck_training.plan.rules import NO_REPORT
+from dropneck_training.preparation import prepare
 from dropneck_training.progress import report_progress
 from dropneck_training.reporting import Reporter
 
@@ -24,9 +27,10 @@ if TYPE_CHECKING:
 
 class Outcome(NamedTuple):
     model: Model
-    verdict: "Verdict | None"
-    """The report's, if one was written."""
-    warnings: list[str]
+    verdict: "Verdict | None" = None
+    """The report's verdict, if a report was written."""
+    later_findings: tuple[Finding, ...] = ()
+    """Findings from after the model was saved, which it therefore does not hold."""
 
 
 def train(
@@ -47,55 +51,39 @@ def train(
     kind, or an `(X, y)` pair. `extractor` is a module to compress with in place of the default; `freeze`
     leaves its weights as they are. With `out`, the model folder is written there, and then its report.
     """
-    if extractor is not None:
-        options = {"bottleneck": "drop", **options, "mode": options.get("mode") or "compress"}
     if are_texts(data) and not (options.get("text") or options.get("like")):
         options["text"] = "text"
-    settings = TrainOptions.of(options)
-    data = as_table(data, settings.text) if settings.text else data
-    if extractor is not None and settings.bottleneck == "codebook":
-        raise OptionError("codebooks rebuild the row itself, so they take no `extractor`; leave either out")
-    if extractor is not None and settings.encoder_kb:
-        raise OptionError("`encoder_kb` builds an encoder of its own, so it takes no `extractor`")
-    if (freeze and extractor is None) or (extractor is not None and settings.mode != "compress"):
-        raise OptionError("`freeze` needs an `extractor`, and an extractor needs compress mode")
-    folder = None if out is None else Path(out)
-    outcome = run_training(data, settings, folder, force, report, y, test, extractor, freeze)
-    for warning in outcome.warnings:
-        warnings.warn(warning, TrainingWarning, stacklevel=2)
+    facts = [] if report and out is not None else [NO_REPORT]
+    plan = make_plan(*facts, y=y, test=test, extractor=extractor, freeze=freeze, **options)
+    outcome = run_training(data, plan, None if out is None else Path(out), force)
+    for finding in (*outcome.model.info.findings, *outcome.later_findings):
+        if finding.is_warning:
+            warnings.warn(finding.message, TrainingWarning, stacklevel=2)
     return outcome.model
 
 
-def run_training(
-    data: Any,
-    options: TrainOptions,
-    out: Path | None,
-    force: bool,
-    report: bool,
-    y: Any = None,
-    test: Any = None,
-    extractor: nn.Module | None = None,
-    freeze: bool = False,
-) -> Outcome:
-    """What `train` and the command share."""
+def run_training(data: Any, plan: Plan, out: Path | None, force: bool) -> Outcome:
+    """Load, fit, save and report. This is what `train` and the command share."""
     if out is not None:
         check_destination(out, force)
-    device = training_device(options.device)
+    device = training_device(plan.device)
     report_progress("Reading the data", 0)
-    dataset = load_dataset(data, y, options, test)
-    with computing(options.seed, device), ExitStack() as running:
-        rows = training_data(dataset, options, device, extractor, freeze)
-        reporter = running.enter_context(Reporter(dataset, rows, options)) if out and report else None
-        trained = fit_model(dataset, rows, options)
+    dataset = load_dataset(data, plan)
+    plan = dataset.plan
+    with computing(plan.seed, device), ExitStack() as running:
+        prepared = prepare(dataset, device, [plan])
+        reporter = running.enter_context(Reporter(prepared)) if plan.writes_report else None
+        trained = fit_model(prepared, plan)
         model = trained.model if out is None else save(trained.model, out, force)
         if reporter is None or out is None:
-            return Outcome(model, None, trained.warnings)
+            return Outcome(model)
         try:
             page, verdict = reporter.report(trained)
-            model = Model(out.absolute().name, add_report(trained.model.files, out, page))
+            return Outcome(Model(model.name, add_report(model.files, out, page)), verdict)
         except ReplacedError:
             raise
         except Exception as error:  # noqa: BLE001 (whatever went wrong, the model is saved and usable)
-            failure = f"The model is saved, but its report failed: {error!r}"
-            return Outcome(model, None, [*trained.warnings, failure])
-    return Outcome(model, verdict, trained.warnings)
+            failure = Finding.warning(
+                "report_failed", f"The model is saved, but its report failed: {error!r}"
+            )
+            return Outcome(model, later_findings=(failure,))

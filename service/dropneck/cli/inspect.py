@@ -1,5 +1,6 @@
 """`dropneck inspect` and `dropneck evaluate`."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from json import dumps
 from pathlib import Path
@@ -12,6 +13,7 @@ from dropneck.cli.terminal import err, printable, show_facts, show_json
 from dropneck.io import ReadOptions
 from dropneck.model import Runtime
 from dropneck.model.codes import choice
+from dropneck.model.findings import Finding
 from dropneck.model.info import LATER, ModelInfo, TargetInfo, score_text
 from dropneck.model.manifest import Training
 
@@ -28,7 +30,7 @@ _SCORE_HEADINGS = {
     **dict.fromkeys(["coverage_90", "width_90"], "Interval"),
     **dict.fromkeys(["answered", "accuracy_answered"], "Abstain"),
 }
-_WORSE = 3  # 1 is bad input, and 2 a bad option
+_WORSE = 3  # the exit code for a worse model; 1 is for bad input, and 2 for a bad option
 
 
 def inspect(model: ModelFolder, json: AsJson = False) -> None:
@@ -70,10 +72,16 @@ def evaluate(
     for warning in found.warnings:
         err.print(printable(f"warning: {warning}"), soft_wrap=True)
     if json:
-        sizes = {"rows": found.rows} | ({"searched": found.searched} if found.searched else {})
-        content = {"model": loaded.name, "model_id": loaded.model_id, **sizes, "scores": found.scores}
-        content |= {"intervals": dict(found.intervals)} if found.intervals else {}
-        show_json(dumps(content | ({"against": asdict(compared)} if compared else {}), indent=2))
+        content = {
+            "model": loaded.name,
+            "model_id": loaded.model_id,
+            "rows": found.rows,
+            "searched": found.searched or None,
+            "scores": found.scores,
+            "intervals": dict(found.intervals) or None,
+            "against": asdict(compared) if compared else None,
+        }
+        show_json(dumps({name: value for name, value in content.items() if value is not None}, indent=2))
     else:
         show_facts(_evaluation_facts(loaded, found) + (_comparison_facts(compared) if compared else []))
     if compared and compared.is_worse:
@@ -86,13 +94,14 @@ def _evaluation_facts(loaded: Runtime, found: "Evaluation") -> list[tuple[str, s
     scores, rows, searched = found.scores, found.rows, found.searched
     before = {name: f"  (at training: {score_text(value)})" for name, value in loaded.manifest.scores.items()}
     if searched and searched != (then := loaded.manifest.training.searched):
-        # Recall falls as a collection grows, so it is set only beside that of one as large.
+        # Recall falls as a collection grows, so training's is shown only beside one of the same size.
         before = {among(name, then): text for name, text in before.items() if then}
     lines = [
         (name, score_text(value, found.intervals.get(name)) + before.get(name, ""))
         for name, value in scores.items()
     ]
-    lines += [("Searched", f"{searched:,} rows, by the others")] if searched else []
+    if searched:
+        lines.append(("Searched", f"{searched:,} rows, by the others"))
     return [("Model", f"{loaded.name} ({loaded.model_id})"), ("Rows", f"{rows:,}"), *lines]
 
 
@@ -119,7 +128,8 @@ def _comparison_facts(compared: "Comparison") -> list[tuple[str, str]]:
 def model_facts(model: Runtime) -> list[tuple[str, str]]:
     info, training = model.info, model.manifest.training
     job = ", ".join(map(_job, info.targets)) or info.task
-    job += f" by {info.code.distance}" if info.code.distance else ""
+    if info.code.distance:
+        job += f" by {info.code.distance}"
     sizes = choice(info.code.widths or [info.code.bytes], ", ")
     facts = [
         ("Model", f"{info.name} ({info.model_id})"),
@@ -148,8 +158,12 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
         )
         facts.append(("Bounds", f"rate at most {bounds['rate_bits']:.2f} bits{relevance}"))
     if split := training.split:
-        facts.append(("Split", split + " Brackets hold 95% intervals." * bool(training.intervals)))
-    return facts + [("Note", note) for note in info.notes]
+        facts.append(("Split", f"{split} Brackets hold 95% intervals." if training.intervals else split))
+    return facts + finding_facts(info.findings)
+
+
+def finding_facts(findings: Iterable[Finding]) -> list[tuple[str, str]]:
+    return [("Warning" if finding.is_warning else "Note", finding.message) for finding in findings]
 
 
 def _text_facts(info: ModelInfo) -> list[tuple[str, str]]:
@@ -180,13 +194,11 @@ def _selection_facts(info: ModelInfo, training: Training) -> list[tuple[str, str
             ", ".join(f"{name} {training.chosen.get(name, 0)}" for name in names)
             for names in (kept, others[:_RIVALS_SHOWN])
         )
-        facts.append(
-            (
-                "Chosen",
-                f"in how many of {training.folds} folds: {own}" + f"; not kept: {rivals}" * bool(others),
-            )
-        )
-    return facts + ([("Method", training.method)] if training.method else [])
+        text = f"in how many of {training.folds} folds: {own}"
+        facts.append(("Chosen", f"{text}; not kept: {rivals}" if others else text))
+    if training.method:
+        facts.append(("Method", training.method))
+    return facts
 
 
 def _job(target: TargetInfo) -> str:
@@ -198,7 +210,7 @@ def _score_lines(info: ModelInfo, training: Training) -> list[tuple[str, str]]:
     targets, lines = {each.name: each for each in info.targets}, dict[tuple[str, str], list[str]]()
     for key, value in info.scores.items():
         target, _, name = key.rpartition(".")
-        heading, about = _SCORE_HEADINGS.get(name, "Score"), f"{target}: " * bool(target)
+        heading, about = _SCORE_HEADINGS.get(name, "Score"), f"{target}: " if target else ""
         if name.endswith(LATER):
             heading, name = "Later rows", name.removesuffix(LATER)
         if heading == "Decision":

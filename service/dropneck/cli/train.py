@@ -9,18 +9,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from dropneck.cli.inspect import model_facts
+from dropneck.cli.inspect import finding_facts, model_facts
 from dropneck.cli.options import given, options_from
 from dropneck.cli.terminal import err, show_facts
 from dropneck.errors import OptionError
 from dropneck.model.info import score_text
 from dropneck.model.manifest import REPORT
-from dropneck.train_options import PATH_OPTIONS, TrainOptions
+from dropneck.train_options import BUDGET, PATH_OPTIONS, READING, TrainOptions
+
+if TYPE_CHECKING:
+    from dropneck_training.plan import Plan
 
 Data = Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, Excel, JSON Lines, .npz or .npy.")]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of these options; typed ones win.")]
@@ -28,7 +31,7 @@ Config = Annotated[Path | None, typer.Option(help="A TOML file of these options;
 BUDGETS = {"keep", "max_cost", "bytes", "beta"}
 
 
-@options_from(TrainOptions)
+@options_from(TrainOptions, other_job=READING)
 def train(
     data: Data,
     out: Annotated[Path, typer.Option(help="The model folder to write.")],
@@ -40,25 +43,27 @@ def train(
     **options: Any,
 ) -> None:
     """Learn what a task needs from the data, and write a model that reads only that."""
-    settings = TrainOptions.of(_with_config(given(options), config))  # a mistake should not wait for torch
+    from dropneck_training.plan import make_plan, rules
+
+    run_facts = [rules.NO_REPORT] if no_report else []
+    plan = make_plan(*run_facts, **_with_config(given(options), config))  # a mistake need not wait for torch
     with _showing_stages(), warnings.catch_warnings(record=True):
         with _importing():
             from dropneck_training.training import run_training
 
-        model, verdict, doubts = run_training(data, settings, out, force, not no_report)
-    show_facts(
-        [
-            *model_facts(model),
-            *(("Note", note) for note in doubts if note not in model.info.notes),
-            *([("Verdict", f"{verdict.headline} {verdict.evidence}")] if verdict else []),
-            *([("Report", str(out / REPORT))] if REPORT in model.files else []),
-            ("Serve it", f"dropneck serve {shlex.quote(str(out))}"),
-        ]
-    )
+        model, verdict, later_findings = run_training(data, plan, out, force)
+    facts = model_facts(model) + finding_facts(later_findings)
+    if verdict:
+        facts.append(("Verdict", f"{verdict.headline} {verdict.evidence}"))
+        facts.append(("Report", str(out / REPORT)))
+    show_facts([*facts, ("Serve it", f"dropneck serve {shlex.quote(str(out))}")])
 
 
 def _with_config(typed: dict[str, Any], config: Path | None) -> dict[str, Any]:
-    """A typed budget replaces the file's, of whatever kind. Paths in the file are relative to it."""
+    """The config file's options, overruled by the typed ones. Paths in the file are relative to it.
+
+    --beta goes with no other budget, so typing it drops the file's budgets, and typing one of those drops it.
+    """
     if config is None:
         return typed
     try:
@@ -74,15 +79,19 @@ def _with_config(typed: dict[str, Any], config: Path | None) -> dict[str, Any]:
         options[name] = config.parent / str(options[name])
     if "embedder" in options and (folder := config.parent / str(options["embedder"])).is_dir():
         options["embedder"] = str(folder)
-    dropped = BUDGETS if "beta" in typed else {"beta"} if BUDGETS & typed.keys() else set()
-    return {name: value for name, value in options.items() if name not in dropped} | typed
+    replaced = set[str]()
+    if "beta" in typed:
+        replaced = BUDGETS
+    elif BUDGETS & typed.keys():
+        replaced = {"beta"}
+    return {name: value for name, value in options.items() if name not in replaced} | typed
 
 
 def _listing(text: str) -> Any:
-    return typer.Option(help=text, metavar="A,B,…")
+    return typer.Option(help=text, metavar="A,B,…", rich_help_panel=BUDGET)
 
 
-@options_from(TrainOptions, without={*BUDGETS, "bottleneck", "tolerance"})
+@options_from(TrainOptions, without={*BUDGETS, "bottleneck"}, other_job=READING)
 def sweep(
     data: Data,
     out: Annotated[Path, typer.Option(help="The folder to write: a model a budget, a table and a report.")],
@@ -91,7 +100,12 @@ def sweep(
     bytes: Annotated[str | None, _listing("Sizes, each with a model of its own.")] = None,
     beta: Annotated[str | None, _listing("Values of beta.")] = None,
     bottleneck: Annotated[str | None, _listing("Any of drop, codebook, gaussian and categorical.")] = None,
-    resamples: Annotated[int, typer.Option(min=0, max=100, help="Times to choose the columns again.")] = 3,
+    resamples: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=100, metavar="INTEGER", help="Times to choose the columns again. Default: 3."
+        ),
+    ] = None,
     config: Config = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the sweep in --out.")] = False,
     **options: Any,
@@ -99,39 +113,41 @@ def sweep(
     """Train at several budgets on one split, and compare the models."""
     budgets = {"keep": keep, "max_cost": max_cost, "bytes": bytes, "beta": beta}
     typed = given({**options, **budgets, "bottleneck": bottleneck})
-    settings = _each_setting(_with_config(typed, config))
+    plans = _plans_to_sweep(_with_config(typed, config))
     with _showing_stages():
         with _importing():
-            from dropneck_training.report.sweep import sweep_notes
+            from dropneck_training.report.sweep import sweep_findings
             from dropneck_training.sweep import sweep as run_sweep
 
-        runs = run_sweep(data, settings, resamples, out, force)
+        runs = run_sweep(data, plans, resamples, out, force)
     facts = []
     for run in runs:
         code, main = run.model.manifest.code, next(iter(run.model.manifest.scores))
         line = f"{main} {score_text(run.score)} from {code.layout} ({code.bytes} B)"
-        facts.append(
-            (run.name, line + (f"; {run.stability:.0%} chosen again on resamples" if run.choices else ""))
-        )
+        if run.choices:
+            line += f"; {run.stability:.0%} chosen again on resamples"
+        facts.append((run.name, line))
     facts.append(("Split", runs[0].model.manifest.training.split))
-    show_facts([*facts, *(("Note", note) for note in sweep_notes(runs)), ("Report", str(out / REPORT))])
+    show_facts([*facts, *finding_facts(sweep_findings(runs)), ("Report", str(out / REPORT))])
 
 
-def _each_setting(options: dict[str, Any]) -> list[TrainOptions]:
+def _plans_to_sweep(options: dict[str, Any]) -> list["Plan"]:
+    """A plan for each value of the one budget, with each bottleneck."""
+    from dropneck_training.plan import make_plan, rules
+
     budgets = [name for name in BUDGETS if name in options]
     if len(budgets) != 1:
         raise OptionError(
             "give one kind of budget to sweep, such as --keep 5,10,20 or --bytes 4,8 or --beta 0.01,0.1"
         )
-    kinds = (
-        [{"bottleneck": kind} for kind in _listed(options["bottleneck"])] if "bottleneck" in options else [{}]
-    )
-    if any(kind.get("bottleneck", "drop") != "drop" for kind in kinds) and budgets != ["keep"]:
-        options = {"mode": "compress", **options}  # so that a table's drop model is compared like for like
-    pairs = product(kinds, _listed(options[budgets[0]]))
-    return list(
-        dict.fromkeys(TrainOptions.of({**options, **kind, budgets[0]: value}) for kind, value in pairs)
-    )
+    lists = {name: _listed(options[name]) for name in ("bottleneck", *budgets) if name in options}
+    if budgets == ["beta"] and any(kind != "drop" for kind in lists.get("bottleneck", ())):
+        # On a table, drop would otherwise select columns, and could not be compared with the codes.
+        options = {"mode": "compress", **options}
+    return [
+        make_plan(rules.SWEEP, **options | dict(zip(lists, values, strict=True)))
+        for values in product(*lists.values())
+    ]
 
 
 def _listed(value: Any) -> list[Any]:
@@ -140,7 +156,7 @@ def _listed(value: Any) -> list[Any]:
 
 @contextmanager
 def _importing() -> Iterator[None]:
-    """Keeps the garbage collector off torch's modules, which costs seconds at the start and at the exit."""
+    """Keep the garbage collector from scanning torch's modules, which takes seconds at the start and exit."""
     gc.disable()
     try:
         yield
@@ -155,7 +171,7 @@ def _showing_stages() -> Iterator[None]:
     from dropneck_training.progress import watching
 
     columns = TextColumn("{task.description:<32}", markup=False), BarColumn(), TimeElapsedColumn()
-    # It has no thread of its own to refresh it, since training forks only while there is no other thread.
+    # The bar gets no thread to refresh it, because training forks only while there is no other thread.
     with Progress(
         *columns, console=err, transient=True, auto_refresh=False, disable=not err.is_terminal
     ) as bar:

@@ -56,20 +56,20 @@ def count_categories(cells: Sequence[Any], evidence: Evidence | None = None) -> 
     return {label: counts[label] for label in order}
 
 
-def spelling_notes(name: str, cells: Sequence[Any], categories: Sequence[Label]) -> list[str]:
-    """A note on the first two spellings that differ in a final stop or in case, and what they count as."""
+def similar_spellings(name: str, cells: Sequence[Any], categories: Sequence[Label]) -> str | None:
+    """A message on the first two spellings that differ only in case or in a final punctuation mark."""
     known, usual = set(map(str, categories)), dict[str, str]()
     for text in map(str, categories):
         if (bare := text.rstrip(".,;!")) != text and bare in known:
-            return [f"In {name!r}, {bare!r} and {text!r} count as two. If they are one, correct the cells."]
+            return f"In {name!r}, {bare!r} and {text!r} count as two. If they are one, correct the cells."
     for cell, count in Counter(cells).most_common():
         if not isinstance(cell, str) or (cell not in known and count < max(2, _STRAY_SHARE * len(cells))):
             continue
         other = usual.setdefault(cell.casefold(), cell)
         if other != cell and other in known:
             verdict = "count as two" if cell in known else "count as one. If they differ, rename one"
-            return [f"In {name!r}, {other!r} and {cell!r} {verdict}."]
-    return []
+            return f"In {name!r}, {other!r} and {cell!r} {verdict}."
+    return None
 
 
 def holds_versions(field: Field, numbers: Floats) -> bool:

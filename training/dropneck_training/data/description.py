@@ -8,6 +8,7 @@ import numpy as np
 
 from dropneck.arrays import Floats, Positions
 from dropneck.errors import DataError
+from dropneck.io import listed
 from dropneck.io.field import MISSING_WORDS
 from dropneck.model.columns import (
     DAY,
@@ -20,9 +21,10 @@ from dropneck.model.columns import (
     TimeColumn,
     positions_among,
 )
+from dropneck.model.findings import Finding
 from dropneck.model.heads import Label
 from dropneck_training.data.association import SIGNIFICANT, effect
-from dropneck_training.data.categories import are_codes, count_categories, spelling_notes
+from dropneck_training.data.categories import are_codes, count_categories, similar_spellings
 from dropneck_training.data.identifiers import (
     fills_its_range,
     has_trend,
@@ -62,22 +64,36 @@ class VisibleRows:
 
 
 def describe_column(
-    column: TableColumn, train: VisibleRows, columns: int, notes: list[str]
+    column: TableColumn, train: VisibleRows, columns: int, findings: list[Finding]
 ) -> Column | Reason:
     """The manifest's entry, or why there is none. `columns` is the table's width."""
     found = column.reason or (
-        _as_categories(column, train, notes)
+        _as_categories(column, train, findings)
         if column.kind == "category"
-        else _as_number(column, train, columns, notes)
+        else _as_number(column, train, columns, findings)
     )
     if isinstance(found, Reason) and found not in (EMPTY, CONSTANT, NESTED):
-        found = _as_presence(column, train, found, notes)
+        found = _as_presence(column, train, found, findings)
     if isinstance(found, Reason) and column.role.is_required:
         raise DataError(f"--require names {column.name!r}, which is {found.what}")
     return found
 
 
-def _as_number(column: TableColumn, train: VisibleRows, columns: int, notes: list[str]) -> Column | Reason:
+def summary_findings(left_out: Mapping[Reason, list[str]], codes: list[str]) -> list[Finding]:
+    """One note for the columns that each reason left out, and one for numbers that are read as categories."""
+    findings = []
+    for reason, names in left_out.items():
+        message = f"Left out as {reason.what}: {listed(names)}. {reason.remedy_for(names)}".strip()
+        findings.append(Finding.note("columns_left_out", message, columns=names))
+    if codes:
+        message = f"Read as categories, not numbers: {listed(codes)}. --kind COLUMN=number undoes that."
+        findings.append(Finding.note("read_as_categories", message, columns=codes))
+    return findings
+
+
+def _as_number(
+    column: TableColumn, train: VisibleRows, columns: int, findings: list[Finding]
+) -> Column | Reason:
     numbers = column.numbers[train.rows]
     present = numbers[~np.isnan(numbers)].clip(-LARGEST, LARGEST)
     if not len(present):
@@ -92,7 +108,7 @@ def _as_number(column: TableColumn, train: VisibleRows, columns: int, notes: lis
         if column.is_identifier or (is_numbered and not has_trend(numbers, train.targets)):
             return NUMBERED
         if _are_codes(column, train, columns) and not isinstance(
-            codes := _as_categories(column, train, notes), Reason
+            codes := _as_categories(column, train, findings), Reason
         ):
             return codes
     common: dict[str, Any] = {"name": column.name, "has_gaps": len(present) < len(numbers)}
@@ -119,7 +135,7 @@ def _are_codes(column: TableColumn, train: VisibleRows, columns: int) -> bool:
     return bool(np.sort(counts)[-MAX_CATEGORIES:].sum() > counts.sum() / 2)
 
 
-def _as_categories(column: TableColumn, train: VisibleRows, notes: list[str]) -> Column | Reason:
+def _as_categories(column: TableColumn, train: VisibleRows, findings: list[Finding]) -> Column | Reason:
     cells = column.cells("category")[train.rows].tolist()
     counts = count_categories(cells, lambda: (np.arange(len(cells)), train.targets))
     filled = sum(counts.values())
@@ -136,9 +152,11 @@ def _as_categories(column: TableColumn, train: VisibleRows, notes: list[str]) ->
     is_long = len(kept) > USUAL_CATEGORIES and not column.is_wanted
     if is_long and effect(positions_among(cells, kept), train.targets).p >= SIGNIFICANT:
         kept = kept[:USUAL_CATEGORIES]
-    notes += spelling_notes(column.name, cells, kept)
+    if message := similar_spellings(column.name, cells, kept):
+        findings.append(Finding.note("similar_spellings", message, columns=[column.name]))
     if column.guess.remark:
-        notes.append(f"The column {column.name!r} is read as categories, because {column.guess.remark}.")
+        message = f"The column {column.name!r} is read as categories, because {column.guess.remark}."
+        findings.append(Finding.note("read_as_categories", message, columns=[column.name]))
     return CategoryColumn(name=column.name, has_gaps=filled < len(cells), categories=tuple(map(_text, kept)))
 
 
@@ -160,7 +178,7 @@ def _storable(
 
 
 def _as_presence(
-    column: TableColumn, train: VisibleRows, reason: Reason, notes: list[str]
+    column: TableColumn, train: VisibleRows, reason: Reason, findings: list[Finding]
 ) -> Column | Reason:
     """A column whose values are of no use may still tell something by having one."""
     field = replace(column.field)
@@ -169,10 +187,11 @@ def _as_presence(
         column.role.is_required or effect(is_filled, train.targets).p < 10 * SIGNIFICANT
     ):
         return reason
-    notes.append(
+    message = (
         f"The model reads only whether {column.name!r} is filled in. Its values are left out as "
         f"{reason.what}. {reason.remedy_for([column.name])}"
     )
+    findings.append(Finding.note("presence_only", message, columns=[column.name]))
     blanks = field.cells("category")[train.rows[is_filled == 0]].tolist()
     words = [str(each) for each in count_categories(blanks) if str(each).lower() in MISSING_WORDS]
     return CategoryColumn(name=column.name, has_gaps=None in blanks, categories=tuple(words), has_other=True)

@@ -9,14 +9,16 @@ import numpy as np
 from dropneck.evaluation.scores import label_fields, read_targets, weights_in
 from dropneck.io import Features, Origin, check_count
 from dropneck.io.field import Field
+from dropneck.model.findings import Finding
 from dropneck.model.heads import Head
 from dropneck.model.inputs import Inputs
 from dropneck.model.text import TextInputs
 from dropneck.train_options import TrainOptions
 from dropneck_training.data.copies import find_copies, joined_groups
-from dropneck_training.data.holdout import Remarks, unseen
+from dropneck_training.data.holdout import unseen
+from dropneck_training.data.keys import group_numbers, key_field
 from dropneck_training.data.labels import labelled
-from dropneck_training.data.roles import Roles, group_numbers, key_field
+from dropneck_training.data.roles import Roles
 from dropneck_training.data.schema import checked_array
 from dropneck_training.data.splits import Split
 from dropneck_training.data.text import as_table, embedded
@@ -29,7 +31,7 @@ def read_test(
     heads: Sequence[Head],
     train: Split,
     options: TrainOptions,
-    remarks: Remarks,
+    findings: list[Finding],
 ) -> tuple[Split, Origin]:
     data, labels = test if isinstance(test, tuple) and len(test) == 2 else (test, None)
     text = inputs.embedder and TextInputs.of(inputs.embedder.column)
@@ -40,7 +42,9 @@ def read_test(
     rows = features.rows(chunk)
     array = rows if isinstance(rows, np.ndarray) and inputs.source == "array" else None
     if roles.embedder:
-        store = embedded(roles.embedder, chunk.fields[features.names[0]], "test texts", remarks.notes)
+        notes = list[str]()
+        store = embedded(roles.embedder, chunk.fields[features.names[0]], "test texts", notes)
+        findings += [Finding.note("unusual_texts", note, columns=features.names) for note in notes]
     elif array is None:
         with chunk.origin.located():
             store = inputs.read(rows)
@@ -50,30 +54,35 @@ def read_test(
     if heads:
         y = read_targets(source, label_fields(source, labels, [head.name for head in heads], options), heads)
     check_count(y, len(chunk), source.title)
-    weights = weights_in(source, options.weight, y, remarks.warnings)
-    held = labelled(store, inputs.dtype, heads, y, weights, remarks.notes)
+    missing = list[str]()
+    weights = weights_in(source, options.weight, y, missing)
+    findings += [
+        Finding.warning("test_lacks_column", each, columns=[str(options.weight)]) for each in missing
+    ]
+    held = labelled(store, inputs.dtype, heads, y, weights, findings)
     if roles.group is not None:
         name = roles.group.name
         if group or (array is not None and name in inputs.names):
-            held = _new_groups(held, key_field(chunk, array, group or name), train, roles.group, remarks)
+            held = _new_groups(held, key_field(chunk, array, group or name), train, roles.group, findings)
         else:
-            remarks.warnings.append(
-                f"The test data has no column {name!r}, so it may share groups with training."
-            )
+            message = f"The test data has no column {name!r}, so it may share groups with training."
+            findings.append(Finding.warning("test_lacks_column", message, columns=[name]))
     stamps = [at for at, name in enumerate(inputs.kept_names) if name in roles.inputs.stamps]
-    return _new_rows(held, train, stamps, remarks), chunk.origin
+    return _new_rows(held, train, stamps, findings), chunk.origin
 
 
-def _new_groups(test: Split, test_key: Field, train: Split, train_key: Field, remarks: Remarks) -> Split:
+def _new_groups(
+    test: Split, test_key: Field, train: Split, train_key: Field, findings: list[Finding]
+) -> Split:
     trained, tested = np.split(group_numbers(train_key, test_key), [len(train_key)])
     shared = np.isin(tested[test.rows], trained[train.rows])
     how = f"share their {train_key.name!r} with a training row"
-    return unseen(replace(test, groups=tested[test.rows]), shared, how, remarks)
+    return unseen(replace(test, groups=tested[test.rows]), shared, how, findings)
 
 
-def _new_rows(test: Split, train: Split, stamps: Sequence[int], remarks: Remarks) -> Split:
+def _new_rows(test: Split, train: Split, stamps: Sequence[int], findings: list[Finding]) -> Split:
     if (copies := find_copies([train, test], stamps)) is None:
         return test
     trained, tested = np.split(copies, [len(train)])
     test = replace(test, groups=joined_groups(test.groups, tested))
-    return unseen(test, np.isin(tested, trained), "copy a training row", remarks)
+    return unseen(test, np.isin(tested, trained), "copy a training row", findings)

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from dropneck.arrays import Floats, Positions
 from dropneck.errors import DataError
-from dropneck.io import Origin, listed, rows_for
+from dropneck.io import Origin, rows_for
 from dropneck.io.field import Field
 from dropneck.model.columns import NumberColumn
+from dropneck.model.findings import Finding
 from dropneck.model.inputs import Array, Embedder, Inputs
 from dropneck_training.data.association import input_evidence
-from dropneck_training.data.description import VisibleRows, describe_column
+from dropneck_training.data.description import VisibleRows, describe_column, summary_findings
 from dropneck_training.data.ranges import needs_float64, rounded_range, thinned
 from dropneck_training.data.table_column import Reason, TableColumn
 
@@ -41,7 +42,7 @@ class Schema(Protocol):
     def date(self, rows: Positions, y: Floats) -> tuple[str, Floats] | None:
         """The name of an input that says when each of the `rows` arose, and its values."""
 
-    def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[str]]:
+    def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
         """The model's inputs, their values in every row, and notes."""
 
 
@@ -68,7 +69,7 @@ class ArraySchema:
     def date(self, rows: Positions, y: Floats) -> None:
         return None
 
-    def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[str]]:
+    def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
         sample = self.values[thinned(np.sort(train.rows))].T
         is_narrow = np.can_cast(self.array.dtype, np.float32) or not any(map(needs_float64, sample))
         inputs = self._blank.keeping(self._blank.kept, dtype="float32" if is_narrow else "float64")
@@ -151,8 +152,8 @@ class TableSchema:
         name = min(dates, key=lambda name: np.square(np.diff(y[orders[name]], axis=0)).sum())
         return name, dates[name]
 
-    def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[str]]:
-        kept, cells, notes, codes = [], {}, list[str](), []
+    def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
+        kept, cells, notes, codes = [], {}, list[Finding](), []
         left_out = defaultdict(list)
         for each in self._columns:
             column = describe_column(each, train, len(self._columns), notes)
@@ -163,14 +164,9 @@ class TableSchema:
             cells[each.name] = each.cells(column.kind)
             if each.is_read_as_codes(column):
                 codes.append(each.name)
-        for reason, names in left_out.items():
-            notes.append(f"Left out as {reason.what}: {listed(names)}. {reason.remedy_for(names)}".strip())
-        if codes:
-            notes.append(
-                f"Read as categories, not numbers: {listed(codes)}. --kind COLUMN=number undoes that."
-            )
+        notes += summary_findings(left_out, codes)
         if not kept:
-            raise DataError(" ".join(["no column is left to learn from.", *notes]))
+            raise DataError(" ".join(["no column is left to learn from.", *(each.message for each in notes)]))
         inputs = Inputs(source="table", names=self._names, kept=tuple(kept), dtype="float64")
         with self._origin.located():
             store = inputs.read(cells)

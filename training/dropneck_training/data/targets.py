@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from dropneck.arrays import Floats, Positions
 from dropneck.errors import DataError, OptionError
-from dropneck.io import listed
 from dropneck.io.field import Field, infer_kind
 from dropneck.model.columns import LARGEST, OUT_OF_RANGE, category_key, positions_among
 from dropneck.model.heads import (
@@ -21,9 +20,9 @@ from dropneck.model.heads import (
     RegressionMetric,
 )
 from dropneck.model.manifest import Manifest, Task
-from dropneck.train_options import TrainOptions
 from dropneck_training.data.association import SIGNIFICANT, effect, input_evidence
 from dropneck_training.data.categories import count_categories, holds_versions
+from dropneck_training.plan import Plan
 
 MAX_CLASSES = 10_000
 FEW_CLASSES = 20
@@ -33,11 +32,15 @@ _MANY_VALUES = 100
 _MAX_ORDERED_ROUGHNESS = 0.25  # higher would question classes whose similar ones are numbered together
 
 
-def describe_target(field: Field, task: Task | None, store: NDArray[Any]) -> Head:
-    """`store` has the inputs of the same rows, which settle what the labels alone leave in doubt."""
+def describe_target(field: Field, task: Task | None, store: NDArray[Any] | None) -> Head:
+    """`store` has the inputs of the same rows, which settle what the labels alone leave open.
+
+    It is `None` for texts that are not embedded yet. Numbers that may be classes then count as classes.
+    """
     if (task or _infer_task(field, store)) == "regress":
         return RegressionHead(name=field.name)
-    counts = count_categories(field.labels().tolist(), lambda: input_evidence(store, np.arange(len(field))))
+    evidence = None if store is None else lambda: input_evidence(store, np.arange(len(field)))
+    counts = count_categories(field.labels().tolist(), evidence)
     rows = sum(counts.values())
     if len(counts) > min(MAX_CLASSES, max(FEW_CLASSES, rows / 2)):
         raise DataError(
@@ -73,64 +76,56 @@ def _positive(classes: Sequence[Label], counts: Positions) -> Literal[0, 1]:
     return 1 if counts[1] <= counts[0] else 0
 
 
-def with_options(heads: Sequence[Head], options: TrainOptions, like: Manifest | None) -> tuple[Head, ...]:
-    """Each head with an output of its own, and the options that suit it. Each option must suit one."""
-    changes: list[dict[str, Any]] = [{} for _ in heads]
-    for at, (head, change) in enumerate(zip(heads, changes, strict=True)):
-        if len(heads) > 1:
-            change["output"] = f"{head.output}_{at}"
-        if options.metric in get_args(ClassMetric if head.classes else RegressionMetric):
-            change["metric"] = options.metric
-        if head.classes and head.width == 2:
-            own = (str(each).removeprefix(f"{head.name}=") for each in options.positive)
-            found = [at for at in positions_among(list(own), head.classes).tolist() if at >= 0]
-            change |= {"positive": found[-1]} if found else {}
-            if options.min_recall or options.min_precision:
-                # ROC AUC hardly sees a rare class's precision, and PR AUC is too noisy to size by.
-                change.setdefault("metric", "log_loss")
-    if (options.min_recall or options.min_precision) and not any(
-        head.classes and head.width == 2 for head in heads
-    ):
-        raise OptionError(f"a threshold is for two classes, not for {_described(heads)}")
-    if options.abstain and not any(head.classes for head in heads):
-        raise OptionError(
-            f"--abstain is for classes, not for {_described(heads)}; ask predict for --interval"
-        )
-    if options.metric and not any(change.get("metric") == options.metric for change in changes):
-        raise OptionError(f"--metric {options.metric} does not suit {_described(heads)}")
-    if len(set(options.positive)) > sum("positive" in change for change in changes):
-        labels = listed(map(str, options.positive))
-        raise OptionError(
-            f"--positive picks one of a target's two classes, and {labels} does not for {_described(heads)}"
-        )
-    before = {
-        (head.name, head.classes): head.positive
-        for head in (like.targets if like else ())
-        if head.kind == "classify"
-    }
-    for head, change in zip(heads, changes, strict=True):
-        if (positive := before.get((head.name, head.classes or ()))) is not None:  # whichever is rarer now
-            change.setdefault("positive", positive)
-    return tuple(head.model_copy(update=change) for head, change in zip(heads, changes, strict=True))
+def with_options(heads: Sequence[Head], plan: Plan) -> tuple[Head, ...]:
+    """Each head with an output of its own, and with the metric and positive class that suit it."""
+    changed = []
+    for at, head in enumerate(heads):
+        changes: dict[str, Any] = {"output": f"{head.output}_{at}"} if len(heads) > 1 else {}
+        if plan.metric and suits_metric(head, plan.metric):
+            changes["metric"] = plan.metric
+        elif is_binary(head) and (plan.min_recall or plan.min_precision):
+            # ROC AUC hardly sees a rare class's precision, and PR AUC is too noisy to size by.
+            changes["metric"] = "log_loss"
+        positive = named_positive(head, plan.positive)
+        if positive is None and plan.old:
+            positive = _old_positive(head, plan.old.manifest)
+        if positive is not None:
+            changes["positive"] = positive
+        changed.append(head.model_copy(update=changes))
+    return tuple(changed)
 
 
-def _described(heads: Sequence[Head]) -> str:
-    kinds = (
-        f"the classes {listed(map(str, head.classes))}" if head.classes else "a regression target"
-        for head in heads
-    )
-    return (
-        " or ".join(f"{head.name!r} ({kind})" for head, kind in zip(heads, kinds, strict=True))
-        or "similarity"
-    )
+def is_binary(head: Head) -> bool:
+    return len(head.classes or ()) == 2
 
 
-def are_class_numbers(numbers: Floats, store: NDArray[Any]) -> bool:
+def suits_metric(head: Head, metric: str) -> bool:
+    return metric in get_args(ClassMetric if head.classes else RegressionMetric)
+
+
+def named_positive(head: Head, labels: Sequence[Label]) -> int | None:
+    """The position of the class that --positive names, if the head has two classes and that is one."""
+    if not is_binary(head):
+        return None
+    own = [str(label).removeprefix(f"{head.name}=") for label in labels]
+    found = [at for at in positions_among(own, head.classes or ()).tolist() if at >= 0]
+    return found[-1] if found else None
+
+
+def _old_positive(head: Head, old: Manifest) -> int | None:
+    """With --like, the positive class stays the same even if the other class has become the rarer."""
+    for before in old.targets:
+        if before.kind == "classify" and (before.name, before.classes) == (head.name, head.classes):
+            return before.positive
+    return None
+
+
+def are_class_numbers(numbers: Floats, store: NDArray[Any] | None) -> bool:
     """Whether whole numbers run on as classes do, and nothing in the inputs says that they are in order."""
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     if not _run_on(values, counts):
         return False
-    if len(values) <= FEW_CLASSES:
+    if len(values) <= FEW_CLASSES or store is None:
         return True
     rows, inputs = input_evidence(store, np.flatnonzero(~np.isnan(numbers)))
     found = effect(values.searchsorted(numbers[rows]), inputs)
@@ -139,7 +134,7 @@ def are_class_numbers(numbers: Floats, store: NDArray[Any]) -> bool:
     return bool(values[-1] != 100)  # marks and percentages end there
 
 
-def _infer_task(field: Field, store: NDArray[Any]) -> Task:
+def _infer_task(field: Field, store: NDArray[Any] | None) -> Task:
     kind = infer_kind(field).kind
     if kind == "date":
         raise OptionError(

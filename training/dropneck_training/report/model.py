@@ -86,7 +86,7 @@ def model_report(manifest: Manifest, evidence: Evidence) -> tuple[str, Verdict]:
         " · ".join(filter(None, [f"Model {manifest.model_id}", text_by, training.method])),
         found,
         figures,
-        manifest.training.notes,
+        [finding.message for finding in training.findings],
         sections,
     )
     return page, found

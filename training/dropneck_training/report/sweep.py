@@ -11,8 +11,9 @@ from matplotlib.axes import Axes
 
 from dropneck import Model
 from dropneck.io import counted
+from dropneck.model.findings import Finding
 from dropneck.model.info import score_name
-from dropneck.train_options import TrainOptions
+from dropneck_training.plan import Plan
 from dropneck_training.report.charts import Line, chart, lines, plot
 from dropneck_training.report.model import purpose
 from dropneck_training.report.page import Bar, Section, Table, Verdict, render
@@ -24,7 +25,7 @@ _MAX_COLUMNS_LISTED = 60
 @dataclass(frozen=True)
 class Run:
     name: str
-    options: TrainOptions
+    plan: Plan
     model: Model
     error: float
     """The main score's standard error, or 0 for recall."""
@@ -37,7 +38,7 @@ class Run:
 
     @property
     def unit(self) -> str:
-        return "bytes" if self.model.code.widths else "cost" if self.options.max_cost else "columns"
+        return "bytes" if self.model.code.widths else "cost" if self.plan.max_cost else "columns"
 
     @property
     def size(self) -> float:
@@ -55,11 +56,16 @@ class Run:
         return fmean(len(kept & choice) / len(kept) for choice in self.choices)
 
 
-def sweep_notes(runs: Sequence[Run]) -> list[str]:
-    """The notes that all runs share, and then each run's own under its name."""
-    notes = {run.name: run.model.manifest.training.notes for run in runs}
-    shared = [note for note in notes[runs[0].name] if all(note in each for each in notes.values())]
-    return shared + [f"{name}: {note}" for name, each in notes.items() for note in each if note not in shared]
+def sweep_findings(runs: Sequence[Run]) -> list[Finding]:
+    """The findings that all runs share, and then each run's own, with its name before the message."""
+    found = {run.name: run.model.info.findings for run in runs}
+    shared = [each for each in found[runs[0].name] if all(each in own for own in found.values())]
+    return shared + [
+        each.model_copy(update={"message": f"{name}: {each.message}"})
+        for name, own in found.items()
+        for each in own
+        if each not in shared
+    ]
 
 
 def sweep_report(runs: Sequence[Run], entropy: float) -> str:
@@ -80,19 +86,18 @@ def sweep_report(runs: Sequence[Run], entropy: float) -> str:
         )
     subject = purpose(runs[0].model.manifest)
     verdict = _verdict(runs, least, main)
-    return render(
-        f"Budgets {subject}", f"A sweep of {len(runs)} models", verdict, [], sweep_notes(runs), sections
-    )
+    notes = [finding.message for finding in sweep_findings(runs)]
+    return render(f"Budgets {subject}", f"A sweep of {len(runs)} models", verdict, [], notes, sections)
 
 
 def _least_enough(runs: Sequence[Run]) -> Run:
     """The smallest model that is within the tolerance of the best."""
-    goal = max(run.score for run in runs) - runs[0].options.tolerance
+    goal = max(run.score for run in runs) - runs[0].plan.tolerance
     return min((run for run in runs if run.score >= goal), key=lambda run: (run.size, -run.score))
 
 
 def _verdict(runs: Sequence[Run], least: Run, main: str) -> Verdict:
-    facts, tolerance = f"Its {main} is {least.score:.3f}", least.options.tolerance
+    facts, tolerance = f"Its {main} is {least.score:.3f}", least.plan.tolerance
     if all(lacks_signal(run.model.manifest) for run in runs):
         return Verdict(None, UNJUDGED, "No model is clearly better than guessing.")
     if least.size == max(run.size for run in runs):
@@ -120,8 +125,8 @@ def _verdict(runs: Sequence[Run], least: Run, main: str) -> Verdict:
 
 
 def _by_bottleneck(runs: Sequence[Run]) -> dict[str, list[Run]]:
-    kinds = dict.fromkeys(run.options.bottleneck for run in runs)
-    return {kind: [run for run in runs if run.options.bottleneck == kind] for kind in kinds}
+    kinds = dict.fromkeys(run.plan.bottleneck for run in runs)
+    return {kind: [run for run in runs if run.plan.bottleneck == kind] for kind in kinds}
 
 
 def _scores(runs: Sequence[Run], main: str, least: Run) -> Section:
@@ -173,9 +178,7 @@ def _plane(axes: Axes, runs: Sequence[Run], entropy: float) -> None:
         group.sort(key=lambda run: run.bounds["rate_bits"])
         rates, relevances = ([run.bounds[name] for run in group] for name in ("rate_bits", "relevance_bits"))
         labels = [
-            f"β {run.options.beta:g}"
-            if run.options.beta is not None
-            else f"{run.model.manifest.code.bytes} B"
+            f"β {run.plan.beta:g}" if run.plan.beta is not None else f"{run.model.manifest.code.bytes} B"
             for run in group
         ]
         series.append(Line(kind, rates, relevances, labels=labels))

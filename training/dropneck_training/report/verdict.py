@@ -5,11 +5,11 @@ import math
 from dropneck.evaluation.metrics import Estimate
 from dropneck.evaluation.scores import RECALL, RESCORED, at_width
 from dropneck.io import counted
+from dropneck.model.findings import FindingCode
 from dropneck.model.info import score_name
 from dropneck.model.manifest import KB, Manifest, Training
 from dropneck.train_options import TOLERANCE
 from dropneck_training.baselines.full import Shortfall
-from dropneck_training.export.scores import NO_SIGNAL, TOO_FEW_ROWS
 from dropneck_training.heads.threshold import depends_on_threshold
 from dropneck_training.report.page import Verdict
 from dropneck_training.select.size_curve import Curve
@@ -18,6 +18,7 @@ UNJUDGED = "The budget cannot be judged."
 
 _MAX_DOUBT = 0.05  # of the main score; if more than this may have been lost, nothing is called enough
 _GOOD_RECALL = 0.9
+_GUESSING: set[FindingCode] = {"no_signal", "too_few_rows"}
 
 
 def verdict(manifest: Manifest, shortfall: Shortfall | None, curve: Curve, usable_columns: int) -> Verdict:
@@ -65,9 +66,9 @@ def spent_text(size: float, training: Training) -> str:
 
 
 def lacks_signal(manifest: Manifest) -> bool:
-    """For every one of its targets."""
-    findings = sum(note.startswith((NO_SIGNAL, TOO_FEW_ROWS)) for note in manifest.training.notes)
-    return findings >= max(1, len(manifest.targets))
+    """Whether none of the model's targets is predicted clearly better than by guessing."""
+    guessed = {each.target for each in manifest.training.findings if each.code in _GUESSING}
+    return bool(manifest.targets) and all(head.name in guessed for head in manifest.targets)
 
 
 def _tolerance(manifest: Manifest) -> float:

@@ -1,0 +1,328 @@
+"""Every pair of options either takes effect or is refused with a message that names both.
+
+Each option has a case: a value, and a probe that finds its effect in a trained model. The pairs that the plan
+accepts are packed into a few sets of options. Each set is really trained, and every probe of it must hold.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import combinations
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from dropneck.errors import DropneckError, OptionError
+from dropneck.train_options import TrainOptions, flag
+from dropneck_training import train, training
+from dropneck_training.embedder import export
+from dropneck_training.nn.fitting import Settings
+from dropneck_training.plan import make_plan, rules
+from dropneck_training.progress import watching
+from tests.texts import tickets
+
+ROWS = 160
+# The columns have the names that --no-header gives them. The first seven are also those of the array.
+SIGNAL, PAIR, LEVELS, CLOCK, IGNORED = "x1", ("x2", "x4"), "x3", "x5", "x6"
+TEXT, SHOP, DAY, WEIGHT, LABEL = "x7", "x8", "x9", "x10", "x11"
+OLD_COLUMNS = (SIGNAL, LEVELS, CLOCK)
+SCALE = np.float32(1.2345)
+
+
+def table(seed=0, vectors=False):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(ROWS, 7)).round(3)
+    x[:, 3], x[:, 5] = random.integers(4, size=ROWS), np.sort(x[:, 5])
+    rows = pd.DataFrame(x).add_prefix("x")
+    if vectors:
+        rows["x0"] = list(map(str, x.tolist()))
+    rows[TEXT] = tickets(ROWS, seed).body
+    rows[SHOP], rows[DAY] = np.arange(ROWS) % 20 + 19 * seed, np.arange(ROWS) // 4
+    rows[WEIGHT] = (np.arange(ROWS) > 2).astype(int)
+    rows[LABEL] = (x[:, 1] + x[:, 6] > 0).astype(int)
+    return rows
+
+
+class Scaled(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = torch.nn.Parameter(torch.tensor([SCALE]))
+
+    def forward(self, x):
+        return torch.sin(x * self.scale)
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    option: str
+    value: object
+    probe: Callable
+    """Whether a `run` shows the option's effect."""
+    needs: dict = field(default_factory=dict)
+
+    def __repr__(self):
+        return f"{self.option}={self.value!r}"
+
+    @property
+    def spellings(self):
+        """How a message may name it, or what it needs."""
+        if self.option == "vectors":
+            return ["array", "no table"]
+        return [spell(name) for name in (self.option, *self.needs) for spell in (flag, "`{}`".format)]
+
+
+def kept(run):
+    return set(run.model.inputs.kept_names)
+
+
+def said(run, code):
+    return " ".join(each.message for each in run.info.findings if each.code == code)
+
+
+def cost_is_right(run):
+    costs = dict(run.options.get("cost", {}))
+    shared = len(kept(run) & set(PAIR)) // 2 if "together" in run.options else 0
+    return run.training.cost == sum(costs.get(name, 1) for name in kept(run)) - shared
+
+
+def is_grouped(run):
+    if "test" in run.options:
+        return f"share their {SHOP!r}" in said(run, "test_rows_left_out")
+    return f"groups of {SHOP!r}" in run.training.split
+
+
+def is_ordered(run):
+    if "test" in run.options:
+        return "Validating on later rows" in run.stages
+    return f"last by {DAY!r}" in run.training.split
+
+
+def is_ignored(run):
+    return IGNORED not in (
+        said(run, "columns_not_read") if run.info.embedder else run.dataset.inputs.kept_names
+    )
+
+
+def is_target(run):
+    return run.info.target == LABEL if run.info.targets else LABEL not in run.info.input_columns
+
+
+def is_array_read(run):
+    """--text and --like each name other columns to read."""
+    return len(run.info.input_columns) == 7 or {"text", "like"} & run.options.keys()
+
+
+def having(name):
+    """A probe for an option whose value the model's description repeats."""
+    return lambda run: getattr(run.info, name) == run.options[name]
+
+
+SIMILARITY, WITH_TEXT = {"task": "similarity"}, {"text": TEXT}
+# Files are named here and written by `trained_with`. The data lacks the labels that `labels` or `y` give,
+# and no column has its name without `no_header` or `sheet`, so those take effect if there is a target at all.
+CASES = [
+    Case("target", LABEL, is_target),
+    Case("labels", "labels.csv", lambda run: run.info.target == LABEL),
+    Case("y", table()[LABEL], lambda run: run.info.target == LABEL),
+    *(Case("task", task, having("task")) for task in ("classify", "regress", "similarity")),
+    Case("weight", WEIGHT, lambda run: "a weight of 0: 3 rows" in said(run, "rows_left_out")),
+    Case("keep", 3, lambda run: len(kept(run)) <= 3 and "columns chosen by" in run.training.method),
+    Case("max_cost", 3.5, lambda run: run.training.cost <= 3.5),
+    Case("bytes", 3, lambda run: run.info.code.bytes == 3 and not said(run, "size_chosen")),
+    Case("beta", 0.05, lambda run: not said(run, "size_chosen")),
+    Case("tolerance", 0.9, lambda run: "within 0.9 " in said(run, "size_chosen")),
+    *(Case("mode", mode, having("mode")) for mode in ("select", "compress")),
+    Case("ignore", IGNORED, is_ignored),
+    Case("require", CLOCK, lambda run: CLOCK in kept(run) and run.dataset.required),
+    Case("together", PAIR, lambda run: len(kept(run) & set(PAIR)) != 1 and cost_is_right(run)),
+    Case("cost", {SIGNAL: 1.25}, cost_is_right),
+    Case("bits", 5, lambda run: run.info.code.bits == 5),
+    Case("encoder_kb", 1, lambda run: run.model.manifest.encoder.integer.bytes <= 1024, {"bytes": 3}),
+    *(Case("bottleneck", kind, having("bottleneck")) for kind in ("drop", "gaussian", "categorical")),
+    Case("bottleneck", "codebook", lambda run: run.info.code.kind == "codebook", SIMILARITY),
+    Case("distance", "l2", lambda run: run.info.code.distance == "l2", SIMILARITY),
+    Case("extractor", Scaled(), lambda run: b"Sin" in run.model.files["encoder.onnx"]),
+    Case(
+        "freeze",
+        True,
+        lambda run: SCALE.tobytes() in run.model.files["encoder.onnx"],
+        {"extractor": Scaled()},
+    ),
+    Case("text", TEXT, lambda run: run.info.input_columns == (TEXT,)),
+    Case("embedder", "tiny", lambda run: run.info.embedder.name == "tiny", WITH_TEXT),
+    Case("prompt", "why: ", lambda run: run.info.embedder.prompt == "why: ", WITH_TEXT),
+    Case(
+        "query_prompt",
+        "help: ",
+        lambda run: run.info.embedder.query_prompt == "help: ",
+        WITH_TEXT | SIMILARITY,
+    ),
+    Case("metric", "pr_auc", lambda run: next(iter(run.info.scores)) == "pr_auc"),
+    Case("positive", 0, lambda run: run.info.targets[0].positive == 0),
+    Case("min_recall", 0.7, lambda run: run.info.targets[0].threshold is not None),
+    Case("min_precision", 0.7, lambda run: run.info.targets[0].threshold is not None),
+    Case("abstain", 0.2, lambda run: run.info.targets[0].unsure_below is not None),
+    Case("test", "test", lambda run: "given as the test data" in run.training.split),
+    Case("group_by", SHOP, is_grouped),
+    Case("order_by", DAY, is_ordered),
+    Case("kind", {LEVELS: "category"}, lambda run: run.kinds[LEVELS] == "category"),
+    Case("no_header", True, lambda run: SIGNAL in run.info.input_columns or run.info.embedder),
+    Case("sheet", "rows", lambda run: SIGNAL in run.info.input_columns or run.info.embedder),
+    Case("like", "old", lambda run: run.dataset.inputs.kept_names == OLD_COLUMNS),
+    Case("seed", 7, lambda run: 7 in run.seeds),
+    Case("device", "cpu", lambda run: run.devices == ["cpu"]),
+    # This is no option. It makes the input a column of vectors, and so an array.
+    Case("vectors", True, is_array_read),
+]
+# These are refused once the data is open.
+REFUSED_BY_THE_DATA = [{"kind", "text"}, {"kind", "vectors"}]
+
+
+def options_of(cases):
+    options = {}
+    for case in cases:
+        options |= case.needs
+    return options | {case.option: case.value for case in cases}
+
+
+def refusal(cases):
+    """The message with which these options are refused, or `None`."""
+    options = options_of(cases)
+    if any(names <= options.keys() for names in REFUSED_BY_THE_DATA):
+        with pytest.raises(DropneckError) as error:
+            trained_with(options)
+        return str(error.value)
+    kind = rules.ARRAY if options.pop("vectors", False) else rules.TABLE
+    try:
+        make_plan(rules.NO_REPORT, **options).knowing(rules.TEXT if "text" in options else kind)
+    except OptionError as error:
+        return str(error)
+    return None
+
+
+def fit_together(cases):
+    options = options_of(cases)
+    is_distinct = len({case.option for case in cases}) == len(cases)
+    is_readable = not any(names <= options.keys() for names in REFUSED_BY_THE_DATA)
+    return is_distinct and is_readable and refusal(cases) is None
+
+
+def packed(pairs):
+    """Sets of cases that are accepted together, so that each of the `pairs` is in one."""
+    left = dict.fromkeys(map(frozenset, pairs))
+    while left:
+        chosen = sorted(next(iter(left)), key=CASES.index)
+        others = [case for case in CASES if case not in chosen]
+        while others:
+            best = max(others, key=lambda case: sum(frozenset((case, each)) in left for each in chosen))
+            others.remove(best)
+            is_of_use = any(frozenset((best, each)) in left for each in (*chosen, *others))
+            if is_of_use and fit_together([*chosen, best]):
+                chosen.append(best)
+        for pair in combinations(chosen, 2):
+            left.pop(frozenset(pair), None)
+        yield chosen
+
+
+def written(rows, name, options):
+    header = not options.get("no_header")
+    if "sheet" not in options:
+        rows.to_csv(f"{name}.tsv", sep="\t", index=False, header=header)
+        return f"{name}.tsv"
+    with pd.ExcelWriter(f"{name}.xlsx") as workbook:
+        pd.DataFrame({"other": range(2 * ROWS)}).to_excel(workbook, sheet_name="other", index=False)
+        rows.to_excel(workbook, sheet_name="rows", index=False, header=header)
+    return f"{name}.xlsx"
+
+
+def trained_with(options):
+    options = dict(options)
+    vectors = options.pop("vectors", False)
+    rows = table(vectors=vectors)
+    if "labels" in options:
+        rows[LABEL].to_csv("labels.csv", index=False, header=not options.get("no_header"))
+    if options.get("task") != "similarity":
+        options.setdefault("target", LABEL)
+    if {"labels", "y"} & options.keys():
+        rows = rows.drop(columns=LABEL)
+    if "test" in options:
+        options["test"] = written(table(1, vectors), "test", options)
+    if "text" in options:
+        options.setdefault("embedder", "tiny")
+    return train(written(rows, "rows", options), **options)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, embedder):
+    folder = tmp_path_factory.mktemp("pairs")
+    (folder / "tiny").symlink_to(embedder)
+    train(table(), target=LABEL, keep=3, require=OLD_COLUMNS, out=folder / "old", report=False)
+    return folder
+
+
+@pytest.fixture
+def pairs(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    return [(first, second) for first, second in combinations(CASES, 2) if first.option != second.option]
+
+
+def test_every_option_has_a_case():
+    parameters = inspect.signature(train).parameters.keys() - {"data", "out", "force", "report", "options"}
+    assert {case.option for case in CASES} - {"vectors"} == {*TrainOptions.model_fields, *parameters}
+
+
+def test_a_refusal_names_both_options(pairs):
+    assert [case for case in CASES if refusal([case])] == []
+    for pair in pairs:
+        if message := refusal(pair):
+            assert all(any(name in message for name in case.spellings) for case in pair), (pair, message)
+
+
+@pytest.fixture
+def run_with(monkeypatch):
+    """Trains with some cases, and gives what their probes look at."""
+    seen = SimpleNamespace()
+    load, device, settings = training.load_dataset, training.training_device, Settings.__init__
+
+    def load_and_keep(data, plan):
+        seen.dataset = load(data, plan)
+        return seen.dataset
+
+    def watch(stage, done):
+        seen.stages.add(stage)
+        seen.seeds.add(torch.initial_seed())
+
+    def briefly(self, *arguments, **named):
+        """No probe needs a good model, so a few steps of training are enough."""
+        settings(self, *arguments, **named)
+        object.__setattr__(self, "steps", min(self.steps, 10))
+
+    monkeypatch.setattr(training, "load_dataset", load_and_keep)
+    monkeypatch.setattr(training, "training_device", lambda name: seen.devices.append(name) or device("cpu"))
+    monkeypatch.setattr(Settings, "__init__", briefly)
+    monkeypatch.setattr(export, "export_embedder", cache(export.export_embedder))
+
+    def run(cases):
+        seen.stages, seen.seeds, seen.devices = set(), set(), []
+        with watching(watch):
+            model = trained_with(options_of(cases))
+        return SimpleNamespace(
+            **vars(seen),
+            options=options_of(cases),
+            model=model,
+            info=model.info,
+            training=model.manifest.training,
+            kinds={column.name: column.kind for column in seen.dataset.inputs.kept},
+        )
+
+    return run
+
+
+def test_both_options_of_every_other_pair_take_effect(pairs, run_with):
+    for cases in packed([pair for pair in pairs if fit_together(pair)]):
+        run = run_with(cases)
+        assert [case.option for case in cases if not case.probe(run)] == [], list(run.options)

@@ -1,0 +1,128 @@
+"""The rules for options that need the data: which columns they may name, and which targets they suit.
+
+All of them are applied before a text is embedded or anything is fitted. `plan.rules` has the others.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from dropneck.errors import DataError, OptionError
+from dropneck.io import Kind, Names, listed
+from dropneck.model.heads import Head
+from dropneck.train_options import flag
+from dropneck_training.data.targets import is_binary, named_positive, suits_metric
+from dropneck_training.plan import Plan
+from dropneck_training.plan.rules import TABLE
+
+
+@dataclass(frozen=True)
+class NamedColumns:
+    """The columns that the options name, spelled as the data spells them."""
+
+    text: str | None
+    group: str | None
+    order: str | None
+    weight: str | None
+    ignored: list[str]
+    required: list[str]
+    together: list[str]
+    priced: list[str]
+    kinds: dict[str, Kind]
+
+    @classmethod
+    def find(cls, plan: Plan, names: Names, title: str) -> Self:
+        """A name that the data lacks is an error, unless it only comes from the --like model's --kind."""
+
+        def one(name: str | None) -> str | None:
+            return None if name is None else names.find(name, title)
+
+        def several(given: Collection[str]) -> list[str]:
+            return list(dict.fromkeys(names.find(name, title) for name in given))
+
+        kinds = [(name, kind) for name, kind in plan.kind if plan.was_typed("kind") or names.match(name)]
+        return cls(
+            text=one(plan.text),
+            group=one(plan.group_by),
+            order=one(plan.order_by),
+            weight=one(plan.weight),
+            ignored=several(plan.ignore),
+            required=several(plan.require),
+            together=several([name for group in plan.together for name in group]),
+            priced=several([name for name, _ in plan.cost]),
+            kinds={names.find(name, title): kind for name, kind in kinds},
+        )
+
+
+def check_columns(
+    plan: Plan, named: NamedColumns, inputs: Collection[str], targets: Collection[str], heads: Collection[str]
+) -> None:
+    """Refuse an option that names a column whose role leaves the option nothing to do.
+
+    `targets` are the data's columns of --target. `heads` names what is predicted, wherever its labels are.
+    """
+    if named.group in targets:
+        raise OptionError(
+            f"--group-by names the target {named.group!r}, so no test row's label would be known"
+        )
+    if named.text in targets:
+        raise OptionError(f"--text names {named.text!r}, which is a target")
+    if named.text in named.ignored:
+        raise OptionError(f"--text and --ignore both name {named.text!r}")
+    if heads and plan.y is None and (both := [name for name in named.ignored if name in targets]):
+        raise OptionError(f"--target and --ignore both name {both[0]!r}")
+    about_inputs = {
+        "require": named.required,
+        "together": named.together,
+        "cost": named.priced,
+        "kind": [name for name in named.kinds if name not in heads],
+    }
+    for option, names in about_inputs.items():
+        if plan.was_typed(option) and (others := [name for name in names if name not in inputs]):
+            why = _why_no_input(plan, named, targets, others[0])
+            raise OptionError(f"{flag(option)} names {others[0]!r}, which is no input: {why}")
+    if plan.was_typed("kind") and about_inputs["kind"] and TABLE not in plan.facts:
+        how = "the column of --text is read as text" if named.text else "an array holds only numbers"
+        raise OptionError(f"--kind is for targets and the inputs of a table, and {how}")
+    if not inputs:
+        raise DataError("no column is left to learn from")
+
+
+def _why_no_input(plan: Plan, named: NamedColumns, targets: Collection[str], name: str) -> str:
+    roles = {
+        "--target": targets,
+        "--ignore": named.ignored,
+        "--group-by": [named.group],
+        "--weight": [named.weight],
+        "--order-by": [named.order],
+    }
+    for option, names in roles.items():
+        if name in names:
+            return f"it is a column of {option}"
+    if named.text:
+        return "--text names the only one"
+    return "the --like model does not read it" if plan.old else "only the array is read"
+
+
+def check_heads(plan: Plan, heads: Sequence[Head]) -> None:
+    """Refuse an option about the targets that suits none of them."""
+    described = " or ".join(map(_described, heads))
+    if heads and plan.task and plan.was_typed("task") and all(head.kind != plan.task for head in heads):
+        raise OptionError(f"--task {plan.task} would do nothing, since --kind sets the task of {described}")
+    if (plan.min_recall or plan.min_precision) and not any(map(is_binary, heads)):
+        option = "--min-recall" if plan.min_recall else "--min-precision"
+        raise OptionError(f"{option} is for two classes, not for {described}")
+    if plan.abstain and not any(head.classes for head in heads):
+        raise OptionError(f"--abstain is for classes, not for {described}; ask predict for --interval")
+    if plan.metric and not any(suits_metric(head, plan.metric) for head in heads):
+        raise OptionError(f"--metric {plan.metric} does not suit {described}")
+    if len(set(plan.positive)) > sum(named_positive(head, plan.positive) is not None for head in heads):
+        labels = listed(map(str, plan.positive))
+        raise OptionError(
+            f"--positive picks one of a target's two classes, and {labels} does not for {described}"
+        )
+
+
+def _described(head: Head) -> str:
+    kind = f"the classes {listed(map(str, head.classes))}" if head.classes else "a regression target"
+    return f"{head.name!r} ({kind})"

@@ -1,0 +1,74 @@
+"""What is decided once for a dataset, whatever the budget: the log links, and what is read of time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+
+from dropneck.errors import OptionError
+from dropneck.model.findings import Finding
+from dropneck_training.compute import in_parallel, seeded
+from dropneck_training.data import Dataset
+from dropneck_training.learners.calendar import with_what_holds
+from dropneck_training.learners.links import log_links, with_best_links, with_log_links
+from dropneck_training.plan import Plan
+from dropneck_training.select.budget import ColumnBudget
+from dropneck_training.training_data import TrainingData
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """A dataset with its training rows in memory. The model, a sweep's models and the report all share it."""
+
+    dataset: Dataset
+    data: TrainingData
+    holdouts: tuple["Prepared", ...] = ()
+    """One for each of the dataset's."""
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [Finding.note("time_columns", note) for note in self.data.notes]
+
+
+def prepare(dataset: Dataset, device: torch.device, plans: Sequence[Plan]) -> Prepared:
+    """`plans` are those that will be fitted on it, which differ at most in budget and bottleneck."""
+    data = _in_memory(dataset, device)
+    for plan in plans:
+        _check_budget(data, plan)
+    least_columns = max(plan.keep or 1 for plan in plans)
+    if len(dataset.holdouts) != 1:  # a refit takes the links of the model that was scored
+        data = with_best_links(data)
+    data = with_what_holds(data, least_columns)
+    held = [_in_memory(holdout, device) for holdout in dataset.holdouts]
+    held = _with_links_by_fold(held) if dataset.folds else list(map(with_best_links, held))
+    holdouts = (
+        Prepared(holdout, with_what_holds(rows, least_columns))
+        for holdout, rows in zip(dataset.holdouts, held, strict=True)
+    )
+    return Prepared(dataset, data, tuple(holdouts))
+
+
+def _in_memory(dataset: Dataset, device: torch.device) -> TrainingData:
+    plan = dataset.plan
+    return replace(TrainingData.of(dataset, plan.seed, device), module=plan.extractor, freeze=plan.freeze)
+
+
+def _check_budget(data: TrainingData, plan: Plan) -> None:
+    """Refuse a budget that no choice of columns can meet, before anything is fitted."""
+    if plan.keep and plan.keep > data.columns:
+        raise OptionError(f"--keep is {plan.keep}, and the number of usable columns is {data.columns}")
+    if budget := ColumnBudget.of(plan):
+        budget.affordable(data)
+
+
+def _with_links_by_fold(folds: list[TrainingData]) -> list[TrainingData]:
+    """The folds choose their links in parallel. A forked process can hand back only plain data."""
+
+    def best_links(data: TrainingData) -> list[int]:
+        return log_links(with_best_links(data))
+
+    seed, device = folds[0].seed, folds[0].device
+    with seeded(seed, device):
+        links = in_parallel([partial(best_links, data) for data in folds], device)
+    return list(map(with_log_links, folds, links))
