@@ -20,6 +20,7 @@ from dropneck.errors import DropneckError, OptionError
 from dropneck.train_options import TrainOptions, flag
 from dropneck_training import train, training
 from dropneck_training.embedder import export
+from dropneck_training.heads.threshold import Thresholds
 from dropneck_training.nn.fitting import Settings
 from dropneck_training.plan import make_plan, rules
 from dropneck_training.progress import watching
@@ -108,7 +109,30 @@ def is_ignored(run):
 
 
 def is_target(run):
-    return run.info.target == LABEL if run.info.targets else LABEL not in run.info.input_columns
+    """For similarity, the column of --target is only kept out of the table's inputs."""
+    if run.info.targets:
+        return run.info.target == LABEL
+    return DAY in run.info.input_columns and LABEL not in run.info.input_columns
+
+
+def has_labels(run, labels):
+    return np.array_equal(run.dataset.train.y.ravel(), labels[run.dataset.train.rows])
+
+
+def is_sized_by_beta(run):
+    if run.info.mode == "select":
+        return "chosen by Drop-Bottleneck's gates;" in run.training.method and not said(run, "size_chosen")
+    return run.info.code.bytes != run.options.get("bytes") and not said(run, "size_chosen")
+
+
+def has_bottleneck(run):
+    """An integer encoder is always pruned by drop."""
+    used = "drop" if run.model.manifest.encoder.integer else run.info.bottleneck
+    return used == run.options["bottleneck"]
+
+
+def has_threshold(method):
+    return lambda run: run.info.targets[0].threshold is not None and (method, 0.7) in run.calls
 
 
 def is_array_read(run):
@@ -122,18 +146,18 @@ def having(name):
 
 
 SIMILARITY, WITH_TEXT = {"task": "similarity"}, {"text": TEXT}
-# Files are named here and written by `trained_with`. The data lacks the labels that `labels` or `y` give,
-# and no column has its name without `no_header` or `sheet`, so those take effect if there is a target at all.
+# Files are named here and written by `trained_with`. With `no_header` or `sheet`, it writes a file in which
+# the columns cannot be found without that option.
 CASES = [
     Case("target", LABEL, is_target),
-    Case("labels", "labels.csv", lambda run: run.info.target == LABEL),
-    Case("y", table()[LABEL], lambda run: run.info.target == LABEL),
+    Case("labels", "labels.csv", lambda run: has_labels(run, table()[LABEL])),
+    Case("y", 1 - table()[LABEL], lambda run: has_labels(run, 1 - table()[LABEL])),
     *(Case("task", task, having("task")) for task in ("classify", "regress", "similarity")),
     Case("weight", WEIGHT, lambda run: "a weight of 0: 3 rows" in said(run, "rows_left_out")),
     Case("keep", 3, lambda run: len(kept(run)) <= 3 and "columns chosen by" in run.training.method),
     Case("max_cost", 3.5, lambda run: run.training.cost <= 3.5),
     Case("bytes", 3, lambda run: run.info.code.bytes == 3 and not said(run, "size_chosen")),
-    Case("beta", 0.05, lambda run: not said(run, "size_chosen")),
+    Case("beta", 0.05, is_sized_by_beta),
     Case("tolerance", 0.9, lambda run: "within 0.9 " in said(run, "size_chosen")),
     *(Case("mode", mode, having("mode")) for mode in ("select", "compress")),
     Case("ignore", IGNORED, is_ignored),
@@ -142,7 +166,7 @@ CASES = [
     Case("cost", {SIGNAL: 1.25}, cost_is_right),
     Case("bits", 5, lambda run: run.info.code.bits == 5),
     Case("encoder_kb", 1, lambda run: run.model.manifest.encoder.integer.bytes <= 1024, {"bytes": 3}),
-    *(Case("bottleneck", kind, having("bottleneck")) for kind in ("drop", "gaussian", "categorical")),
+    *(Case("bottleneck", kind, has_bottleneck) for kind in ("drop", "gaussian", "categorical")),
     Case("bottleneck", "codebook", lambda run: run.info.code.kind == "codebook", SIMILARITY),
     Case("distance", "l2", lambda run: run.info.code.distance == "l2", SIMILARITY),
     Case("extractor", Scaled(), lambda run: b"Sin" in run.model.files["encoder.onnx"]),
@@ -163,8 +187,8 @@ CASES = [
     ),
     Case("metric", "pr_auc", lambda run: next(iter(run.info.scores)) == "pr_auc"),
     Case("positive", 0, lambda run: run.info.targets[0].positive == 0),
-    Case("min_recall", 0.7, lambda run: run.info.targets[0].threshold is not None),
-    Case("min_precision", 0.7, lambda run: run.info.targets[0].threshold is not None),
+    Case("min_recall", 0.7, has_threshold("for_recall")),
+    Case("min_precision", 0.7, has_threshold("for_precision")),
     Case("abstain", 0.2, lambda run: run.info.targets[0].unsure_below is not None),
     Case("test", "test", lambda run: "given as the test data" in run.training.split),
     Case("group_by", SHOP, is_grouped),
@@ -174,7 +198,7 @@ CASES = [
     Case("sheet", "rows", lambda run: SIGNAL in run.info.input_columns or run.info.embedder),
     Case("like", "old", lambda run: run.dataset.inputs.kept_names == OLD_COLUMNS),
     Case("seed", 7, lambda run: 7 in run.seeds),
-    Case("device", "cpu", lambda run: run.devices == ["cpu"]),
+    Case("device", "cpu", lambda run: ("training_device", "cpu") in run.calls),
     # This is no option. It makes the input a column of vectors, and so an array.
     Case("vectors", True, is_array_read),
 ]
@@ -286,7 +310,16 @@ def test_a_refusal_names_both_options(pairs):
 def run_with(monkeypatch):
     """Trains with some cases, and gives what their probes look at."""
     seen = SimpleNamespace()
-    load, device, settings = training.load_dataset, training.training_device, Settings.__init__
+    load, settings = training.load_dataset, Settings.__init__
+
+    def record_calls(owner, name):
+        real = getattr(owner, name)
+
+        def recorded(*arguments):
+            seen.calls.append((name, arguments[-1]))
+            return real(*arguments)
+
+        monkeypatch.setattr(owner, name, recorded)
 
     def load_and_keep(data, plan):
         seen.dataset = load(data, plan)
@@ -302,12 +335,14 @@ def run_with(monkeypatch):
         object.__setattr__(self, "steps", min(self.steps, 10))
 
     monkeypatch.setattr(training, "load_dataset", load_and_keep)
-    monkeypatch.setattr(training, "training_device", lambda name: seen.devices.append(name) or device("cpu"))
+    record_calls(training, "training_device")
+    record_calls(Thresholds, "for_recall")
+    record_calls(Thresholds, "for_precision")
     monkeypatch.setattr(Settings, "__init__", briefly)
     monkeypatch.setattr(export, "export_embedder", cache(export.export_embedder))
 
     def run(cases):
-        seen.stages, seen.seeds, seen.devices = set(), set(), []
+        seen.stages, seen.seeds, seen.calls = set(), set(), []
         with watching(watch):
             model = trained_with(options_of(cases))
         return SimpleNamespace(

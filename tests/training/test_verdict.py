@@ -9,9 +9,10 @@ import pytest
 
 from dropneck import Model
 from dropneck.evaluation.metrics import Estimate
+from dropneck.model.findings import Finding
 from dropneck_training import train
 from dropneck_training.baselines.full import Shortfall
-from dropneck_training.report.verdict import verdict
+from dropneck_training.report.verdict import UNJUDGED, verdict
 from tests.samples import clusters
 
 
@@ -51,6 +52,15 @@ def test_a_code_is_judged_against_a_network_with_no_bottleneck(tmp_path):
 def test_noise_gets_no_verdict(tmp_path):
     train(sums(300).assign(y=np.arange(300) % 2), target="y", keep=2, out=tmp_path / "m")
     assert opening(tmp_path / "m").startswith("The budget cannot be judged.")
+
+
+@pytest.mark.parametrize(("guessed", "is_judged"), [(["churn"], True), (["churn", "spend"], False)])
+def test_the_verdict_goes_by_the_codes_of_the_findings_for_every_target(both, guessed, is_judged):
+    manifest = Model.load(both).manifest
+    findings = [Finding.warning("no_signal", "Any words.", target=name) for name in guessed]
+    training = manifest.training.model_copy(update={"findings": findings})
+    found = verdict(manifest.model_copy(update={"training": training}), None, {}, 6)
+    assert (found.headline != UNJUDGED) == is_judged
 
 
 def test_a_sweep_names_the_least_budget_that_was_enough(cli, tmp_path):
