@@ -1,4 +1,4 @@
-"""Values of a regression target that look like mistakes. Training leaves them out, and no score does."""
+"""Values of a regression target that look like mistakes. Training leaves them out, and scores count them."""
 
 import re
 from collections.abc import Callable
@@ -13,37 +13,38 @@ from dropneck.io import Origin, counted
 from dropneck.model.heads import Head
 from dropneck.model.info import score_name
 
-# An outlier lies this many times as far from the median as any other. Several need a wider gap, and may
-# be only a few: more of them, or nearer ones, are a rare outcome that belongs in the mean. So is one value
-# that recurs, such as a prize, unless it is absurd.
-_GAP_FOR_ONE, _GAP_FOR_SEVERAL, _GAP_FOR_EQUALS, _MAX_OUTLIERS = 10, 50, 5_000, 5
-_MIN_TAIL_ROWS, _ROWS_FOR_RANGES = 10, 2_000
+# One outlier lies at least 10 times as far from the median as any other value. Several need a wider gap,
+# because nearer ones are likelier a rare outcome that belongs in the mean. Several equal values, such as a
+# prize, need a far wider one still.
+_GAP_FOR_ONE, _GAP_FOR_SEVERAL, _GAP_FOR_EQUALS = 10, 50, 5_000
+_MAX_OUTLIERS = 5  # a large table may have more: one in 2,000 rows
+_MIN_TAIL_ROWS, _SAMPLED_ROWS = 10, 2_000
 _SURPRISE = 12  # a Pareto tail has so wide a gap with probability e⁻¹²
 _SENTINEL = re.compile(r"-?(9{3,}(\.9+)?|32767|32768|65535|2147483647|2147483648|4294967295)")
-_MAX_CHANCE = 0.01  # of rows that far out being alike in an input by accident
-_MAX_PLACES = 10  # named in one warning
+_MAX_CHANCE = 0.01  # far rows share an input if it is less likely than this that they are alike by accident
+_MAX_PLACES = 10  # a warning names at most this many rows
 
 
 def target_outliers(
     y: Floats, inputs: Callable[[Positions], NDArray[Any]], beside: Floats | None = None
 ) -> Mask:
-    """Codes for a missing value, such as −9999, and a few numbers far beyond any tail of the rest.
+    """A mask of the codes for a missing value, such as −9999, and of a few values far beyond all others.
 
-    Numbers that the `inputs` of their rows account for are real, however large. `beside` has more numbers to
-    judge by.
+    Large values whose rows are alike in one of the `inputs` are real. `beside` has more values of the target
+    to compare with.
     """
     every = np.r_[y, () if beside is None else beside]
     outliers = _sentinels(every)
     rows = np.flatnonzero(~outliers & ~np.isnan(every))
     far = rows[_beyond_the_tail(np.abs(every[rows] - np.median(every[rows])))]
     if len(own := far[far < len(y)]):
-        sample = np.arange(0, len(y), 1 + len(y) // _ROWS_FOR_RANGES)
+        sample = np.arange(0, len(y), 1 + len(y) // _SAMPLED_ROWS)
         outliers[own] = len(own) < 2 or not _share_an_input(inputs(own), inputs(sample))
     return outliers[: len(y)]
 
 
 class Outliers(NamedTuple):
-    """Of one target, among some `rows` of a file."""
+    """The outliers of one target. `marked` is a mask over `rows`, which are rows of the file."""
 
     target: str
     marked: Mask
@@ -51,20 +52,24 @@ class Outliers(NamedTuple):
     origin: Origin
 
     def training_warning(self) -> str:
-        return f"Left out of training for {self._finding()}."
+        return f"Left out of training for {self._description()}."
 
     def score_warnings(self, head: Head, outputs: Values, y: Values, weights: Values | None) -> list[str]:
-        """With the main score of the other rows, if there are any outliers and any others."""
+        """A warning with the main score of the other rows, if there are both outliers and other rows."""
         rest = np.where(self.marked, np.nan, y)
         if not self.marked.any() or np.isnan(rest).all():
             return []
         name = main_metric(head, rest)
         score = measure(name, head, outputs, rest, weights).score
-        return [f"The scores count {self._finding()}. On the other rows, {score_name(name)} is {score:.3f}."]
+        return [
+            f"The scores count {self._description()}. On the other rows, {score_name(name)} is {score:.3f}."
+        ]
 
-    def _finding(self) -> str:
+    def _description(self) -> str:
         rows = np.sort(self.rows[self.marked]).tolist()
-        places = [*map(self.origin.place, rows[:_MAX_PLACES]), *(["…"] if len(rows) > _MAX_PLACES else [])]
+        places = list(map(self.origin.place, rows[:_MAX_PLACES]))
+        if len(rows) > _MAX_PLACES:
+            places.append("…")
         return (
             f"a value of {self.target!r} so far from all others that it may be a mistake, or a code for a "
             f"missing value: {counted(len(rows), 'row')} ({', '.join(places)})"
@@ -72,15 +77,17 @@ class Outliers(NamedTuple):
 
 
 def _sentinels(y: Floats) -> Mask:
-    """A run of nines or an integer limit at either end, far from the rest or alone in being negative."""
+    """A mask of the codes for a missing value, such as 9999 or 65535.
+
+    Such a value counts if it is the lowest or highest, and is far from the rest or the only negative one.
+    """
     values, found = np.unique(y[~np.isnan(y)]), []
-    for end in (0, -1, 0, -1):
+    for end in (0, -1, 0, -1):  # each end may have two codes, such as −999 and −9999
         rest = np.delete(values, end)
         if len(rest) >= _MIN_TAIL_ROWS and _SENTINEL.fullmatch(f"{values[end]:.12g}"):
             middle = np.median(rest)
-            if abs(values[end] - middle) > _GAP_FOR_ONE * np.abs(rest - middle).max() or (
-                values[end] < 0 <= rest[0]
-            ):
+            is_far = abs(values[end] - middle) > _GAP_FOR_ONE * np.abs(rest - middle).max()
+            if is_far or values[end] < 0 <= rest[0]:
                 found.append(values[end])
                 values = rest
     return np.isin(y, found)

@@ -15,7 +15,7 @@ from dropneck.model.heads import Head
 from dropneck_training.data.splits import Split
 
 SIGNIFICANT = 1e-4
-"""The p-value at which a default changes. Higher finds weaker effects, and fools more tables of noise."""
+"""An effect changes a default if its p-value is below this. A higher one would often act on pure noise."""
 
 # Sample sizes, which trade the power of a test against the time to load.
 _MAX_ROWS, _MAX_CELLS = 5_000, 5_000_000
@@ -33,11 +33,11 @@ class Effect:
 
     p: float = 1.0
     rough_p: float = 1.0
-    """Of the differences between neighbouring levels alone."""
+    """The p-value of the differences between neighbouring levels alone."""
     roughness: float = 0.0
     """About 1 if the order of the levels means nothing, and near 0 if the effect is smooth in it."""
     share: float = 0.0
-    """Of the values' variance, that the levels explain."""
+    """The share of the values' variance that the levels explain."""
 
 
 def effect(levels: Positions, values: Floats) -> Effect:
@@ -55,19 +55,20 @@ def effect(levels: Positions, values: Floats) -> Effect:
     variance = (between - noise) * (k - 1) / (rows - counts @ counts / rows)
     return Effect(
         float(fdtrc((k - 1) * width, (rows - k) * width, between / noise)),
-        float(fdtrc((k - 1) * width * 2 / 3, (rows - k) * width, rough / noise)),  # steps share their levels
+        # Neighbouring steps share a level, so they have fewer degrees of freedom than their number.
+        float(fdtrc((k - 1) * width * 2 / 3, (rows - k) * width, rough / noise)),
         float((rough - noise) / weights.mean() / variance) if variance > 0 else 0.0,
         float(variance / (variance + noise)) if variance > 0 else 0.0,
     )
 
 
 def level_means(levels: Positions, values: Floats) -> Floats:
-    """(levels, any), in rising order."""
+    """The mean of `values` at each level, as (levels, any), with the levels in rising order."""
     return _by_level(levels, values)[1]
 
 
 def refines(coarse: Positions, fine: Positions, values: Floats) -> bool:
-    """Whether the `fine` levels explain a tenth of what the `coarse` ones leave of any of `values`."""
+    """Whether the `fine` levels explain a tenth of what the `coarse` ones miss in a column of `values`."""
     (few, _, before), (many, _, after) = _by_level(coarse, values), _by_level(fine, values)
     added, spare = len(many) - len(few), len(fine) - len(many)
     if added < 1 or spare < 1:
@@ -101,7 +102,7 @@ def input_evidence(store: NDArray[Any], rows: Positions) -> tuple[Positions, Flo
 
 
 def find_leaks(split: Split, head: Head, y_column: int, seed: int) -> list[tuple[int, ...]]:
-    """The columns that each give a target away; or else one pair that does."""
+    """The positions of the columns that each give a target away, or else of one pair that does."""
     split = split.labelled(y_column).sample(
         min(_MAX_ROWS, max(500, _MAX_CELLS // split.store.shape[1])), seed
     )
@@ -122,7 +123,8 @@ def find_leaks(split: Split, head: Head, y_column: int, seed: int) -> list[tuple
         return float(_unexplained(_combinations(a, b, y[rows]), y[rows], is_class).min())
 
     # Classes take turns in the sample that ranks the pairs, so that a rare one is in it.
-    screened = np.sort(np.argsort(_turns(y if is_class else 0 * y), kind="stable")[:_SCREENING_ROWS])
+    turns = _turns(y) if is_class else np.arange(len(y))
+    screened = np.sort(np.argsort(turns, kind="stable")[:_SCREENING_ROWS])
     for pair in sorted(pairs, key=lambda pair: left_by(pair, screened))[:3]:
         if left_by(pair, slice(None)) < (_UNEXPLAINED if is_class else _UNEXPLAINED_BY_PAIR):
             return [tuple(sorted(pair))]
@@ -130,7 +132,11 @@ def find_leaks(split: Split, head: Head, y_column: int, seed: int) -> list[tuple
 
 
 def _unexplained(x: NDArray[Any], y: Floats, is_class: bool) -> Floats:
-    """For each of `x` (columns, rows): how much neighbours in its order differ in `y`, over random pairs."""
+    """The share of `y` that each column of `x`, (columns, rows), leaves unexplained.
+
+    The rows are sorted by the column. The share is how much neighbours then differ in `y`, divided by how
+    much random pairs of rows do.
+    """
     order = np.argsort(x, axis=1, kind="stable")
     steps = np.diff((y if is_class else _ranks(y)).astype(np.float32)[order], axis=1)
     counts = np.unique(y, return_counts=True)[1]
@@ -182,14 +188,14 @@ def _linear_partners(x: NDArray[Any], y: Floats) -> list[tuple[int, int]]:
 
 
 def _filled(x: NDArray[Any]) -> Floats:
-    """Each of `x` less its mean, with 0 for a missing value."""
+    """Each column of `x`, (columns, rows), less its mean, with 0 for a missing value."""
     known = np.isfinite(x)
     means = x.sum(axis=1, where=known, dtype=np.float64) / np.maximum(known.sum(axis=1), 1)
     return np.where(known, x - means[:, None], 0)
 
 
 def _turns(y: Floats) -> Positions:
-    """How many earlier rows have each row's class."""
+    """For each row, how many earlier rows have its class."""
     order = np.argsort(y, kind="stable")
     turns = np.empty_like(order)
     turns[order] = np.arange(len(y)) - y[order].searchsorted(y[order])

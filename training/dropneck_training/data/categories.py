@@ -16,18 +16,21 @@ from dropneck_training.data.association import SIGNIFICANT, effect, refines
 from dropneck_training.data.identifiers import has_trend
 
 Evidence = Callable[[], tuple[Positions, Floats]]
-"""Positions of some cells, and other columns of the same rows. It is called only where there is doubt."""
+"""Positions of some cells, and other columns of the same rows. It is called only if spellings compete."""
 
-_STRAY_SHARE = 0.05  # of a category's rows; a rarer spelling of a word is a slip of the keyboard
+_STRAY_SHARE = 0.05  # a spelling in a smaller share of a category's rows is a typing mistake
 _DELIBERATE_SHARE = 0.25  # short codes spelled another way this often, as AA and Aa are, differ on purpose
 _ANSWERS = {"y", "yes", "n", "no", "t", "true", "f", "false", "m", "ok", "na"}
 _VERSION = re.compile(r"\d+\.\d*[1-9]0*")
 _MAX_VERSIONS = 50
 
-# Fewer small numbers are likelier a scale, and a network gives each an effect of its own anyway.
+# A column needs this many different values to be read as codes. Fewer small numbers are likelier a rating
+# scale, and a network can give each of those an effect of its own anyway.
 _MIN_SMALL_CODES, _MIN_CODES = 10, 5
-_MAX_LONE_SHARE = 0.2  # of rows whose number occurs once; as a category, as many new rows would be unseen
-_MIN_ROUGHNESS = 0.4  # lower takes hours and weeks for codes, and higher misses a dozen shops
+# If a larger share of the rows has a number that occurs once, too many new rows would have unseen categories.
+_MAX_LONE_SHARE = 0.2
+# A lower limit would mistake hours and week numbers for codes, and a higher one would miss a dozen shop IDs.
+_MIN_ROUGHNESS = 0.4
 _MIN_ROUGH_SHARE = 0.05  # of the target's variance; for less, categories would cost more than they give
 
 
@@ -86,7 +89,7 @@ def are_codes(numbers: Floats, evidence: Floats, columns: int, is_called_id: boo
     """Whether numbers name things, as postcodes do, rather than measure them.
 
     They are whole, they repeat, and their effect on the targets in `evidence` is not smooth in their order.
-    `columns` is how many are put to this test.
+    `columns` is how many columns are tested, which the p-value is corrected for.
     """
     known = ~np.isnan(numbers)
     present = numbers[known]
@@ -114,7 +117,10 @@ def _spacing_key(cell: Any) -> str:
 
 
 def _are_short_codes(rivals: dict[str, Counter[Label]]) -> bool:
-    """As `a` and `A`, or `AaBb` and `AABB`; but not words, nor answers such as `Y` and `y`."""
+    """Whether the spellings are codes whose case matters, such as `a` and `A`, or `AaBb` and `AABB`.
+
+    Words are not, and neither are answers such as `Y` and `y`.
+    """
 
     def is_code(key: str, spellings: Iterable[Label]) -> bool:
         is_word = all(each in (key, key.upper(), key.title(), key.capitalize()) for each in spellings)
@@ -127,6 +133,7 @@ def _are_short_codes(rivals: dict[str, Counter[Label]]) -> bool:
 
 
 def _behave_differently(cells: Sequence[Any], rivals: dict[str, Counter[Label]], evidence: Evidence) -> bool:
+    """Whether the rows of different spellings of one word differ in the other columns too."""
     spellings = [label for key, each in rivals.items() if key not in _ANSWERS for label in each]
     if not spellings:
         return False

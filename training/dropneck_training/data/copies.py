@@ -16,15 +16,16 @@ from dropneck_training.data.splits import Split
 
 _BLOCK_CELLS = 250_000  # read at a time, so that a mapped file stays out of memory
 _ROWS_FOR_FREQUENCIES = 20_000
-_MIN_MEASURED_VALUES = 50  # fewer numbers with decimals may be a list, such as of prices
-_USUAL_ZERO = 0.6  # of a column's rows; a category with three values or more has this many
+_MIN_MEASURED_VALUES = 50  # fewer different numbers with decimals may come from a list, such as of prices
+_USUAL_ZERO = 0.6  # a column with a larger share of zeros may be one of a category's one-hot columns
 _MAX_NATS = 50.0  # rows with this much information never repeat by chance, so other columns need no reading
-# A table of so little information a row, in nats, whose rows each come ten times, lists a few categories.
+# If a row holds less than this many nats and each row comes ten times, the table only lists a few categories.
 # Columns such as shop and town depend on each other, so the chance of equal rows is higher than it seems.
 _MAX_CATEGORY_NATS, _MANY_REPEATS = 20, 10
-_DEFAULT_ROW_SHARE = 0.05  # of the rows, from which one that repeats may do so by nature
-_MIN_NEAR_COPIES = 0.02  # of the rows; fewer that differ in a stamp alone are coincidences
-_MAX_RELABELLED = 0.02  # of the rows that differ in a stamp alone
+_DEFAULT_ROW_SHARE = 0.05  # a row that makes up more of the table may be a default, such as "nothing found"
+# A stamp is a column, such as a counter or the time of loading, in which the copies of a row may differ.
+_MIN_NEAR_COPIES = 0.02  # if a smaller share of the rows differ only in a stamp, that is coincidence
+_MAX_RELABELLED = 0.02  # such rows are copies if their labels differ at most this share as often as by chance
 _MAX_STAMPS_TRIED_ALONE = 3  # one stamp may be what tells the rows apart; each try is a pass over the data
 
 
@@ -34,10 +35,8 @@ def find_copies(splits: Sequence[Split], stamps: Sequence[int] = ()) -> Position
     Rows that differ only in the columns `stamps`, such as the time at which each was loaded, count too if
     their labels are the same. If not, they are new observations, as of two shops with the same weather.
     """
-    width, y = (
-        splits[0].store.shape[1],
-        np.nan_to_num(np.concatenate([each.y for each in splits]), nan=np.inf),
-    )
+    width = splits[0].store.shape[1]
+    y = np.nan_to_num(np.concatenate([each.y for each in splits]), nan=np.inf)
     found = _equal_rows(splits, np.arange(width)) if width else None
     alone = [[each] for each in stamps] if 1 < len(stamps) <= _MAX_STAMPS_TRIED_ALONE else []
     for some in [stamps, *alone]:
@@ -76,7 +75,7 @@ def joined_groups(first: Positions | None, second: Positions | None) -> Position
 
 
 def _equal_rows(splits: Sequence[Split], columns: Positions) -> Positions | None:
-    """Each row's first equal, unless there are at most twice as many as chance gives."""
+    """For each row, the first that equals it in `columns`; `None` if chance explains the equal rows."""
     hashes = np.concatenate([_hashes(split, columns) for split in splits])
     # A pattern is a distinct row.
     _, first, patterns, counts = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
@@ -89,11 +88,11 @@ def _equal_rows(splits: Sequence[Split], columns: Positions) -> Positions | None
     is_copied = counts > 1
     for pattern in np.flatnonzero(counts > max(_MANY_REPEATS, _DEFAULT_ROW_SHARE * rows)):
         is_copied[pattern] = not _is_default_row(splits, columns, first, pattern)
+    # If the rows were drawn from this many equally likely patterns, `by_chance` of them would be repeats.
     possible = np.exp(nats)
-    by_chance = rows + possible * np.expm1(-rows / possible)  # rows less the patterns that they would fill
-    if (counts - 1)[is_copied].sum() <= min(2 * by_chance, (rows + by_chance) / 2) + 4 * abs(
-        by_chance
-    ) ** 0.5:
+    by_chance = rows + possible * np.expm1(-rows / possible)
+    explained = min(2 * by_chance, (rows + by_chance) / 2) + 4 * abs(by_chance) ** 0.5
+    if (counts - 1)[is_copied].sum() <= explained:
         return None
     return np.where(is_copied[patterns], first[patterns], np.arange(rows))
 
@@ -104,15 +103,18 @@ def _hashes(split: Split, columns: Positions) -> np.ndarray[tuple[int], np.dtype
     weights = np.random.default_rng(0).integers(2**64, size=words, dtype=np.uint64)
     hashes, step = np.empty(len(split), np.uint64), max(1, _BLOCK_CELLS // len(columns))
     for start in range(0, len(split), step):
-        block = split.take(slice(start, start + step)).array(columns.tolist()) + 0.0  # −0.0 becomes 0.0
-        block[np.isnan(block)] = np.nan  # which has many bit patterns
+        block = (
+            split.take(slice(start, start + step)).array(columns.tolist()) + 0.0
+        )  # adding 0 turns −0.0 to 0.0
+        block[np.isnan(block)] = np.nan  # NaN has many bit patterns, and this gives them all one
         bits = block.view(np.uint32)
-        hashes[start : start + step] = (bits ^ (bits >> 16)) @ weights  # small numbers end in zero bits
+        # Small whole numbers end in zero bits, so the high bits are mixed into the low ones.
+        hashes[start : start + step] = (bits ^ (bits >> 16)) @ weights
     return hashes
 
 
 def _cells(splits: Sequence[Split], rows: Positions, columns: Positions) -> Floats:
-    """`rows` count through all of `splits`. A missing value is infinite, so that it equals another."""
+    """Cells of `rows`, numbered across all `splits`. A missing one is infinite, so that it equals another."""
     cells, start = np.empty((len(rows), len(columns))), 0
     for split in splits:
         inside = (start <= rows) & (rows < start + len(split))

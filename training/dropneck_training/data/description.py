@@ -43,12 +43,12 @@ from dropneck_training.data.table_column import (
     why_scattered,
 )
 
-# Each category is a feature, which costs time and invites overfitting. Only a column that is seen to bear on
-# a target gets more than the first number.
+# Each category is a feature, which costs time and invites overfitting. So a column keeps more than the usual
+# number only if it has an effect on a target.
 USUAL_CATEGORIES, MAX_CATEGORIES = 128, 1_000
 
 _MIN_SHARING_ROWS = 5  # text that fewer rows share may be someone's name
-_MIN_KNOWN_SHARE = 0.1  # of a column's values, that its categories must cover
+_MIN_KNOWN_SHARE = 0.1  # a column is left out if its stored categories cover less of its cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +56,10 @@ class VisibleRows:
     """The training rows that a description may look at."""
 
     rows: Positions
-    """One of each set of copies."""
+    """One row of each set of copies."""
     groups: Positions | None
     targets: Floats
-    """As `target_evidence` gives them."""
+    """The targets of those rows, as `target_evidence` gives them."""
     grouped_by: str | None = None
 
 
@@ -130,7 +130,7 @@ def _are_codes(column: TableColumn, train: VisibleRows, columns: int) -> bool:
     rows = _one_a_group(np.unique(numbers, return_inverse=True)[1], train.groups)
     if not are_codes(numbers[rows], train.targets[rows], columns, is_called(column.name, "id")):
         return False
-    # Too many to be categories: as numbers, neighbouring postcodes at least stay neighbours.
+    # If there are too many to be categories, they stay numbers: neighbouring postcodes then stay neighbours.
     counts = np.unique(numbers, return_counts=True)[1]
     return bool(np.sort(counts)[-MAX_CATEGORIES:].sum() > counts.sum() / 2)
 
@@ -163,7 +163,10 @@ def _as_categories(column: TableColumn, train: VisibleRows, findings: list[Findi
 def _storable(
     column: TableColumn, cells: list[Any], counts: Mapping[Label, int], groups: Positions | None
 ) -> list[Label]:
-    """The values that many rows share, in more than one group. Two may share a short number."""
+    """The values that a model may store: those that many rows share, in more than one group.
+
+    A short number needs only two rows.
+    """
     repeated = [label for label, count in counts.items() if count > 1]
     safe = repeated if column.role.is_required else [label for label in repeated if not is_contact(label)]
     if column.is_wanted:
@@ -180,7 +183,7 @@ def _storable(
 def _as_presence(
     column: TableColumn, train: VisibleRows, reason: Reason, findings: list[Finding]
 ) -> Column | Reason:
-    """A column whose values are of no use may still tell something by having one."""
+    """For a column whose values are of no use: read whether it is filled in, if that bears on a target."""
     field = replace(column.field)
     is_filled = np.asarray(field.filled.is_valid(), np.intp)[train.rows]
     if is_filled.all() or not (
@@ -198,7 +201,7 @@ def _as_presence(
 
 
 def _one_a_group(levels: Positions, groups: Positions | None) -> Positions:
-    """A row for each level in each group: a patient's weight on ten visits has not recurred ten times."""
+    """One row for each level in each group, so that a patient's weight on ten visits counts once."""
     if groups is None:
         return np.arange(len(levels))
     return np.unique(groups * (levels.max() + 1) + levels, return_index=True)[1]
@@ -209,5 +212,5 @@ def _text(label: Label) -> str:
 
 
 def _is_short_number(label: Label) -> bool:
-    """Such as a postcode or a shop's number, which names no one."""
+    """Whether it is as short as a postcode or a shop's number, which identifies no person."""
     return len(text := _text(label)) <= 6 and text.isdigit()

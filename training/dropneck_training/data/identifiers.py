@@ -8,10 +8,10 @@ from dropneck.arrays import Floats, Mask
 from dropneck_training.data.association import effect, level_means
 
 _MANY_ROWS = 50  # a value with so many rows is a category, however many others there are
-_MIN_SHARE = 2 / 3
-_MAX_GROUP_SHARE = 0.05
-_MIN_COUNTED = 20
-_MIN_PAIRS, _MIN_DIFFERING = 50, 20
+_MIN_SHARE = 2 / 3  # an identifier has this share of its rows in values with few rows each
+_MAX_GROUP_SHARE = 0.05  # a value in a larger share of the rows is a placeholder
+_MIN_COUNTED = 20  # fewer rows cannot show that a column counts them
+_MIN_PAIRS, _MIN_DIFFERING = 50, 20  # pairs of neighbouring rows that `entity_evidence` needs
 _TREND_STEPS, _TREND_P, _MIN_TREND_SHARE = 4, 0.01, 0.03
 
 
@@ -22,10 +22,10 @@ def is_called(name: str, *words: str) -> bool:
 
 
 def has_few_rows_each(name: str, values: Floats, is_suspect: bool = False) -> bool:
-    """Whether there are many more values than rows of each: 300 customers of 6 rows, but not 30 shops of 60.
+    """Whether there are many more values than rows a value, as with 300 customers of 6 rows each.
 
-    The commonest value is passed over, since it may stand for "unknown". Fewer values will do for a column
-    that `is_suspect` for another reason, or that is called an ID.
+    30 shops of 60 rows each do not count. The commonest value is passed over, since it may stand for
+    "unknown". Fewer values will do for a column that `is_suspect` for another reason, or is called an ID.
     """
     counts = np.sort(np.unique(values[~np.isnan(values)], return_counts=True)[1])[:-1]
     few = min(_MANY_ROWS, len(counts) / (4 if is_suspect or is_called(name, "id") else 6))
@@ -47,9 +47,9 @@ def fills_its_range(numbers: Floats) -> bool:
 
 
 def entity_evidence(numbers: Floats, others: Floats) -> Mask:
-    """Which of the `others`, (rows, any), are alike within a number and unrelated from one to the next.
+    """Which columns of `others` are alike in rows with one number, and unrelated from one number to the next.
 
-    That is how a customer's age goes with the customer's number, and not how it goes with a quantity.
+    A customer's age behaves like that along customer numbers. Nothing does along a quantity.
     """
     rows = np.flatnonzero(~np.isnan(numbers) & ~is_placeholder(numbers))
     order = rows[np.argsort(numbers[rows], kind="stable")]

@@ -4,7 +4,7 @@ import re
 
 from dropneck.model.heads import Label
 
-_MAX_LENGTH = 200  # characters of a value that are looked at
+_MAX_LENGTH = 200  # only this many characters of a value are searched
 _CONTACT = re.compile(
     r"[\w.+-]@[\w-]+\.\w|^@[a-z][\w.]{2,}$"  # an e-mail address or a handle
     r"|^(\d{1,3}\.){3}\d{1,3}$|^(?=.*::|(.*:){5})[\da-f:]{7,39}$"  # an IP or MAC address
@@ -13,7 +13,7 @@ _CONTACT = re.compile(
     re.IGNORECASE,
 )
 _SPACED_DIGITS = re.compile(r"(?!\d+$)(\+?\(?\d[\d ()./-]{5,}\d)( ?(x|ext\.?) ?\d+)?")
-# Long US postcodes, ranges, decimals, versions and dates.
+# These look like phone numbers and are not: long US postcodes, ranges, decimals, versions and dates.
 _NOT_PHONE = re.compile(
     r"\d{5}-\d{4}|(19|20)\d\d ?[-/] ?(19|20)\d\d|\d+0 ?- ?\d+[09]|[\d.]*0[01] ?- ?[\d.]+00"
     r"|\d+\.\d+|\d+\.\d\.[\d.]+"

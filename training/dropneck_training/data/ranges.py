@@ -12,6 +12,7 @@ _ROWS_FOR_RANGES = 2_000
 
 
 def thinned(values: NDArray[Any]) -> NDArray[Any]:
+    """An evenly spaced sample."""
     return values[:: math.ceil(len(values) / _ROWS_FOR_RANGES)]
 
 
@@ -51,4 +52,5 @@ def needs_float64(numbers: NDArray[Any]) -> bool:
 
 
 def _digits(spread: float) -> int:
+    """How many decimals it takes to show the first significant digit of `spread`."""
     return -math.floor(math.log10(spread))

@@ -13,7 +13,7 @@ from dropneck.errors import DataError
 from dropneck.model.inputs import Array
 
 _MAX_TEST_ROWS = 20_000  # more would narrow a score's error little, and take rows from training
-# scikit-learn balances unequal groups best, but takes 0.15 ms for each. More groups even out by themselves.
+# scikit-learn balances unequal groups best, but is slow for many. More groups than this even out anyway.
 _MAX_BALANCED_GROUPS = 200
 _RARE_ROWS_SAMPLED = 20
 _MIN_TEST_ROWS, _MIN_RARE_TEST_ROWS = 30, 10
@@ -59,7 +59,7 @@ class Split:
         return self.take(~np.isnan(self.y[:, head]))
 
     def with_groups_for(self, folds: int) -> Self:
-        """Without its groups, if they are too few to fill so many folds."""
+        """The split, without its groups if they are too few to fill so many folds."""
         are_few = self.groups is not None and len(np.unique(self.groups)) < folds
         return replace(self, groups=None) if are_few else self
 
@@ -106,7 +106,7 @@ def folds(split: Split, count: int, seed: int) -> Positions:
 
 
 def held_out(split: Split, seed: int, parts: int = 5) -> Mask:
-    """Random test rows: one of so many `parts`, or about 20,000 if that is fewer."""
+    """A mask of random test rows: 1 in `parts`, or about 20,000 if that is fewer."""
     held: Mask = folds(split, max(parts, math.ceil(len(split) / _MAX_TEST_ROWS)), seed) == 0
     if split.strata is not None:
         # A class with a single row, or a single group, is of more use in training.
@@ -192,7 +192,7 @@ def _dealt(classes: Positions, sizes: Positions, count: int, random: np.random.G
 
 
 def _overfull_last(fold: Positions) -> Positions:
-    """The first folds are the ones held out, so a fold that one large group has swollen goes last."""
+    """Renumber the folds so that one which a large group has made too big is last, and so is not held out."""
     _, fold, sizes = np.unique(fold, return_inverse=True, return_counts=True)
     is_overfull = sizes > 1.25 * np.median(sizes) + 1
     return np.argsort(np.argsort(is_overfull, kind="stable"))[fold]

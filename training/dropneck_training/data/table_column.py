@@ -36,11 +36,11 @@ from dropneck_training.data.identifiers import (
 from dropneck_training.data.privacy import is_contact
 from dropneck_training.data.ranges import thinned
 
-_MIN_VALUES = 10  # to split rows by
+_MIN_VALUES = 10  # a column needs this many different values to give the rows' groups or times
 _PERIOD = re.compile(r"(19|20)\d\d[-/ ]?(Q\d|W?\d\d)")  # as in 2024-03 and 2024-Q1
 _LIFETIME = 20 * 365 * DAY  # dates that span more, in no order, are birthdays and the like
-_SAMPLE = 500  # values that are matched against patterns
-_MAX_COUNTED = 10_000  # more different texts than this, nearly one a row, are not worth comparing
+_SAMPLE = 500  # only this many values are matched against patterns
+_MAX_COUNTED = 10_000  # a column with more different texts, nearly one a row, is left out without a count
 _READERS: dict[str, Column] = {
     "boolean": BooleanColumn(name=""),
     "date": DateColumn(name="", low=0, high=0, typical=0),
@@ -77,13 +77,13 @@ class Role(NamedTuple):
     kind: Kind | None = None
     is_required: bool = False
     is_inherited: bool = False
-    """Whether `kind` is only that of the --like model, and so no leave to store rare text."""
+    """Whether `kind` comes from the --like model. Only the user's own --kind lets a model store rare text."""
     is_ignored: bool = False
     """Such a column is no input, but may still name the rows' groups."""
 
 
 class TableColumn:
-    """It is parsed once, and described anew for each set of training rows."""
+    """A column is parsed once, and then described anew for each set of training rows."""
 
     numbers: Floats
     """Numbers, seconds, or a number for each category."""
@@ -91,7 +91,8 @@ class TableColumn:
     def __init__(self, field: Field, role: Role) -> None:
         self.name, self.field, self.role = field.name, field, role
         self.is_wanted = role.is_required or (role.kind is not None and not role.is_inherited)
-        self.reason = NESTED if field.is_nested else None  # one that holds whichever rows train
+        self.reason = NESTED if field.is_nested else None
+        """Why it is no input, if that does not depend on which rows train."""
         if field.is_nested:
             return
         field = replace(field)  # a copy, so that the cleaned text which it caches is freed on return
@@ -144,7 +145,7 @@ class TableColumn:
 
     @cached_property
     def is_identifier(self) -> bool:
-        """Whole numbers could as well be quantities, so there the name breaks the tie."""
+        """Whether it names things. Whole numbers could also be quantities, so for those the name decides."""
         if not self.may_be_identifier or self.kind == "category":
             return self.may_be_identifier and has_few_rows_each(self.name, self.numbers)
         is_index = is_called(self.name, "index", "row", "unnamed") and fills_its_range(self.present)
@@ -157,20 +158,25 @@ class TableColumn:
 
     @cached_property
     def repeated_share(self) -> float:
-        """If it could give groups: the share of the rows that repeat a value. Otherwise 0."""
+        """The share of the rows that repeat an earlier value, or 0 if the column could not give groups."""
         if not (self.may_be_identifier or (self.holds_contacts and len(self._counts) >= _MIN_VALUES)):
             return 0.0
         values = self.present[~is_placeholder(self.present) | self.holds_contacts]
         return (len(values) - len(np.unique(values))) / len(self.numbers)
 
     def merit_as_group(self, rows: Positions, inputs: Floats, targets: Floats) -> tuple[int, ...] | None:
-        """A key to rank by, or `None` if it names nothing. `inputs` and `targets` are of the `rows`."""
+        """A key that ranks the columns which could give the groups, or `None` if this one identifies nothing.
+
+        `inputs` and `targets` hold the other columns of the same `rows`.
+        """
         found = entity_evidence(self.numbers[rows], np.hstack([inputs, targets]))
         attributes, sets_target = int(found[: inputs.shape[1]].sum()), bool(found[inputs.shape[1] :].any())
         is_plain, is_usual = self.is_identifier or self.holds_contacts, self.repeated_share > 1 / 3
         if is_plain:
             names_things = is_usual or sets_target or attributes > 0
-        else:  # a shop has attributes too, and a quantity is often 0
+        else:
+            # A category such as a shop has attributes too, so those count only for numbers. A very common
+            # value, such as 0, is the sign of a quantity.
             has_attributes = self.kind == "number" and attributes > 0
             names_things = (
                 is_usual and (sets_target or has_attributes) and not is_placeholder(self.present).any()
@@ -178,12 +184,13 @@ class TableColumn:
         return (sets_target, is_plain, attributes, len(np.unique(self.present))) if names_things else None
 
     def as_groups(self) -> Field:
+        """The column with its placeholders blanked, so that those rows form no group."""
         cells = self.cells("category").copy()
         cells[is_placeholder(self.numbers) & (not self.holds_contacts)] = None
         return Field.of(self.name, cells, self.field.origin)
 
     def as_times(self) -> Floats | None:
-        """Numbers that rise with time, if it may say when each row arose."""
+        """Numbers that rise with time, if the column may say when each row arose."""
         if len(self.present) <= len(self.numbers) / 2 or len(np.unique(self.present)) < _MIN_VALUES:
             return None
         if self.kind == "category" and all(_PERIOD.fullmatch(str(each)) for each in self._counts):
@@ -200,7 +207,11 @@ class TableColumn:
         return not (self.reason or self.is_identifier or self.holds_contacts) and len(self.present) > 0
 
     def is_stamp(self) -> bool:
-        """A date, a counter, a batch's name on one stretch of rows, or whole numbers that seldom repeat."""
+        """Whether the copies of a row may differ in it.
+
+        That holds for a date, a counter, a batch's name on one stretch of rows, and whole numbers that seldom
+        repeat.
+        """
         steps = np.diff(self.numbers)
         if self.kind == "category":
             return 0 < int(np.count_nonzero(steps)) < len(self._counts)
@@ -215,13 +226,13 @@ class TableColumn:
 
 
 def _are_contacts(counts: Mapping[Label, int]) -> bool:
-    """Whether most values are. Even an ordinary column may hold a stray one."""
+    """Whether most values are contact details. Even an ordinary column may hold a stray one."""
     sample = list(counts)[:: 1 + len(counts) // _SAMPLE]
     return sum(map(is_contact, sample)) > len(sample) / 2
 
 
 def why_scattered(counts: Mapping[Label, int]) -> Reason:
-    """What to call a column whose texts seldom repeat."""
+    """The reason to give for leaving out a column whose texts seldom repeat."""
     if _are_contacts(counts):
         return CONTACTS
     if np.mean([len(str(text).split()) for text in list(counts)[:_SAMPLE]]) > 3:

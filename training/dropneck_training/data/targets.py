@@ -29,7 +29,9 @@ FEW_CLASSES = 20
 
 _NO_AND_YES = ("0", "1"), ("-1", "1"), ("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y")
 _MANY_VALUES = 100
-_MAX_ORDERED_ROUGHNESS = 0.25  # higher would question classes whose similar ones are numbered together
+# Labels count as ordered if the inputs change this smoothly along them. A higher limit would also catch
+# classes that are numbered so that similar ones are neighbours.
+_MAX_ORDERED_ROUGHNESS = 0.25
 
 
 def describe_target(field: Field, task: Task | None, store: NDArray[Any] | None) -> Head:
@@ -68,7 +70,7 @@ def seen_in_training(head: Head, y: Floats) -> Head:
 
 
 def _positive(classes: Sequence[Label], counts: Positions) -> Literal[0, 1]:
-    """Of two classes: 1, true or yes, as in scikit-learn, and otherwise the rarer."""
+    """Which of two classes is positive: 1, true or yes, as in scikit-learn, and otherwise the rarer."""
     keys = list(map(category_key, classes))
     for no, yes in _NO_AND_YES:
         if set(keys) == {no, yes}:
@@ -121,7 +123,7 @@ def _old_positive(head: Head, old: Manifest) -> int | None:
 
 
 def are_class_numbers(numbers: Floats, store: NDArray[Any] | None) -> bool:
-    """Whether whole numbers run on as classes do, and nothing in the inputs says that they are in order."""
+    """Whether whole numbers are consecutive as class numbers are, and the inputs show no order among them."""
     values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     if not _run_on(values, counts):
         return False
@@ -131,7 +133,7 @@ def are_class_numbers(numbers: Floats, store: NDArray[Any] | None) -> bool:
     found = effect(values.searchsorted(numbers[rows]), inputs)
     if found.p < SIGNIFICANT:
         return found.roughness > _MAX_ORDERED_ROUGHNESS
-    return bool(values[-1] != 100)  # marks and percentages end there
+    return bool(values[-1] != 100)  # numbers that end at 100 are likelier marks or percentages
 
 
 def _infer_task(field: Field, store: NDArray[Any] | None) -> Task:
@@ -161,7 +163,7 @@ def _infer_task(field: Field, store: NDArray[Any] | None) -> Task:
 
 
 def _run_on(values: Floats, counts: Positions) -> bool:
-    """Classes are numbered from −1, 0 or 1 with hardly a hole. Counts are too, but they thin out."""
+    """Whether the values run from −1, 0 or 1 with hardly a gap, and high ones are not rare as in a count."""
     numbered = values[0] in (-1, 0, 1) and len(values) >= 0.9 * (values[-1] - values[0] + 1)
     top = max(2, len(counts) // 5)
     thins_out = len(counts) > 5 and counts[-top:].max() * 10 < counts.max()

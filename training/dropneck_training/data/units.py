@@ -16,7 +16,7 @@ class Unit(NamedTuple):
 
 
 def units_of(inputs: Inputs, options: TrainOptions) -> tuple[Unit, ...]:
-    """Each usable column is in one. A group costs the most that any of its columns is said to."""
+    """Each usable column is in one unit. A --together group costs as much as its most expensive column."""
     names = Names(inputs.names)
 
     def found(name: str, option: str) -> str:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 ACCENT = "#0b7569"
 _WIDE, _HALF, _PHONE = (7.2, 3.4), (3.9, 3.4), (3.5, 3.4)  # inches, which are 96 pixels on a page
-_MIN_SCALE = 0.85  # any smaller, and its text is hard to read
+_MIN_SCALE = 0.85  # a chart that is shrunk further has text too small to read
 _OTHERS = ("#d98324", "#5b7db1", "#8a9794", "#a15c9e")
 _MAX_LABEL = 18
 _STYLE = {
@@ -52,7 +52,7 @@ class Line:
 
 
 def chart(draw: Callable[[Axes], None], size: tuple[float, float] = _WIDE) -> Chart:
-    """A wide one is drawn again for phones."""
+    """A wide chart is also drawn in a narrow form, for phones."""
     for_phones = _svg(draw, _PHONE) if size == _WIDE else None
     return Chart(_svg(draw, size), round(96 * _MIN_SCALE * (_PHONE if for_phones else size)[0]), for_phones)
 
@@ -63,14 +63,14 @@ def _svg(draw: Callable[[Axes], None], size: tuple[float, float]) -> str:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=size, layout="constrained")
         draw(axes := figure.add_subplot())
-        if axes.get_legend_handles_labels()[0]:  # outside, where its markers cannot pass for points
+        if axes.get_legend_handles_labels()[0]:  # outside the axes, so its markers are not taken for points
             figure.legend(loc="outside lower center", ncols=2 if size == _WIDE else 1)
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
 def plot(axes: Axes, series: Sequence[Line], x_name: str, y_name: str) -> None:
-    """The first line is ours. A band is two standard errors each way."""
+    """The first line is the model's own, in the accent colour. A band is two standard errors each way."""
     for at, line in enumerate(series):
         colour = _OTHERS[(at - 1) % len(_OTHERS)] if at else ACCENT
         size, layer = (13, 30) if line.marker == "*" else (4 if at else 6, 20 - at)
@@ -152,7 +152,9 @@ def confusion(counts: NDArray[Any], totals: NDArray[Any], classes: Sequence[obje
                 size=9 if counts.max() < 1000 else 8,
                 in_layout=False,
             )
-        axes.set_xticks(range(len(names)), names, rotation=45 * slanted, ha="right" if slanted else "center")
+        axes.set_xticks(
+            range(len(names)), names, rotation=45 if slanted else 0, ha="right" if slanted else "center"
+        )
         axes.set_yticks(range(len(names)), names)
         axes.set(xlabel="predicted", ylabel="actual")
         axes.spines[:].set_visible(False)
@@ -177,6 +179,6 @@ def _shades(darkest: str) -> LinearSegmentedColormap:
 
 
 def _label(value: object) -> str:
-    """XML has no control characters."""
+    """A short label without control characters, which XML does not allow."""
     text = "".join(char if char.isprintable() else " " for char in str(value))
     return text if len(text) <= _MAX_LABEL else text[: _MAX_LABEL - 1] + "…"

@@ -18,19 +18,20 @@ _BINS, _MIN_EXPECTED_A_BIN = 10, 6
 def head_sections(head: Head, outputs: Values, y: Values, weights: Values) -> list[Section]:
     if not isinstance(head, ClassificationHead):
         return [_residuals(outputs, y)]
-    can_rank = head.width == 2 and len(np.unique(y == head.positive)) == 2
-    return [
-        *([_decision(head, outputs, y, weights)] if can_rank else []),
-        *([] if head.unsure_below is None else [_abstaining(head, outputs, y, weights)]),
-        _confusion(head, outputs, y),
-    ]
+    sections = []
+    if head.width == 2 and len(np.unique(y == head.positive)) == 2:
+        sections.append(_decision(head, outputs, y, weights))
+    if head.unsure_below is not None:
+        sections.append(_abstaining(head, outputs, y, weights))
+    return [*sections, _confusion(head, outputs, y)]
 
 
 def _residuals(outputs: Values, y: Values) -> Section:
     every = 1 + len(y) // _MAX_POINTS
     (predictions, lower, upper), y = outputs[::every].T, y[::every]
     text = "Each point is a test row. Above the line, the model guessed too low."
-    text += "" if np.isnan(lower).any() else " An orange one lies outside its 90% interval."
+    if not np.isnan(lower).any():
+        text += " An orange one lies outside its 90% interval."
     return Section("Residuals", text, [charts.residuals(predictions, y, (y < lower) | (y > upper))])
 
 
@@ -88,7 +89,10 @@ def _abstaining(head: ClassificationHead, outputs: Values, y: Values, weights: V
 
 
 def _calibration(chances: Values, is_positive: Values, weights: Values) -> Line:
-    """Each bin expects as many rows of the rarer class, or its likely rows would all be in one."""
+    """The calibration curve. Each bin is expected to hold the same number of rows of the rarer class.
+
+    With bins of equal size, all the likely rows of a rare class would fall in the last one.
+    """
     order = np.argsort(chances, kind="stable")
     rarer = (chances if is_positive.mean() < 0.5 else 1 - chances)[order].cumsum()
     count, points = int(np.clip(rarer[-1] // _MIN_EXPECTED_A_BIN, 2, _BINS)), []

@@ -1,6 +1,6 @@
 """The report of one model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -26,12 +26,12 @@ from dropneck_training.report.verdict import spent, spent_text, verdict
 
 class Evidence(NamedTuple):
     usable: Inputs
-    """With every column that the model could have kept."""
+    """The inputs with every column that the model could have kept."""
     test_rows: int
     is_refitted: bool
     """Whether the model went on to train on the test rows too."""
     outputs: Sequence[Values]
-    """Each head's, for some of the test rows."""
+    """Each head's outputs for a sample of the test rows. `y` and `weights` are of the same rows."""
     y: Values
     weights: Values | None
     columns: ColumnEvidence | None
@@ -41,63 +41,88 @@ class Evidence(NamedTuple):
 
 
 def model_report(manifest: Manifest, evidence: Evidence) -> tuple[str, Verdict]:
-    inputs, code, (main, value) = manifest.inputs, manifest.code, next(iter(manifest.scores.items()))
-    sections, figures, training = [], [], manifest.training
-    if evidence.columns or manifest.encoder.integer:
-        cost = "" if training.cost is None else f", at a cost of {training.cost:.10g}"
-        figures.append((f"{len(inputs.kept):,} of {len(inputs.names):,}", f"columns kept{cost}"))
-        sections += [_pixels(evidence.usable, inputs)] if len(inputs.shape or ()) in (2, 3) else []
-    if evidence.columns:
-        sections += [
-            _ranking(evidence.columns.kept, score_name(main), evidence.is_refitted),
-            *([_stability(inputs, training)] if training.chosen else []),
-            _curve(evidence.columns.peers, spent(manifest), training, score_name(main), value),
-            _choices(evidence.columns.peers, score_name(main)),
-        ]
-    if shape := manifest.encoder.integer:
-        figures.append((f"{shape.bytes / KB:.3g} KB", f"the encoder: {shape.layout}"))
-        sections.append(_encoder_sizes(evidence.encoder_sizes, shape, score_name(main), value))
-    if evidence.codes:
-        figures.append((code.layout, "the learned code"))
-        sections.append(_codes(manifest, evidence.codes))
-    for head, outputs, y in zip(manifest.targets, evidence.outputs, evidence.y.T, strict=True):
-        known, of = ~np.isnan(y), f": {head.name}" if len(manifest.targets) > 1 else ""
-        weights = np.ones(len(y)) if evidence.weights is None else evidence.weights
-        if known.any():
-            own = head_sections(head, outputs[known], y[known], weights[known])
-            sections += [replace(each, title=each.title + of) for each in own]
-    rows = [
-        (score_name(name), score_text(each, training.intervals.get(name)))
-        for name, each in manifest.scores.items()
-    ]
-    text = f"Each is from an exported model, run by onnxruntime. {training.split}"
-    sections.append(Section("All scores", text, table=Table(("Score", "Value, with its 95% interval"), rows)))
-    how = "cross-validated rows" if training.folds else "test rows"
-    within = " ({} to {})".format(*map(score_text, ends)) if (ends := training.intervals.get(main)) else ""
-    figures += [
-        (f"{4 * len(inputs.names):,} → {code.bytes:,}", "bytes a row"),
-        (f"{value:.3f}", f"{score_name(main)}{within} on {evidence.test_rows:,} {how}"),
-    ]
+    """The page, and the verdict that it opens with."""
     curve = evidence.columns.peers.curve if evidence.columns else {}
-    text_by = f"text embedded by {inputs.embedder.name}" if inputs.embedder else ""
     found = verdict(manifest, evidence.shortfall, curve, len(evidence.usable.kept))
+    subtitle = [f"Model {manifest.model_id}"]
+    if embedder := manifest.inputs.embedder:
+        subtitle.append(f"text embedded by {embedder.name}")
+    if manifest.training.method:
+        subtitle.append(manifest.training.method)
     page = render(
         f"What it takes {purpose(manifest)}",
-        " · ".join(filter(None, [f"Model {manifest.model_id}", text_by, training.method])),
+        " · ".join(subtitle),
         found,
-        figures,
-        [finding.message for finding in training.findings],
-        sections,
+        _figures(manifest, evidence),
+        manifest.training.findings,
+        [*_budget_sections(manifest, evidence), *_target_sections(manifest, evidence), _all_scores(manifest)],
     )
     return page, found
 
 
 def purpose(manifest: Manifest) -> str:
-    return (
-        f"to predict {', '.join(head.name for head in manifest.targets)}"
-        if manifest.targets
-        else "to find neighbours"
-    )
+    if not manifest.targets:
+        return "to find neighbours"
+    return f"to predict {', '.join(head.name for head in manifest.targets)}"
+
+
+def _figures(manifest: Manifest, evidence: Evidence) -> list[tuple[str, str]]:
+    """The large numbers at the top of the page, each with its caption."""
+    inputs, training, figures = manifest.inputs, manifest.training, []
+    if evidence.columns or manifest.encoder.integer:
+        cost = "" if training.cost is None else f", at a cost of {training.cost:.10g}"
+        figures.append((f"{len(inputs.kept):,} of {len(inputs.names):,}", f"columns kept{cost}"))
+    if shape := manifest.encoder.integer:
+        figures.append((f"{shape.bytes / KB:.3g} KB", f"the encoder: {shape.layout}"))
+    if evidence.codes:
+        figures.append((manifest.code.layout, "the learned code"))
+    figures.append((f"{4 * len(inputs.names):,} → {manifest.code.bytes:,}", "bytes a row"))
+    main, value = next(iter(manifest.scores.items()))
+    rows = "cross-validated rows" if training.folds else "test rows"
+    within = " ({} to {})".format(*map(score_text, ends)) if (ends := training.intervals.get(main)) else ""
+    figures.append((f"{value:.3f}", f"{score_name(main)}{within} on {evidence.test_rows:,} {rows}"))
+    return figures
+
+
+def _budget_sections(manifest: Manifest, evidence: Evidence) -> Iterator[Section]:
+    """What the budget was spent on, and what other ways to spend it would score."""
+    inputs, training = manifest.inputs, manifest.training
+    main, value = next(iter(manifest.scores.items()))
+    is_picture = len(inputs.shape or ()) in (2, 3)
+    if is_picture and (evidence.columns or manifest.encoder.integer):
+        yield _pixels(evidence.usable, inputs)
+    if evidence.columns:
+        yield _ranking(evidence.columns.kept, score_name(main), evidence.is_refitted)
+        if training.chosen:
+            yield _stability(inputs, training)
+        yield _curve(evidence.columns.peers, spent(manifest), training, score_name(main), value)
+        yield _choices(evidence.columns.peers, score_name(main))
+    if shape := manifest.encoder.integer:
+        yield _encoder_sizes(evidence.encoder_sizes, shape, score_name(main), value)
+    if evidence.codes:
+        yield _codes(manifest, evidence.codes)
+
+
+def _target_sections(manifest: Manifest, evidence: Evidence) -> Iterator[Section]:
+    weights = np.ones(len(evidence.y)) if evidence.weights is None else evidence.weights
+    for head, outputs, y in zip(manifest.targets, evidence.outputs, evidence.y.T, strict=True):
+        if not (known := ~np.isnan(y)).any():
+            continue
+        for section in head_sections(head, outputs[known], y[known], weights[known]):
+            yield (
+                replace(section, title=f"{section.title}: {head.name}")
+                if len(manifest.targets) > 1
+                else section
+            )
+
+
+def _all_scores(manifest: Manifest) -> Section:
+    rows = [
+        (score_name(name), score_text(value, manifest.training.intervals.get(name)))
+        for name, value in manifest.scores.items()
+    ]
+    text = f"Each is from an exported model, run by onnxruntime. {manifest.training.split}"
+    return Section("All scores", text, table=Table(("Score", "Value, with its 95% interval"), rows))
 
 
 def _pixels(usable: Inputs, kept: Inputs) -> Section:
@@ -140,7 +165,7 @@ def _stability(inputs: Inputs, training: Training) -> Section:
     ]
     text = (
         "Each fold chose its columns afresh. Green marks this model's, which were chosen on all the rows; "
-        "others are listed if two folds chose them. One that few folds chose may owe its place to luck."
+        "others are listed if two folds chose them. One that few folds chose may owe its place to chance."
     )
     return Section("How often each column was chosen", text, table=Table(("Column", "Folds"), rows))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from dropneck.model.findings import Finding
 from dropneck.model.info import score_text
 from dropneck_training.report.charts import Chart
 
@@ -35,7 +36,7 @@ class Section:
 @dataclass(frozen=True)
 class Verdict:
     is_enough: bool | None
-    """`None` if that is in doubt."""
+    """`None` if the evidence does not decide it."""
     headline: str
     evidence: str
 
@@ -45,7 +46,7 @@ def render(
     subtitle: str,
     verdict: Verdict,
     figures: Sequence[tuple[str, str]],
-    notes: Sequence[object],
+    findings: Sequence[Finding],
     sections: Sequence[Section],
 ) -> str:
     pages = Environment(
@@ -57,5 +58,5 @@ def render(
     )
     pages.filters["score"] = score_text
     return pages.get_template("page.html").render(
-        title=title, subtitle=subtitle, verdict=verdict, figures=figures, notes=notes, sections=sections
+        title=title, subtitle=subtitle, verdict=verdict, figures=figures, findings=findings, sections=sections
     )

@@ -38,7 +38,9 @@ class Run:
 
     @property
     def unit(self) -> str:
-        return "bytes" if self.model.code.widths else "cost" if self.plan.max_cost else "columns"
+        if self.plan.makes_code:
+            return "bytes"
+        return "cost" if self.plan.max_cost else "columns"
 
     @property
     def size(self) -> float:
@@ -69,7 +71,7 @@ def sweep_findings(runs: Sequence[Run]) -> list[Finding]:
 
 
 def sweep_report(runs: Sequence[Run], entropy: float) -> str:
-    """`entropy` is the test labels' in bits, or infinity for a number."""
+    """`entropy` is that of the test labels in bits, or infinity for a regression."""
     main = score_name(next(iter(runs[0].model.manifest.scores)))
     least = _least_enough(runs)
     sections = [_scores(runs, main, least)]
@@ -86,8 +88,9 @@ def sweep_report(runs: Sequence[Run], entropy: float) -> str:
         )
     subject = purpose(runs[0].model.manifest)
     verdict = _verdict(runs, least, main)
-    notes = [finding.message for finding in sweep_findings(runs)]
-    return render(f"Budgets {subject}", f"A sweep of {len(runs)} models", verdict, [], notes, sections)
+    return render(
+        f"Budgets {subject}", f"A sweep of {len(runs)} models", verdict, [], sweep_findings(runs), sections
+    )
 
 
 def _least_enough(runs: Sequence[Run]) -> Run:
@@ -184,6 +187,8 @@ def _plane(axes: Axes, runs: Sequence[Run], entropy: float) -> None:
         series.append(Line(kind, rates, relevances, labels=labels))
     plot(axes, series, "rate I(U;X), bits", "relevance I(U;Y), bits")
     right, top = axes.get_xlim()[1], axes.get_ylim()[1]
-    top, corner = top if math.isinf(entropy) else entropy, min(entropy, right)
+    if not math.isinf(entropy):
+        top = entropy
+    corner = min(entropy, right)
     axes.plot([0, corner, right], [0, corner, corner], ":", color="#5a6865", label="no code can pass this")
     axes.set(xlim=(0, right), ylim=(0, 1.08 * top))

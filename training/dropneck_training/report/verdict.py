@@ -16,7 +16,7 @@ from dropneck_training.select.size_curve import Curve
 
 UNJUDGED = "The budget cannot be judged."
 
-_MAX_DOUBT = 0.05  # of the main score; if more than this may have been lost, nothing is called enough
+_MAX_POSSIBLE_LOSS = 0.05  # a budget is not called enough if it may have lost more of the main score
 _GOOD_RECALL = 0.9
 _GUESSING: set[FindingCode] = {"no_signal", "too_few_rows"}
 
@@ -44,7 +44,7 @@ def verdict(manifest: Manifest, shortfall: Shortfall | None, curve: Curve, usabl
         if curve[larger].score > manifest.training.intervals[main][1]:
             return Verdict(False, f"{budget} was not enough.", facts)
         return Verdict(None, f"{budget} may have been enough.", facts)
-    if lost > tolerance or lost + margin > max(tolerance, _MAX_DOUBT):
+    if lost > tolerance or lost + margin > max(tolerance, _MAX_POSSIBLE_LOSS):
         noise = f"With so few test rows, that difference is only known to ±{margin:.3f}"
         return Verdict(None, f"{budget} may have been enough.", f"{facts}. {noise}.")
     facts += "." if shortfall else ", and no larger budget did clearly better in cross-validation."
@@ -57,7 +57,7 @@ def verdict(manifest: Manifest, shortfall: Shortfall | None, curve: Curve, usabl
 
 
 def spent(manifest: Manifest) -> float:
-    """On columns: their cost, or else their number."""
+    """What the model spent on columns: their cost, or else their number."""
     return len(manifest.inputs.kept) if manifest.training.cost is None else manifest.training.cost
 
 
@@ -76,6 +76,7 @@ def _tolerance(manifest: Manifest) -> float:
 
 
 def _facts(manifest: Manifest, shortfall: Shortfall | None) -> str:
+    """The model's main score beside the full model's, as a sentence without its full stop."""
     main, score = next(iter(manifest.scores.items()))
     if shortfall is None:
         return f"The model's {score_name(main)} is {score:.3f}"
@@ -91,7 +92,8 @@ def _facts(manifest: Manifest, shortfall: Shortfall | None) -> str:
 
 def _budget(manifest: Manifest) -> str:
     columns, cost = counted(len(manifest.inputs.kept), "column"), manifest.training.cost
-    columns += "" if cost is None else f" that cost {cost:.10g}"
+    if cost is not None:
+        columns += f" that cost {cost:.10g}"
     if manifest.mode == "select":
         return f"A budget of {columns}"
     budget = f"A budget of {counted(manifest.code.bytes, 'byte')}"
@@ -105,7 +107,7 @@ def _at_budget(manifest: Manifest, curve: Curve) -> Estimate:
 
 
 def _larger_that_wins(manifest: Manifest, curve: Curve, tolerance: float) -> float | None:
-    """The least size at which the quick model clearly beats itself at this one."""
+    """The smallest larger budget at which the quick model scores clearly higher than at the model's own."""
     if not curve:
         return None
     own = _at_budget(manifest, curve)
