@@ -8,6 +8,7 @@ import numpy as np
 
 from dropneck.arrays import Floats, Positions
 from dropneck.errors import DataError
+from dropneck.io import listed
 from dropneck.io.field import MISSING_WORDS
 from dropneck.model.columns import (
     DAY,
@@ -20,9 +21,10 @@ from dropneck.model.columns import (
     TimeColumn,
     positions_among,
 )
+from dropneck.model.findings import Finding
 from dropneck.model.heads import Label
 from dropneck_training.data.association import SIGNIFICANT, effect
-from dropneck_training.data.categories import are_codes, count_categories, spelling_notes
+from dropneck_training.data.categories import are_codes, count_categories, similar_spellings
 from dropneck_training.data.identifiers import (
     fills_its_range,
     has_trend,
@@ -41,12 +43,12 @@ from dropneck_training.data.table_column import (
     why_scattered,
 )
 
-# Each category is a feature, which costs time and invites overfitting. Only a column that is seen to bear on
-# a target gets more than the first number.
+# Each category is a feature, which costs time and invites overfitting. So a column keeps more than the usual
+# number only if it has an effect on a target.
 USUAL_CATEGORIES, MAX_CATEGORIES = 128, 1_000
 
 _MIN_SHARING_ROWS = 5  # text that fewer rows share may be someone's name
-_MIN_KNOWN_SHARE = 0.1  # of a column's values, that its categories must cover
+_MIN_KNOWN_SHARE = 0.1  # a column is left out if its stored categories cover less of its cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,30 +56,44 @@ class VisibleRows:
     """The training rows that a description may look at."""
 
     rows: Positions
-    """One of each set of copies."""
+    """One row of each set of copies."""
     groups: Positions | None
     targets: Floats
-    """As `target_evidence` gives them."""
+    """The targets of those rows, as `target_evidence` gives them."""
     grouped_by: str | None = None
 
 
 def describe_column(
-    column: TableColumn, train: VisibleRows, columns: int, notes: list[str]
+    column: TableColumn, train: VisibleRows, columns: int, findings: list[Finding]
 ) -> Column | Reason:
     """The manifest's entry, or why there is none. `columns` is the table's width."""
     found = column.reason or (
-        _as_categories(column, train, notes)
+        _as_categories(column, train, findings)
         if column.kind == "category"
-        else _as_number(column, train, columns, notes)
+        else _as_number(column, train, columns, findings)
     )
     if isinstance(found, Reason) and found not in (EMPTY, CONSTANT, NESTED):
-        found = _as_presence(column, train, found, notes)
+        found = _as_presence(column, train, found, findings)
     if isinstance(found, Reason) and column.role.is_required:
         raise DataError(f"--require names {column.name!r}, which is {found.what}")
     return found
 
 
-def _as_number(column: TableColumn, train: VisibleRows, columns: int, notes: list[str]) -> Column | Reason:
+def summary_findings(left_out: Mapping[Reason, list[str]], codes: list[str]) -> list[Finding]:
+    """One note for the columns that each reason left out, and one for numbers that are read as categories."""
+    findings = []
+    for reason, names in left_out.items():
+        message = f"Left out as {reason.what}: {listed(names)}. {reason.remedy_for(names)}".strip()
+        findings.append(Finding.note("columns_left_out", message, columns=names))
+    if codes:
+        message = f"Read as categories, not numbers: {listed(codes)}. --kind COLUMN=number undoes that."
+        findings.append(Finding.note("read_as_categories", message, columns=codes))
+    return findings
+
+
+def _as_number(
+    column: TableColumn, train: VisibleRows, columns: int, findings: list[Finding]
+) -> Column | Reason:
     numbers = column.numbers[train.rows]
     present = numbers[~np.isnan(numbers)].clip(-LARGEST, LARGEST)
     if not len(present):
@@ -92,7 +108,7 @@ def _as_number(column: TableColumn, train: VisibleRows, columns: int, notes: lis
         if column.is_identifier or (is_numbered and not has_trend(numbers, train.targets)):
             return NUMBERED
         if _are_codes(column, train, columns) and not isinstance(
-            codes := _as_categories(column, train, notes), Reason
+            codes := _as_categories(column, train, findings), Reason
         ):
             return codes
     common: dict[str, Any] = {"name": column.name, "has_gaps": len(present) < len(numbers)}
@@ -114,12 +130,12 @@ def _are_codes(column: TableColumn, train: VisibleRows, columns: int) -> bool:
     rows = _one_a_group(np.unique(numbers, return_inverse=True)[1], train.groups)
     if not are_codes(numbers[rows], train.targets[rows], columns, is_called(column.name, "id")):
         return False
-    # Too many to be categories: as numbers, neighbouring postcodes at least stay neighbours.
+    # If there are too many to be categories, they stay numbers: neighbouring postcodes then stay neighbours.
     counts = np.unique(numbers, return_counts=True)[1]
     return bool(np.sort(counts)[-MAX_CATEGORIES:].sum() > counts.sum() / 2)
 
 
-def _as_categories(column: TableColumn, train: VisibleRows, notes: list[str]) -> Column | Reason:
+def _as_categories(column: TableColumn, train: VisibleRows, findings: list[Finding]) -> Column | Reason:
     cells = column.cells("category")[train.rows].tolist()
     counts = count_categories(cells, lambda: (np.arange(len(cells)), train.targets))
     filled = sum(counts.values())
@@ -136,16 +152,21 @@ def _as_categories(column: TableColumn, train: VisibleRows, notes: list[str]) ->
     is_long = len(kept) > USUAL_CATEGORIES and not column.is_wanted
     if is_long and effect(positions_among(cells, kept), train.targets).p >= SIGNIFICANT:
         kept = kept[:USUAL_CATEGORIES]
-    notes += spelling_notes(column.name, cells, kept)
+    if message := similar_spellings(column.name, cells, kept):
+        findings.append(Finding.note("similar_spellings", message, columns=[column.name]))
     if column.guess.remark:
-        notes.append(f"The column {column.name!r} is read as categories, because {column.guess.remark}.")
+        message = f"The column {column.name!r} is read as categories, because {column.guess.remark}."
+        findings.append(Finding.note("read_as_categories", message, columns=[column.name]))
     return CategoryColumn(name=column.name, has_gaps=filled < len(cells), categories=tuple(map(_text, kept)))
 
 
 def _storable(
     column: TableColumn, cells: list[Any], counts: Mapping[Label, int], groups: Positions | None
 ) -> list[Label]:
-    """The values that many rows share, in more than one group. Two may share a short number."""
+    """The values that a model may store: those that many rows share, in more than one group.
+
+    A short number needs only two rows.
+    """
     repeated = [label for label, count in counts.items() if count > 1]
     safe = repeated if column.role.is_required else [label for label in repeated if not is_contact(label)]
     if column.is_wanted:
@@ -160,26 +181,27 @@ def _storable(
 
 
 def _as_presence(
-    column: TableColumn, train: VisibleRows, reason: Reason, notes: list[str]
+    column: TableColumn, train: VisibleRows, reason: Reason, findings: list[Finding]
 ) -> Column | Reason:
-    """A column whose values are of no use may still tell something by having one."""
+    """For a column whose values are of no use: read whether it is filled in, if that bears on a target."""
     field = replace(column.field)
     is_filled = np.asarray(field.filled.is_valid(), np.intp)[train.rows]
     if is_filled.all() or not (
         column.role.is_required or effect(is_filled, train.targets).p < 10 * SIGNIFICANT
     ):
         return reason
-    notes.append(
+    message = (
         f"The model reads only whether {column.name!r} is filled in. Its values are left out as "
         f"{reason.what}. {reason.remedy_for([column.name])}"
     )
+    findings.append(Finding.note("presence_only", message, columns=[column.name]))
     blanks = field.cells("category")[train.rows[is_filled == 0]].tolist()
     words = [str(each) for each in count_categories(blanks) if str(each).lower() in MISSING_WORDS]
     return CategoryColumn(name=column.name, has_gaps=None in blanks, categories=tuple(words), has_other=True)
 
 
 def _one_a_group(levels: Positions, groups: Positions | None) -> Positions:
-    """A row for each level in each group: a patient's weight on ten visits has not recurred ten times."""
+    """One row for each level in each group, so that a patient's weight on ten visits counts once."""
     if groups is None:
         return np.arange(len(levels))
     return np.unique(groups * (levels.max() + 1) + levels, return_index=True)[1]
@@ -190,5 +212,5 @@ def _text(label: Label) -> str:
 
 
 def _is_short_number(label: Label) -> bool:
-    """Such as a postcode or a shop's number, which names no one."""
+    """Whether it is as short as a postcode or a shop's number, which identifies no person."""
     return len(text := _text(label)) <= 6 and text.isdigit()
