@@ -1,9 +1,10 @@
-"""The smallest size, in columns or in bytes, that is enough."""
+"""A search for the smallest size, in columns or in bytes, that scores well enough."""
 
 from collections.abc import Callable
 
 
 def doubling(smallest: int, largest: int) -> list[int]:
+    """The sizes from `smallest` to `largest`, each twice the one before, except that the last may be less."""
     sizes = [smallest]
     while sizes[-1] < largest:
         sizes.append(min(2 * sizes[-1], largest))
@@ -11,9 +12,10 @@ def doubling(smallest: int, largest: int) -> list[int]:
 
 
 def smallest_enough(sizes: list[int], is_enough: Callable[[int], bool], precision: float) -> int:
-    """The first of the rising `sizes` that is enough, or else the last.
+    """The smallest size that is enough, or else the last of the rising `sizes`.
 
-    Bisection narrows it down to within the share `precision` of itself.
+    They are tried in order. Bisection then searches below the first that is enough, until the range that is
+    left is at most the share `precision` of the size.
     """
     too_small = sizes[0] - 1
     for size in sizes:
@@ -22,11 +24,8 @@ def smallest_enough(sizes: list[int], is_enough: Callable[[int], bool], precisio
         too_small = size
     while size - too_small > max(1, size * precision):
         middle = (too_small + size) // 2
-        too_small, size = (too_small, middle) if is_enough(middle) else (middle, size)
+        if is_enough(middle):
+            size = middle
+        else:
+            too_small = middle
     return size
-
-
-def bytes_note(size: int, is_enough: bool, tolerance: float, reference: str, evidence: str) -> str:
-    """What a search for the fewest bytes tells the user."""
-    found = f"Chose {size} as the fewest bytes" if is_enough else f"No size up to {size} bytes came"
-    return f"{found} within {tolerance:g} of {reference}: {evidence}."

@@ -144,6 +144,11 @@ class TrainingData:
         return tuple(unit for unit in self.units if unit.columns[0] not in self.required)
 
     @property
+    def is_array(self) -> bool:
+        """Whether a row is one vector or picture, whose values share a unit, and not a table's columns."""
+        return self.inputs.source == "array"
+
+    @property
     def takes_noise(self) -> bool:
         """Whether a compressor may be regularised by noise on its features."""
         return self.objective.takes_noise and self.extractor.takes_noise

@@ -8,7 +8,7 @@ import numpy as np
 from dropneck.arrays import Values
 from dropneck.evaluation.metrics import Estimate, Influenced, mean_measure
 from dropneck.model.heads import Head
-from dropneck_training.codes.choice import uncompressed
+from dropneck_training.codes.network import uncompressed
 from dropneck_training.data import Split
 from dropneck_training.heads.threshold import with_best_threshold
 from dropneck_training.training_data import TrainingData

@@ -5,8 +5,9 @@ a matrix product's sums, which changes with the batch and the processor, cannot 
 more here than for a scalar code: one other choice early in the beam changes every later byte.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial, reduce
+from itertools import chain
 from typing import Self, TypeVar
 
 import numpy as np
@@ -172,21 +173,25 @@ class Lookup(nn.Module):
         return add(graph.op("Mul", reduce(add, terms), self.grid.step), self.grid.centre)
 
 
-def cosine_tilts(blocks: Sequence[Block], rows: Tensor) -> Tensor:
-    """For each width, the tilt that adds `_TILT_ERROR` to the squared error of these rows on the grid.
-
-    A row's neighbours share its first entries, and differ in the later ones, which least squares shrinks.
-    Stressing those finds more neighbours by cosine, for as long as the error that it adds stays small.
-    """
-    errors = [rows.square().mean()]
+def errors_by_size(blocks: Iterable[Block], rows: Tensor) -> Iterator[Tensor]:
+    """Yields what is left of `rows`, which are on the grid, after each further byte of their codes."""
     for block in blocks:
-        for paths in block.search(rows).T:
-            rows = rows - block.entries[paths]
-            errors.append(rows.square().mean())
-    left = torch.stack(errors)
-    shape = _TILT_SHAPE[torch.arange(len(left) - 1).clamp(max=len(_TILT_SHAPE) - 1)]
-    added = (shape.square() * -left.diff().clamp(max=0)).cumsum(0)  # by a tilt of 1
-    return (_TILT_ERROR * left[1:] / added.clamp(min=1e-9)).sqrt().clamp(max=_MAX_TILT)
+        for chosen in block.search(rows).T:
+            rows = rows - block.entries[chosen]
+            yield rows
+
+
+def cosine_tilts(blocks: Sequence[Block], rows: Tensor) -> Tensor:
+    """For each width, the tilt that raises the squared error of `rows` by the share `_TILT_ERROR`.
+
+    A row shares its first entries with its neighbours and differs from them in the later ones, which least
+    squares shrinks. Giving the later entries more weight finds more neighbours by cosine, as long as the
+    error that this adds stays small. `rows` are on the grid.
+    """
+    errors = torch.stack([each.square().mean() for each in chain([rows], errors_by_size(blocks, rows))])
+    shape = _TILT_SHAPE[torch.arange(len(errors) - 1).clamp(max=len(_TILT_SHAPE) - 1)]
+    added_by_unit_tilt = (shape.square() * -errors.diff().clamp(max=0)).cumsum(0)
+    return (_TILT_ERROR * errors[1:] / added_by_unit_tilt.clamp(min=1e-9)).sqrt().clamp(max=_MAX_TILT)
 
 
 def _alike(parts: list[T]) -> list[list[T]]:

@@ -1,4 +1,4 @@
-"""An extractor, a bottleneck and an objective's network, trained together."""
+"""A network that learns a code: an extractor, a bottleneck and the objective's heads, trained together."""
 
 import math
 from copy import deepcopy
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from dropneck.model.heads import AnyHead
 from dropneck_training.bottlenecks import Bottleneck
+from dropneck_training.codes.base import FittedCode
 from dropneck_training.compute import seeded
 from dropneck_training.data import Split
 from dropneck_training.heads.base import Validation
@@ -22,11 +23,15 @@ from dropneck_training.nn.graph import HeldOut, Networks
 from dropneck_training.nn.layers import in_chunks, pruned
 from dropneck_training.training_data import TrainingData
 
-_PILOT_EFFORT = 0.2  # of a full training; shorter pilots favour whatever learns fastest at first
+_PILOT_EFFORT = (
+    0.2  # a pilot's share of the full steps; shorter pilots favour whatever learns fastest at first
+)
 _CODE_LIMIT = 256.0  # keeps the heads finite on float codes that no encoder made
 
 
-class Compressor(Learner):
+class Compressor(Learner, FittedCode):
+    """features → `body` → `projection` → `bottleneck` → `network`, whose outputs the objective scores."""
+
     def __init__(
         self,
         data: TrainingData,
@@ -39,8 +44,8 @@ class Compressor(Learner):
         super().__init__()
         self.data, self.objective, self.settings = data, data.objective, settings
         self.extractor, self.features = extractor, features
-        self._rows = data.validates.nonzero()[:, 0]
-        self._validation = self.objective.validation_batch(features, self._rows)
+        self._validation_rows = data.validates.nonzero()[:, 0]
+        self._validation = self.objective.validation_batch(features, self._validation_rows)
         self._batches = self.objective.batches(features, ~data.validates[None], settings)
         self._validates = True
         self.body = extractor.body()
@@ -52,12 +57,14 @@ class Compressor(Learner):
     def of(
         cls, data: TrainingData, bottleneck: Bottleneck, regularised: bool = False, is_pilot: bool = False
     ) -> Self:
-        """With the data's own extractor."""
-        extractor = (data.extractor.for_pilots if is_pilot else None) or data.extractor
+        """A compressor with the data's own extractor. A pilot gets the cheaper version, if there is one."""
+        extractor = data.extractor
+        if is_pilot and extractor.for_pilots:
+            extractor = extractor.for_pilots
         return cls(data, bottleneck, extractor, data.features, for_code(data, regularised))
 
     def forward(self, features: Tensor) -> Tensor:
-        """The bottleneck's input."""
+        """(rows, features) to the bottleneck's input."""
         values: Tensor = self.projection(self.body(features))
         return values
 
@@ -71,45 +78,45 @@ class Compressor(Learner):
         if self.bottleneck.prunes or not self._validates:
             return None
         values = in_chunks(self, self._validation.features)
-        with seeded(0, self.data.device):  # the same noise at every check, so that only the weights differ
+        with seeded(0, self.data.device):  # every check draws the same noise, so only the weights differ
             loss = self._validation.loss(self.network(self.bottleneck(values))).mean()
         return loss + self.bottleneck.beta * self.bottleneck.rate(values) if self.bottleneck.beta else loss
 
     def learn(self, stage: str) -> Self:
-        """A full training. Under noise, which holds overfitting back, it ends on the validation rows too.
+        """Train in full. If noise limits overfitting, a last short run learns from the validation rows too.
 
-        That last run changes how sure the heads are, so it is first rehearsed without those rows.
+        That run changes how confident the heads are, and leaves no rows to calibrate them on. So it is first
+        made without the validation rows, to calibrate, and then repeated from the same weights with them.
         """
         self._fit_and_prune(stage, 1.0)
         if not self.settings.noise:
             self._answer_validation_rows()
             return self
-        self._validates, start = False, deepcopy(self.state_dict())
-        last = replace(
+        self._validates = False
+        weights = deepcopy(self.state_dict())
+        last_run = replace(
             self.settings, steps=self.settings.steps // 3, learning_rate=self.settings.learning_rate / 2
         )
-        fit(self, last, stage)
+        fit(self, last_run, stage)
         self._answer_validation_rows()
-        self.load_state_dict(start | dict(self.network.named_buffers("network")))  # with its calibration
+        calibration = dict(self.network.named_buffers("network"))
+        self.load_state_dict(weights | calibration)
         every_row = torch.ones_like(self.data.validates)[None]
-        self._batches = self.objective.batches(self.features, every_row, last)
-        fit(self, last, stage)
+        self._batches = self.objective.batches(self.features, every_row, last_run)
+        fit(self, last_run, stage)
         return self
 
     def pilot(self, stage: str, effort: float = _PILOT_EFFORT) -> Validation:
-        """A short training, to compare choices by."""
+        """Train briefly, and score on the validation rows. Designs are compared by such runs."""
         self._fit_and_prune(stage, effort)
         with torch.no_grad():
-            return self.objective.validate(self.network, self._served_codes, self._rows)
+            return self.objective.validate(self.network, self._served_codes, self._validation_rows)
 
     def fit_bottleneck(self, stage: str, effort: float = 1.0) -> None:
         """Train with the present bottleneck, for its share of the steps."""
         steps = max(1, round(self.settings.steps * effort * self.bottleneck.share))
-        fit(
-            self,
-            replace(self.settings, steps=steps, checks=max(1, round(self.settings.checks * effort))),
-            stage,
-        )
+        checks = max(1, round(self.settings.checks * effort))
+        fit(self, replace(self.settings, steps=steps, checks=checks), stage)
 
     def prune(self) -> None:
         """Cut the units that the bottleneck dropped out of the extractor."""
@@ -119,13 +126,8 @@ class Compressor(Learner):
     def networks(self) -> Networks:
         if not self._answers:
             self._answer_validation_rows()
-        served, rows = self.bottleneck.deterministic(), self._rows.cpu().numpy()
-        codes, held_out = [each.cpu().numpy() for each in self._codes_by_width()], {}
-        for head, answers in zip(self.data.heads, self._answers, strict=True):
-            *shorter, widest = (
-                HeldOut(rows, x, y.cpu().numpy()) for x, y in zip(codes, answers, strict=True)
-            )
-            held_out[head.name] = widest._replace(shorter=tuple(shorter))
+        served = self.bottleneck.deterministic()
+        held_out = self._held_out()
         encoder = nn.Sequential(
             self.extractor.front, self.body, pruned(self.projection, torch.arange(served.inputs))
         )
@@ -138,7 +140,7 @@ class Compressor(Learner):
 
     @torch.no_grad()
     def outputs(self, rows: Split) -> list[NDArray[Any]]:
-        """Each head's, from the quantised code, but with weights that are not yet rounded."""
+        """Each head's outputs for `rows`. The code is quantised, but an integer encoder's weights are not."""
         codes = self.bottleneck(in_chunks(self, self.data.through(self.extractor.front, rows)))
         return [head(codes).cpu().numpy() for head in self.data.labels.served(self.network)]
 
@@ -167,13 +169,24 @@ class Compressor(Learner):
 
     @torch.no_grad()
     def _answer_validation_rows(self) -> None:
+        """Calibrate the heads on the validation rows, and keep their answers for those rows at each width."""
         codes = list(map(self.bottleneck.deterministic().dequantiser, self._codes_by_width()))
-        self.objective.calibrate(self.network, codes[-1], self._rows)
+        self.objective.calibrate(self.network, codes[-1], self._validation_rows)
         self._answers = [list(map(head, codes)) for head in self.objective.served(self.network)]
 
+    def _held_out(self) -> dict[str, HeldOut]:
+        """Each head's answers for the validation rows, at every width of the code."""
+        rows = self._validation_rows.cpu().numpy()
+        codes = [each.cpu().numpy() for each in self._codes_by_width()]
+        held_out = {}
+        for head, answers in zip(self.data.heads, self._answers, strict=True):
+            by_width = [HeldOut(rows, x, y.cpu().numpy()) for x, y in zip(codes, answers, strict=True)]
+            held_out[head.name] = by_width[-1]._replace(shorter=tuple(by_width[:-1]))
+        return held_out
+
     def _codes_by_width(self) -> list[Tensor]:
-        """The validation rows' float codes, each padded with zeros."""
-        codes, code = self._float_codes(self._rows), self.bottleneck.deterministic().code
+        """The validation rows' float codes at each width, padded with zeros to the widest."""
+        codes, code = self._float_codes(self._validation_rows), self.bottleneck.deterministic().code
         positions = torch.arange(code.dims, device=codes.device)
         return [codes * (positions < code.dims_at(width)) for width in code.widths]
 
@@ -187,6 +200,8 @@ class Compressor(Learner):
         return codes
 
     def _attach(self, projection: nn.Linear, bottleneck: Bottleneck) -> None:
-        self.projection, self.bottleneck, self._answers = projection, bottleneck, list[list[Tensor]]()
+        """Take a new bottleneck with the layer that feeds it, and start new heads behind it."""
+        self.projection, self.bottleneck = projection, bottleneck
+        self._answers = list[list[Tensor]]()
         self.network: nn.Module = self.objective.network(bottleneck, self.settings.head_layers)
         self.to(self.data.device)

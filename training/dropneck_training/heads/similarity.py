@@ -14,6 +14,9 @@ from dropneck_training.heads.base import Batch, Objective, Validation
 from dropneck_training.nn.fitting import OwnLearningRate, Settings
 from dropneck_training.nn.layers import in_chunks, principal_axes
 
+MAX_ROWS = 20_000
+"""The most rows to train on, because the time to find every row's neighbours grows with their square."""
+
 _ANCHORS, _FROM_EACH, _POOL = 64, 7, 48
 """A batch is 64 rows, each with 7 of its 48 nearest. Its cost grows with the square of its size."""
 _SOFTNESS = 0.3  # lower weighs the very nearest more, and is noisier

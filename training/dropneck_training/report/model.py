@@ -14,8 +14,8 @@ from dropneck.model.inputs import Inputs
 from dropneck.model.manifest import KB, IntegerEncoder, Manifest, Training
 from dropneck_training.baselines.codes import CodePeers, CodeScores
 from dropneck_training.baselines.columns import ColumnEvidence, ColumnPeers, KeptColumn
-from dropneck_training.baselines.encoders import EncoderScore
 from dropneck_training.baselines.full import Shortfall
+from dropneck_training.codes.base import EncoderScore
 from dropneck_training.nn.extractors import channel_axis
 from dropneck_training.report import charts
 from dropneck_training.report.charts import Line

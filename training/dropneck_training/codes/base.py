@@ -1,0 +1,93 @@
+"""What every way to fit a code provides: a `CodeMethod`, and the `FittedCode` that it returns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+from dropneck.evaluation.metrics import Estimate
+from dropneck.model.manifest import IntegerEncoder
+from dropneck.train_options import TrainOptions
+from dropneck_training.data import Split
+from dropneck_training.nn.graph import Networks
+from dropneck_training.smallest import smallest_enough
+from dropneck_training.training_data import TrainingData
+
+_SIZE_PRECISION = 1 / 4  # each size that is tried costs a training run, so the bisection stops early
+
+
+class EncoderScore(NamedTuple):
+    """One point of the report's plot of the score against the encoder's size."""
+
+    shape: IntegerEncoder
+    columns: int
+    estimate: Estimate
+
+
+class FittedCode(ABC):
+    """A trained encoder, its code and its heads, ready to export."""
+
+    data: TrainingData
+    """The rows that it was fitted on, with only the columns that it reads."""
+
+    @abstractmethod
+    def networks(self) -> Networks:
+        """The modules to export, with each head's answers for rows that it did not train on."""
+
+    def bounds(self, test: Split) -> dict[str, float]:
+        """Bounds on the code's rate and relevance in bits, by name, if the method can measure them."""
+        return {}
+
+    def other_encoders(self, test: Split) -> list[EncoderScore]:
+        """The scores of smaller and larger encoders, if the encoder's size was part of the budget."""
+        return []
+
+
+@dataclass(frozen=True)
+class SizeSearch:
+    """How to judge a code of each size on validation rows, when the user names no size."""
+
+    sizes: list[int]
+    """The sizes in bytes to try, rising. Sizes between two of them are tried by bisection."""
+    score: Callable[[int], float]
+    """The validation score at one size. Higher is better."""
+    reference_score: float
+    """The score with no compression."""
+    reference_name: str
+    """What has that score, for the note: "the full rows", for example."""
+    describe: Callable[[float], str]
+    """Puts a score into words for the note."""
+
+    def fewest_bytes(self, tolerance: float) -> tuple[int, str]:
+        """The smallest size within `tolerance` of the reference, or else the largest; and a note on it."""
+        score, goal = cache(self.score), self.reference_score - tolerance
+        size = smallest_enough(self.sizes, lambda size: score(size) >= goal, _SIZE_PRECISION)
+        if score(size) >= goal:
+            outcome = f"Chose {size} as the fewest bytes"
+        else:
+            outcome = f"No size up to {size} bytes came"
+        return size, f"{outcome} within {tolerance:g} of {self.reference_name}: {self.describe(score(size))}."
+
+
+class CodeMethod(ABC):
+    """One way to fit a code. An instance serves one fit, so `fit` may reuse what the size search learned."""
+
+    def __init__(self, data: TrainingData, options: TrainOptions) -> None:
+        self.data, self.options = data, options
+
+    @staticmethod
+    @abstractmethod
+    def suits(data: TrainingData, options: TrainOptions) -> bool:
+        """Whether this method makes the code that the options ask for."""
+
+    @abstractmethod
+    def fit(self, widths: tuple[int, ...]) -> FittedCode:
+        """Train a code that can be served at each of these rising sizes in bytes.
+
+        `widths` is empty only if the user named no size and `size_search` returned `None`.
+        """
+
+    def size_search(self) -> SizeSearch | None:
+        """How to find a size when the user names none. `None` means that `fit` finds the size itself."""
+        return None
