@@ -19,8 +19,7 @@ from dropneck.io import listed
 from dropneck.model.manifest import Training
 from dropneck.train_options import PATH_OPTIONS, TrainOptions
 from dropneck_training.baselines.columns import pooled
-from dropneck_training.codes.choice import fit_code
-from dropneck_training.codes.small_encoder import SmallEncoder
+from dropneck_training.codes import FittedCode, fit_code
 from dropneck_training.compute import in_parallel
 from dropneck_training.data import Dataset
 from dropneck_training.data.text import with_embedder_distance
@@ -56,7 +55,7 @@ class _Fitted:
     selection: Selection
     method: str
     bounds: dict[str, float]
-    encoder: SmallEncoder | None
+    code: FittedCode | None
     notes: list[str]
     warnings: list[str]
     size_notes: list[str]
@@ -87,7 +86,7 @@ class Trained:
     """The columns of each trial, or else of the model alone."""
     warnings: list[str]
     """The notes that put the model in doubt."""
-    encoder: SmallEncoder | None
+    code: FittedCode | None
     """Of the model that was scored."""
 
 
@@ -157,7 +156,7 @@ def fit_model(dataset: Dataset, data: TrainingData, options: TrainOptions) -> Tr
         tested.outputs,
         tested.chosen,
         doubts,
-        scored.encoder,
+        scored.code,
     )
 
 
@@ -183,17 +182,14 @@ def _fit(
     if options.selects(source):
         selection = chosen or choose_columns(data, options)
     method = [f"columns chosen by {selection.method}"] if selection.method else []
-    bounds, encoder, size_notes = {}, None, list[str]()
+    bounds, code, size_notes = {}, None, list[str]()
     if options.compresses(source):
         # The rows that calibrate a code's heads must have had no say in columns picked by chance.
         (columns,) = selection.repeated(data, [~data.validates])
-        compressor, size_notes = fit_code(
-            data.only(columns), with_embedder_distance(options, dataset.embedder)
-        )
-        bounds = compressor.bounds(dataset.test.take(compared_rows(dataset)))
-        networks, kept = compressor.networks(), compressor.data
+        code, size_notes = fit_code(data.only(columns), with_embedder_distance(options, dataset.embedder))
+        bounds = code.bounds(dataset.test.take(compared_rows(dataset)))
+        networks, kept = code.networks(), code.data
         networks = replace(networks, detector=fit_detector(kept))
-        encoder = compressor if isinstance(compressor, SmallEncoder) else None
     else:
         (networks, learners), kept = fit_heads(data, selection), data.only(selection.columns)
         method += [
@@ -203,7 +199,7 @@ def _fit(
     report_progress("Exporting and scoring", 0)
     model = export(networks, kept.sample(max(BATCH_SIZES)).raw(), options.bottleneck, dataset.embedder)
     notes = [*advice, *selection.notes]
-    return _Fitted(model, kept, selection, "; ".join(method), bounds, encoder, notes, doubts, size_notes)
+    return _Fitted(model, kept, selection, "; ".join(method), bounds, code, notes, doubts, size_notes)
 
 
 def _refit(scored: _Fitted, dataset: Dataset, data: TrainingData, options: TrainOptions) -> _Fitted:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from dropneck.train_options import TrainOptions
 from dropneck_training.baselines.codes import code_peers
 from dropneck_training.baselines.columns import Trials, column_evidence, column_peers
-from dropneck_training.baselines.encoders import encoder_sizes
 from dropneck_training.baselines.search import search_peers
 from dropneck_training.compute import ForkedJob
 from dropneck_training.data import Dataset
@@ -61,7 +60,7 @@ class Reporter(ExitStack):
             test.weights,
             columns,
             codes,
-            encoder_sizes(trained.encoder, trials.pairs[0][1]) if trained.encoder else [],
+            trained.code.other_encoders(trials.pairs[0][1]) if trained.code else [],
             full and full.against(model.manifest.targets, outputs, test, self._dataset.folds),
         )
         return model_report(model.manifest, evidence)
