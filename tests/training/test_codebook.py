@@ -23,18 +23,22 @@ from tests.samples import clusters, customers
 pytestmark = pytest.mark.filterwarnings("ignore::dropneck.errors.DataWarning")
 
 
+def serialised(module, input_type, output_type):
+    graph, source = Graph(), port("x", input_type, "any")
+    outputs = [(graph.module(module, "x"), port("y", output_type, "some"))]
+    return graph.finish("test", source, outputs).SerializeToString()
+
+
 def through_onnx(module, array, dtype):
-    graph, source = Graph(), port("x", array.dtype, "any")
-    stored = graph.finish("test", source, [(graph.module(module, "x"), port("y", dtype, "some"))])
-    return ort.InferenceSession(stored.SerializeToString()).run(None, {"x": array})[0]
+    return ort.InferenceSession(serialised(module, array.dtype, dtype)).run(None, {"x": array})[0]
 
 
 def whole_numbers(seed, reach, *shape):
     return torch.tensor(np.random.default_rng(seed).integers(-reach, reach + 1, shape), dtype=torch.float32)
 
 
-@settings(max_examples=15)
-@given(st.integers(1, 11), st.integers(1, 9), st.sampled_from([1, 300]), st.integers(0, 99))
+@settings(max_examples=20)
+@given(st.integers(1, 19), st.integers(1, 9), st.sampled_from([1, 40, 127, 128, 300]), st.integers(0, 99))
 def test_onnx_and_torch_agree_exactly_even_on_ties(size, dims, reach, seed):
     books, rows = whole_numbers(seed, reach, size, 256, dims), whole_numbers(seed + 1, 2 * reach, 11, dims)
     search = BeamSearch([Block(part) for part in books.split(3)])
@@ -43,6 +47,15 @@ def test_onnx_and_torch_agree_exactly_even_on_ties(size, dims, reach, seed):
     np.testing.assert_array_equal(through_onnx(search, rows.numpy(), np.uint8), packed)
     for prefix in (packed[:, :1].contiguous(), packed):
         np.testing.assert_array_equal(through_onnx(lookup, prefix.numpy(), np.float32), lookup(prefix))
+
+
+@pytest.mark.parametrize(("reach", "bytes_a_value"), [(100, 1), (300, 2)])
+def test_each_graph_stores_an_entry_once_in_the_smallest_type(reach, bytes_a_value):
+    books = whole_numbers(0, reach, 16, 256, 200)
+    search = BeamSearch([Block(part) for part in books.split(8)])
+    for module in (search, Lookup(books, Grid(torch.zeros(200), 1.0))):
+        size = len(serialised(module, np.float32, np.float32))
+        assert size / books.numel() == pytest.approx(bytes_a_value, abs=0.1)
 
 
 def test_the_tilt_adds_little_error_even_to_a_code_that_is_nearly_exact():
@@ -133,7 +146,7 @@ def test_other_distances_rebuild_rows_in_their_own_unit(distance, scale, offset)
     assert model.info.scores["recall_at_10"] > 0.7
 
 
-def test_a_wild_row_does_not_coarsen_the_code_of_the_others():
+def test_an_outlier_does_not_coarsen_the_code_of_the_other_rows():
     X, new = clusters(300)[0], clusters(100, seed=1)[0]
     X[7] *= 1e6
     model = train(X, task="similarity", distance="l2", bytes=8, test=new)
