@@ -11,7 +11,7 @@ from dropneck.train_options import TrainOptions
 from dropneck_training import network_sizes, train
 from dropneck_training.compute import CPU
 from dropneck_training.data import load_dataset
-from dropneck_training.learners import blends
+from dropneck_training.learners import candidates
 from dropneck_training.nn.fitting import Settings
 from dropneck_training.progress import watching
 from dropneck_training.smallest import doubling, smallest_enough
@@ -61,7 +61,7 @@ def test_no_setting_jumps_with_the_number_of_rows():
 def test_many_rows_take_a_shortlist_one_long_run_and_mixup(monkeypatch):
     """The settings for 48,000 rows, cut to a tenth of their steps."""
     monkeypatch.setattr(network_sizes, "_MAX_PRODUCTS", 1.5e10)
-    monkeypatch.setattr(blends, "suits_boosting", lambda *_: False)  # slow, and tested apart
+    monkeypatch.setattr(candidates, "suits_boosting", lambda *_: False)  # slow, and tested apart
     random, stages = np.random.default_rng(0), []
     rows = random.normal(size=(60_000, 40)).astype(np.float32)
     y = np.digitize(rows[:, 3] - rows[:, 21] + np.abs(rows[:, 30]), [0, 1.5])

@@ -1,7 +1,7 @@
 """Where training runs: the device, the threads, spare cores, and repeatable random numbers.
 
-Our perceptrons gain little from a second thread, and threads that wait for one another collapse on a busy
-machine. So they get one thread each, and spare cores take whole tasks.
+Our small networks gain little from a second thread, and on a busy machine threads that wait for one another
+are very slow. So each network gets one thread, and spare cores run whole tasks in forked processes.
 """
 
 import multiprocessing
@@ -32,7 +32,7 @@ _cores: ContextVar[int] = ContextVar("cores", default=1)
 
 
 def training_device(name: str) -> torch.device:
-    """`auto` takes the GPU only if it really runs: torch also lists cards that it has no kernels for."""
+    """`auto` takes the GPU only if a test runs on it, because torch also lists cards that it cannot use."""
     if name == "cpu":
         return CPU
     try:
@@ -65,7 +65,7 @@ def computing(seed: int, device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Repeatable random numbers that leave the caller's, and any other GPU, alone."""
+    """Seed torch's random numbers, and restore the caller's afterwards. Other GPUs are not touched."""
     on_gpu = device.type == "cuda"
     with torch.random.fork_rng([torch.cuda.current_device()] if on_gpu else []):
         torch.default_generator.manual_seed(seed)
@@ -76,6 +76,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def all_threads(allowed: bool) -> Iterator[None]:
+    """If `allowed`, let torch use all of training's cores. Only large operations gain from that."""
     before = torch.get_num_threads()
     torch.set_num_threads(min(_cores.get(), MAX_THREADS) if allowed else before)
     try:
@@ -86,7 +87,7 @@ def all_threads(allowed: bool) -> Iterator[None]:
 
 @contextmanager
 def without_denormals() -> Iterator[None]:
-    """Closed gates and decayed weights sink into denormal numbers, which a CPU handles many times slower."""
+    """Treat denormal numbers as zero. Closed gates and decayed weights produce them, and slow a CPU down."""
     torch.set_flush_denormal(True)
     try:
         yield
@@ -109,7 +110,8 @@ def bfloat16_matmul(allowed: bool) -> Iterator[None]:
 class ForkedJob(Generic[T]):
     """Work that starts at once in a forked process, or else runs when its result is asked for.
 
-    It has a seed and one thread of its own, so the result is the same either way. It must be plain data.
+    It has a seed and one thread of its own, so the result is the same either way. The result must be
+    picklable.
     """
 
     def __init__(self, work: Callable[[], T], seed: int, device: torch.device, forks: bool = True) -> None:
@@ -134,7 +136,7 @@ class ForkedJob(Generic[T]):
             self._pipe.close()
 
     def result(self) -> T:
-        """If the process failed, the work runs again here, and so raises its error where it can be seen."""
+        """Wait for the result. If the process failed, the work runs again here, to raise its error."""
         if self._process is not None:
             with suppress(EOFError, OSError):
                 found: T = self._pipe.recv()
@@ -157,20 +159,22 @@ class ForkedJob(Generic[T]):
 
 
 def in_parallel(work: Sequence[Callable[[], T]], device: torch.device) -> list[T]:
-    """The results, in order. They do not depend on the number of cores."""
+    """Run the functions on the spare cores. The results are in order, and the same on any number of cores."""
     seeds, results = torch.randint(2**31, (len(work),)).tolist(), []
     for start in range(0, len(work), _cores.get()):
         with ExitStack() as running:
             group = range(start, min(len(work), start + _cores.get()))
+            # The first task of each group runs in this process.
             tasks = [
-                running.enter_context(ForkedJob(work[at], seeds[at], device, at > start)) for at in group
+                running.enter_context(ForkedJob(work[at], seeds[at], device, forks=at > start))
+                for at in group
             ]
             results += [task.result() for task in tasks]
     return results
 
 
 class Remembered(Generic[Key, T]):
-    """A function whose new calls run in parallel, and whose results are kept."""
+    """A cached function. It takes several keys at once, and computes the new ones in parallel."""
 
     def __init__(self, work: Callable[[Key], T], device: torch.device) -> None:
         self._work, self._device = work, device
@@ -185,7 +189,7 @@ class Remembered(Generic[Key, T]):
 
 
 def _can_fork() -> bool:
-    """Another Python thread may hold a lock, and autograd fails after a fork once it has seen a GPU."""
+    """Forking is unsafe if another thread may hold a lock, and it breaks autograd where there is a GPU."""
     return (
         sys.platform == "linux"
         and _cores.get() > 1

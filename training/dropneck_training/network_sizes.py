@@ -1,8 +1,8 @@
 """How large each network is, and how long it trains. Only the size of the data decides.
 
 Each setting has a value for few rows and one for many, and moves from the first to the second with the log of
-the number of rows. Few rows need small, strongly regularised networks, and restarts against bad luck; many
-rows repay one large network and a long training.
+the number of rows. Few rows need small, strongly regularised networks, and several restarts, since one run
+can go wrong by chance. Many rows justify one large network and a long training.
 """
 
 import math
@@ -14,13 +14,14 @@ from dropneck_training.nn.fitting import Settings
 from dropneck_training.training_data import TrainingData
 
 ROWS_FOR_NETWORKS = 1000
-"""With fewer, a linear model gets the benefit of the doubt, and helps to judge sets of columns."""
+"""With fewer rows than this, a linear model helps the networks to judge sets of columns."""
 
 _FEW_ROWS, _MANY_ROWS = 8_000, 48_000
 _MAX_PRODUCTS = 1.1e12
 """Multiplications in the forward passes of one fit: about a minute of one core. Past it, steps are cut."""
-_CLASS_COST = 3  # an output also passes through a softmax
-_MAX_MASK = 1_024_000  # values in a batch's masks; more leave the cache, and cost more than the network
+_CLASS_COST = 3  # an output costs about three times as much as a hidden unit, because of the softmax
+_MAX_MASK = 1_024_000
+"""The most values in a batch's gate masks. More do not fit the cache, and then cost more than the network."""
 
 
 def largeness(data: TrainingData) -> float:
@@ -29,21 +30,23 @@ def largeness(data: TrainingData) -> float:
 
 
 def between(data: TrainingData, few: float, many: float) -> float:
-    """Geometrically, or along a line if one end is zero."""
+    """A setting between its value for `few` rows and for `many`: geometric, or linear if one is zero."""
     share = largeness(data)
     return few * math.pow(many / few, share) if few and many else few + (many - few) * share
 
 
 def suits_gates(data: TrainingData) -> bool:
-    """With fewer rows than this, gates find only luck that a filter does not. 2,000 columns take 230."""
+    """Whether there are enough rows for gates, which overfit on fewer. 2,000 columns need 230 rows."""
     return data.rows >= 4 * math.log(data.columns) ** 2
 
 
 def restarts(data: TrainingData) -> int:
+    """How many copies of the gates to train, each from its own random start."""
     return max(1, min(round(between(data, 4, 1)), _MAX_MASK // (128 * data.columns)))
 
 
 def for_gates(data: TrainingData, copies: int) -> Settings:
+    """For the network behind the gates that choose columns."""
     steps = min(1000, min(500, 100 + data.rows) + 2 * data.columns)  # each gate takes a while to close
     settings = Settings(
         steps=round(between(data, steps, 4400)),
@@ -58,16 +61,27 @@ def for_gates(data: TrainingData, copies: int) -> Settings:
 
 
 def for_comparing(data: TrainingData, columns: int, members: int, effort: float = 1.0) -> Settings:
-    """Enough to tell one set of columns from another."""
+    """For quick networks, trained just long enough to tell one set of columns from another."""
     steps = min(round(400 * effort), 60 + data.rows // 3)
     settings = Settings(
-        steps, 2e-2, 0.3, 128, (64, 64), min(8, 200 // columns), 0.1, checks=round(8 * effort), patience=3
+        steps=steps,
+        learning_rate=2e-2,
+        weight_decay=0.3,
+        batch=128,
+        hidden=(64, 64),
+        bins=min(8, 200 // columns),
+        dropout=0.1,
+        checks=round(8 * effort),
+        patience=3,
     )
     return _affordable(settings, members, columns, data.labels.width, share=0.05 * effort)
 
 
 def for_heads(data: TrainingData, columns: int, members: int) -> Settings:
-    """A high rate with strong decay, seldom checked: stopping at a noisy plateau loses interactions."""
+    """For a select model's final networks.
+
+    They are validated only a few times, because stopping early on a noisy plateau would miss interactions.
+    """
     mixes = all(loss.takes_mixup for loss in data.losses)
     settings = Settings(
         steps=round(between(data, min(3000, 150 + data.rows // 2), 4500)),
@@ -77,9 +91,10 @@ def for_heads(data: TrainingData, columns: int, members: int) -> Settings:
         hidden=(_units(between(data, 64, 192)),) * round(between(data, 2, 3)),
         bins=min(32, 320 // columns, data.rows // 60),  # a bin of fewer rows would learn their noise
         dropout=between(data, 0.25, 0.1),
-        dropout_until=1.0 if mixes else 0.7,  # it pulls a precise number's extremes towards the mean
-        noise=between(data, 0, 0.17) * mixes,
-        mixup=between(data, 0, 0.5) * mixes,
+        # Dropout pulls a regression's extreme predictions towards the mean, so there it ends early.
+        dropout_until=1.0 if mixes else 0.7,
+        noise=between(data, 0, 0.17) if mixes else 0.0,
+        mixup=between(data, 0, 0.5) if mixes else 0.0,
         checks=round(between(data, 6, 4)),
         patience=4,
     )
@@ -87,7 +102,10 @@ def for_heads(data: TrainingData, columns: int, members: int) -> Settings:
 
 
 def for_code(data: TrainingData, regularised: bool) -> Settings:
-    """Noise and label smoothing help wide data with few rows, and blur narrow data or a precise target."""
+    """For a compressor. `regularised` adds noise and label smoothing.
+
+    Those help wide data with few rows, and hurt narrow data or a precise target, so pilot runs decide.
+    """
     rows = int((~data.validates).sum())
     batch = min(data.extractor.batch, max(32, rows))
     settings = Settings(
@@ -95,8 +113,8 @@ def for_code(data: TrainingData, regularised: bool) -> Settings:
         learning_rate=data.extractor.learning_rate,
         weight_decay=0.05,
         batch=batch,
-        noise=1.2 * regularised,  # a standard deviation of 0.7, on features of unit variance
-        label_smoothing=0.1 * regularised,
+        noise=1.2 if regularised else 0.0,  # a standard deviation of 0.7, on features of unit variance
+        label_smoothing=0.1 if regularised else 0.0,
         is_heavy=data.extractor.is_heavy,
         patience=8,
     )
@@ -106,7 +124,7 @@ def for_code(data: TrainingData, regularised: bool) -> Settings:
 
 
 def _units(count: float) -> int:
-    return 16 * round(count / 16)  # whole vector registers
+    return 16 * round(count / 16)  # a multiple of 16 fills whole vector registers
 
 
 def _affordable(settings: Settings, members: int, inputs: int, outputs: int, share: float = 1.0) -> Settings:
@@ -115,4 +133,5 @@ def _affordable(settings: Settings, members: int, inputs: int, outputs: int, sha
 
 
 def _cut_to(settings: Settings, products: int, share: float) -> Settings:
+    """With fewer steps, if at `products` multiplications each they would exceed `share` of the limit."""
     return replace(settings, steps=min(settings.steps, max(60, int(share * _MAX_PRODUCTS / products))))

@@ -1,4 +1,4 @@
-"""The training rows as every search uses them: in memory, scaled, and on the training device."""
+"""The training rows in the form that every fit uses: in memory, scaled, and on the training device."""
 
 import math
 from collections.abc import Collection, Iterable, Sequence
@@ -36,35 +36,46 @@ Columns = tuple[int, ...]
 QUICK_ROWS = 9000
 """How many rows a quick comparison trains on."""
 MAX_VALIDATION_ROWS = 3000
-"""More would cost training rows and time, and hardly move the step at which a fit stops."""
+"""A larger validation set would cost training rows and time, and hardly change the step at which a fit
+stops."""
 
 _LATE_SHARES = 0.45, 0.3, 0.15
-"""Where each late fold starts, as the share of the rows that follow. One alone is too noisy to choose by."""
+"""Where each late fold starts, as the share of the rows that come after that point. A single late fold would
+be too noisy to choose by."""
 _MIN_EARLY_ROWS = 10
 _MAX_CELLS = 64_000_000  # 256 MB of features
-_MIN_TEST_ROWS_SEARCHED = 100  # among fewer, the ten nearest are too large a share to tell codes apart
+_MIN_TEST_ROWS_SEARCHED = 100  # among fewer rows, any code finds most of the ten nearest
 
 
 @dataclass(frozen=True, eq=False)
 class Folds:
-    """Masks of (members, rows): the rows that each member trains on, and those that judge it."""
+    """Masks of (members, rows): what each member of a cross-validation trains on and is validated on."""
 
     trains: Tensor
     validates: Tensor
+    late_count: int = 0
+    """How many members, at the end, train on earlier rows and are validated on later ones."""
 
     def __len__(self) -> int:
         return len(self.trains)
 
-    def __add__(self, other: "Folds") -> "Folds":
-        return Folds(torch.cat([self.trains, other.trains]), torch.cat([self.validates, other.validates]))
+    @property
+    def random(self) -> "Folds":
+        count = len(self) - self.late_count
+        return Folds(self.trains[:count], self.validates[:count])
 
-    def repeated(self, times: int) -> "Folds":
-        return Folds(self.trains.repeat(times, 1), self.validates.repeat(times, 1))
+    @property
+    def late(self) -> "Folds":
+        start = len(self) - self.late_count
+        return Folds(self.trains[start:], self.validates[start:], self.late_count)
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingData:
-    """Fewer rows or columns make a new one, with the same scaling. Its tensors are made when first used."""
+    """Training rows with their scaling and their heads' losses. Its tensors are computed when first used.
+
+    It is immutable. `only`, `sample` and `for_head` return a smaller one that keeps the same scaling.
+    """
 
     split: Split
     scaler: Scaler
@@ -73,15 +84,16 @@ class TrainingData:
     stored: Columns
     """Where its columns stand in the split's store."""
     units: tuple[Unit, ...]
+    """What a selection keeps or drops as a whole: a column, or a group of columns. Each has a cost."""
     required: Columns
-    """Whole units."""
+    """The columns that every selection keeps. If one is in a unit, so is the rest of that unit."""
     seed: int
     device: torch.device
     module: nn.Module | None = None
     """The user's own extractor."""
     freeze: bool = False
     notes: tuple[str, ...] = ()
-    """On how it was prepared."""
+    """What to tell the user about how it was prepared."""
 
     @classmethod
     def of(cls, dataset: Dataset, seed: int, device: torch.device) -> Self:
@@ -141,6 +153,7 @@ class TrainingData:
 
     @cached_property
     def optional(self) -> tuple[Unit, ...]:
+        """The units that a selection may drop."""
         return tuple(unit for unit in self.units if unit.columns[0] not in self.required)
 
     @property
@@ -155,7 +168,7 @@ class TrainingData:
 
     @cached_property
     def unit_of_column(self) -> Positions:
-        """Positions in `optional`. A required column gets one past the last."""
+        """Each column's unit, as a position in `optional`. A required column gets `len(optional)`."""
         found = np.full(self.columns, len(self.optional))
         for at, unit in enumerate(self.optional):
             found[list(unit.columns)] = at
@@ -163,7 +176,7 @@ class TrainingData:
 
     @property
     def is_priced(self) -> bool:
-        """Whether what some columns cost can differ from their number."""
+        """Whether the cost of a set of columns can differ from their number."""
         return any(len(unit.columns) > 1 or unit.cost != 1 for unit in self.units)
 
     def cost(self, columns: Iterable[int]) -> float:
@@ -171,6 +184,7 @@ class TrainingData:
         return math.fsum(unit.cost for unit in self.units if unit.columns[0] in chosen)
 
     def with_required(self, units: Iterable[Unit]) -> Columns:
+        """The columns of these units, together with the required columns."""
         return tuple(sorted([*self.required, *(at for unit in units for at in unit.columns)]))
 
     def only(self, columns: Columns) -> Self:
@@ -208,15 +222,20 @@ class TrainingData:
         return (self.split if split is None else split).array(self.stored)
 
     def through(self, network: nn.Module, split: Split | None = None) -> Tensor:
+        """The outputs of `network` for the raw training rows, or for those of another split."""
         with all_threads(self.freeze):  # a frozen extractor may be large
             return in_chunks(network, torch.from_numpy(self.raw(split))).to(self.device)
 
     def searches_test_rows(self, test: Split) -> bool:
-        """A search code does better on the rows that it was fitted to, so it is not scored among those."""
+        """Whether recall is measured among the test rows alone.
+
+        A search code does better on the rows that it was fitted to, so those are avoided if there are enough
+        others.
+        """
         return not self.heads and len(test) >= _MIN_TEST_ROWS_SEARCHED
 
     def recall(self, test: Split, distance: Distance | None = None) -> Recall:
-        """Test rows query other test rows, or else training rows."""
+        """The search that measures recall. Test rows query other test rows, or else training rows."""
         most = max(1000, min(MAX_SEARCHED, _MAX_CELLS // 4 // self.columns))
         if self.searches_test_rows(test):
             rows = self.raw(test.sample(most, self.seed))
@@ -225,16 +244,20 @@ class TrainingData:
         return Recall(self.inputs, queries, self.sample(most).raw(), distance)
 
     def folds(self, members: int, share: float = 1.0) -> Folds:
-        """Random folds that each hold at most `share` of the rows, and then the `late_folds`."""
-        return self.random_folds(members, share) + self.late_folds()
+        """The `random_folds`, followed by the `late_folds`."""
+        random, late = self.random_folds(members, share), self.late_folds()
+        return Folds(
+            torch.cat([random.trains, late.trains]), torch.cat([random.validates, late.validates]), len(late)
+        )
 
     def random_folds(self, members: int, share: float = 1.0) -> Folds:
+        """Each member holds out a different random fold, of at most `share` of the rows."""
         fold = torch.tensor(folds(self.split, max(members, round(1 / share)), self.seed), device=self.device)
         held = fold == torch.arange(members, device=self.device)[:, None] % (fold.max() + 1)
         return Folds(~held, held)
 
     def late_folds(self) -> Folds:
-        """If the rows have times: a member for each of the last few stretches, trained on earlier rows."""
+        """A member for each of the last few periods, trained on earlier rows. Rows without times get none."""
         times, pairs = self.split.times, []
         if times is not None:
             starts = sorted({start_of_last(times, share) for share in _LATE_SHARES})
@@ -245,17 +268,17 @@ class TrainingData:
             ]
         usable = [pair for pair in pairs if pair[0].sum() >= _MIN_EARLY_ROWS and pair[1].any()]
         masks = torch.tensor(np.array(usable, bool).reshape(-1, 2, self.rows), device=self.device)
-        return Folds(masks[:, 0], masks[:, 1])
+        return Folds(masks[:, 0], masks[:, 1], len(usable))
 
     def answers(self, rows: Tensor, codes: Tensor, outputs: Tensor) -> dict[str, HeldOut]:
-        """For each head, from a network's `outputs` for `rows` that it did not train on."""
+        """Each head's answers by name, from a network's `outputs` for `rows` that it did not train on."""
         return {
             head.name: HeldOut(rows.cpu().numpy(), codes.cpu().numpy(), link(outputs).cpu().numpy())
             for head, link in zip(self.heads, self.labels.links(), strict=True)
         }
 
     def predictions(self, served: nn.Module, rows: Array) -> list[Values]:
-        """Each head's for raw `rows`, by a network from the scaled columns to all heads' outputs."""
+        """Each head's answers for raw `rows`. `served` maps the scaled columns to all heads' outputs."""
         heads: list[nn.Module] = [nn.Sequential(served, link) for link in self.labels.links()]
         if self.split.times is not None:  # later rows lie past the training range
             heads = list(map(self.extrapolating, heads, self.losses))
@@ -269,7 +292,10 @@ class TrainingData:
         return self.encoded(range(self.columns), 0)[0].cpu()
 
     def calibrated(self, networks: Networks, flat: Collection[str] = ()) -> Networks:
-        """With each classifier and its held-out answers calibrated. Those named `flat` give the base rate."""
+        """The networks with each classifier, and its held-out answers, calibrated.
+
+        The heads that `flat` names showed no signal, so their probabilities are pulled to the base rate.
+        """
         heads, held_out = dict(networks.heads), dict(networks.held_out)
         every = zip(self.heads, np.nan_to_num(self.split.y.T), self.labels.weights.cpu().numpy(), strict=True)
         for head, y, weights in every:
@@ -289,13 +315,14 @@ class TrainingData:
         """Features of some scaled columns, for a network that reads them directly."""
         is_all = len(columns) == self.columns
         scaled = self.scaled if is_all else self.scaled[:, list(columns)]
-        encoder = FeatureEncoder(self.scaler if is_all else self.scaler.only(columns), scaled, bins, reader)
+        scaler = self.scaler if is_all else self.scaler.only(columns)
+        encoder = FeatureEncoder(scaler, scaled, bins, reader)
         return encoder, in_chunks(encoder.to(self.device), scaled)
 
     def encoded_sets(
         self, sets: Sequence[Columns], bins: int, reader: Reader = "network"
     ) -> tuple[FeatureEncoder, Tensor, Tensor]:
-        """The same for all the columns of several sets, and which features each has: (sets, 1, features)."""
+        """`encoded` for the union of several sets, and a (sets, 1, features) mask of each set's features."""
         columns = sorted(set().union(*sets))
         encoder, features = self.encoded(columns, bins, reader)
         reads = torch.from_numpy(np.array([np.isin(columns, each) for each in sets]))
@@ -313,15 +340,17 @@ class TrainingData:
     def objective(self) -> Objective:
         if self.heads:
             return self.labels
-        is_own = self.module is None
-        points = self.features if is_own else self.through(extractors.search_space(self.scaler, self.raw()))
-        return Similarity(points, self.validates)
+        if self.module is None:  # our own extractor's features are the rows in the search space already
+            return Similarity(self.features, self.validates)
+        return Similarity(self.through(extractors.search_space(self.scaler, self.raw())), self.validates)
 
     @cached_property
     def extractor(self) -> extractors.Extractor:
         if self.module is not None:
             return extractors.custom(self.module, self.freeze, self.inputs, self.raw())
-        return (extractors.for_labels if self.heads else extractors.for_similarity)(self.scaler, self.raw())
+        if self.heads:
+            return extractors.for_labels(self.scaler, self.raw())
+        return extractors.for_similarity(self.scaler, self.raw())
 
     @cached_property
     def features(self) -> Tensor:
@@ -330,7 +359,7 @@ class TrainingData:
 
     @cached_property
     def validates(self) -> Tensor:
-        """A mask of the rows on which a code is validated: a fifth of few rows, and less of many."""
+        """A mask of the rows on which a code is validated: a fifth of small data, and less of large."""
         share = min(max(0.1, 200 / self.rows), 0.2, MAX_VALIDATION_ROWS / self.rows)
         return self.random_folds(1, share).validates[0]
 
@@ -338,4 +367,4 @@ class TrainingData:
 def rows_that_fit(inputs: Inputs) -> int:
     """How many rows training holds in memory. A category counts once for each value."""
     features = sum(max(1, level_count(column)) for column in inputs.kept)
-    return max(1000, _MAX_CELLS // max(features, 500))  # a narrow table's bins make it about that wide
+    return max(1000, _MAX_CELLS // max(features, 500))  # bins widen a narrow table to about 500 features

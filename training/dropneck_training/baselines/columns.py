@@ -20,7 +20,7 @@ from dropneck.model import Runtime
 from dropneck.model.columns import level_count
 from dropneck_training.baselines.full import FullModel, as_peer
 from dropneck_training.data import Split
-from dropneck_training.learners.blends import FOREST, suits_forest
+from dropneck_training.learners.candidates import FOREST, suits_forest
 from dropneck_training.learners.linear import LinearModels
 from dropneck_training.learners.networks import quick_outputs
 from dropneck_training.learners.trees import Forest, tree_features

@@ -1,4 +1,4 @@
-"""Ridge and logistic regression: the simplest heads, and the judge of the simple ways to choose columns."""
+"""Ridge and logistic regression. They are the simplest heads, and they compare the F-test with the lasso."""
 
 from collections.abc import Sequence
 
@@ -13,16 +13,18 @@ from dropneck_training.training_data import Columns, Folds, TrainingData
 
 _PENALTIES = 0.1, 0.5, 2.5, 12.0, 60.0, 300.0
 """Each is 1 / C in scikit-learn's logistic regression, on standardised columns."""
-_ROWS_FOR_ONE_PENALTY = 100  # for each feature; among more, it hardly matters
-_MIN_STRAIGHT_ROWS = 200  # among fewer, one far value would set a slope, so numbers stay softly clipped
+_USUAL_PENALTY = 2.5
+_ROWS_FOR_ONE_PENALTY = 100  # with this many rows for each feature, the penalty hardly matters
+_MIN_STRAIGHT_ROWS = 200  # with fewer rows one outlier could set a slope, so numbers stay softly clipped
 _ITERATIONS = 60
-_MAX_PRODUCTS = 1e10  # in the forward passes of one fit; past it, iterations are cut
+_MAX_PRODUCTS = 1e10  # multiplications in the forward passes of one fit; past it, iterations are cut
 
 
 class LinearModels:
     """Member m reads the columns `sets[m]`, and trains on its own fold's rows.
 
-    They are fitted as one problem, for every penalty. scikit-learn's would take no head's own loss.
+    All members and all penalties are fitted as one optimisation problem, and the best penalty is kept.
+    scikit-learn's models are not used, because they cannot minimise a head's own loss.
     """
 
     def __init__(
@@ -33,22 +35,21 @@ class LinearModels:
             sets, 0, "linear" if data.rows >= _MIN_STRAIGHT_ROWS else "network"
         )
         self._centre = features.mean(dim=0)
-        self._scale = 1 / features.std(dim=0).clamp(min=0.5)  # a rare category is not blown up
+        # The limit keeps a rare category's feature small.
+        self._scale = 1 / features.std(dim=0).clamp(min=0.5)
         self._features = (features - self._centre) * self._scale
-        needs_penalty = data.rows < _ROWS_FOR_ONE_PENALTY * reads.sum(dim=-1).max()
-        is_quick = (
-            len(_PENALTIES) * len(sets) * features.numel() * data.labels.width < _MAX_PRODUCTS / _ITERATIONS
-        )
-        choices = [penalty] if penalty else _PENALTIES if needs_penalty and is_quick else [2.5]
-        self._weights = self._fit(torch.tensor(choices, device=data.device), reads)
+        choices = [penalty] if penalty else self._penalties_to_try(reads)
+        weights = self._fit(torch.tensor(choices, device=data.device), reads)
         best = (
-            0 if penalty else int(np.argmin([self._out_of_fold(each).nats(data) for each in self._weights]))
+            0
+            if len(choices) == 1
+            else int(np.argmin([self._out_of_fold(each).nats(data) for each in weights]))
         )
-        self.penalty, self._weights = choices[best], self._weights[best]
+        self.penalty, self._weights = choices[best], weights[best]
 
     @classmethod
     def on_all_rows(cls, data: TrainingData, penalty: float) -> nn.Module:
-        """From all the scaled columns to outputs."""
+        """Fit one model on every row, and return a module from all the scaled columns to its outputs."""
         every_row = torch.ones(1, data.rows, dtype=torch.bool, device=data.device)
         return cls(data, [tuple(range(data.columns))], Folds(every_row, ~every_row), penalty)._served()
 
@@ -57,13 +58,17 @@ class LinearModels:
 
     @torch.no_grad()
     def _served(self) -> nn.Module:
-        weights, layer = (
-            self._weights[0, :, 1:] * self._scale,
-            nn.Linear(self.encoder.width, self.data.labels.width),
-        )
+        weights = self._weights[0, :, 1:] * self._scale
+        layer = nn.Linear(self.encoder.width, self.data.labels.width)
         layer.weight.copy_(weights)
         layer.bias.copy_(self._weights[0, :, 0] - weights @ self._centre)
         return nn.Sequential(self.encoder, layer).cpu()
+
+    def _penalties_to_try(self, reads: Tensor) -> Sequence[float]:
+        """All of them, if the penalty matters and trying them is affordable."""
+        matters = self.data.rows < _ROWS_FOR_ONE_PENALTY * reads.sum(dim=-1).max()
+        products = len(_PENALTIES) * len(reads) * self._features.numel() * self.data.labels.width
+        return _PENALTIES if matters and products < _MAX_PRODUCTS / _ITERATIONS else [_USUAL_PENALTY]
 
     def _out_of_fold(self, weights: Tensor) -> OutOfFold:
         rows = validation_rows(self.data, self._folds)
@@ -71,11 +76,12 @@ class LinearModels:
         return OutOfFold(torch.cat(outputs), torch.cat(rows))
 
     def _fit(self, penalties: Tensor, reads: Tensor) -> Tensor:
-        """(penalties, members, outputs, 1 + features), with the intercepts first."""
+        """The weights, as (penalties, members, outputs, 1 + features), with each output's intercept first."""
         data, trains_on = self.data, self._folds.trains[..., None]
         shape = len(penalties), len(reads), data.labels.width, 1 + self.encoder.width
         penalty = nn.functional.pad(penalties[:, None, None, None].expand(-1, 1, 1, shape[-1] - 1), (1, 0))
-        # Weights are searched for in units of their curvature, so that all converge alike.
+        # Each weight is rescaled by the loss's curvature along it, so that all converge at the same speed.
+        # The factor is 0 for a feature that the member does not read.
         unit = nn.functional.pad(reads, (1, 0), value=1) / (data.rows / 4 + penalty).sqrt()
         rows = torch.arange(data.rows, device=data.device)
 

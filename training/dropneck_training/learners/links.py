@@ -1,4 +1,4 @@
-"""Whether a regression gets a log link: only if quick heads validate better with one."""
+"""Choosing a regression's link. It gets a log link only if quick heads validate better with one."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,12 +8,13 @@ import numpy as np
 from dropneck.evaluation.metrics import Influenced, main_metric, measure
 from dropneck.model.heads import RegressionHead
 from dropneck_training.heads.regression import RegressionLoss
-from dropneck_training.learners.blends import LINEAR, NETWORKS, Trial, best_head
+from dropneck_training.learners.blends import best_head
+from dropneck_training.learners.candidates import LINEAR, NETWORKS, CrossValidation
 from dropneck_training.training_data import TrainingData
 
 _FOLDS = 5
 _MAX_CELLS, _MIN_ROWS, _MAX_ROWS = 1_000_000, 500, 5000
-_MAX_TIE = 0.03  # of the main score; a wider gap decides, however noisy it is
+_MAX_TIE = 0.03  # a larger difference in the main score always decides, however noisy it is
 
 
 def with_best_links(data: TrainingData) -> TrainingData:
@@ -21,7 +22,7 @@ def with_best_links(data: TrainingData) -> TrainingData:
 
 
 def log_links(data: TrainingData) -> list[int]:
-    """The positions of the heads that have one."""
+    """The positions of the heads that have a log link."""
     return [at for at, loss in enumerate(data.losses) if isinstance(loss, RegressionLoss) and loss.is_log]
 
 
@@ -34,7 +35,7 @@ def with_log_links(data: TrainingData, positions: Iterable[int]) -> TrainingData
 
 
 def _prefers_log(data: TrainingData) -> bool:
-    """By the main score. A few large values can decide that alone, so absolute errors break a tie."""
+    """The main score decides. A few large targets can sway it, so the absolute error decides near ties."""
     if data.heads[0].classes or not 0 <= np.nanmin(data.split.y) < np.nanmax(data.split.y):
         return False
     rows = data.split.labelled(0).sample(
@@ -44,13 +45,15 @@ def _prefers_log(data: TrainingData) -> bool:
         _validated(replace(each, split=rows)) for each in (with_log_links(data, [0]), data)
     )
     gain = log.minus(plain)
-    return gain.score > 0 if abs(gain.score) > min(2 * gain.error(), _MAX_TIE) else log_error < plain_error
+    if abs(gain.score) > min(2 * gain.error(), _MAX_TIE):
+        return gain.score > 0
+    return log_error < plain_error
 
 
 def _validated(data: TrainingData) -> tuple[Influenced, float]:
     """The best quick head's main score, and its mean absolute error."""
-    trial = Trial.on_all_columns(data, data.folds(_FOLDS))
-    outputs, rows = best_head(trial, [LINEAR, NETWORKS]).found
+    setup = CrossValidation.on_all_columns(data, data.folds(_FOLDS))
+    outputs, rows = best_head(setup, [LINEAR, NETWORKS]).found
     answers, known = data.losses[0].link()(outputs).cpu().numpy(), data.split.take(rows.cpu().numpy())
     head, y = data.heads[0], known.y[:, 0]
     main, error = (measure(name, head, answers, y, known.weights) for name in (main_metric(head, y), "mae"))

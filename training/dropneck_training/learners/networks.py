@@ -16,13 +16,14 @@ from dropneck_training.training_data import Columns, Folds, TrainingData
 
 
 class Ensemble(Learner):
-    """Member m reads the columns `sets[m]`, and stops by its loss on the rows that validate it."""
+    """Member m reads the columns `sets[m]`, and keeps the weights that did best on its validation rows."""
 
     def __init__(self, data: TrainingData, sets: Sequence[Columns], folds: Folds, settings: Settings) -> None:
         super().__init__()
         self.data, self.settings = data, settings
         encoder, self.features, reads = data.encoded_sets(sets, settings.bins)
-        self._encoder = (encoder,)  # in a tuple, to keep it out of the state that is saved member by member
+        # The tuple hides the encoder from `state_dict`, whose tensors must all have an axis of members.
+        self._encoder = (encoder,)
         self.reads = None if reads.all() else reads
         sizes = [encoder.width, *settings.hidden, data.labels.width]
         self.network = BatchedMLP(len(sets), sizes, settings.dropout).to(data.device)
@@ -63,10 +64,11 @@ class Ensemble(Learner):
 
 
 def compared(data: TrainingData, candidates: Sequence[Columns], folds: Folds) -> dict[Columns, OutOfFold]:
-    """Quick networks' outputs from each set of columns, for the same rows."""
+    """For each set of columns, the out-of-fold outputs of quick networks. All sets train as one ensemble."""
     sets = [each for each in candidates for _ in range(len(folds))]
     settings = for_comparing(data, len(sets[0]), len(sets))
-    ensemble = Ensemble(data, sets, folds.repeated(len(candidates)), settings)
+    repeated = Folds(folds.trains.repeat(len(candidates), 1), folds.validates.repeat(len(candidates), 1))
+    ensemble = Ensemble(data, sets, repeated, settings)
     outputs, rows = (
         each.chunk(len(candidates)) for each in ensemble.learn("Comparing candidates").out_of_fold()
     )
@@ -74,7 +76,7 @@ def compared(data: TrainingData, candidates: Sequence[Columns], folds: Folds) ->
 
 
 def quick_outputs(data: TrainingData, rows: Array, effort: float = 1.0) -> list[NDArray[Any]]:
-    """What each head of a quick ensemble on all of the data's columns answers for other raw rows."""
+    """Train a quick ensemble on all of the data's columns, and return each head's answers for raw `rows`."""
     sets, settings = [tuple(range(data.columns))] * 2, for_comparing(data, data.columns, 2, effort)
     ensemble = Ensemble(data, sets, data.random_folds(2, 0.2), settings).learn("Comparing with other choices")
     return data.predictions(ensemble.served(), rows)

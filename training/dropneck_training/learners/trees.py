@@ -1,7 +1,7 @@
-"""Ensembles of trees for one head, which win where a target turns on sharp edges or on many interactions.
+"""Ensembles of trees for one head. They win where a target has sharp edges or many interactions.
 
-Both kinds go from features to the outputs that a network would give. The features must be the same to the bit
-in every runtime, as sines are not, or a row could change sides.
+Both kinds map features to the outputs that a network would give. The features must be the same to the bit in
+every runtime, or a row could fall on the other side of a split. That is why trees get no sines of a date.
 """
 
 from typing import Any, NamedTuple
@@ -24,11 +24,11 @@ _COARSE_STEPS = 8
 _FOREST_TREES, _QUICK_FOREST_TREES = 64, 24
 _MIN_LEAF_ROWS = 3  # so that no leaf holds one row's label
 _MAX_LEAVES = 512  # of one tree; it keeps a forest's file near two megabytes
-_LEAST_SHARE = 0.01  # added to each class's votes, so that a forest is never certain
+_LEAST_SHARE = 0.01  # added to each class's share of the votes, so that a forest is never certain
 
 
 def tree_features(data: TrainingData, columns: Columns) -> tuple[FeatureEncoder, Tensor]:
-    """A column that is read coarsely is rounded to a few steps, so trees can split only between those."""
+    """The trees' features. A coarsely read column is rounded to a few steps, which limits the splits."""
     encoder, features = data.encoded(columns, None, "trees")
     for values in (features[:, at] for at in encoder.coarse):
         low, step = values.min(), (values.max() - values.min()).clamp(min=1e-6) / _COARSE_STEPS
@@ -49,6 +49,8 @@ class _Tree(NamedTuple):
 
 
 class BoostedTrees(nn.Module):
+    """scikit-learn's boosting on the `rows` of a mask. It stops early by the rows of `stops_by`, if given."""
+
     def __init__(
         self,
         data: TrainingData,
@@ -81,14 +83,16 @@ class BoostedTrees(nn.Module):
         X, y, weights = (each[rows].cpu().numpy() for each in arrays)
         # Bins take much longer to find with weights, even equal ones.
         self.model.fit(X, y, sample_weight=weights if np.ptp(weights) else None, **validation)
-        # scikit-learn keeps its trees private, but the export is checked against its predictions.
-        if stops_by is not None:  # it also keeps the rounds after the best one
+        # The trees are a private attribute, but the export is checked against scikit-learn's predictions.
+        if stops_by is not None:  # drop the rounds that came after the best one
             del self.model._predictors[max(1, int(np.argmax(self.model.validation_score_))) :]
         self.rounds = len(self.model._predictors)
         self._nodes = [tree.nodes for each in self.model._predictors for tree in each]
         for nodes in self._nodes:
             _round_up(nodes["num_threshold"])
-        if not self.classifies:  # squared error on logarithms gives less than the mean
+        if not self.classifies:
+            # Under a log link, squared error on the logarithms predicts less than the mean. A shift corrects
+            # that.
             some = rows.nonzero()[:: 1 + len(X) // 2000, 0]
             outputs = self(features[some])[None]
             self.shift = float(
@@ -100,7 +104,8 @@ class BoostedTrees(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         predict = self.model.decision_function if self.classifies else self.model.predict
         outputs = features.new_tensor(predict(features.cpu().numpy()) + self.shift).view(len(features), -1)
-        return nn.functional.pad(outputs, (self.width - outputs.shape[1], 0))  # two classes have one score
+        # Two classes get one score, which becomes the second logit beside a first of zero.
+        return nn.functional.pad(outputs, (self.width - outputs.shape[1], 0))
 
     def emit(self, graph: Graph, x: str) -> str:
         base = np.ravel(self.model._baseline_prediction) + self.shift
@@ -127,7 +132,8 @@ class Forest(nn.Module):
         self.width, self.classifies = data.labels.width, bool(data.heads[0].classes)
         arrays = features, data.labels.targets[0], data.labels.weights[0]
         X, y, weights = (each[rows & (arrays[2] > 0)].cpu().numpy() for each in arrays)
-        X, y = np.asfortranarray(X), np.eye(self.width)[y.astype(int)] if self.classifies else y[:, None]
+        X = np.asfortranarray(X)
+        y = np.eye(self.width)[y.astype(int)] if self.classifies else y[:, None]
         seeds = np.random.default_rng(data.seed).integers(2**31, size=_FOREST_TREES)
         self._models = [
             ExtraTreeRegressor(
@@ -164,12 +170,15 @@ class Forest(nn.Module):
 
 
 def _round_up(thresholds: Values) -> None:
-    """To float32, in place. A threshold is often a value of the data, whose last bit varies by runtime."""
+    """Raise thresholds slightly and round them to float32, in place.
+
+    A threshold often equals a value of the data, and that value's last bit may differ between runtimes.
+    """
     thresholds[:] = (thresholds + 1e-6 * abs(thresholds)).astype(np.float32)
 
 
 def _write(graph: Graph, x: str, trees: list[_Tree], base: Values) -> str:
-    """The sum of `base` and all the trees."""
+    """Add a node that sums `base` and the outputs of all the trees."""
     is_leaf, feature, threshold, left, right, values = map(
         np.concatenate, list(zip(*trees, strict=True))[:-1]
     )

@@ -1,4 +1,4 @@
-"""A limit on the number of columns and on their cost, and how an order of preference spends it."""
+"""A limit on the number of columns and on their cost, and how it is spent in an order of preference."""
 
 import math
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from dropneck_training.data import Unit
 from dropneck_training.training_data import Columns, TrainingData
 
 _ROUNDING = 1 + 1e-9  # so that 0.1 + 0.2 fits in 0.3
-_LEAST_PRICE = 0.01  # of the mean; ranks divide by it
+_LEAST_PRICE = 0.01  # as a share of the mean price; rankings divide by the price, so it cannot be zero
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class ColumnBudget:
         return self.cost * _ROUNDING - cost
 
     def affordable(self, data: TrainingData) -> Columns:
-        """The required columns, and all that could be added to just those."""
+        """The required columns, and every unit that would fit in the budget if it were the only one added."""
         count, cost = len(data.required), data.cost(data.required)
         if count > self.columns:
             raise OptionError(f"--require and --together keep {count} columns, and --keep is {self.columns}")
@@ -55,7 +55,7 @@ class ColumnBudget:
         return data.with_required(units)
 
     def spend(self, data: TrainingData, order: Iterable[Unit]) -> Columns:
-        """The required columns, and then each unit that still fits."""
+        """The required columns, and then each unit of `order` that still fits."""
         count, cost, taken = len(data.required), data.cost(data.required), []
         for unit in order:
             if self.allows(count + len(unit.columns), cost + unit.cost):
@@ -66,7 +66,10 @@ class ColumnBudget:
         return data.with_required(taken)
 
     def prices(self, data: TrainingData) -> tuple[NDArray[np.float64], float]:
-        """Both limits as one: each optional unit's price, with a mean near 1, and what there is to spend."""
+        """The two limits combined into one: a price for each optional unit, and the total to spend.
+
+        A unit's price is the larger of its shares of the two limits. Prices are scaled to a mean near 1.
+        """
         left = np.array([self.columns - len(data.required), self.cost - data.cost(data.required)])
         sizes = np.reshape([(len(unit.columns), unit.cost) for unit in data.optional], (-1, 2))
         shares = (sizes / left.clip(1e-9)).max(axis=1)

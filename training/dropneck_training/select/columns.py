@@ -9,7 +9,8 @@ from torch import Tensor
 from dropneck.errors import OptionError
 from dropneck.train_options import TrainOptions
 from dropneck_training.compute import in_parallel
-from dropneck_training.learners.blends import BOOSTING, LINEAR, NETWORKS, Trial, best_blend, candidates
+from dropneck_training.learners.blends import best_blend
+from dropneck_training.learners.candidates import BOOSTING, LINEAR, NETWORKS, CrossValidation, candidates
 from dropneck_training.learners.networks import compared
 from dropneck_training.learners.validation import OutOfFold, optimism
 from dropneck_training.network_sizes import ROWS_FOR_NETWORKS, between, restarts, suits_gates
@@ -24,24 +25,26 @@ from dropneck_training.training_data import QUICK_ROWS, Columns, TrainingData
 
 _GATES = "Drop-Bottleneck's gates"
 _SHORTLIST = 4
-"""With many rows, a short first round keeps this many times the budget, so that the long one is cheap."""
+"""With many rows, a short first run of the gates keeps this many times the budget, so the long run is
+cheap."""
 _FOLDS = 3
-_HARMLESS_OPTIMISM = 0.01
+_HARMLESS_BIAS = 0.01  # nats a row; less selection bias than this is ignored
 
 
 @dataclass(frozen=True)
 class Selection:
     columns: Columns
     method: str = ""
-    """Empty, if there was nothing to choose."""
+    """How the columns were chosen, in words for the user. It is empty if there was nothing to choose."""
     repeated_budget: ColumnBudget | None = None
-    """Given where `method` is quick to repeat, and its selection bias matters."""
+    """The budget, if the choice must be repeated in each fold because its selection bias matters. Only the
+    F-test and the lasso are quick enough for that."""
     curve: Curve = field(default_factory=dict)
-    """Empty, unless the budget was searched for."""
+    """The score at each size that was tried. It is empty unless the budget was searched for."""
     notes: tuple[str, ...] = ()
 
     def repeated(self, data: TrainingData, masks: Iterable[Tensor]) -> list[Columns]:
-        """Chosen in the same way from the rows of each mask, if selection bias matters."""
+        """The columns for each mask of rows: chosen again from those rows alone if selection bias matters."""
         if (budget := self.repeated_budget) is None:
             return [self.columns for _ in masks]
         rankings = Rankings(data, budget)
@@ -66,20 +69,24 @@ def _best_columns(data: TrainingData, budget: ColumnBudget) -> Selection:
     affordable = budget.affordable(data)
     if budget.allows(len(affordable), data.cost(affordable)):
         return Selection(affordable)
-    simple, luck = None, 0.0
+    simple, bias = None, 0.0
     if data.labels.width <= MAX_RANKED_OUTPUTS or not suits_gates(data):
         report_progress("Ranking columns", 0)
         rankings = Rankings(data, budget)
         name = rankings.best(budget)[0]
-        luck = optimism(data, len(columns := rankings.choose(name, budget)))
-        simple = Selection(columns, name, budget if luck > _HARMLESS_OPTIMISM else None)
+        bias = optimism(data, len(columns := rankings.choose(name, budget)))
+        simple = Selection(columns, name, budget if bias > _HARMLESS_BIAS else None)
         if not suits_gates(data):
             return simple
-    return _best_of(data, budget, simple, luck)
+    return _best_of(data, budget, simple, bias)
 
 
-def _best_of(data: TrainingData, budget: ColumnBudget, simple: Selection | None, luck: float) -> Selection:
-    """The rows that compare the sets also chose them, so where luck matters, `simple` must lose by more."""
+def _best_of(data: TrainingData, budget: ColumnBudget, simple: Selection | None, bias: float) -> Selection:
+    """The best of the `simple` selection and of those that gates, swaps and elimination propose.
+
+    The rows that compare the sets also chose them, which favours the more flexible methods. So where
+    selection bias matters, another set must beat `simple` by `bias` nats a row.
+    """
     finalists = [simple] if simple else []
     rivals = [Selection(columns, _GATES) for columns in _by_gates(data, budget)]
     if len(rivals[0].columns) <= MAX_SWAPPED_COLUMNS and data.rows <= MAX_SWAPPED_ROWS:
@@ -102,22 +109,24 @@ def _best_of(data: TrainingData, budget: ColumnBudget, simple: Selection | None,
 
     @cache
     def by_best_head(columns: Columns, others: tuple[str, ...]) -> OutOfFold:
-        tried = candidates(Trial(data, [columns] * len(folds), folds, rivals=[by_networks[columns]]), others)
+        tried = candidates(
+            CrossValidation(data, [columns] * len(folds), folds, rivals=[by_networks[columns]]), others
+        )
         found = {name: each.found for name, each in tried.items()} | {NETWORKS: by_networks[columns]}
         return best_blend(data, found).found
 
     def best_of(selections: list[Selection], others: tuple[str, ...]) -> Selection:
         return min(selections, key=lambda each: by_best_head(each.columns, others).nats(data))
 
-    # Trees are slow, so only the finalists get them.
+    # `others` names the learners that judge beside the networks. Trees are slow, so only finalists get them.
     others: tuple[str, ...] = (LINEAR,) if simple and data.rows < ROWS_FOR_NETWORKS else ()
     finalists.append(best_of(rivals, others))
     if trees.suits and len(_sets(finalists)) > 1:
         others += (BOOSTING,)
     best = best_of(finalists, others)
     if simple and simple.repeated_budget:
-        found = by_best_head(best.columns, others), by_best_head(simple.columns, others)
-        return best if found[0].beats(found[1], data, 1.0, luck) else simple
+        challenger, incumbent = by_best_head(best.columns, others), by_best_head(simple.columns, others)
+        return best if challenger.beats(incumbent, data, margin=bias) else simple
     return best
 
 
@@ -126,7 +135,7 @@ def _sets(selections: list[Selection]) -> list[Columns]:
 
 
 def _by_gates(data: TrainingData, budget: ColumnBudget) -> list[Columns]:
-    """What the restarts keep."""
+    """The distinct sets of columns that several restarts of the gates keep."""
     data = data.only(shortlist := budget.affordable(data))
     prices, goal = budget.prices(data)
     if (wider := between(data, len(prices), _SHORTLIST * goal)) <= len(prices) / 2:

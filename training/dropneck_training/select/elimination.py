@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from dropneck_training.data import Unit
-from dropneck_training.learners.blends import suits_boosting
+from dropneck_training.learners.candidates import suits_boosting
 from dropneck_training.learners.trees import BoostedTrees, tree_features
 from dropneck_training.learners.validation import OutOfFold, validation_rows
 from dropneck_training.progress import report_progress
@@ -17,7 +17,7 @@ _MAX_WIDTH = 32  # columns × trees a round
 
 
 class Eliminator:
-    """Quick trees for every head, on some of the columns. The rows of one of the `folds` score them."""
+    """Backward elimination: fit quick trees, drop the least useful columns, and repeat in the next fold."""
 
     def __init__(self, data: TrainingData, folds: Folds) -> None:
         self._data, self._folds, self._rows = data, folds, validation_rows(data, folds)
@@ -25,22 +25,27 @@ class Eliminator:
         self.suits = data.rows >= _MIN_ROWS and suits_boosting(data, data.columns, folds, _MAX_WIDTH)
 
     def eliminate(self, budget: ColumnBudget, by_price: bool) -> Columns:
-        """Drop the units whose shuffling loses least, outright or for their price, until the rest fit."""
-        data, order = self._data, list[Unit]()
+        """Drop the least important units until the rest fit. `by_price` divides importance by price."""
+        data, dropped, fold = self._data, list[Unit](), 0
         price = dict(zip(data.optional, budget.prices(data)[0], strict=True))
         affordable = budget.affordable(data)
-        left, fold = [unit for unit in data.optional if unit.columns[0] in affordable], 0
-        while excess := len(left) - len(
-            set(data.unit_of_column[list(budget.spend(data, left))]) - {len(price)}
-        ):
-            report_progress("Eliminating columns with trees", len(order) / (len(order) + excess))
-            worth = self._importances(left, fold := (fold + 1) % len(self._rows))
-            left.sort(key=lambda unit: -worth[unit] / (price[unit] if by_price else 1))
+        left = [unit for unit in data.optional if unit.columns[0] in affordable]
+        while excess := self._excess(budget, left):
+            report_progress("Eliminating columns with trees", len(dropped) / (len(dropped) + excess))
+            fold = (fold + 1) % len(self._rows)
+            importance = self._importances(left, fold)
+            left.sort(key=lambda unit: -importance[unit] / (price[unit] if by_price else 1))
             kept = len(left) - max(1, excess // 2)
-            left, order = left[:kept], left[kept:] + order
-        return budget.spend(data, left + order)
+            left, dropped = left[:kept], left[kept:] + dropped
+        return budget.spend(data, left + dropped)
+
+    def _excess(self, budget: ColumnBudget, units: list[Unit]) -> int:
+        """How many of the units do not fit in the budget."""
+        bought = set(budget.spend(self._data, units))
+        return sum(unit.columns[0] not in bought for unit in units)
 
     def _importances(self, units: list[Unit], fold: int) -> dict[Unit, float]:
+        """How much the validation loss rises when each unit's values are shuffled among the rows."""
         data, rows, columns = self._data, self._rows[fold], self._data.with_required(units)
         encoder, features = tree_features(data, columns)
         trees, own = self._fit(features, fold), features[rows]

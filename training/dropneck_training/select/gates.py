@@ -17,7 +17,10 @@ from dropneck_training.training_data import Columns, TrainingData
 
 
 class Gates(Learner):
-    """Several copies at once. `budget` is each optional unit's price, and the most to spend."""
+    """Trains several independent copies of the gates at once, under a `budget` or else under `beta`.
+
+    `budget` is each optional unit's price and the total to spend, as `ColumnBudget.prices` gives them.
+    """
 
     def __init__(
         self,
@@ -35,6 +38,7 @@ class Gates(Learner):
         encoder, features = data.encoded(range(data.columns), settings.bins)
         gates = torch.from_numpy(data.unit_of_column).to(data.device)[encoder.owner]
         self.gate_of_feature = None if gates.tolist() == list(range(count)) else gates
+        """Which gate masks each feature, or `None` if feature i has gate i."""
         self.gate = DropBottleneck(count, 0.1 if budget is None else BUDGET_TEMPERATURE, copies)
         self.gate.slow_down_for(settings.steps)
         if budget is not None:
@@ -57,7 +61,7 @@ class Gates(Learner):
         batch = next(self._batches)
         loss = batch.loss(self.network(self._masked(batch.features))).sum()
         if self.beta:
-            # Clipped, or a missing date's far value would squeeze all real dates into one bin.
+            # Without the clip, a missing date's extreme value would squeeze all real dates into one bin.
             scaled = self.data.scaled[batch.rows][:, self._paying].clamp(min=-SOFT_LIMIT - 1)
             loss = loss + self.beta * self.gate.rate(scaled).sum()
         return loss
@@ -67,7 +71,7 @@ class Gates(Learner):
         return self
 
     def kept(self) -> Columns:
-        """By the first copy, with the required columns."""
+        """The columns that the first copy keeps, together with the required ones."""
         return self.data.with_required(self._units(self.gate.kept[0, 0].nonzero()[:, 0]))
 
     def by_probability(self) -> list[list[Unit]]:
@@ -75,7 +79,7 @@ class Gates(Learner):
         return list(map(self._units, self.gate.logits[:, 0].argsort(dim=-1, stable=True)))
 
     def by_survival(self) -> list[list[Unit]]:
-        """The same, with the one that outlasted the falling budget longest first."""
+        """For each copy, the optional units, starting with the one whose gate closed last."""
         return list(map(self._units, self.gate.order[:, 0]))
 
     def _units(self, gates: Tensor) -> list[Unit]:
@@ -85,7 +89,7 @@ class Gates(Learner):
         mask = self.gate.relaxed_mask((len(features),))
         if self.gate_of_feature is None:
             return features * mask
-        if self.data.required:
+        if self.data.required:  # required columns share one more gate, which is always open
             mask = torch.cat([mask, self.gate.scale.expand(-1, len(features), 1)], dim=-1)
-        # With rows last, indexing copies whole runs, which is several times quicker, and so is its gradient.
+        # With rows on the last axis, indexing copies contiguous memory, which is several times quicker.
         return (mask.mT.contiguous().index_select(1, self.gate_of_feature) * features.T.contiguous()).mT

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from dropneck.model.codes import FloatCode
 from dropneck.model.heads import AnyHead
-from dropneck_training.learners.blends import Trial, best_blend, candidates
+from dropneck_training.learners.blends import best_blend
+from dropneck_training.learners.candidates import CrossValidation, candidates
 from dropneck_training.learners.validation import OutOfFold, validation_rows
 from dropneck_training.network_sizes import between
 from dropneck_training.nn.graph import Graph, HeldOut, Networks
@@ -18,17 +19,21 @@ _MAX_OUTPUTS = 5000  # members × outputs; with thousands of classes, one long t
 def fit_heads(data: TrainingData, selection: Selection) -> tuple[Networks, list[str]]:
     """The model on the selected columns, and what kind of head each target got.
 
-    Where selection bias matters, each fold chooses its own columns, or noise would calibrate as signal.
+    Where selection bias matters, each fold chooses its own columns. Otherwise columns that fit the labels by
+    chance would make the calibration overconfident.
     """
     kept = data.only(selection.columns)
     members = max(1, min(round(between(data, 5, 6)), _MAX_OUTPUTS // data.labels.width))
     folds = data.folds(members, min(0.2, MAX_VALIDATION_ROWS / data.rows))
     if selection.repeated_budget:
-        columns, trial = selection.columns, Trial(data, selection.repeated(data, folds.trains), folds)
+        columns, setup = (
+            selection.columns,
+            CrossValidation(data, selection.repeated(data, folds.trains), folds),
+        )
     else:
-        columns, trial = tuple(range(kept.columns)), Trial.on_all_columns(kept, folds)
-    tried = candidates(trial._replace(is_quick=False))
-    late = sum(map(len, validation_rows(data, data.late_folds())))
+        columns, setup = tuple(range(kept.columns)), CrossValidation.on_all_columns(kept, folds)
+    tried = candidates(setup._replace(is_quick=False))
+    late_rows = sum(map(len, validation_rows(data, folds.late)))
     heads, held_out, names = dict[AnyHead, nn.Module](), dict[str, HeldOut](), []
     for at, (head, loss) in enumerate(zip(kept.heads, kept.losses, strict=True)):
         own, outputs = kept.for_head(at), slice(*kept.labels.span(at))
@@ -40,10 +45,11 @@ def fit_heads(data: TrainingData, selection: Selection) -> tuple[Networks, list[
             _Average([tried[name].served(columns, at) for name in blend.names]), loss.link()
         )
         heads[head] = kept.extrapolating(served, loss)
-        # Intervals are for later rows, which are harder to predict. The late folds' rows come last.
-        answers, rows = (
-            blend.found.take(slice(-late, None)) if late and head.kind == "regress" else blend.found
-        )
+        validated = blend.found
+        if late_rows and head.kind == "regress":
+            # Intervals must hold on later rows, which are harder to predict. The late folds' rows come last.
+            validated = validated.take(slice(-late_rows, None))
+        answers, rows = validated
         held_out |= own.answers(rows, kept.scaled[rows], answers)
         *others, last = blend.names
         names.append(f"the mean of {', '.join(others)} and {last}" if others else last)

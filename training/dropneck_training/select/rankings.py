@@ -17,27 +17,28 @@ from dropneck_training.nn.layers import in_chunks
 from dropneck_training.select.budget import ColumnBudget
 from dropneck_training.training_data import Columns, TrainingData
 
-MAX_RANKED_OUTPUTS = 32  # no few columns part more classes linearly, and the lasso would be slow
+MAX_RANKED_OUTPUTS = 32  # a few columns cannot separate more classes linearly, and the lasso would be slow
 
-_ROWS = 2000  # that compare the rankings; with more, the gates know better
-_MAX_CELLS = 8_000_000  # that one ranking reads, unless they would be fewer rows than that
+_ROWS = 2000  # the rankings are compared on this many rows; on larger data the gates usually win anyway
+_MAX_CELLS = 8_000_000  # one ranking reads at most this many cells, or twice `_ROWS` rows if that is more
 _FOLDS = 5
-_LASSO_FEATURES = 300  # the best by the F-test, or twice as many as are wanted
+_LASSO_FEATURES = 300  # the lasso reads the F-test's best features: this many, or twice as many as are wanted
+# The lasso's penalties, as shares of the one at which the first feature enters.
 _PATH = 0.85 ** np.arange(1, 30)
 
 
 class _Problem(NamedTuple):
-    """Centred, with columns of unit length."""
+    """A least-squares problem. Features and targets are centred, and each feature has unit length."""
 
     features: Values
     targets: Values
     owner: Values
-    """Each feature's optional unit."""
+    """The position of each feature's unit among the optional units."""
     prices: Values
 
 
 def _explained(problem: _Problem) -> Values:
-    """By each feature, less what chance would give."""
+    """How much of the targets' variance each feature explains, less what it would explain by chance."""
     features, targets, *_ = problem
     shares: Values = np.square(features.T @ targets).sum(axis=1) - np.square(targets).sum() / len(targets)
     return shares
@@ -48,7 +49,10 @@ def _f_test(problem: _Problem, depth: float) -> Values:
 
 
 def _lasso(problem: _Problem, depth: float) -> Values:
-    """The penalty at which each unit enters. A feature's own is √price times that, as its gain is squared."""
+    """The penalty at which each unit enters the lasso, until those that entered cost `depth` in all.
+
+    A feature's gain grows with the square of its scale, so dividing it by √price ranks by gain for the price.
+    """
     scale = problem.prices[problem.owner] ** -0.5
     best = np.argsort(-_explained(problem) * scale**2)[: max(_LASSO_FEATURES, 2 * int(depth))]
     features, targets = np.asfortranarray(problem.features[:, best] * scale[best]), problem.targets
@@ -58,6 +62,7 @@ def _lasso(problem: _Problem, depth: float) -> Values:
             found = lasso_path(features, targets, alphas=[alpha], coef_init=weights, tol=1e-3, max_iter=50)
         weights = found[1][..., 0]
         sizes = np.bincount(problem.owner[best], np.square(weights).sum(axis=0), len(entry))
+        # Units that enter at the same penalty are ordered by the size of their weights.
         entry = np.where((entry == 0) & (sizes > 0), alpha * (1 + 0.1 * sizes / (sizes.max() or 1)), entry)
         if problem.prices[entry > 0].sum() >= depth:
             break
@@ -65,11 +70,12 @@ def _lasso(problem: _Problem, depth: float) -> Values:
 
 
 _RANKINGS: dict[str, Callable[[_Problem, float], Values]] = {"an F-test": _f_test, "the lasso": _lasso}
-"""The simplest first. Each gives every optional unit's worth, at least until their prices sum to `depth`."""
+"""The simplest comes first. Each scores the optional units, the higher the better. It may stop once the
+prices of the best ones add up to `depth`."""
 
 
 class Rankings:
-    """Orders of the optional units, by worth for their price, that reach as far as the budget `largest`."""
+    """Ranks the optional units by value for their price, far enough down to spend the budget `largest`."""
 
     def __init__(self, data: TrainingData, largest: ColumnBudget) -> None:
         self._all, self.data = data, data.sample(_ROWS)
@@ -78,7 +84,10 @@ class Rankings:
         self._encoder = self.data.encoded(range(data.columns), 0)[0]
 
     def best(self, budget: ColumnBudget) -> tuple[str, OutOfFold]:
-        """The simplest that no other clearly beats, when each fold chooses columns and fits a linear head."""
+        """The F-test's name and out-of-fold outputs, or the lasso's if it is clearly better.
+
+        Each fold chooses its own columns, and fits a linear model to them.
+        """
         found = {}
         for name, orders in self._orders.items():
             sets = [budget.spend(self.data, order) for order in orders]
@@ -88,7 +97,7 @@ class Rankings:
         return name, found[name]
 
     def choose(self, name: str, budget: ColumnBudget, rows: Tensor | None = None) -> Columns:
-        """From all the rows, or from those of a mask."""
+        """The columns that the named ranking buys, judging by all the rows or by those of a mask."""
         return budget.spend(self._all, self.order(name, rows))
 
     def order(self, name: str, rows: Tensor | None = None) -> list[Unit]:
@@ -107,15 +116,14 @@ class Rankings:
         return [data.optional[at] for at in order]
 
     def _problem(self, data: TrainingData, rows: Values) -> _Problem:
-        """Least squares for all heads at once, once the required columns have explained what they can."""
+        """One problem for all heads. What the required columns explain is removed from the targets first."""
         features = in_chunks(self._encoder, data.scaled[rows]).cpu().numpy()
         owner = data.unit_of_column[self._encoder.owner.cpu().numpy()]
         weights = data.labels.weights[:, rows].cpu().numpy()
         root = np.sqrt(weights.mean(axis=0))[:, None]
         features = (features - np.average(features, axis=0, weights=root[:, 0] ** 2 + 1e-12)) * root
-        targets = np.hstack([_targets(data, at, rows, own) for at, own in enumerate(weights)]) / root.clip(
-            1e-6
-        )
+        targets = np.hstack([_targets(data, at, rows, own) for at, own in enumerate(weights)])
+        targets = targets / root.clip(1e-6)
         if (is_required := owner == len(data.optional)).any():
             given = features[:, is_required]
             targets -= given @ np.linalg.lstsq(given, targets)[0]
@@ -124,7 +132,7 @@ class Rankings:
 
 
 def _targets(data: TrainingData, head: int, rows: Values, weights: Values) -> Values:
-    """One head's as weighted columns, on which least squares gives the F-test."""
+    """One head's labels as weighted columns, scaled so that least squares on them gives the F-test."""
     values, width = data.labels.targets[head].cpu().numpy()[rows], data.heads[head].width
     if data.heads[head].classes:
         classes = values.astype(int)

@@ -1,7 +1,7 @@
 """Improve a set of columns one swap at a time, judged by how well each row's neighbours predict it.
 
-Gates settle early on one of several similar columns. The leave-one-out loss of a soft nearest-neighbour
-vote needs no training, so it can try the others.
+Gates tend to settle early on one of several similar columns. The others can be tried cheaply by the
+leave-one-out loss of a soft nearest-neighbour vote, which needs no training.
 """
 
 from dataclasses import replace
@@ -18,25 +18,25 @@ from dropneck_training.select.budget import ColumnBudget
 from dropneck_training.training_data import Columns, TrainingData
 
 MAX_SWAPPED_COLUMNS = 64  # among more, one column hardly changes who the neighbours are
-MAX_SWAPPED_ROWS = 5000  # beyond this the gates know more than the swaps' sample does
+MAX_SWAPPED_ROWS = 5000  # with more rows, the gates judge better than the sample that the swaps use
 
 _SAMPLE_ROWS = 2500  # each turn takes the distances between all of them
 _NEIGHBOURS = 48  # further rows get almost no vote
-_SHORTLIST = 23  # the columns of steepest slope, which are then tried exactly
+_SHORTLIST = 23  # this many columns, those with the steepest gradient, get their exact loss computed
 _MAX_TURNS = 60
 _ROWS_A_BLOCK = 128  # so that their distances stay in the processor's cache
 _FAR = 1e6
-_ROW_BITS = (1 << _SAMPLE_ROWS.bit_length()) - 1
+_ROW_BITS = (1 << _SAMPLE_ROWS.bit_length()) - 1  # a mask of the low bits that can hold a row's position
 
 
 class Swapper:
     def __init__(self, data: TrainingData, budget: ColumnBudget) -> None:
-        # Shuffled, since equally near rows are told apart by their number.
+        # Ties between equally near rows go to the earlier row, so the rows are shuffled to make that random.
         shuffled = np.random.default_rng(data.seed).permutation(data.rows)[:_SAMPLE_ROWS]
         self.data = data = replace(data, split=data.split.take(shuffled))
         self.budget = budget
         self.costs = np.full(data.columns, np.nan)
-        """Of the columns that may be swapped: the optional ones that are in no group."""
+        """Each column's cost, or NaN if it cannot be swapped because it is required or in a group."""
         for unit in data.optional:
             self.costs[unit.columns[0]] = unit.cost if len(unit.columns) == 1 else np.nan
         self.unordered = torch.tensor(
@@ -49,12 +49,14 @@ class Swapper:
         groups = np.arange(data.rows) if data.split.groups is None else data.split.groups
         # A row must not be predicted by itself, nor by its own group.
         self.barred = torch.from_numpy(groups[:, None] == groups).float().to(data.device)
-        # A group's rows lie together and vote alike, so with groups it takes more to hear several.
+        # The rows of one group lie close together and vote alike, so it takes more neighbours to reach
+        # several groups.
         self.neighbours = min(round(_NEIGHBOURS * min(3, data.rows / len(np.unique(groups)))), data.rows - 1)
         self.blocks = [slice(start, start + _ROWS_A_BLOCK) for start in range(0, data.rows, _ROWS_A_BLOCK)]
 
     @without_denormals()
     def refine(self, start: Columns) -> Columns:
+        """Replace each column in turn by the best other one, until a whole round changes nothing."""
         chosen = list(start)
         free = [at for at, column in enumerate(start) if not np.isnan(self.costs[column])]
         sharpness, unchanged = self._sharpness(start), 0
@@ -67,7 +69,7 @@ class Swapper:
         return tuple(sorted(chosen))
 
     def _neighbours(self, columns: list[int]) -> tuple[Tensor, Tensor]:
-        """(rows, neighbours): squared distances by these columns, and the rows at them."""
+        """The squared distances and the positions of each row's neighbours by these columns."""
         blocks = [self.values[:, :0]]
         for column in columns:
             values = self.values[:, column, None]
@@ -75,10 +77,9 @@ class Swapper:
         points = torch.cat(blocks, dim=1)
         lengths = points.square().sum(dim=1, keepdim=True)
         ones = torch.ones_like(lengths)
-        left, right = (
-            torch.cat([-2 * points, lengths, ones], dim=1),
-            torch.cat([points, ones, lengths], dim=1),
-        )
+        # left · rightᵀ is −2 a·b + |a|² + |b|², which is the squared distance between the rows a and b.
+        left = torch.cat([-2 * points, lengths, ones], dim=1)
+        right = torch.cat([points, ones, lengths], dim=1)
         distances, near = [], []
         for rows in self.blocks:
             apart = (left[rows] @ right.T).add_(self.barred[rows], alpha=_FAR)
@@ -87,26 +88,29 @@ class Swapper:
         return torch.cat(distances), torch.cat(near)
 
     def _losses(self, near: Tensor, scaled_distances: Tensor, rows: slice = slice(None)) -> Tensor:
-        """Each trial's summed loss, from (rows, neighbours, trials) distances to the rows `near`."""
+        """Each candidate's summed loss, from (rows, neighbours, candidates) distances to the rows `near`."""
         return self.data.labels.vote_loss((-scaled_distances).softmax(dim=1), near[rows], rows)
 
     def _sharpness(self, columns: Columns) -> float:
+        """The factor on the squared distances at which the neighbours' vote has the least loss."""
         distances, near = self._neighbours(list(columns))
         choices = torch.logspace(-1, 1.5, 11, device=near.device)
         return float(choices[self._losses(near, distances[..., None] * choices).argmin()])
 
     def _best_addition(self, others: list[int], incumbent: int, sharpness: float) -> int:
+        """The column that does best beside `others`: the `incumbent`, or another that the budget allows."""
         distances, near = self._neighbours(others)
         slopes = self._slopes(near, distances * sharpness)
         barred = ~(self.costs <= self.budget.left(self.data.cost(others)))
         barred[[*others, incumbent]] = True
         slopes[torch.from_numpy(barred)] = torch.inf
         count = min(_SHORTLIST, int((~barred).sum()))
-        trials = [incumbent, *slopes.topk(count, largest=False).indices.tolist()]
-        values, unordered = self.values[:, trials], self.unordered[trials]
-        # Categories are whole numbers, and any two that differ are as far apart as one-hot rows are.
+        candidates = [incumbent, *slopes.topk(count, largest=False).indices.tolist()]
+        values, unordered = self.values[:, candidates], self.unordered[candidates]
+        # Categories are numbered, but any two different ones have a squared distance of 2, as one-hot rows
+        # do.
         caps, weights = torch.where(unordered, 1.0, torch.inf), torch.where(unordered, 2.0, 1.0)
-        losses = values.new_zeros(len(trials))
+        losses = values.new_zeros(len(candidates))
         for rows in self.blocks:
             added = (
                 functional.embedding(near[rows], values).sub_(values[rows, None]).square_().clamp_(max=caps)
@@ -114,10 +118,13 @@ class Swapper:
             losses += self._losses(
                 near, added.mul_(weights).add_(distances[rows, :, None]).mul_(sharpness), rows
             )
-        return trials[int(losses.argmin())]
+        return candidates[int(losses.argmin())]
 
     def _slopes(self, near: Tensor, scaled_distances: Tensor) -> Tensor:
-        """For every column at once, the loss's slope in that column's weight: Σ g(a,b) · (xₐ − x_b)²."""
+        """The loss's gradient in each column's weight in the distance, for all columns at once.
+
+        It is Σ g(a,b) · (xₐ − x_b)², where g(a,b) is the gradient in the distance between the rows a and b.
+        """
         leaf = scaled_distances[..., None].requires_grad_()
         pull = torch.autograd.grad(self._losses(near, leaf).sum(), leaf)[0].squeeze(-1)
         weight = pull.sum(dim=1).index_add_(0, near.flatten(), pull.flatten())
@@ -126,10 +133,10 @@ class Swapper:
 
 
 def _smallest(values: Tensor, count: int) -> Tensor:
-    """The positions of each row's `count` smallest values, to three figures.
+    """The positions of each row's `count` smallest values, which are compared to about three figures.
 
-    Each position is written into its value's lowest bits, since partitioning values alone is vectorised, and
-    several times quicker than finding their positions.
+    numpy's `partition` is vectorised, and several times quicker than `argpartition`. So each position is
+    written into the lowest bits of its value, and read back from there.
     """
     keys = values.cpu().numpy().view(np.int32) & ~_ROW_BITS
     keys |= np.arange(keys.shape[1], dtype=np.int32)
