@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from dropneck.model.columns import DAY, ROWS_FOR_STATISTICS, SOFT_LIMIT, level_count
 from dropneck_training.nn.graph import Graph
 from dropneck_training.nn.scaler import WEEK, YEAR, Scaler, Scaling
+from dropneck_training.nn.soft_limit import emit_unbent, unbent
 
 _HARMONICS = {DAY: 4, WEEK: 3, YEAR: 3}
 _STRAIGHT_LIMIT = 4.5  # about ten spreads from the centre, so that an outlier cannot set a slope
@@ -70,12 +71,11 @@ class _Straight(_Block):
 
     def forward(self, scaled: Tensor, filled: Tensor) -> Tensor:
         values = filled.index_select(1, self.column).clamp_(self.low, self.high)
-        return values / (1 - values * self.scale * values).sqrt()
+        return unbent(values, self.scale)
 
     def write(self, graph: Graph, scaled: str, filled: str) -> str:
         values = graph.clip(graph.op("Gather", filled, self.column, axis=1), self.low, self.high)
-        bend = graph.op("Sub", 1.0, graph.op("Mul", graph.op("Mul", values, self.scale), values))
-        return graph.op("Div", values, graph.op("Sqrt", bend))
+        return emit_unbent(graph, values, self.scale)
 
 
 class _OneHot(_Block):
