@@ -1,1 +1,1 @@
-"""What a report sets beside a model: its peers, trained and scored on the same rows, as plain results."""
+"""The peers that a report compares a model with. They are trained and scored on the model's own rows."""

@@ -33,7 +33,7 @@ class CodePeers(NamedTuple):
 
 
 def quantised(values: NDArray[Any], spread: NDArray[Any], bits: int) -> NDArray[np.float32]:
-    """Centred values on 2^bits even levels, scaled to each column's `spread`."""
+    """Round centred values to 2^bits evenly spaced levels, scaled to each column's `spread`."""
     reach, top = _REACH[bits] * spread.clip(1e-12), 2**bits - 1
     levels = np.round((values / reach + 1) / 2 * top).clip(0, top)
     return np.asarray((2 * levels / top - 1) * reach, np.float32)
@@ -55,14 +55,15 @@ class PrincipalCodes:
         return quantised((rows - self._centre) @ self._axes[:dims].T, self._spread[:dims], bits)
 
     def signs(self, rows: NDArray[Any], bytes: int) -> NDArray[np.float32]:
-        """±1, so that Euclidean distance orders them as Hamming distance does."""
+        """The components' signs as ±1, so that Euclidean distance ranks them as Hamming distance does."""
         return np.where((rows - self._centre) @ self._axes[: 8 * bytes].T > 0, 1, -1).astype(np.float32)
 
 
 def code_peers(data: TrainingData, test: Split, widths: tuple[int, ...]) -> CodePeers:
-    """At a model's widths, and one step to either side. They need no model, so they can run while it trains.
+    """Score the classic codes at the model's widths, at half the smallest, and at twice the largest.
 
-    PCA is fitted twice, for its best at each job: in the search's space, and on the scaled features.
+    They need no model, so they can run while it trains. PCA is fitted twice, to be at its best for each job:
+    in the search's space for recall, and on the scaled features for the labels.
     """
     sizes = sorted({*widths, max(1, widths[0] // 2), max(widths[-1], min(2 * widths[-1], _MAX_PEER_BYTES))})
     recall = data.recall(test)

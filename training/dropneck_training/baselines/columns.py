@@ -1,4 +1,4 @@
-"""What a model's columns are worth: one by one, against their stand-ins, and against other choices."""
+"""The report's evidence on a model's columns: each one's importance and substitutes, and other selections."""
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -29,15 +29,16 @@ from dropneck_training.select.budget import ColumnBudget
 from dropneck_training.select.size_curve import Curve, SizeCurve
 from dropneck_training.training_data import QUICK_ROWS, Columns, TrainingData
 
-_EFFORT = 0.5  # networks that only illustrate a choice can be rougher than those that make it
+_EFFORT = 0.5  # networks for the report train half as long as those that chose the columns
 _QUICK = "quick network"
 _RANDOM_DRAWS = 3
 _SAMPLE_ROWS = 2000
-_MIN_SHARE = 0.6
+_MIN_SHARE = 0.6  # a dropped column is listed as a substitute if it explains this share of a kept one
 _MAX_STAND_INS = 3
 _TREES = 60
-_MAX_TREE_OUTPUTS = 50_000_000  # rows × classes × trees, which extra trees' time follows
-# Boosting's cost follows its "width": the columns times the trees of one round, which is one a class.
+_MAX_TREE_OUTPUTS = 50_000_000  # rows × classes × trees; the time that extra trees take grows with this
+# Boosting's time grows with its width: the columns times the trees of one round, which has a tree for each
+# class.
 _MAX_FULL_WIDTH, _MAX_WIDTH = 1000, 100_000
 _MAX_ROWS_TIMES_WIDTH = 30_000_000
 _MAX_LINEAR_PRODUCTS = 30_000_000  # rows × columns × outputs
@@ -75,7 +76,7 @@ class ColumnEvidence(NamedTuple):
 
 
 class Trials(NamedTuple):
-    """Training rows with their test rows: one pair, or a pair for each fold. `test` has all in turn."""
+    """The training rows and test rows of each of the dataset's trials. `test` joins all their test rows."""
 
     pairs: list[tuple[TrainingData, Split]]
     test: Split
@@ -93,13 +94,7 @@ def column_peers(data: TrainingData, trials: Trials, budget: ColumnBudget, curve
     """Other ways to spend the budget. They need no model, so they can run while it trains."""
     some, random = trials.sample(QUICK_ROWS), np.random.default_rng(data.seed)
     free = [replace(each, required=()) for each, _ in some.pairs]  # a peer need not keep what --require names
-    draws = [
-        [
-            budget.spend(each, map(each.units.__getitem__, random.permutation(len(each.units))))
-            for each in free
-        ]
-        for _ in range(_RANDOM_DRAWS)
-    ]
+    draws = [[_at_random(each, budget, random) for each in free] for _ in range(_RANDOM_DRAWS)]
     if not curve:
         sizes = SizeCurve(data, _EFFORT)
         sizes.include(data.cost(budget.spend(data, data.optional)))
@@ -156,13 +151,14 @@ def _score(data: TrainingData, outputs: list[NDArray[Any]], test: Split) -> Esti
 
 
 def _quick(trials: Trials, sets: list[Columns]) -> Estimate:
+    """The test score of quick networks on one set of columns for each trial."""
     narrow = [(data.only(columns), test) for (data, test), columns in zip(trials.pairs, sets, strict=True)]
     outputs = pooled(quick_outputs(data, data.raw(test), _EFFORT) for data, test in narrow)
     return _score(narrow[0][0], outputs, trials.test).over_folds(len(narrow))
 
 
 def _importances(model: Runtime, data: TrainingData, test: Split) -> list[float]:
-    """Few test rows are shuffled many times."""
+    """The score that is lost when each column is shuffled. Few test rows are repeated, to reduce noise."""
     test = test.sample(_SAMPLE_ROWS, 0)
     test = test.take(np.tile(np.arange(len(test)), _SAMPLE_ROWS // len(test)))
     rows, random = data.raw(test), np.random.default_rng(0)
@@ -180,8 +176,11 @@ def _importances(model: Runtime, data: TrainingData, test: Split) -> list[float]
 
 
 def _stand_ins(data: TrainingData, columns: Columns) -> list[list[tuple[str, float]]]:
-    """One formula gives Spearman's ρ² for two numbers, η² for a number and a category, and a Cramér's V² for
-    two categories: the share of one column's span that lies in the other's, less what chance would put there.
+    """For each kept column, the dropped columns that explain most of it, with the share that each explains.
+
+    The share is how much of the kept column's span lies in the other's, less what chance would put there.
+    That one formula gives Spearman's ρ² for two numbers, η² for a number and a category, and a form of
+    Cramér's V² for two categories.
     """
     scaled, kept = data.sample(_SAMPLE_ROWS).scaled.cpu().numpy(), data.inputs.kept
     spans = [_span(scaled[:, at], level_count(column) > 0) for at, column in enumerate(kept)]
@@ -200,14 +199,21 @@ def _stand_ins(data: TrainingData, columns: Columns) -> list[list[tuple[str, flo
 
 
 def _span(values: NDArray[np.float32], unordered: bool) -> NDArray[Any]:
-    """An orthonormal basis, (rows, at least 0), of the centred column: its ranks, or its categories."""
+    """An orthonormal basis of the centred column's ranks, or of its one-hot categories. It may be empty."""
     block = (values[:, None] == np.unique(values)).astype(float) if unordered else rankdata(values)[:, None]
     span: NDArray[Any] = orth(block - block.mean(axis=0))
     return span
 
 
+def _at_random(data: TrainingData, budget: ColumnBudget, random: np.random.Generator) -> Columns:
+    return budget.spend(data, (data.units[at] for at in random.permutation(len(data.units))))
+
+
 def _by_tree_importance(data: TrainingData, budget: ColumnBudget) -> Columns:
-    """By extra trees, grown one at a time: with many classes a whole forest takes gigabytes."""
+    """The columns that extra trees find most important.
+
+    The trees are grown one at a time, because with many classes a whole forest takes gigabytes.
+    """
     rows, importance = np.asfortranarray(data.scaled.cpu().numpy()), np.zeros(data.columns)
     seeds = range(max(5, min(_TREES, _MAX_TREE_OUTPUTS // (data.rows * data.labels.width))))
     with warnings.catch_warnings():
@@ -218,11 +224,11 @@ def _by_tree_importance(data: TrainingData, budget: ColumnBudget) -> Columns:
             grown = kind(max_features="sqrt", min_samples_leaf=3, random_state=seed).fit(rows, y, weights)
             importance += grown.feature_importances_
     worth = np.bincount(data.unit_of_column, importance)[: len(data.optional)] / budget.prices(data)[0]
-    return budget.spend(data, map(data.optional.__getitem__, np.argsort(-worth)))
+    return budget.spend(data, (data.optional[at] for at in np.argsort(-worth)))
 
 
 def _on_all_columns(trials: Trials) -> Iterator[tuple[str, list[NDArray[Any]]]]:
-    """Each model's name, and its heads' outputs. One that would outlast the training is left out."""
+    """The name and test outputs of each peer on all columns, except those that would be too slow."""
     some = trials.sample(QUICK_ROWS)
     data = some.pairs[0][0]
     if data.rows * data.columns * data.labels.width <= _MAX_LINEAR_PRODUCTS:
@@ -258,7 +264,8 @@ def _boosting(trials: Trials, width: int) -> tuple[str, list[NDArray[Any]]]:
     most = max(2000, _MAX_ROWS_TIMES_WIDTH // width)
     settings: dict[str, Any] = _LIGHT if width > _MAX_FULL_WIDTH else {}
     name = "light gradient boosting" if settings else "gradient boosting"
-    name += f" on {most:,} rows" if most < data.rows else ""
+    if most < data.rows:
+        name += f" on {most:,} rows"
     heads = range(len(data.heads))
     return name, pooled(
         [_boosted(some, at, test, settings) for at in heads] for some, test in trials.sample(most).pairs

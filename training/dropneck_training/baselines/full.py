@@ -18,7 +18,7 @@ class Shortfall(NamedTuple):
     full_model: str
     full_score: float
     difference: Estimate
-    """The full model's main score less ours, on the same test rows."""
+    """The full model's main score minus our model's, on the same test rows."""
 
 
 class FullModel(NamedTuple):
@@ -30,7 +30,11 @@ class FullModel(NamedTuple):
         return cls(name, _score_as_peer(heads, outputs, test))
 
     def against(self, heads: Sequence[Head], outputs: Sequence[Values], test: Split, folds: int) -> Shortfall:
-        """Ours is judged as the peer is, without a stored threshold, which may serve another goal."""
+        """How far our model's `outputs` fall short of this one's.
+
+        Our stored threshold may serve another goal, such as a recall, so both models get their best
+        threshold.
+        """
         bare = [own[:, : head.width] for head, own in zip(heads, outputs, strict=True)]
         lead = self.score.minus(_score_as_peer(heads, bare, test))
         return Shortfall(
@@ -45,8 +49,9 @@ def as_peer(heads: Sequence[Head], outputs: Sequence[Values], test: Split) -> li
 
 
 def full_network(data: TrainingData, test: Split) -> FullModel:
-    """With or without noise on its features, whichever validates better."""
-    pilots = (uncompressed(data, regularised) for regularised in [False, *[True] * data.takes_noise])
+    """A network with no bottleneck, trained with or without noise, whichever validates better."""
+    choices = [False, True] if data.takes_noise else [False]
+    pilots = (uncompressed(data, regularised) for regularised in choices)
     best, _ = max(pilots, key=lambda pilot: pilot[1].score)
     return FullModel.of("a quickly trained network with no bottleneck", data.heads, best.outputs(test), test)
 

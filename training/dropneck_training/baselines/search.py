@@ -1,6 +1,6 @@
 """The classic quantisers that a report sets beside a similarity model.
 
-Each is fitted on training rows, rebuilds the collection, and is queried by rows that stay as they are.
+Each is fitted on training rows, and then encodes and rebuilds the collection. The queries are not quantised.
 """
 
 import numpy as np
@@ -45,9 +45,10 @@ def search_peers(
 
 
 def _opq(known: Values, new: Values, size: int, random: np.random.Generator) -> Values:
-    """`new` as optimised product quantisation rebuilds it (Ge et al., 2013). Both are principal components.
+    """The rows `new`, rebuilt by optimised product quantisation (Ge et al., 2013) that is fitted to `known`.
 
-    The components are dealt out to the groups in turn. Then k-means alternates with the best rotation.
+    Both hold principal components, which are dealt out in turn to `size` groups. The fit alternates between a
+    round of k-means and the best rotation.
     """
     dims = known.shape[1]
     groups = [np.arange(at, dims, size) for at in range(min(size, dims))]

@@ -1,5 +1,6 @@
 """What training and the export need from a bottleneck."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -13,18 +14,19 @@ from dropneck_training.nn.graph import Graph
 STARTING_DIMS = 64
 """How many features a bottleneck starts from when β, not a size, decides."""
 BETA_UNDER_A_SIZE = 1e-3
-"""When the bytes limit the rate, β need only keep a noisy bottleneck's values near its prior."""
+"""When a size in bytes already limits the rate, a small β is enough to keep the values near their prior."""
 
 
 @dataclass(frozen=True)
 class Budget:
-    """Either `widths` in bytes, rising, or a `beta`."""
+    """What limits a code: either rising `widths` in bytes, or a `beta`. Each value has `bits` bits."""
 
     bits: int
     widths: tuple[int, ...] = ()
     beta: float | None = None
     is_fixed: bool = False
-    """Whether the user named the bits. A code of 1 or 8 is then a store's own bit vector or int8 vector."""
+    """Whether the user named the bits. If so, a code of 1 or 8 bits a value is laid out as a vector store's
+    bit vector or int8 vector."""
 
     @property
     def dims(self) -> tuple[int, ...]:
@@ -32,7 +34,7 @@ class Budget:
         return tuple(width * 8 // self.bits for width in self.widths)
 
     def code(self, dims: int, quantiser: Quantiser, metric: Literal["l2", "hamming"]) -> ScalarCode:
-        size = -(-dims * self.bits // 8)
+        size = math.ceil(dims * self.bits / 8)
         widths = self.widths or (size,)
         if self.is_fixed:
             quantiser = quantiser.model_copy(update={"signed": self.bits == 8 and metric == "l2"})
@@ -46,18 +48,19 @@ class Deterministic(NamedTuple):
     """A bottleneck as it is served, with no noise."""
 
     inputs: int
-    """It needs only the first so many of the extractor's outputs."""
+    """How many of the extractor's outputs it reads, counted from the first."""
     code: ScalarCode
     quantiser: nn.Module
-    """Those outputs to levels."""
+    """Maps those outputs to levels."""
     dequantiser: nn.Module
-    """Float codes to what the heads were trained on."""
+    """Maps float codes to the input that the heads were trained on."""
 
 
 class Bottleneck(nn.Module, ABC):
     """(rows, `inputs`) from the extractor to (rows, `outputs`) for the heads.
 
-    Evaluation mode samples the channel that `rate` is about; training mode is its differentiable stand-in.
+    Evaluation mode samples the channel whose rate `rate` bounds. Training mode is a differentiable version of
+    it.
     """
 
     budget: Budget
@@ -69,7 +72,8 @@ class Bottleneck(nn.Module, ABC):
     share: float = 1.0
     """Its share of the training steps."""
     prunes: bool = False
-    """Whether its job is to choose among the extractor's outputs, and then hand over by `pruned`."""
+    """Whether it only chooses among the extractor's outputs. Training then goes on with what `pruned`
+    returns."""
 
     @abstractmethod
     def rate(self, x: Tensor) -> Tensor:
@@ -82,7 +86,7 @@ class Bottleneck(nn.Module, ABC):
         return self.beta * self.rate(x)
 
     def advance(self, progress: float) -> None:
-        """Follow a schedule, before a step."""
+        """Update any schedule before a step. `progress` is the share of the steps that is done."""
 
     def pruned(self) -> tuple[Tensor, "Bottleneck"]:
         """The outputs of the extractor that stay, best first, and the bottleneck to go on with."""
@@ -90,7 +94,10 @@ class Bottleneck(nn.Module, ABC):
 
 
 class UniformQuantiser(nn.Module):
-    """Values to the nearest of 2^bits even levels from −`reach` to `reach`. No level is 0, the padding."""
+    """Maps values to the nearest of 2^bits evenly spaced levels from −`reach` to `reach`.
+
+    No level stands for the value 0, so zeros can pad a shorter code.
+    """
 
     def __init__(self, bits: int, reach: float) -> None:
         super().__init__()

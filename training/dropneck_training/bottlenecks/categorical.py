@@ -34,7 +34,7 @@ class CategoricalBottleneck(Bottleneck):
         self._temperature = _FIRST_TEMPERATURE * (_LAST_TEMPERATURE / _FIRST_TEMPERATURE) ** progress
 
     def forward(self, x: Tensor) -> Tensor:
-        """Hard samples with the soft ones' gradient: soft samples would carry more than `rate` counts."""
+        """One-hot samples with the gradient of soft ones. Soft ones would carry more than `rate` counts."""
         return functional.gumbel_softmax(self._logits(x), self._temperature, hard=True).flatten(1)
 
     def rate(self, x: Tensor) -> Tensor:

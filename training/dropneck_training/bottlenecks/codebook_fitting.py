@@ -1,7 +1,8 @@
 """Fitting additive codebooks, a block at a time: k-means starts each, and the beam search then trains them.
 
-k-means fits a codebook to all that the earlier ones left. Training a block together lets each entry
-specialise, as the others explain the rest (competitive quantisation: Ozan, Kiranyaz and Gabbouj, 2016).
+k-means fits each codebook to the whole error of the earlier ones. Training a block's codebooks together lets
+each entry specialise, since the others explain the rest (competitive quantisation: Ozan, Kiranyaz and
+Gabbouj, 2016).
 """
 
 import math
@@ -15,36 +16,42 @@ from dropneck_training.bottlenecks.codebook import ENTRIES, REACH, Block, argmax
 from dropneck_training.nn.layers import in_chunks, principal_axes
 
 MIN_ROWS = 5
-"""Distinct rows behind an entry. One of fewer would be nearly a row of the data, and generalises badly."""
-_MANY_ROWS = 2 * MIN_ROWS * ENTRIES  # enough to fill a codebook; with fewer, k-means is all that is done
-_BLOCK = 8  # codebooks; a block's tables grow with the square of this
+"""The fewest distinct rows that an entry is fitted to. With fewer, it would nearly reveal a row of the data,
+and would generalise badly."""
+_MANY_ROWS = 2 * MIN_ROWS * ENTRIES  # enough to fill a codebook; with fewer rows, only k-means is run
+_BLOCK = 8  # codebooks in a block; the beam search's tables grow with the square of this
 
-_ROUNDS, _ROUNDS_ALONE = 3, 6  # of k-means, as a start and as the whole fit
-_START = 0.3  # of a random row, as a first centroid; a whole row would attract only itself
-_PRIOR_ROWS = 10  # imagined at the origin in each cluster; more suit noisy rows, and fewer tight clusters
+_ROUNDS, _ROUNDS_ALONE = 3, 6  # k-means rounds when training follows, and when k-means is the whole fit
+_START = 0.3  # a centroid starts as this share of a random row; a whole row would attract only itself
+_PRIOR_ROWS = 10
+"""Each centroid is shrunk as if its cluster had this many more rows at the origin. More would suit noisy
+rows, and fewer would suit tight clusters."""
 
 _FIRST, _LATER = (48, 60), (24, 30)
-"""A block's principal axes for each codebook, and its training steps. The first block finds the data's
-structure. What it leaves is nearly Gaussian, and is coded as well along a few axes at a time."""
+"""For the first block and for later ones: the principal axes used for each codebook, and the training steps.
+The first block finds the data's structure. Its errors are nearly Gaussian, so later blocks lose nothing by
+working on a few axes at a time."""
 _BATCH, _MIN_BATCHES = 3000, 10
-_LEARNING_RATE = 1.2  # of the way to the mean of an entry's rows in a full batch; it falls to nothing
-_DECAY_ROWS = 3  # as `_PRIOR_ROWS`, in training
+_LEARNING_RATE = 1.2  # 1 would move an entry to the mean of its rows in a full batch; the rate falls to zero
+_DECAY_ROWS = 3  # the same shrinkage as `_PRIOR_ROWS`, during training
 
-_WILD = 16  # times the length that nine rows in ten stay within; longer ones would coarsen the grid for all
+_OUTLIER = 16
+"""A row is an outlier if it is this many times as far from the median as nine rows in ten are. Outliers are
+left out, since they would make the grid coarser for all rows."""
 
 
 def usual_rows(vectors: Tensor) -> Tensor:
-    """Each row once, so that copies cannot pass for the rows that a centroid needs; and no wild one."""
+    """The rows without copies and without outliers. Copies would otherwise count towards `MIN_ROWS`."""
     last = {hash(row.tobytes()): at for at, row in enumerate(vectors.numpy())}
     rows = vectors if len(last) == len(vectors) else vectors[list(last.values())]
     middle = rows[:: 1 + len(rows) // 1024].double().median(dim=0).values
     lengths = in_chunks(lambda part: (part - middle).norm(dim=1), rows)
-    is_usual = lengths <= _WILD * lengths.quantile(0.9)
+    is_usual = lengths <= _OUTLIER * lengths.quantile(0.9)
     return rows if is_usual.all() else rows[is_usual]
 
 
 def blocks(residuals: Tensor, size: int) -> Iterator[Block]:
-    """`size` codebooks for rows on the grid. Each block is subtracted from `residuals` in place."""
+    """Fit `size` codebooks to rows on the grid, a block at a time. Each is subtracted from `residuals`."""
     for start in range(0, size, _BLOCK):
         count = min(_BLOCK, size - start)
         if len(residuals) < _MANY_ROWS:
@@ -61,7 +68,11 @@ def blocks(residuals: Tensor, size: int) -> Iterator[Block]:
 
 
 def _trained(rows: Tensor, count: int, steps: int) -> tuple[Tensor, Tensor, Tensor]:
-    """A block's codebooks, each row's path through them, and how much larger an unseen row's error is."""
+    """Train a block. Returns its codebooks, each row's path through them, and a stretch for each row.
+
+    A row's error is smaller than that of an unseen row, because the entries were fitted to it. Multiplying it
+    by the stretch corrects that, so that the next block trains on realistic errors.
+    """
     left = rows.clone()
     start = torch.stack([_centroids(left, _ROUNDS) for _ in range(count)])
     books, paths = start.clone(), rows.new_empty(len(rows), count, dtype=torch.long)
@@ -76,7 +87,8 @@ def _trained(rows: Tensor, count: int, steps: int) -> tuple[Tensor, Tensor, Tens
         paths[batch] = found = block.search(errors)
         errors -= block.sums(found)
         rate = _LEARNING_RATE * math.sqrt(len(batch) / _BATCH) * (1 - step / len(batches))
-        # One codebook after another: moved all at once, they would each mend the same error, and overshoot.
+        # The codebooks move one after another. Moved at once, they would all correct the same error and
+        # overshoot.
         for book, members in zip(books, (found % ENTRIES).T.contiguous(), strict=True):
             sums, counts = _sums(errors, members)
             pulls = (counts + _DECAY_ROWS / parts).clamp(min=len(batch) / ENTRIES)
@@ -90,10 +102,10 @@ def _trained(rows: Tensor, count: int, steps: int) -> tuple[Tensor, Tensor, Tens
 
 
 def _centroids(residuals: Tensor, rounds: int) -> Tensor:
-    """A codebook by k-means, which is subtracted from `residuals` in place.
+    """Fit one codebook by k-means, and subtract it from `residuals` in place.
 
-    A row's own centroid is always worked out without it. It would otherwise hold the row to its first
-    cluster, and later codebooks would see smaller errors than those of unseen rows.
+    A row is always compared with its own centroid as that would be without the row. Otherwise the row would
+    never leave its first cluster, and later codebooks would see smaller errors than those of unseen rows.
     """
     lengths = torch.linalg.vector_norm(residuals, dim=1).square()
     clusters = max(1, min(ENTRIES, len(residuals) // (2 * MIN_ROWS)))
@@ -108,10 +120,8 @@ def _centroids(residuals: Tensor, rounds: int) -> Tensor:
         large = counts.topk(len(small)).indices.clamp(max=clusters - 1)
         book[small] = book[large] + 0.01 * residuals[torch.randint(len(residuals), (len(small),))]
     is_shared = _is_shared(members, lengths)
-    book, shares = (
-        torch.where(is_shared[:, None], book, _random_entries(residuals)),
-        shares * is_shared[members],
-    )
+    book = torch.where(is_shared[:, None], book, _random_entries(residuals))
+    shares = shares * is_shared[members]
     nearest = _nearest(residuals, lengths, book, members, shares)
     stretches = 1 + shares * (nearest == members)
     for rows, entries, stretch in zip(
@@ -122,7 +132,11 @@ def _centroids(residuals: Tensor, rounds: int) -> Tensor:
 
 
 def _nearest(rows: Tensor, lengths: Tensor, book: Tensor, members: Tensor, shares: Tensor) -> Tensor:
-    """Each row's nearest entry. Without the row, its own cluster's lies 1 + `shares` times as far from it."""
+    """Each row's nearest entry. The distance to its own centroid counts 1 + `shares` times.
+
+    That is how far the centroid would be if the row were left out of it. `lengths` are the rows' squared
+    lengths.
+    """
     costs, found = book.square().sum(dim=1) / 2, []
     for part, length, own, share in zip(
         *(torch.split(each, 1024) for each in (rows, lengths, members, shares)), strict=True
@@ -142,7 +156,7 @@ def _sums(rows: Tensor, members: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _is_shared(members: Tensor, lengths: Tensor) -> Tensor:
-    """For each entry, whether enough rows stand behind it. One long row can outweigh several."""
+    """Whether each entry has at least `MIN_ROWS` rows, none of which is so long that it dominates."""
     longest, total = (
         lengths.new_zeros(ENTRIES).scatter_reduce_(0, members, lengths, how) for how in ("amax", "sum")
     )
@@ -150,11 +164,11 @@ def _is_shared(members: Tensor, lengths: Tensor) -> Tensor:
 
 
 def _random_entries(rows: Tensor) -> Tensor:
-    """Stand-ins for the centroids that there are too few rows for: noise, shaped like the rows.
+    """Entries to use where there are too few rows for a centroid: noise with about the rows' covariance.
 
-    The fewer the rows, the more of it is spread evenly, over directions that they miss too. Its variance is
-    that of the best code of 8 bits for a Gaussian of as many effective dimensions. One entry is zero, so that
-    no byte need make a code worse.
+    The fewer the rows, the more of the noise is spread evenly, which covers directions that the rows miss.
+    Its variance is that of the best 8-bit code for a Gaussian of as many effective dimensions. The last entry
+    is zero, so that a further byte never has to make a code worse.
     """
     sample = rows[torch.randperm(len(rows))[:512]]
     (count, dims), variance = sample.shape, sample.square().mean()

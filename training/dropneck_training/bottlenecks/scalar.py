@@ -1,4 +1,4 @@
-"""A narrow layer that knows it will be quantised, and Drop-Bottleneck gates that choose its units."""
+"""A narrow layer that is trained for quantisation, and Drop-Bottleneck gates that choose its units."""
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from dropneck_training.bottlenecks.base import (
 from dropneck_training.bottlenecks.drop import BUDGET_TEMPERATURE, DropBottleneck, entropies, falling_budget
 
 _REACH = 2.0
-_ROUNDS_FROM = 0.7  # of the steps; noise gives better gradients, and rounding is what will be served
+_ROUNDS_FROM = 0.7  # the share of the steps that use noise, for its better gradients, before rounding starts
 
 
 class ScalarBottleneck(Bottleneck):
@@ -40,7 +40,7 @@ class ScalarBottleneck(Bottleneck):
         return entropies(self.quantiser(x), 2**self.budget.bits).sum()
 
     def penalty(self, x: Tensor) -> Tensor:
-        """A clipped value has no gradient to bring it back, and left alone most values end up clipped."""
+        """Pulls clipped values back into range. They get no other gradient, so most would end up clipped."""
         return (x.abs() - _REACH).relu().square().mean()
 
     def deterministic(self) -> Deterministic:
@@ -49,14 +49,17 @@ class ScalarBottleneck(Bottleneck):
 
 
 class GatedBottleneck(ScalarBottleneck):
-    """With widths, the budget falls from the widest code to the narrowest, and the order in which the gates
-    close is the order of the features. With β, the features that end with p < 0.5 stay.
+    """A scalar bottleneck with extra units, among which Drop-Bottleneck's gates choose.
+
+    With widths, the budget falls from the widest code to the narrowest, and the order in which the gates
+    close is the order of the code's values. With β, the units that end with p < 0.5 stay.
     """
 
     prunes = True
 
     def __init__(self, budget: Budget) -> None:
-        # A falling budget decides quickly. Under β, gates close only as the network learns to spare them.
+        # A falling budget decides in few steps. Under β, gates close only as the network learns to do without
+        # their units, which takes most of the training.
         dims, share = (2 * budget.dims[-1], 0.2) if budget.widths else (STARTING_DIMS, 0.85)
         super().__init__(budget, dims, share)
         self.beta = budget.beta or 0.0

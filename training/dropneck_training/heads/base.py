@@ -1,4 +1,4 @@
-"""What every search needs from the thing that it optimises."""
+"""The two interfaces of this package: the `Objective` that trains a code, and the `HeadLoss` of one head."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -17,25 +17,30 @@ class Batch(NamedTuple):
     rows: Tensor
     features: Tensor
     loss: Callable[[Tensor], Tensor]
-    """A network's (members, rows, outputs) for these rows, to each member's loss in nats."""
+    """Maps a network's (members, rows, outputs) for these rows to each member's loss in nats."""
 
 
 class Validation(NamedTuple):
     score: float
-    """The one that users see, at the widest width."""
+    """The main score, which users see, at the code's largest width."""
     loss: float
-    """A steadier measure by which to compare settings, over all widths; 0.01 is about one percent."""
+    """A less noisy measure for comparing settings, over all widths. It is a logarithm, so 0.01 is about
+    1%."""
 
 
 class Objective(ABC):
-    """It knows the training rows by their number. The widths of a nested code count as members."""
+    """What a code is trained to keep: labels, or neighbours.
+
+    `rows` arguments are positions among the training rows. A *member* is one of several networks that train
+    together; for a nested code, each width counts as one.
+    """
 
     takes_noise: bool
     """Whether noise on the features can regularise it."""
 
     @abstractmethod
     def steps(self, rows: int, batch: int) -> int:
-        """How long a code may train on so many rows."""
+        """How many steps a code may train for on this many rows."""
 
     @abstractmethod
     def network(self, bottleneck: Bottleneck, layers: int) -> nn.Module:
@@ -43,14 +48,14 @@ class Objective(ABC):
 
     @abstractmethod
     def batches(self, features: Tensor, trains_on: Tensor, settings: Settings) -> Iterator[Batch]:
-        """Random batches without end. A member learns only from its rows in the (members, rows) mask."""
+        """Endless random batches. Each member learns only from its own rows in the (members, rows) mask."""
 
     @abstractmethod
     def validation_batch(self, features: Tensor, rows: Tensor) -> Batch: ...
 
     @abstractmethod
     def validate(self, network: nn.Module, codes: Callable[[Tensor], Tensor], rows: Tensor) -> Validation:
-        """On the validation `rows`. `codes` gives the served codes of any rows, as `network` takes them."""
+        """Score on the validation `rows`. `codes` gives any rows' served codes, as `network` takes them."""
 
     def initialise(
         self, body: nn.Module, projection: nn.Linear, features: Tensor, ends: tuple[int, ...]
@@ -67,7 +72,7 @@ class Objective(ABC):
         return []
 
     def relevance(self, network: nn.Module, codes: Tensor, y: NDArray[Any]) -> float | None:
-        """A lower bound in nats on what these codes of other rows tell about their labels."""
+        """A lower bound, in nats, on what the `codes` of test rows tell about their labels `y`."""
         return None
 
 
@@ -82,11 +87,11 @@ class HeadLoss(ABC):
 
     @abstractmethod
     def losses(self, outputs: Tensor, targets: Tensor, label_smoothing: float = 0.0) -> Tensor:
-        """(…, rows)."""
+        """(…, rows, `width`) outputs to each row's loss, as (…, rows)."""
 
     @abstractmethod
     def nats(self, mean_loss: Tensor) -> Tensor:
-        """−E log q(y | code) up to a constant: the units in which β weighs it against the rate."""
+        """A mean loss as −E log q(y | code), up to a constant. In this unit, β weighs it against the rate."""
 
     @abstractmethod
     def baseline_loss(self, targets: Tensor) -> Tensor:
@@ -96,13 +101,13 @@ class HeadLoss(ABC):
     def vote_losses(self, shares: Tensor, votes: Tensor, targets: Tensor) -> Tensor:
         """Each row's loss when its neighbours predict it.
 
-        `shares` is (rows, neighbours, trials) and sums to one over the neighbours, whose targets are `votes`,
-        (rows, neighbours). The result is (rows, trials).
+        `shares` is (rows, neighbours, candidates) and sums to one over the neighbours, whose targets are
+        `votes`, (rows, neighbours). The result is (rows, candidates).
         """
 
     @abstractmethod
     def link(self) -> nn.Module:
-        """Outputs to what a user is told: probabilities, or the target in its own unit."""
+        """A module from outputs to what a user is told: probabilities, or the target in its own unit."""
 
     def inverse_temperature(self, outputs: Tensor, targets: Tensor) -> float:
         """The factor on `outputs` that suits these held-out rows best."""
@@ -111,5 +116,5 @@ class HeadLoss(ABC):
     def extrapolating(
         self, head: nn.Module, scaler: Scaler, encoder: FeatureEncoder, scaled: Tensor
     ) -> nn.Module:
-        """A finished head on scaled columns, with whatever it needs outside their training ranges."""
+        """`head`, which reads scaled columns, extended to handle values outside their training ranges."""
         return head

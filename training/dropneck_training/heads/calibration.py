@@ -16,7 +16,7 @@ from dropneck_training.nn.graph import Graph
 
 _FLOOR = 1e-20
 _BOUNDS = (0.001, 5.0), (-5.0, 5.0)  # a stays above 0, so that rows keep their order
-_BASE_RATE = np.array([0.001, 0.999])
+_BASE_RATE = np.array([0.001, 0.999])  # the a and b that answer with the base rate, but keep the rows' order
 
 
 class Calibration(nn.Module):
@@ -30,7 +30,11 @@ class Calibration(nn.Module):
         weights: NDArray[Any],
         is_flat: bool = False,
     ) -> None:
-        """One more row's worth of labels follows the base rate: a lack of mistakes is not certainty."""
+        """Fit to held-out `answers` and their labels `y`. With `is_flat`, answer with the base rate instead.
+
+        The labels are smoothed as if one more row followed the base rate. Otherwise a head that made no
+        mistake on these rows would claim to be certain.
+        """
         super().__init__()
         logs, rates = torch.tensor(answers).clamp(min=_FLOOR).log(), torch.tensor(base_rate).float()
         log_rates, smoothing = rates.clamp(min=_FLOOR).log(), 1 / (int(np.count_nonzero(weights)) + 1)
@@ -46,9 +50,11 @@ class Calibration(nn.Module):
             return loss, np.array(slopes)
 
         best = minimize(loss_and_slopes, np.array([1.0, 0.0]), jac=True, bounds=_BOUNDS, tol=1e-6)
-        # James and Stein's shrinkage: luck alone gives a likelihood-ratio statistic of about 1.
+        # Shrink the fit towards the base rate (James and Stein). With no signal at all, the likelihood-ratio
+        # statistic is about 1, and then nothing of the fit is kept.
         statistic = 2 * np.count_nonzero(weights) * (loss_and_slopes(_BASE_RATE)[0] - best.fun)
-        a, b = _BASE_RATE + (best.x - _BASE_RATE) * (0 if is_flat else 1 - 1 / max(1, statistic))
+        kept_share = 0 if is_flat else 1 - 1 / max(1, statistic)
+        a, b = _BASE_RATE + (best.x - _BASE_RATE) * kept_share
         self.inverse_temperature, self.bias = float(a), float(b) * log_rates
 
     def forward(self, x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from dropneck.model.heads import ClassificationHead
 from dropneck_training.heads.base import HeadLoss
 
-_MIN_VOTE = 0.02  # one row without a neighbour of its class must not outweigh all the others
+_MIN_VOTE = 0.02  # added to each vote, so that a row with no neighbour of its class has a finite loss
 _MAX_LOG_TEMPERATURE = math.log(5)
 
 
@@ -45,7 +45,7 @@ class ClassificationLoss(HeadLoss):
     def inverse_temperature(self, outputs: Tensor, targets: Tensor) -> float:
         """Temperature scaling, by bisection on the loss's slope.
 
-        Smoothing the labels by one row's worth keeps a lack of mistakes from meaning certainty.
+        The labels are smoothed by one row's worth, so that making no mistakes does not lead to certainty.
         """
         smoothing = 1 / (len(targets) + 1)
         own = outputs.gather(-1, targets.long().expand(outputs.shape[:-1]).unsqueeze(-1))

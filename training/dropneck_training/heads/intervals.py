@@ -21,18 +21,22 @@ from dropneck_training.nn.layers import BatchedMLP, Slice, in_chunks
 FOLDS = 5
 
 _KNOTS = 0, 0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98, 1
-"""Quantiles of the prediction, between which it is binned."""
+"""The quantiles of the predictions that are the edges of their bins."""
 _LEVELS = *range(1000, 9000, 500), *range(9000, 9900, 100), 9900, 9950, 9980, 9990, 9995, 9999  # of 10,000
 _UNITS = 32
 _MAX_LOG_SPREAD = 12.0
-_POWER = 1.5  # between Laplace's 1, which cannot tell the two sides apart, and Gauss's 2, which outliers sway
+_POWER = 1.5
+"""The exponent of the residuals' density. Laplace's 1 cannot tell the two sides apart, and the Gaussian's 2
+is too sensitive to outliers."""
 _MIN_ROWS_AT_LIMIT, _MIN_SHARE_AT_LIMIT = 10, 0.01
 
 
 class Spread(nn.Module):
-    """Float codes and then predictions, side by side in float64, to the (rows, 2) spreads of column `at`.
+    """Predicts how far below and above one regression's prediction the truth tends to lie, as (rows, 2).
 
-    `encoder` takes the code's `dims`. Past the predictions seen in training, both grow with the distance.
+    Its input is float64: the `dims` values of the code, which `encoder` reads, and then the regressions'
+    predictions, of which it reads column `at`. Beyond the range of the training predictions, both spreads
+    grow with the distance.
     """
 
     def __init__(self, encoder: nn.Module, dims: int, at: int, values: Tensor, residuals: Tensor) -> None:
@@ -72,9 +76,9 @@ class Spread(nn.Module):
 
 
 class SpreadFit(Learner):
-    """By the likelihood of a density with a side of each spread: exp(−score^1.5) / (below + above).
+    """Fits a `Spread` by maximum likelihood, under the density exp(−score^1.5) / (below + above).
 
-    Unlike the quantile loss it learns from every row, and from small residuals as much as from large ones.
+    Unlike the quantile loss, this learns from every row, and from small residuals as much as from large ones.
     """
 
     def __init__(
@@ -90,7 +94,7 @@ class SpreadFit(Learner):
         return (self._losses(rows) * ~self._is_held[:, rows]).mean(dim=1).sum()
 
     def validation_loss(self) -> Tensor:
-        """One for all members: each stopping by its own fold would flatter that fold's scores."""
+        """One loss for all members. If each stopped by its own fold, that fold's scores would be too low."""
         return (self._losses(slice(None)) * self._is_held).sum()
 
     def scores(self) -> NDArray[np.float32]:
@@ -121,9 +125,10 @@ class PaddedCode(nn.Module):
 
 
 def conformal(scores: NDArray[Any], weights: NDArray[Any], rows: int, y: NDArray[Any]) -> Intervals:
-    """A new row is one more among the `rows` that gave the scores, so the largest reaches rows / (rows + 1).
+    """The factor on the spreads for each level: a weighted quantile of the `scores` of `rows` rows.
 
-    `y` has the training labels.
+    A new row would be one more among them, so the largest score covers only the level rows / (rows + 1). `y`
+    holds the training labels, which show whether the target has limits.
     """
     order = np.argsort(scores)
     reached = np.cumsum(weights[order], dtype=np.float64)
@@ -133,11 +138,11 @@ def conformal(scores: NDArray[Any], weights: NDArray[Any], rows: int, y: NDArray
     factors = scores[order][reached.searchsorted(np.array(levels) - 1e-6)]
     pairs = ((level / 10_000, float(f"{factor:.4g}")) for level, factor in zip(levels, factors, strict=True))
     lowest, highest = (_limit(y, end) for end in (y.min(), y.max()))
-    return Intervals(
-        factors=((0, 0), *pairs), lowest=0 if lowest is None and y.min() >= 0 else lowest, highest=highest
-    )
+    if lowest is None and y.min() >= 0:
+        lowest = 0
+    return Intervals(factors=((0, 0), *pairs), lowest=lowest, highest=highest)
 
 
 def _limit(y: NDArray[Any], end: float) -> float | None:
-    """An end that many rows share is a cap, and no one row's value."""
+    """`end`, if so many labels equal it that it must be a cap. Storing it then reveals no single row."""
     return float(end) if np.sum(y == end) >= max(_MIN_ROWS_AT_LIMIT, _MIN_SHARE_AT_LIMIT * len(y)) else None

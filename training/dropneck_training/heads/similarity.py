@@ -19,18 +19,18 @@ MAX_ROWS = 20_000
 
 _ANCHORS, _FROM_EACH, _POOL = 64, 7, 48
 """A batch is 64 rows, each with 7 of its 48 nearest. Its cost grows with the square of its size."""
-_SOFTNESS = 0.3  # lower weighs the very nearest more, and is noisier
-_STRIDE = 0.3  # how far a row may be moved; further, and it leaves its neighbourhood
+_SOFTNESS = 0.3  # scales the softmax's temperature; lower weighs the very nearest rows more, and is noisier
+_STRIDE = 0.3  # the largest random move of a row; a longer one would take it out of its neighbourhood
 _FAR = 1e4
 
 
 class Similarity(Objective):
-    """In a batch of small neighbourhoods, softmax(−distance²) of the codes is to match that of the rows."""
+    """Within batches of small neighbourhoods, the codes' softmax(−distance²) learns to match the rows'."""
 
     takes_noise = False
 
     def __init__(self, points: Tensor, held_out: Tensor) -> None:
-        """`points` are the rows in the search space. Held-out ones are nobody's neighbours."""
+        """`points` are the rows in the search space. Rows in the mask `held_out` are never neighbours."""
         self.points, self.train = points, (~held_out).nonzero()[:, 0]
         self.near = self._nearest(points, points, min(_POOL, len(self.train)))
         some = self.train[:: 1 + len(self.train) // 1000]
@@ -38,7 +38,8 @@ class Similarity(Objective):
             (points[some] - points[self.near[some, rank]]).square().sum(dim=1)
             for rank in (self.near.shape[1] // 10, -1)
         )
-        # By how fast distance grows with rank: in many dimensions the distances themselves differ little.
+        # The temperature follows how fast distance grows with rank, and not the distances themselves, which
+        # in many dimensions are all nearly equal.
         self.temperature = _SOFTNESS * max(float((far - close).mean()), 1e-3)
 
     def steps(self, rows: int, batch: int) -> int:
@@ -67,7 +68,8 @@ class Similarity(Objective):
             if features is not self.points:
                 yield self._batch(rows, features[rows], self.points[rows])
                 continue
-            # A step along the line between two neighbours makes a new row, which cannot be learned by heart.
+            # Each row moves a little along the difference of two of its neighbours, so it cannot be
+            # memorised.
             one, other = self.near[rows, torch.randint(self.near.shape[1], (2, len(rows)), device=device)]
             stride = _STRIDE * torch.rand(len(rows), 1, device=device)
             moved = features[rows].addcmul_(stride, features[one] - features[other])
@@ -83,7 +85,7 @@ class Similarity(Objective):
         return Validation(recalls[-1], -sum(math.log(recall + 0.01) for recall in recalls) / len(recalls))
 
     def recall(self, rows: Tensor, queries: Tensor, codes: Tensor) -> float:
-        """Of the held-out `rows`, as `queries` among the `codes` of all rows."""
+        """The recall when the held-out `rows` search the `codes` of all rows, with the vectors `queries`."""
         truth = self.near[rows, :NEIGHBOURS]
         return overlap(self._nearest(queries, codes, truth.shape[1]).cpu().numpy(), truth.cpu().numpy())
 
@@ -92,6 +94,7 @@ class Similarity(Objective):
         return self.train[torch.from_numpy(found).to(rows.device)]
 
     def _around(self, anchors: Tensor) -> Tensor:
+        """The rows of a batch: the anchors, and a few random neighbours of each."""
         near = self.near[anchors]
         picks = torch.rand(near.shape, device=near.device).argsort(dim=1)[:, :_FROM_EACH]
         chosen: Tensor = torch.unique(torch.cat([anchors, near.gather(1, picks).flatten()]))
@@ -131,10 +134,11 @@ def _closeness(x: Tensor) -> Tensor:
 
 
 def rotated_axes(points: Tensor, ends: tuple[int, ...], rounds: int = 0) -> Tensor:
-    """(dims, the last end) to the principal components of centred points, at about unit variance.
+    """A (dims, max(ends)) map from centred points to their principal components, at about unit variance.
 
-    Those of each width are rotated, so that one quantiser step suits them all: at random, and then for
-    `rounds` towards the corners of a cube (iterative quantisation: Gong and Lazebnik, 2011).
+    `ends` are the numbers of values at each width of a nested code. The components between two ends are
+    rotated together, so that one quantiser step suits them all. The rotation starts at random, and then turns
+    towards the corners of a cube for `rounds` (iterative quantisation: Gong and Lazebnik, 2011).
     """
     axes, sample, blocks = principal_axes(points, max(ends)), points[:: 1 + len(points) // 8192], []
     for start, end in pairwise(sorted({0, *ends})):

@@ -1,4 +1,4 @@
-"""Predicting labels: one network, with a run of its outputs for each head."""
+"""The objective of predicting labels. One network serves all heads, and each has a slice of its outputs."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -29,7 +29,7 @@ LOSSES: dict[str, Callable[[Any, NDArray[Any]], HeadLoss]] = {
 }
 """Each is made from its head and its training labels."""
 
-_EPOCHS = 35  # under noise the score still rises here, but by less than its standard error
+_EPOCHS = 35  # with noise, more epochs would still raise the score, but by less than its standard error
 _MAX_STEPS = 6000
 CODE_HEAD_UNITS = 128
 
@@ -67,7 +67,7 @@ class Supervised(Objective):
         return losses if self._is_even else losses * self.weights.T[rows]
 
     def nats(self, losses: Tensor, weights: Tensor | None = None) -> Tensor:
-        """(members, rows, heads) losses to (members,), with a weight for each member's each row."""
+        """(members, rows, heads) losses to each member's mean in nats. `weights` is (members, rows)."""
         if weights is None:
             means = losses.mean(dim=1)
         else:
@@ -76,7 +76,10 @@ class Supervised(Objective):
         return each[0] if len(each) == 1 else torch.stack(each).mean(dim=0)
 
     def vote_loss(self, shares: Tensor, neighbours: Tensor, rows: slice) -> Tensor:
-        """Each trial's summed loss when `rows` are predicted by their (rows, neighbours, trials) `shares`."""
+        """Each candidate's summed loss when `rows` are predicted by a vote of their `neighbours`.
+
+        `shares` is each neighbour's weight in the vote, as (rows, neighbours, candidates).
+        """
         each = []
         for loss, y, weights in zip(self.losses, self.targets, self.weights, strict=True):
             votes = shares if self._is_even else normalize(shares * weights[neighbours, None], p=1, dim=1)
@@ -98,7 +101,7 @@ class Supervised(Objective):
         return mean_score(heads, answers, y, weights=weights)
 
     def measure(self, outputs: Tensor, rows: Tensor) -> Influenced:
-        """The same score with each row's influence, to compare two candidates by."""
+        """The main score with each row's influence on it, from which a paired standard error follows."""
         return mean_measure(*self._scored(outputs, rows))
 
     def _scored(
@@ -152,7 +155,7 @@ class Supervised(Objective):
         return [nn.Sequential(shared, link) for link in self.links()]
 
     def relevance(self, network: nn.Module, codes: Tensor, y: NDArray[Any]) -> float | None:
-        """H(Y) + E log q(y | code), as a mean over the heads. It takes a number to be Gaussian or gamma."""
+        """H(Y) + E log q(y | code), averaged over the heads. A numeric Y is assumed Gaussian, or gamma."""
         parts = zip(
             self.losses,
             cast(_CodeHeads, network).served()(codes).split(self.widths, dim=-1),
@@ -181,7 +184,8 @@ class Supervised(Objective):
         weights = None if trains_on is None else trains_on[:, rows]
         if mix is not None:
             losses = losses.lerp(self.row_losses(outputs, rows.roll(1), label_smoothing), mix)
-            weights = None if weights is None else weights * weights.roll(1, 1)  # the partner must train too
+            if weights is not None:  # a blend of two rows counts only if the member may train on both
+                weights = weights * weights.roll(1, 1)
         return self.nats(losses, weights)
 
 

@@ -9,10 +9,10 @@ from dropneck.model.heads import ClassificationHead, Head
 
 
 class Thresholds:
-    """Every threshold that the rows tell apart, from the highest down, with what each would flag.
+    """Every threshold that gives different predictions on these rows, from the highest down.
 
-    A threshold is to hold on new rows, so recall and precision count one more mistake than was seen. That
-    makes either right on average, as in conformal prediction.
+    A threshold must hold on new rows, so recall and precision are computed with one more mistake than was
+    seen. As in conformal prediction, that makes them right on average.
     """
 
     def __init__(
@@ -28,11 +28,17 @@ class Thresholds:
         self.sees_both_classes = bool(self._hits[-1] and self._alarms[-1])
 
     def for_recall(self, least: float) -> tuple[float, bool]:
-        """The highest that reaches it, or else that finds every row; and whether it does reach it."""
+        """The highest threshold with a recall of `least`, and whether there is one.
+
+        If there is none, the highest that finds every positive row is returned.
+        """
         return self._best(self._hits / (self._hits[-1] + self._one_hit), least, -np.arange(len(self._hits)))
 
     def for_precision(self, least: float) -> tuple[float, bool]:
-        """The one of most recall that reaches it, or else the most precise; and whether it does reach it."""
+        """The threshold of best recall with a precision of `least`, and whether there is one.
+
+        If there is none, the most precise threshold is returned.
+        """
         return self._best(self._hits / (self._hits + self._alarms + self._one_alarm), least, self._hits)
 
     def for_metric(self, metric: str) -> float:
@@ -50,14 +56,14 @@ class Thresholds:
         return self._below(int(at)), bool(reaches.any())
 
     def _below(self, at: int) -> float:
-        """Between this probability and the next, in as few digits as that allows."""
+        """A threshold between the probability at this position and the next, in the fewest digits."""
         high, low = self._values[at], self._values[at + 1] if at + 1 < len(self._values) else 0
         rounded = (float(f"{(high + low) / 2:.{digits}g}") for digits in range(2, 9))
         return next((each for each in rounded if low < each <= high), float(high))
 
 
 def depends_on_threshold(head: Head) -> bool:
-    """Whether its main score does."""
+    """Whether the head's main score depends on its threshold."""
     return (
         head.kind == "classify"
         and head.positive is not None
@@ -66,7 +72,7 @@ def depends_on_threshold(head: Head) -> bool:
 
 
 def with_best_threshold(head: Head, outputs: NDArray[Any], y: NDArray[Any], weights: NDArray[Any]) -> Head:
-    """For these rows, if the head's metric depends on one."""
+    """The head with the threshold that scores best on these rows, if its main score depends on one."""
     if head.kind != "classify" or not depends_on_threshold(head):
         return head
     thresholds = Thresholds(head, outputs, y, weights)

@@ -47,7 +47,7 @@ class BinarySource:
 
     @property
     def _correlation(self) -> float:
-        """A flip with probability p has the correlation 1 − 2p, and those of two flips in a row multiply."""
+        """The correlation of X and Y, 1 − 2p. For two flips in a row, the correlations multiply."""
         return abs(1 - 2 * self.crossover)
 
     def _relevance_at(self, rate: float) -> float:
@@ -66,5 +66,5 @@ class BinarySource:
 
 
 def _information(correlation: float) -> float:
-    """Between two fair bits."""
+    """The mutual information, in bits, of two fair bits with this correlation."""
     return float(1 - (entr((1 - correlation) / 2) + entr((1 + correlation) / 2)) / np.log(2))

@@ -23,7 +23,7 @@ class Point:
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """The most relevance that each rate can buy, as points by rising rate, from (0, 0)."""
+    """The highest relevance at each rate, as points in order of rising rate, starting from (0, 0)."""
 
     beta: Floats
     rate: Floats
@@ -36,7 +36,7 @@ class Curve:
     """Y is a function of X, so the curve is D = min(R, H(Y)), which no sweep of beta can trace."""
 
     def relevance_at(self, rate: ArrayLike) -> Floats:
-        """Read along straight lines, which switching between two codes achieves; level past the end."""
+        """Interpolates linearly, which switching between two codes achieves. It is flat past the end."""
         return np.interp(checked_rates(rate), self.rate, self.relevance)
 
 

@@ -19,7 +19,7 @@ from dropneck_training.theory.solver import (
 )
 
 _ROUNDING = 1e-12  # bits
-_ROUND_GAIN = 0.01  # of the resolution: a solve ends once a round gains less
+_ROUND_GAIN = 0.01  # a solve ends once a round gains less than this share of the resolution
 
 
 def discrete_curve(
@@ -51,17 +51,17 @@ def discrete_curve(
 
 
 def _distinct_rows(joint: Floats) -> Floats:
-    """Values of X with the same p(y|x), merged: telling them apart costs rate and gains nothing."""
+    """Merge the values of X that have the same p(y|x). Telling them apart costs rate and gains nothing."""
     seen = joint[joint.any(axis=1)]
     y_given_x = seen / seen.sum(axis=1, keepdims=True)
     return merge_rows(seen, np.unique(y_given_x.round(12), axis=0, return_inverse=True)[1].ravel())
 
 
 def _trace(solver: Solver, first: Solution, last: Solution, least_gain: float) -> list[Solution]:
-    """Split each chord at the beta that is its slope, where the curve is farthest above it.
+    """Refine the curve: between two neighbouring points, solve at the beta that is their chord's slope.
 
-    A grid of betas would leave gaps where the curve is nearly straight. Each solve anneals from both sides:
-    it starts with the symbols of the chord's two ends.
+    That finds the point farthest above the chord, whereas a grid of betas would leave gaps where the curve is
+    nearly straight. Each solve starts with the symbols of both ends of the chord.
     """
     points = _upper_hull([first, last])
     settled: set[tuple[Solution, Solution]] = set()

@@ -11,7 +11,7 @@ _MAX_TITLE = 76
 
 
 def save_plot(curve: Curve, title: str, path: Path) -> None:
-    """As PNG. The title is drawn as plain text, so it may hold users' column names."""
+    """Write the curve as a PNG. The title is drawn as plain text, so it may hold users' column names."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")  # it is drawn as a box
         _figure(curve, title).savefig(path, format="png")

@@ -31,7 +31,7 @@ class Sample:
     left_out: int
     """Rows with a missing value."""
     chance: float
-    """About what I(X;Y), in bits, so many rows would show if X and Y were unrelated."""
+    """Roughly the I(X;Y), in bits, that this many rows would show if X and Y were unrelated."""
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class GaussianSource:
         left, correlations, _ = np.linalg.svd(cross, full_matrices=False)
         related = correlations > _UNCORRELATED
         self.critical_betas: Floats = correlations[related] ** 2
-        """Falling. As beta drops below each, the code gains a dimension."""
+        """In falling order. As beta drops below each, the code gains a dimension."""
         self._snr = self.critical_betas / (1 - self.critical_betas)
         self._directions = left[:, related].conj().T @ whiten_x
         self._half = 1.0 if np.iscomplexobj(matrix) else 0.5
@@ -119,7 +119,7 @@ class GaussianSource:
 
 
 def sample_covariance(samples: NDArray[Any]) -> NDArray[Any]:
-    """Of (rows, variables)."""
+    """The covariance of `samples`, which is (rows, variables)."""
     rows, variables = samples.shape
     check_variable_count(variables)
     if rows <= variables:
@@ -128,7 +128,8 @@ def sample_covariance(samples: NDArray[Any]) -> NDArray[Any]:
             f"and there are {rows:,}"
         )
     with np.errstate(invalid="ignore", over="ignore"):  # `checked_covariance` names the column
-        # Rounding in the mean would otherwise give a constant column a little variance.
+        # The first row is subtracted, because rounding in the mean would give a constant column some
+        # variance.
         return np.cov(np.subtract(samples, samples[0], dtype=np.result_type(samples, float)), rowvar=False)
 
 

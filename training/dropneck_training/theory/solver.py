@@ -16,7 +16,8 @@ from dropneck.errors import DataError
 from dropneck_training.theory.curve import Point, check_beta
 
 MAX_VALUES = 256
-"""Of X, and of Y. A step of the solver costs up to |X|²·|Y|, and a curve takes tens of thousands."""
+"""The most values that X, or Y, may have. A step of the solver costs up to |X|²·|Y| operations, and a curve
+takes tens of thousands of steps."""
 
 _SUM_TOLERANCE = 1e-6
 _ROUNDING = 1e-13  # bits
@@ -50,7 +51,7 @@ def blahut_arimoto(
 
 
 class Solver:
-    """Its state is p(u,y), which holds both p(u) and p(y|u)."""
+    """Blahut–Arimoto with extrapolation and restarts. Its state is p(u,y), which gives p(u) and p(y|u)."""
 
     def __init__(self, joint: Floats, tolerance: float, rounds: int, restarts: int, seed: int) -> None:
         self._joint = joint
@@ -64,8 +65,8 @@ class Solver:
     def solve(self, beta: float, start: Floats) -> Solution:
         """Descend from the encoder `start`, and then from each restart.
 
-        A restart sets random symbols beside the best ones so far. For fixed p(y|u) the problem is convex in
-        p(u), so the useful symbols of both survive, where a start from nothing has to find them all again.
+        A restart adds random symbols to the best ones so far. For fixed p(y|u) the problem is convex in p(u),
+        so the useful symbols of both kinds survive. A start from nothing would have to find them all again.
         """
         best = self._descend(beta, start)
         for _ in range(self._restarts):
@@ -91,7 +92,7 @@ class Solver:
         return self.measure(beta, encoder, converged)
 
     def _leap(self, beta: float, state: Floats) -> Floats:
-        """Two steps, extrapolated (SQUAREM), since plain steps crawl wherever a symbol splits or dies.
+        """Two steps and an extrapolation (SQUAREM). Plain steps are slow where a symbol splits or dies.
 
         Extrapolating square roots keeps probabilities positive.
         """
@@ -125,11 +126,11 @@ class Solver:
         return weights / total, float(-beta * self._p_x @ (peak + np.log(total))[:, 0] / np.log(2))
 
     def _tidied(self, state: Floats) -> Floats:
-        """Each symbol that adds nothing, merged into a commoner one like it. At most |X| + 1 are needed."""
+        """Merge each symbol that adds nothing into a similar, more common one. At most |X| + 1 are needed."""
         state = state[np.argsort(-state.sum(axis=1))] + _FLOOR
         p_u = state.sum(axis=1, keepdims=True)
         roots = np.sqrt(state / p_u)
-        # A squared Hellinger distance stands in for the relevance that a merger loses.
+        # The squared Hellinger distance approximates the relevance that merging two symbols loses.
         losses = np.where(np.tri(len(state), k=-1, dtype=bool), p_u * (1 - roots @ roots.T), np.inf)
         least, partners = losses.min(axis=1), losses.argmin(axis=1)
         count = max(np.count_nonzero(least < self._tolerance / len(state)), len(state) - len(self._p_x) - 1)
