@@ -89,6 +89,15 @@ def test_a_training_rows_residual_is_nearly_as_large_as_an_unseen_rows(rows):
     assert float(known.square().mean() / unseen.square().mean()) > 0.85
 
 
+def test_an_outliers_error_does_not_grow_from_block_to_block():
+    rows = whole_numbers(0, 300, 2600, 100)
+    rows[:30] *= 4
+    longest = rows.norm(dim=1).max()
+    with seeded(0, CPU):
+        list(blocks(rows, 16))  # this leaves the errors in `rows`
+    assert rows.norm(dim=1).max() < longest
+
+
 def test_training_a_block_finds_parts_that_k_means_mixes_up():
     parts, random = whole_numbers(0, 100, 3, 200, 40), np.random.default_rng(0)
     known, unseen = sum(part[random.integers(200, size=(2, 9000))] for part in parts)

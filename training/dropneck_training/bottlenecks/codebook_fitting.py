@@ -96,8 +96,11 @@ def _trained(rows: Tensor, count: int, steps: int) -> tuple[Tensor, Tensor, Tens
             errors -= move.index_select(0, members)
     lengths, stretches = (rows - Block(books).sums(paths)).square().sum(dim=1), torch.ones_like(rows[:, 0])
     for book, first, members in zip(books, start, (paths % ENTRIES).T, strict=True):
-        book.copy_(torch.where(_is_shared(members, lengths)[:, None], book, first))
-        stretches += 1 / (torch.bincount(members)[members] + _DECAY_ROWS)
+        # An entry of too few rows goes back to its start. It then no longer fits its rows, so they get no
+        # stretch. Otherwise an outlier's error would triple in every block.
+        is_shared = _is_shared(members, lengths)
+        book.copy_(torch.where(is_shared[:, None], book, first))
+        stretches += is_shared[members] / (torch.bincount(members)[members] + _DECAY_ROWS)
     return books, paths, stretches
 
 
