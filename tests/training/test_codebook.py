@@ -16,7 +16,7 @@ from dropneck.train_options import TrainOptions
 from dropneck_training import train
 from dropneck_training.bottlenecks.codebook import BeamSearch, Block, Grid, Lookup, cosine_tilts
 from dropneck_training.bottlenecks.codebook_fitting import _centroids, blocks
-from dropneck_training.compute import CPU, seeded
+from dropneck_training.compute import CPU, computing
 from dropneck_training.nn.graph import Graph, port
 from tests.samples import clusters, customers
 
@@ -60,7 +60,7 @@ def test_each_graph_stores_an_entry_once_in_the_smallest_type(reach, bytes_a_val
 
 def test_the_tilt_adds_little_error_even_to_a_code_that_is_nearly_exact():
     known, unseen = whole_numbers(0, 3000, 2, 3000, 40)
-    with seeded(0, CPU):
+    with computing(0, CPU):
         fitted = list(blocks(known.clone(), 16))
     books, grid = torch.cat([block.books for block in fitted]), Grid(torch.zeros(40), 1.0)
     packed, tilts = BeamSearch(fitted)(unseen), cosine_tilts(fitted, known[:500])
@@ -83,7 +83,7 @@ def test_the_beam_beats_taking_the_nearest_entry_each_time():
 @pytest.mark.parametrize("rows", [2000, 4000], ids=["k-means alone", "trained"])
 def test_a_training_rows_residual_is_nearly_as_large_as_an_unseen_rows(rows):
     known, unseen = whole_numbers(0, 300, 2, rows, 48)
-    with seeded(0, CPU):
+    with computing(0, CPU):
         (block,) = blocks(known, 3)
     unseen -= block.sums(block.search(unseen))
     assert float(known.square().mean() / unseen.square().mean()) > 0.85
@@ -93,7 +93,7 @@ def test_an_outliers_error_does_not_grow_from_block_to_block():
     rows = whole_numbers(0, 300, 2600, 100)
     rows[:30] *= 4
     longest = rows.norm(dim=1).max()
-    with seeded(0, CPU):
+    with computing(0, CPU):
         list(blocks(rows, 16))  # this leaves the errors in `rows`
     assert rows.norm(dim=1).max() < longest
 
@@ -101,7 +101,7 @@ def test_an_outliers_error_does_not_grow_from_block_to_block():
 def test_training_a_block_finds_parts_that_k_means_mixes_up():
     parts, random = whole_numbers(0, 100, 3, 200, 40), np.random.default_rng(0)
     known, unseen = sum(part[random.integers(200, size=(2, 9000))] for part in parts)
-    with seeded(0, CPU):
+    with computing(0, CPU):
         errors = [
             (unseen - block.sums(block.search(unseen))).square().mean()
             for block in (
