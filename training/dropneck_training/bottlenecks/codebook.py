@@ -178,23 +178,14 @@ class Lookup(nn.Module):
         books, width = functional.pad(self.books, (0, 0, 0, 1)), graph.op("Shape", x, start=1)
         pads = graph.op("Concat", [0, 0, 0], graph.op("Sub", [len(books)], width), axis=0)
         entries = graph.op("Transpose", graph.op("Pad", graph.cast(x, np.int64), pads, np.array(ENTRIES)))
-        terms = [
-            graph.op(
-                "Gather",
-                graph.cast(_stored(graph, book), np.float32),
-                graph.op("Gather", entries, np.array(at)),
-            )
-            for at, book in enumerate(books[:_TILTED_BOOKS])
-        ]
-        add = partial(graph.op, "Add")
-        later = [
-            _emit_sum(
-                graph,
-                books[at : at + _BOOKS_A_LOOKUP],
-                graph.op("Slice", entries, [at], [at + _BOOKS_A_LOOKUP]),
-            )
-            for at in range(_TILTED_BOOKS, len(books), _BOOKS_A_LOOKUP)
-        ]
+        add, terms, later = partial(graph.op, "Add"), [], []
+        for at, book in enumerate(books[:_TILTED_BOOKS]):
+            table = graph.cast(_stored(graph, book), np.float32)
+            terms.append(graph.op("Gather", table, graph.op("Gather", entries, np.array(at))))
+        # The later codebooks share one weight, so their sum is a single term.
+        for start in range(_TILTED_BOOKS, len(books), _BOOKS_A_LOOKUP):
+            stop = start + _BOOKS_A_LOOKUP
+            later.append(_emit_sum(graph, books[start:stop], graph.op("Slice", entries, [start], [stop])))
         if later:
             terms.append(graph.op("Reshape", reduce(add, later), [-1, books.shape[2]]))
         weights = graph.op("Gather", self.weights, graph.op("Sub", width, [1]))

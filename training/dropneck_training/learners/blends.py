@@ -17,8 +17,8 @@ from dropneck_training.training_data import TrainingData
 _LOSS_WEIGHT = 0.25  # how much of the main score one nat a row of loss is worth
 _MEMBER_PRICE = 0.001  # what each member must add to the main score, to pay for its time and its bytes
 _OPTIMISM, _MAX_OPTIMISM = 700, 0.15
-"""A learner other than the linear model validates about `_OPTIMISM` / rows² too well, for example because it
-stops early on the same rows.
+"""The validation score of any learner but the linear model is too high by about `_OPTIMISM` / rows², for
+example because it stops early on the same rows.
 
 That is 0.07 for 100 rows, and negligible from 1,000.
 """
