@@ -17,8 +17,7 @@ from dropneck.io import listed
 from dropneck.model.findings import Finding
 from dropneck.model.manifest import Training
 from dropneck_training.baselines.columns import pooled
-from dropneck_training.codes.choice import fit_code
-from dropneck_training.codes.small_encoder import SmallEncoder
+from dropneck_training.codes import FittedCode, fit_code
 from dropneck_training.compute import in_parallel
 from dropneck_training.data import Dataset
 from dropneck_training.data.text import with_embedder_distance
@@ -47,7 +46,7 @@ class _Fitted:
     selection: Selection
     method: str
     bounds: dict[str, float]
-    encoder: SmallEncoder | None
+    code: FittedCode | None
     findings: list[Finding]
     size_notes: list[str]
     """What a search for the fewest bytes found, if there was one."""
@@ -75,8 +74,8 @@ class Trained:
     """Each head's outputs for the dataset's test rows."""
     chosen: list[tuple[str, ...]]
     """The columns of each model that was scored."""
-    encoder: SmallEncoder | None
-    """The integer encoder of the model that was scored, if it has one."""
+    code: FittedCode | None
+    """The code of the model that was scored, if it has one."""
 
 
 def fit_model(prepared: Prepared, plan: Plan) -> Trained:
@@ -130,7 +129,7 @@ def fit_model(prepared: Prepared, plan: Plan) -> Trained:
         next(iter(estimates.values())),
         tested.outputs,
         tested.chosen,
-        scored.encoder,
+        scored.code,
     )
 
 
@@ -156,17 +155,16 @@ def _fit(
     if plan.chooses_columns:
         selection = chosen or choose_columns(data, plan)
     method = [f"columns chosen by {selection.method}"] if selection.method else []
-    bounds, encoder, size_notes = {}, None, list[str]()
+    bounds, code, size_notes = {}, None, list[str]()
     if plan.makes_code:
         # If the columns may have been chosen by chance, choose them again without the rows that calibrate
         # the heads. Otherwise noise would be calibrated as signal.
         (columns,) = selection.repeated(data, [~data.validates])
-        compressor, size_notes = fit_code(data.only(columns), with_embedder_distance(plan, dataset.embedder))
+        code, size_notes = fit_code(data.only(columns), with_embedder_distance(plan, dataset.embedder))
         if not dataset.holdouts:  # a refit has trained on the test rows
-            bounds = compressor.bounds(dataset.test.take(compared_rows(dataset)))
-        networks, kept = compressor.networks(), compressor.data
+            bounds = code.bounds(dataset.test.take(compared_rows(dataset)))
+        networks, kept = code.networks(), code.data
         networks = replace(networks, detector=fit_detector(kept))
-        encoder = compressor if isinstance(compressor, SmallEncoder) else None
     else:
         (networks, learners), kept = fit_heads(data, selection), data.only(selection.columns)
         method += [
@@ -176,7 +174,7 @@ def _fit(
     report_progress("Exporting and scoring", 0)
     model = export(networks, kept.sample(max(BATCH_SIZES)).raw(), plan.bottleneck, dataset.embedder)
     findings += _size_findings(selection.notes)
-    return _Fitted(model, kept, selection, "; ".join(method), bounds, encoder, findings, size_notes)
+    return _Fitted(model, kept, selection, "; ".join(method), bounds, code, findings, size_notes)
 
 
 def _refit(scored: _Fitted, dataset: Dataset, data: TrainingData, plan: Plan) -> _Fitted:
