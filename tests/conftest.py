@@ -128,7 +128,7 @@ def mixed_folder(queues, tmp_path_factory):
     from dropneck import Model
     from dropneck.model.columns import CategoryColumn, NumberColumn
     from dropneck.model.inputs import ColumnsBlock, Inputs
-    from dropneck_training.embedder.frozen import FrozenEmbedder
+    from dropneck_training.embedders.frozen import FrozenEmbedder
     from tests.server.handmade import write_classifier
 
     text, folder = Model.load(queues), tmp_path_factory.mktemp("models") / "mixed"

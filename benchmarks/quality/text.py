@@ -15,7 +15,7 @@ from benchmarks.quality.end_to_end import in_requests, post, served
 from benchmarks.quality.frame import Figures, Ledger, run_parts, show_table
 from benchmarks.quality.training_time import timed_training
 from dropneck.train_options import EMBEDDER
-from dropneck_training.embedder.export import export_embedder
+from dropneck_training.embedders.export import export_embedder
 
 SEEDS = (0, 1, 2)
 EMBEDDERS = {

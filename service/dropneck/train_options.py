@@ -221,13 +221,6 @@ class TrainOptions(ReadOptions):
         """The sizes that `bytes` names, rising and each once."""
         return tuple(sorted(set(self.bytes or ())))
 
-    def selects(self, source: Literal["table", "array"]) -> bool:
-        return bool(self.keep or self.max_cost) or not self.compresses(source)
-
-    def compresses(self, source: Literal["table", "array"]) -> bool:
-        """A plan always has a `mode` once the data is open, so `source` matters only to bare options."""
-        return self.mode == "compress" if self.mode else bool(self.bytes) or source == "array"
-
 
 def flag(name: str) -> str:
     """An option as the command line spells it."""

@@ -219,5 +219,5 @@ def test_text_whose_presence_predicts_keeps_that_and_nothing_else(text, blank):
     assert text[-9:-3] not in inputs.model_dump_json()
     rows = inputs.read({"note": [cells[NOISE.argmax()], "never seen", blank], "noise": [0, 0, 0]})
     assert rows[0, 0] == rows[1, 0] != rows[2, 0]
-    assert inputs.notices(rows) == []
+    assert inputs.blocks[0].notices(rows) == []
     assert load(drawn(["a", "b"]), note=cells).inputs.kept_names == ("noise",)

@@ -19,7 +19,7 @@ import torch
 from dropneck.errors import DropneckError, OptionError
 from dropneck.train_options import TrainOptions, flag
 from dropneck_training import train, training
-from dropneck_training.embedder import export
+from dropneck_training.embedders import export
 from dropneck_training.heads.threshold import Thresholds
 from dropneck_training.nn.fitting import Settings
 from dropneck_training.plan import make_plan, rules

@@ -23,6 +23,7 @@ PAGES = [
         f"docs/{name}.md"
         for name in (
             "select",
+            "findings",
             "compress",
             "search",
             "text",

@@ -7,7 +7,7 @@ import onnx
 import pytest
 from sentence_transformers import SentenceTransformer
 
-from dropneck_training.embedder.export import export_embedder
+from dropneck_training.embedders.export import export_embedder
 from tests.texts import tickets, write_embedder
 
 TEXTS = [

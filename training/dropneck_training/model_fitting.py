@@ -20,7 +20,6 @@ from dropneck_training.baselines.columns import pooled
 from dropneck_training.codes import FittedCode, fit_code
 from dropneck_training.compute import in_parallel
 from dropneck_training.data import Dataset
-from dropneck_training.data.text import with_embedder_distance
 from dropneck_training.decisions import decide
 from dropneck_training.detector import fit_detector
 from dropneck_training.export.model import BATCH_SIZES, annotated, export
@@ -116,7 +115,7 @@ def fit_model(prepared: Prepared, plan: Plan) -> Trained:
         split=dataset.split,
         folds=dataset.folds,
         method=fitted.method,
-        cost=data.cost(data.named(kept.inputs.kept_names)) if data.is_priced or plan.max_cost else None,
+        cost=data.cost(data.named(kept.inputs.feature_names)) if data.is_priced or plan.max_cost else None,
         chosen=dict(counts.most_common()) if dataset.folds and fitted.selection.method else {},
         intervals={name: each.interval(name) for name, each in estimates.items()},
         searched=tested.searched,
@@ -160,7 +159,7 @@ def _fit(
         # If the columns may have been chosen by chance, choose them again without the rows that calibrate
         # the heads. Otherwise noise would be calibrated as signal.
         (columns,) = selection.repeated(data, [~data.validates])
-        code, size_notes = fit_code(data.only(columns), with_embedder_distance(plan, dataset.embedder))
+        code, size_notes = fit_code(data.only(columns), plan)
         if not dataset.holdouts:  # a refit has trained on the test rows
             bounds = code.bounds(dataset.test.take(compared_rows(dataset)))
         networks, kept = code.networks(), code.data
@@ -184,7 +183,7 @@ def _refit(scored: _Fitted, dataset: Dataset, data: TrainingData, plan: Plan) ->
     no budget, columns are only added.
     """
     report_progress("Refitting on all rows", 0)
-    data, names = with_log_links(data, log_links(scored.kept)), scored.kept.inputs.kept_names
+    data, names = with_log_links(data, log_links(scored.kept)), scored.kept.inputs.feature_names
     columns, is_timed = data.named(names), data.split.times is not None
     chosen: Selection | None = replace(scored.selection, columns=columns)
     if is_timed and scored.selection.curve:
@@ -195,7 +194,7 @@ def _refit(scored: _Fitted, dataset: Dataset, data: TrainingData, plan: Plan) ->
         chosen = None
     size = {"bytes": (scored.model.code.bytes,)} if scored.size_notes else {}
     fitted = _fit(dataset, data, plan.model_copy(update=size), chosen=chosen)
-    if plan.chooses_columns and fitted.kept.inputs.kept_names != names:
+    if plan.chooses_columns and fitted.kept.inputs.feature_names != names:
         message = f"The refit changed the columns. The scores are of a model on {listed(names)}."
         fitted.findings.append(Finding.note("refit_changed_columns", message, columns=names))
     return fitted
@@ -213,7 +212,7 @@ def _test(fitted: _Fitted, dataset: Dataset, plan: Plan) -> _Tested:
     model, kept, test = fitted.model, fitted.kept, dataset.test
     codes, *outputs = answers(model, kept, test) if kept.heads else [np.empty(0)]
     if not plan.makes_code:
-        return _Tested(outputs, [kept.inputs.kept_names])
+        return _Tested(outputs, [kept.inputs.feature_names])
     scores, findings = {}, []
     if kept.heads:
         main = next(iter(head_scores(model.manifest.targets, outputs, test.y)))
@@ -223,7 +222,7 @@ def _test(fitted: _Fitted, dataset: Dataset, plan: Plan) -> _Tested:
         findings.append(Finding.note("recall_overestimated", message))
     recall = kept.recall(test, model.code.distance)
     scores |= recall_scores(model, recall, plan.widths or [model.code.bytes])
-    return _Tested(outputs, [kept.inputs.kept_names], scores, len(recall.collection), findings)
+    return _Tested(outputs, [kept.inputs.feature_names], scores, len(recall.collection), findings)
 
 
 def _cross_validate(prepared: Prepared, plan: Plan) -> _Tested:

@@ -9,7 +9,6 @@ from dropneck_training.baselines.codes import code_peers
 from dropneck_training.baselines.columns import Trials, column_evidence, column_peers
 from dropneck_training.baselines.search import search_peers
 from dropneck_training.compute import ForkedJob
-from dropneck_training.data.text import with_embedder_distance
 from dropneck_training.model_fitting import Trained, compared_rows
 from dropneck_training.preparation import Prepared
 from dropneck_training.progress import report_progress
@@ -36,7 +35,7 @@ class Reporter(ExitStack):
         if budget := ColumnBudget.of(plan):
             self._column_peers = self._start_column_peers(budget, {})
         elif plan.bytes:
-            self._code_peers = self._start_code_peers(prepared.data.inputs.kept_names, plan.widths)
+            self._code_peers = self._start_code_peers(prepared.data.inputs.feature_names, plan.widths)
 
     def report(self, trained: Trained) -> tuple[str, "Verdict"]:
         """The page, and the verdict that it opens with."""
@@ -46,7 +45,7 @@ class Reporter(ExitStack):
         model, data, trials = trained.model, self._data, self._trials
         columns = codes = None
         if self._plan.chooses_columns:
-            budget = ColumnBudget(cost=data.cost(data.named(model.inputs.kept_names)))
+            budget = ColumnBudget(cost=data.cost(data.named(model.inputs.feature_names)))
             peers = self._column_peers or self._start_column_peers(budget, trained.curve)
             columns = column_evidence(model, data, trials, trained.chosen, trained.estimate, peers.result)
         if model.code.widths:
@@ -79,7 +78,9 @@ class Reporter(ExitStack):
         if data.heads:
             return self._start(partial(code_peers, data, test, widths))
         scored = (self._dataset.holdouts or [self._dataset])[0]
-        distance = with_embedder_distance(self._plan, scored.embedder).distance
+        distance = (
+            (self._plan.distance or data.inputs.distance) if self._plan.bottleneck == "codebook" else None
+        )
         return self._start(partial(search_peers, data, scored.test, widths, distance))
 
     def _start(self, work: Callable[[], Any]) -> ForkedJob[Any]:

@@ -16,7 +16,7 @@ from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
 from dropneck.model.codes import Distance
 from dropneck.model.columns import NumberColumn, level_count
 from dropneck.model.heads import Head
-from dropneck.model.inputs import Array, Inputs
+from dropneck.model.inputs import Array, ColumnsBlock, Inputs
 from dropneck_training.compute import all_threads
 from dropneck_training.data import Dataset, Split, Unit, folds
 from dropneck_training.data.splits import looking_ahead, start_of_last
@@ -116,9 +116,7 @@ class TrainingData:
             NumberColumn(name=names[at] if names else f"x{at}", has_gaps=has_gaps, low=0, high=0, typical=0)
             for at, has_gaps in enumerate(np.isnan(rows).max(axis=0).tolist())
         )
-        inputs = Inputs.model_validate(
-            {"source": "table", "names": [each.name for each in kept], "kept": kept, "dtype": rows.dtype.name}
-        )
+        inputs = Inputs(blocks=(ColumnsBlock.model_validate({"columns": kept, "dtype": rows.dtype.name}),))
         return cls._of(
             inputs,
             heads,
@@ -134,7 +132,7 @@ class TrainingData:
         split = split.sample(rows_that_fit(inputs), seed)
         scaler = Scaler.by_column(inputs, split.array())
         losses = tuple(LOSSES[head.kind](head, y) for head, y in zip(heads, split.y.T, strict=True))
-        stored = tuple(range(len(inputs.kept)))
+        stored = tuple(range(inputs.width))
         return cls(
             split, scaler, heads, losses, stored, tuple(Unit((at,)) for at in stored), (), seed, device
         )
@@ -155,11 +153,6 @@ class TrainingData:
     def optional(self) -> tuple[Unit, ...]:
         """The units that a selection may drop."""
         return tuple(unit for unit in self.units if unit.columns[0] not in self.required)
-
-    @property
-    def is_array(self) -> bool:
-        """Whether a row is one vector or picture, whose values share a unit, and not a table's columns."""
-        return self.inputs.source == "array"
 
     @property
     def takes_noise(self) -> bool:
@@ -205,7 +198,7 @@ class TrainingData:
         )
 
     def named(self, names: Collection[str]) -> Columns:
-        return tuple(at for at, name in enumerate(self.inputs.kept_names) if name in names)
+        return tuple(at for at, name in enumerate(self.inputs.feature_names) if name in names)
 
     def for_head(self, at: int) -> Self:
         """The same rows with one target."""
@@ -366,5 +359,5 @@ class TrainingData:
 
 def rows_that_fit(inputs: Inputs) -> int:
     """How many rows training holds in memory. A category counts once for each value."""
-    features = sum(max(1, level_count(column)) for column in inputs.kept)
+    features = sum(max(1, level_count(column)) for column in inputs.features)
     return max(1000, _MAX_CELLS // max(features, 500))  # bins widen a narrow table to about 500 features

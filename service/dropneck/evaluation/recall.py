@@ -30,8 +30,8 @@ class Found(NamedTuple):
 class Recall:
     """Rows that query a collection, and the ten nearest to each under the full rows.
 
-    The rows hold the encoder's features. They are compared by `distance`, or else as their block prefers.
-    Features that have no common unit, such as a table's columns, are each scaled first.
+    The rows hold the encoder's features. They are compared by `distance`, or else by cosine. Features that
+    have no common unit, such as a table's columns, are each scaled and then compared by L2.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class Recall:
         distance: Distance | None = None,
     ) -> None:
         self.inputs, self.queries, self.collection = inputs, queries, collection
-        self.distance: Distance = distance or inputs.distances[0]
+        self.distance: Distance = distance or ("cosine" if inputs.has_one_unit else "l2")
         self.points = self.vectors(queries), self.vectors(collection)
         self.truth = nearest_at_any_scale(*self.points, NEIGHBOURS, self.distance)
 

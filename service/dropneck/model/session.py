@@ -16,6 +16,7 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from dropneck.errors import DeviceError, InferenceError, ModelError, OverflowingRowError
+from dropneck.heap import trim
 from dropneck.model.folder import ModelFiles
 from dropneck.model.sharing import Shared
 
@@ -66,7 +67,9 @@ class Session:
 
         def load() -> Session:
             with files.opening(name) as graph:
-                return cls(graph, device, threads)
+                session = cls(graph, device, threads)
+            trim()  # optimising a large graph leaves hundreds of freed megabytes in the heap
+            return session
 
         return _sessions.get((files.check(name, hashes), device, threads), load)
 

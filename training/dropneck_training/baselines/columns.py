@@ -126,10 +126,10 @@ def column_evidence(
     peers: Callable[[], ColumnPeers],
 ) -> ColumnEvidence:
     """`chosen` has each trial's columns. `peers` is called last, since they may still be running."""
-    columns = data.named(model.inputs.kept_names)
+    columns = data.named(model.inputs.feature_names)
     name = (
         f"these {len(columns)}"
-        if chosen == [model.inputs.kept_names]
+        if chosen == [model.inputs.feature_names]
         else "those chosen without the test rows"
     )
     sets = [own.named(names) for (own, _), names in zip(trials.pairs, chosen, strict=True)]
@@ -138,7 +138,7 @@ def column_evidence(
         Choice(name, _QUICK, _quick(trials.sample(QUICK_ROWS), sets), is_ours=True),
     ]
     importances = _importances(model, data.only(columns), trials.test)
-    facts = zip(model.inputs.kept, importances, _stand_ins(data, columns), strict=True)
+    facts = zip(model.inputs.features, importances, _stand_ins(data, columns), strict=True)
     ranking = [
         KeptColumn(column.name, column.kind, importance, others) for column, importance, others in facts
     ]
@@ -182,7 +182,7 @@ def _stand_ins(data: TrainingData, columns: Columns) -> list[list[tuple[str, flo
     That one formula gives Spearman's ρ² for two numbers, η² for a number and a category, and a form of
     Cramér's V² for two categories.
     """
-    scaled, kept = data.sample(_SAMPLE_ROWS).scaled.cpu().numpy(), data.inputs.kept
+    scaled, kept = data.sample(_SAMPLE_ROWS).scaled.cpu().numpy(), data.inputs.features
     spans = [_span(scaled[:, at], level_count(column) > 0) for at, column in enumerate(kept)]
     sizes = np.array([span.shape[1] for span in spans])
     everything, owner = np.hstack(spans), np.repeat(np.arange(len(spans)), sizes)

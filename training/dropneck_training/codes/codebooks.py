@@ -43,7 +43,8 @@ _MAX_BYTES_SEARCHED = 128  # when the user names no size; each further byte make
 
 class CodebookMethod(CodeMethod):
     def __init__(self, data: TrainingData, options: TrainOptions) -> None:
-        self._distance, self._front = _space(data, options.distance)
+        self._distance = options.distance or data.inputs.distance
+        self._front = _space(data, self._distance)
         dims = data.through(self._front, data.split.take(slice(1))).shape[1]
         limit = max(1, min(_MAX_BYTES, _MAX_VALUES // (ENTRIES * dims)))
         self._most_bytes = max(options.widths, default=min(limit, dims, _MAX_BYTES_SEARCHED))
@@ -123,16 +124,11 @@ class Codebooks(FittedCode):
         return Networks(self.data.inputs, code, self.front, quantiser, heads, {SUMS: lookup})
 
 
-def _space(data: TrainingData, asked: Distance | None) -> tuple[Distance, nn.Module]:
-    """The distance between rows, and the module that maps raw rows to the vectors that it compares."""
-    if data.is_array:
-        return asked or "cosine", _as_compared(asked or "cosine")
-    if asked not in (None, "l2"):
-        raise OptionError(
-            f"--distance {asked} is for vectors, and a table's rows are compared by l2 between scaled "
-            "columns; give the vectors as an array, or as one column of lists"
-        )
-    return "l2", extractors.search_space(data.scaler, data.raw())
+def _space(data: TrainingData, distance: Distance) -> nn.Module:
+    """The module that maps raw rows to the vectors that the codebooks rebuild."""
+    if data.inputs.has_one_unit:
+        return _as_compared(distance)
+    return extractors.search_space(data.scaler, data.raw())
 
 
 def _as_compared(distance: Distance) -> nn.Module:

@@ -48,7 +48,7 @@ class ProjectionMethod(CodeMethod):
 
     def fit(self, widths: tuple[int, ...]) -> "Projection":
         starts = [self._classic(widths)]
-        if self.data.is_array and starts[0].budget.bits > 1:
+        if self.data.inputs.has_one_unit and starts[0].budget.bits > 1:
             starts.append(starts[0].at_unit_length())
         return _best([*starts, starts[-1].trained()])
 

@@ -18,9 +18,8 @@ from dropneck_training.data.holdout import unseen
 from dropneck_training.data.keys import group_numbers, key_field
 from dropneck_training.data.labels import labelled
 from dropneck_training.data.roles import Roles
-from dropneck_training.data.schema import checked_array
 from dropneck_training.data.splits import Split
-from dropneck_training.data.text import as_table, embedded
+from dropneck_training.data.text import as_table
 
 
 def read_test(
@@ -33,22 +32,13 @@ def read_test(
     findings: list[Finding],
 ) -> tuple[Split, Origin]:
     data, labels = test if isinstance(test, tuple) and len(test) == 2 else (test, None)
-    text = roles.embedder and Inputs(blocks=(roles.embedder.block(inputs.blocks[0]),))  # type: ignore[arg-type]  # temporary
-    features = Features.open(as_table(data, text.names[0]) if text else data, text or inputs, options)
+    features = Features.open(as_table(data, options.text) if options.text else data, inputs, options)
     source = features.source
     group = None if roles.group is None else source.names.match(roles.group.name)
     chunk = source.whole(list(dict.fromkeys([*features.names, *filter(None, [group])])))
     rows = features.rows(chunk)
-    array = rows if isinstance(rows, np.ndarray) and inputs.source == "array" else None
-    if roles.embedder:
-        notes = list[str]()
-        store = embedded(roles.embedder, chunk.fields[features.names[0]], "test texts", notes)
-        findings += [Finding.note("unusual_texts", note, columns=features.names) for note in notes]
-    elif array is None:
-        with chunk.origin.located():
-            store = inputs.read(rows)
-    else:
-        store = checked_array(inputs, array, chunk.origin)
+    array = rows if isinstance(rows, np.ndarray) and inputs.array_shape else None
+    store = roles.inputs.read_test(inputs, rows, chunk.origin, findings)
     y = np.empty((len(chunk), 0))
     if heads:
         y = read_targets(source, label_fields(source, labels, [head.name for head in heads], options), heads)
@@ -66,7 +56,7 @@ def read_test(
         else:
             message = f"The test data has no column {name!r}, so it may share groups with training."
             findings.append(Finding.warning("test_lacks_column", message, columns=[name]))
-    stamps = [at for at, name in enumerate(inputs.kept_names) if name in roles.inputs.stamps]
+    stamps = [at for at, name in enumerate(inputs.feature_names) if name in roles.inputs.stamps]
     return _new_rows(held, train, stamps, findings), chunk.origin
 
 

@@ -34,7 +34,7 @@ from dropneck_training.data.roles import Roles, read_roles
 from dropneck_training.data.splits import Split, folds, is_too_few_to_hold_out
 from dropneck_training.data.targets import describe_target, is_binary, seen_in_training, with_options
 from dropneck_training.data.units import Unit, units_of
-from dropneck_training.embedder.frozen import FrozenEmbedder
+from dropneck_training.embedders.frozen import FrozenEmbedder
 from dropneck_training.plan import Plan
 from dropneck_training.plan.rules import TABLE
 
@@ -53,7 +53,7 @@ class Dataset:
     test: Split
     """Rows that play no part in fitting, selecting or stopping. With `holdouts`, the test rows of each."""
     required: tuple[int, ...]
-    """Positions in `inputs.kept` of the columns that must be kept."""
+    """Positions in `inputs.features` of the columns that must be kept."""
     units: tuple[Unit, ...]
     embedder: FrozenEmbedder | None
     holdouts: tuple["Dataset", ...] = ()
@@ -256,14 +256,14 @@ class _Rows:
             y = np.where(np.isnan(split.y), np.nan, labels[split.rows])
             return replace(split, store=store, dtype=inputs.dtype, y=y, strata=strata(heads, y))
 
-        required = inputs.kept_names if self.plan.old else roles.required
+        required = inputs.feature_names if self.plan.old else roles.required
         return Dataset(
             self.plan,
             inputs,
             heads,
             described(train),
             described(self.usable.take(self.usable.rows.searchsorted(test))),
-            tuple(map(inputs.kept_names.index, required)),
+            tuple(map(inputs.feature_names.index, required)),
             units_of(inputs, self.plan),
             roles.embedder,
         )
@@ -274,7 +274,7 @@ def _leaks(inputs: Inputs, heads: Sequence[Head], train: Split, seed: int) -> li
     for at, head in enumerate(heads):
         if not (leaks := find_leaks(train, head, at, seed)):
             continue
-        names = [inputs.kept_names[position] for leak in leaks for position in leak]
+        names = [inputs.feature_names[position] for leak in leaks for position in leak]
         target = "the target" if len(heads) == 1 else repr(head.name)
         if len(names) > len(leaks):
             message = (

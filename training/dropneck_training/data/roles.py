@@ -20,8 +20,8 @@ from dropneck_training.data.labels import usable_rows
 from dropneck_training.data.schema import ArraySchema, Schema, TableSchema
 from dropneck_training.data.table_column import Role, TableColumn
 from dropneck_training.data.targets import describe_target
-from dropneck_training.data.text import as_table, embedded, embedder_for
-from dropneck_training.embedder.frozen import FrozenEmbedder
+from dropneck_training.data.text import TextSchema, as_table
+from dropneck_training.embedders.frozen import FrozenEmbedder
 from dropneck_training.plan import Plan
 from dropneck_training.plan.rules import ARRAY, TABLE, TEXT
 
@@ -82,9 +82,10 @@ def read_roles(data: Any, plan: Plan) -> Roles:
     embedder = None
     if named.text:
         _check_before_embedding(plan, targets, tasks, order, weight, len(chunk))
-        embedder, inputs = _embed(chunk.fields[named.text], plan, findings)
+        inputs = texts = TextSchema.embed(chunk.fields[named.text], plan, findings)
+        embedder = texts.embedder
     elif found.array is not None:
-        inputs = ArraySchema(found.array, chunk.origin, found.names, candidates, found.vector)
+        inputs = ArraySchema(found.array, chunk.origin, candidates, found.vector)
     else:
         columns = _input_columns(source, chunk, candidates, named, plan)
         columns += _spare_columns(source, chunk, named, target_columns, plan)
@@ -121,7 +122,7 @@ def _columns_to_read(source: Source, target_columns: list[str], plan: Plan) -> l
     wanted = {*target_columns, *_key_columns(source, plan)}
     if plan.text:
         wanted.add(source.find(plan.text))
-    elif plan.old and plan.old.manifest.inputs.source == "table":
+    elif plan.old and not plan.old.inputs.array_shape:
         old = plan.old.manifest
         wanted |= {*map(source.find, old.inputs.kept_names), *_present(source, [old.training.groups])}
     elif source.array is None:
@@ -191,7 +192,7 @@ def _vector_column(fields: dict[str, Field]) -> str | None:
 
 def _as_before(found: _Input, old: Manifest, title: str) -> _Input:
     """With --like, a row that is sent as a list keeps its columns, whatever else the data now holds."""
-    before = f"{len(old.inputs.names)} values a row" if old.inputs.source == "array" else "a table"
+    before = f"{len(old.inputs.names)} values a row" if old.inputs.array_shape else "a table"
     now = "a table" if found.array is None else f"{len(found.names)} values a row"
     if now != before:
         raise DataError(f"the --like model takes {before}, and {title} has {now}")
@@ -287,11 +288,3 @@ def _check_before_embedding(
         test.find(str(plan.text))
         if heads:
             label_fields(test, None, [head.name for head in heads], plan)
-
-
-def _embed(texts: Field, plan: Plan, findings: list[Finding]) -> tuple[FrozenEmbedder, Schema]:
-    embedder, notes = embedder_for(texts, plan, plan.old), list[str]()
-    vectors = embedded(embedder, texts, "texts", notes)
-    findings += [Finding.note("unusual_texts", note, columns=[texts.name]) for note in notes]
-    names = tuple(f"x{at}" for at in range(vectors.shape[1]))
-    return embedder, ArraySchema(vectors, texts.origin, names, names, None, embedder.record)

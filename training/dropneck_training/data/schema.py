@@ -13,9 +13,8 @@ from dropneck.arrays import Floats, Positions
 from dropneck.errors import DataError
 from dropneck.io import Origin, rows_for
 from dropneck.io.field import Field
-from dropneck.model.embedder import Embedder
 from dropneck.model.findings import Finding
-from dropneck.model.inputs import Array, ColumnsBlock, Inputs, Ranges, VectorBlock
+from dropneck.model.inputs import Array, ColumnsBlock, Inputs, Ranges, Rows, VectorBlock
 from dropneck_training.data.association import input_evidence
 from dropneck_training.data.description import VisibleRows, describe_column, summary_findings
 from dropneck_training.data.ranges import needs_float64, rounded_range, thinned
@@ -45,15 +44,18 @@ class Schema(Protocol):
     def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
         """The model's inputs, their values in every row, and notes."""
 
+    def read_test(self, inputs: Inputs, rows: Rows, origin: Origin, findings: list[Finding]) -> NDArray[Any]:
+        """The values of other rows, such as those of --test, for the `inputs` that `describe` gave."""
+
 
 @dataclass(frozen=True, eq=False)
 class ArraySchema:
     array: NDArray[Any]
     origin: Origin
-    names: tuple[str, ...]
-    candidates: Sequence[str]
+    candidates: Sequence[str] | None
+    """The values that a model may read, such as `x3`. `None` is all of them."""
     vector: str | None
-    embedder: Embedder | None = None
+    """The table's column that held the array, if one did."""
 
     @cached_property
     def values(self) -> NDArray[Any]:
@@ -70,6 +72,10 @@ class ArraySchema:
         return None
 
     def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
+        return Inputs(blocks=(self.block(train),)), self.values, []
+
+    def block(self, train: VisibleRows) -> VectorBlock:
+        """With the precision and the ranges of the training rows. Every row is checked on the way."""
         sample = self.values[thinned(np.sort(train.rows))].T
         is_narrow = np.can_cast(self.array.dtype, np.float32) or not any(map(needs_float64, sample))
         block = self._blank.changed(dtype="float32" if is_narrow else "float64")
@@ -82,22 +88,26 @@ class ArraySchema:
             highs = np.maximum(highs, seen.max(axis=0, initial=-np.inf))
         rounded = list(map(rounded_range, lows, highs, sample))
         ranges = Ranges(**{field: tuple(each[field] for each in rounded) for field in Ranges.model_fields})
-        return Inputs(blocks=(block.changed(ranges=ranges),)), self.values, []
+        return block.changed(ranges=ranges)
+
+    def read_test(self, inputs: Inputs, rows: Rows, origin: Origin, findings: list[Finding]) -> NDArray[Any]:
+        """An array is checked piece by piece and not copied, since it may be larger than memory."""
+        if not isinstance(rows, np.ndarray):
+            with origin.located():
+                return inputs.read(rows)
+        for _ in _pieces(inputs, rows, origin):
+            pass
+        return _flat(inputs, rows)
 
     @cached_property
     def _blank(self) -> VectorBlock:
         """The block before its ranges are known."""
         unknown = Ranges(low=(0,), high=(0,), typical=(0,))
         whole = VectorBlock(name=self.vector, shape=self.array.shape[1:], ranges=unknown)
+        if self.candidates is None:
+            return whole
         positions = {name: at for at, name in enumerate(whole.names)}
         return whole.keeping([positions[name] for name in self.candidates])
-
-
-def checked_array(inputs: Inputs, array: NDArray[Any], origin: Origin) -> NDArray[Any]:
-    """Another array as a store, once every row has been found fit for `inputs`."""
-    for _ in _pieces(inputs, array, origin):
-        pass
-    return _flat(inputs, array)
 
 
 def _flat(inputs: Inputs, array: NDArray[Any]) -> NDArray[Any]:
@@ -167,3 +177,7 @@ class TableSchema:
         if any(each.kind == "date" for each in kept) or any(map(needs_float64, store[thinned(train.rows)].T)):
             return inputs, store, notes
         return inputs.changed(blocks=(block.changed(dtype="float32"),)), store.astype(np.float32), notes
+
+    def read_test(self, inputs: Inputs, rows: Rows, origin: Origin, findings: list[Finding]) -> NDArray[Any]:
+        with origin.located():
+            return inputs.read(rows)

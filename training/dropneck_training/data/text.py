@@ -1,17 +1,24 @@
 """A column of text as the array of its vectors."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from dropneck.errors import DataError, OptionError
+from numpy.typing import NDArray
+
+from dropneck.errors import DataError
+from dropneck.io import Origin
 from dropneck.io.field import Field
 from dropneck.io.frames import named_series
-from dropneck.model import Runtime
-from dropneck.model.inputs import Array
+from dropneck.model.columns import Cells
+from dropneck.model.findings import Finding
+from dropneck.model.inputs import Array, Inputs, Rows
 from dropneck.model.inputs.text import read_texts
-from dropneck.train_options import EMBEDDER, TrainOptions
-from dropneck_training.embedder.frozen import FrozenEmbedder
+from dropneck.train_options import EMBEDDER
+from dropneck_training.data.description import VisibleRows
+from dropneck_training.data.schema import ArraySchema
+from dropneck_training.embedders.frozen import FrozenEmbedder
+from dropneck_training.plan import Plan
 
 _FINDINGS = {
     "text_cut": "Cut to the embedder's {tokens:,} tokens",
@@ -43,41 +50,47 @@ def as_table(data: Any, column: str) -> Any:
     return pd.DataFrame({column: list(_listed(data))}, dtype=object)
 
 
-def embedder_for(field: Field, options: TrainOptions, like: Runtime | None) -> FrozenEmbedder:
+@dataclass(frozen=True, eq=False)
+class TextSchema(ArraySchema):
+    """Training learns from the texts' vectors, which are the `array`."""
+
+    embedder: FrozenEmbedder
+
+    @classmethod
+    def embed(cls, texts: Field, plan: Plan, findings: list[Finding]) -> Self:
+        if len(texts.text.drop_null().unique()) < 2:
+            raise DataError(f"the column {texts.name!r} of --text has the same text in every row")
+        embedder = _embedder(texts.name, plan)
+        vectors = _embedded(embedder, texts.cells("text"), texts.origin, "texts", findings)
+        return cls(vectors, texts.origin, None, None, embedder)
+
+    def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
+        return Inputs(blocks=(self.embedder.block(self.block(train)),)), self.values, []
+
+    def read_test(self, inputs: Inputs, rows: Rows, origin: Origin, findings: list[Finding]) -> NDArray[Any]:
+        with origin.located():
+            texts = inputs.read(rows)[:, 0]
+        return _embedded(self.embedder, texts, origin, "test texts", findings)
+
+
+def _embedder(column: str, plan: Plan) -> FrozenEmbedder:
     """--like takes the old model's own, so it needs no download and cannot get a later revision."""
-    if len(field.text.drop_null().unique()) < 2:
-        raise DataError(f"the column {field.name!r} of --text has the same text in every row")
-    old = FrozenEmbedder.of(like) if like else None
-    if old and options.embedder is None:
-        prompts = (options.prompt, old.record.prompt), (options.query_prompt, old.record.query_prompt)
-        if any(given not in (None, kept.text) for given, kept in prompts):
-            raise OptionError(
-                "--like keeps that model's embedder with its prompts; name --embedder to change them"
-            )
-        return replace(old, column=field.name)
-    for_search = options.task == "similarity"
-    if options.query_prompt is not None and not for_search:
-        raise OptionError("--query-prompt is for search, so it needs --task similarity")
-    from dropneck_training.embedder.export import export_embedder  # its libraries take seconds to import
+    if plan.old and plan.embedder is None and (old := FrozenEmbedder.of(plan.old)):
+        return replace(old, column=column)
+    from dropneck_training.embedders.export import export_embedder  # its libraries take seconds to import
 
-    return export_embedder(
-        options.embedder or EMBEDDER, field.name, options.prompt, for_search, options.query_prompt
-    )
+    for_search = plan.task == "similarity"
+    return export_embedder(plan.embedder or EMBEDDER, column, plan.prompt, for_search, plan.query_prompt)
 
 
-def with_embedder_distance(options: TrainOptions, embedder: FrozenEmbedder | None) -> TrainOptions:
-    """Codebooks for texts keep the embedder's own distance, unless --distance names another."""
-    if embedder is None or options.bottleneck != "codebook":
-        return options
-    return options.model_copy(update={"distance": options.distance or embedder.record.distance})
-
-
-def embedded(embedder: FrozenEmbedder, field: Field, which: str, notes: list[str]) -> Array:
+def _embedded(
+    embedder: FrozenEmbedder, cells: Cells, origin: Origin, which: str, findings: list[Finding]
+) -> Array:
     """`which` is what the user would call these texts."""
-    cells = field.cells("text")
-    with field.origin.located():
-        vectors, notices = embedder.embed(read_texts(cells, field.name), f"Embedding the {which}")
+    with origin.located():
+        vectors, notices = embedder.embed(read_texts(cells, embedder.column), f"Embedding the {which}")
     for each in notices:
-        finding = _FINDINGS[each.code].format(tokens=embedder.record.max_tokens)
-        notes.append(f"{finding}: {each.count:,} of the {which}, from {field.origin.place(each.row)}.")
+        what = _FINDINGS[each.code].format(tokens=embedder.record.max_tokens)
+        message = f"{what}: {each.count:,} of the {which}, from {origin.place(each.row)}."
+        findings.append(Finding.note("unusual_texts", message, columns=[embedder.column]))
     return vectors

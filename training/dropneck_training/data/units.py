@@ -30,7 +30,7 @@ def units_of(inputs: Inputs, options: TrainOptions) -> tuple[Unit, ...]:
             raise OptionError(f"--together names {twice[0]!r} in two groups; join them into one")
         group_of |= dict.fromkeys(group, group)
     members: dict[Sequence[str], list[int]] = {}
-    for at, name in enumerate(inputs.kept_names):
+    for at, name in enumerate(inputs.feature_names):
         members.setdefault(group_of.get(name, (name,)), []).append(at)
     return tuple(
         Unit(tuple(columns), max((costs[name] for name in group if name in costs), default=1.0))

@@ -29,7 +29,7 @@ from dropneck.model.manifest import (
 )
 from dropneck.model.runtime import as_near
 from dropneck.model.session import agree
-from dropneck_training.embedder.frozen import FrozenEmbedder
+from dropneck_training.embedders.frozen import FrozenEmbedder
 from dropneck_training.nn.graph import Graph, Networks, port, stamped
 
 BATCH_SIZES = (1, 2, 7, 1000)
@@ -41,8 +41,6 @@ def export(
 ) -> Model:
     """`rows` are raw values of the features, on which onnxruntime must agree with torch."""
     vectors, inputs = _self_test(networks, rows), networks.inputs
-    if embedder and not inputs.embedder:  # temporary
-        inputs = Inputs(blocks=(embedder.block(inputs.blocks[0]),))  # type: ignore[arg-type]
     graphs = {ENCODER: encoder_graph(networks, len(vectors.values[0]))}
     if networks.heads:
         graphs[DECODER] = _decoder_graph(networks)

@@ -72,7 +72,9 @@ class RegressionLoss(HeadLoss):
     def extrapolating(
         self, head: nn.Module, scaler: Scaler, encoder: FeatureEncoder, scaled: Tensor
     ) -> nn.Module:
-        ranges = {at: ends for at, ends in encoder.ranges.items() if scaler.inputs.kept[at].kind != "time"}
+        ranges = {
+            at: ends for at, ends in encoder.ranges.items() if scaler.inputs.features[at].kind != "time"
+        }
         return Extrapolation(head, scaler, ranges, scaled, self.is_log, self._floor) if ranges else head
 
 

@@ -38,7 +38,7 @@ def with_what_holds(data: TrainingData, least_columns: int) -> TrainingData:
     seasonal = [at for at in without_trend if scalings[at].cycles]
     unread = [at for at in without_trend if at not in seasonal and at not in data.required]
     dropped = unread[: data.columns - least_columns]
-    names, notes = data.inputs.kept_names, []
+    names, notes = data.inputs.feature_names, []
     if seasonal:
         notes.append(
             "Read only for its place in the day, the week or the year, since no trend held on later rows: "
@@ -55,7 +55,7 @@ def with_what_holds(data: TrainingData, least_columns: int) -> TrainingData:
 
 def _validated_scalings(data: TrainingData, clocks: list[int]) -> list[Scaling]:
     """Start by reading no trend from the `clocks`, and keep each change that helps on later rows."""
-    kept, scalings = data.inputs.kept, list(data.scaler.scalings)
+    kept, scalings = data.inputs.features, list(data.scaler.scalings)
     for at, column in enumerate(kept):
         if column.kind == "date":
             scalings[at] = scalings[at]._replace(detail="coarse")
@@ -87,7 +87,7 @@ def _clocks(data: TrainingData) -> list[int]:
     """The columns that rise or fall with time, starting with the one that follows it most closely."""
     assert data.split.times is not None
     raw, closeness = data.raw(), {}
-    for at, column in enumerate(data.inputs.kept):
+    for at, column in enumerate(data.inputs.features):
         known = ~np.isnan(raw[:, at])
         values, times = raw[known, at], data.split.times[known]
         if isinstance(column, RangedColumn) and known.any() and np.ptp(values) and np.ptp(times):

@@ -76,7 +76,7 @@ def _figures(manifest: Manifest, evidence: Evidence) -> list[tuple[str, str]]:
         figures.append((f"{shape.bytes / KB:.3g} KB", f"the encoder: {shape.layout}"))
     if evidence.codes:
         figures.append((manifest.code.layout, "the learned code"))
-    figures.append((f"{4 * len(inputs.names):,} → {manifest.code.bytes:,}", "bytes a row"))
+    figures.append((f"{inputs.raw_bytes:,} → {manifest.code.bytes:,}", "bytes a row"))
     main, value = next(iter(manifest.scores.items()))
     rows = "cross-validated rows" if training.folds else "test rows"
     within = " ({} to {})".format(*map(score_text, ends)) if (ends := training.intervals.get(main)) else ""
@@ -88,7 +88,7 @@ def _budget_sections(manifest: Manifest, evidence: Evidence) -> Iterator[Section
     """What the budget was spent on, and what other ways to spend it would score."""
     inputs, training = manifest.inputs, manifest.training
     main, value = next(iter(manifest.scores.items()))
-    is_picture = len(inputs.shape or ()) in (2, 3)
+    is_picture = len(inputs.array_shape or ()) in (2, 3)
     if is_picture and (evidence.columns or manifest.encoder.integer):
         yield _pixels(evidence.usable, inputs)
     if evidence.columns:
@@ -126,7 +126,7 @@ def _all_scores(manifest: Manifest) -> Section:
 
 
 def _pixels(usable: Inputs, kept: Inputs) -> Section:
-    shape, size = usable.shape or (), len(usable.names)
+    shape, size = usable.array_shape or (), len(usable.names)
     typical, chosen = np.zeros(size), np.zeros(size, bool)
     typical[usable.kept_positions] = [getattr(column, "typical", 0) for column in usable.kept]
     chosen[kept.kept_positions] = True

@@ -6,7 +6,6 @@ from functools import cache, partial
 
 from torch import Tensor
 
-from dropneck.errors import OptionError
 from dropneck.train_options import TrainOptions
 from dropneck_training.compute import in_parallel
 from dropneck_training.learners.blends import best_blend
@@ -52,8 +51,6 @@ class Selection:
 
 
 def choose_columns(data: TrainingData, options: TrainOptions) -> Selection:
-    if options.keep and options.keep > data.columns:
-        raise OptionError(f"--keep is {options.keep}, and the number of usable columns is {data.columns}")
     if budget := ColumnBudget.of(options):
         return _best_columns(data, budget)
     if not data.optional:

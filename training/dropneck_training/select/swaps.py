@@ -40,7 +40,7 @@ class Swapper:
         for unit in data.optional:
             self.costs[unit.columns[0]] = unit.cost if len(unit.columns) == 1 else np.nan
         self.unordered = torch.tensor(
-            [level_count(each) > 0 for each in data.inputs.kept], device=data.device
+            [level_count(each) > 0 for each in data.inputs.features], device=data.device
         )
         present = self.unordered | (data.scaled != data.scaler.missing.to(data.device))
         filled = torch.where(present, data.scaled, 0)

@@ -186,9 +186,9 @@ class Inputs(Record):
         return len(self.blocks) == 1 and self.blocks[0].has_one_unit
 
     @property
-    def distances(self) -> tuple[Distance, ...]:
-        """The ways in which a search can compare rows, with the default first."""
-        return self.blocks[0].distances if len(self.blocks) == 1 else ("l2",)
+    def distance(self) -> Distance:
+        """The one by which codebooks compare rows, unless the user names another."""
+        return self.blocks[0].distance if len(self.blocks) == 1 else "l2"
 
     @property
     def embedder(self) -> Embedder | None:

@@ -123,9 +123,9 @@ class Block(Record, Preparer, ABC):
         return len(self.features)
 
     @property
-    def distances(self) -> tuple[Distance, ...]:
-        """The ways in which a search can compare its features, with the default first."""
-        return ("l2",)
+    def distance(self) -> Distance:
+        """The one by which codebooks compare its features, unless the user names another."""
+        return "cosine" if self.has_one_unit else "l2"
 
     @property
     def embedded_by(self) -> Embedder | None:

@@ -66,8 +66,8 @@ class TextBlock(Block):
         return self.vector.width
 
     @property
-    def distances(self) -> tuple[Distance, ...]:
-        return tuple(dict.fromkeys([self.embedder.distance, *self.vector.distances]))
+    def distance(self) -> Distance:
+        return self.embedder.distance
 
     @property
     def embedded_by(self) -> Embedder:

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from pydantic import Field, JsonValue, PositiveInt, model_serializer, model_validator
 
 from dropneck.errors import RowError
-from dropneck.model.codes import Distance
 from dropneck.model.columns import Cells, NumberColumn, read_numbers, written_number
 from dropneck.model.inputs.block import Block, columns_of
 from dropneck.model.inputs.notices import Drift, FarColumn, Notice
@@ -94,10 +93,6 @@ class VectorBlock(Block):
     @property
     def array_shape(self) -> tuple[int, ...]:
         return self.shape
-
-    @property
-    def distances(self) -> tuple[Distance, ...]:
-        return "cosine", "dot", "l2"
 
     def example_alone(self) -> JsonValue:
         if self.positions:

@@ -18,8 +18,8 @@ from dropneck.model.columns import TextColumn
 from dropneck.model.embedder import Embedder, Prompt
 from dropneck.model.folder import EMBEDDER, TOKENIZER, digest
 from dropneck.model.inputs import Array
-from dropneck_training.embedder.frozen import FrozenEmbedder
-from dropneck_training.embedder.packing import packed
+from dropneck_training.embedders.frozen import FrozenEmbedder
+from dropneck_training.embedders.packing import packed
 from dropneck_training.progress import report_progress
 from dropneck_training.tracing import trace
 
