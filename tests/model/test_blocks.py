@@ -1,14 +1,21 @@
 """A model's input as a list of blocks, and the ids and the manifest that go with it."""
 
 import json
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from dropneck import Model
-from dropneck.errors import DataWarning, ModelError, RowError
+from dropneck.errors import DataWarning, ModelError, OptionError, RowError
+from dropneck.model.columns import NumberColumn, TextColumn
+from dropneck.model.inputs import ColumnsBlock, Inputs
+from dropneck.model.inputs.block import Block
+from dropneck.model.preprocessing import Preprocessor
+from dropneck.train_options import TrainOptions
 from dropneck_training import train
+from dropneck_training.data.units import Unit, units_of
 from tests.blocks import array_of
 from tests.samples import customers
 from tests.server.handmade import write_classifier
@@ -91,3 +98,44 @@ def test_code_id_changes_with_the_code_and_not_with_the_heads():
     )
     with pytest.raises(ModelError, match="altered"):
         Model("altered", files)
+
+
+class LettersBlock(Block):
+    """The least that a block of several features must define."""
+
+    kind: Literal["letters"] = "letters"
+
+    @property
+    def kept(self):
+        return (TextColumn(name=self.name),)
+
+    @property
+    def features(self):
+        return tuple(NumberColumn(name=letter, low=0, high=9, typical=1) for letter in "abc")
+
+    def read_cells(self, cells):
+        return np.array([[text.count(letter) for letter in "abc"] for text in cells[0]])
+
+
+def test_a_new_block_reads_every_form_of_row_and_is_one_column_to_the_budget():
+    size = ColumnsBlock(columns=[NumberColumn(name="size", low=0, high=9, typical=1)])
+    inputs = Inputs.model_construct(blocks=(LettersBlock(name="word"), size))
+    for rows in ([{"word": "abba", "size": 7}], [["abba", 7]], {"word": ["abba"], "size": [7]}):
+        features, _ = Preprocessor(inputs, inputs.blocks, None).prepare(inputs.read(rows))
+        assert (features.tolist(), features.dtype) == ([[2, 2, 0, 7]], np.float32)
+    assert units_of(inputs, TrainOptions(cost={"word": 5})) == (Unit((0, 1, 2), 5, size=1), Unit((3,)))
+    with pytest.raises(OptionError, match="'word' can only be kept or dropped together"):
+        inputs.keeping([0, 3])
+
+
+def test_one_numpy_string_is_not_read_letter_by_letter(queues):
+    with pytest.raises(RowError, match="put it in a list"):
+        Model.load(queues).encode(np.array(["late parcel", "refund"])[0])
+
+
+@pytest.mark.filterwarnings("ignore::dropneck.errors.DataWarning")
+def test_a_masked_cell_is_missing(demos):
+    model, row = Model.load(demos / "wine"), np.full((1, 13), 2.0)
+    masked = model.encode(np.ma.array(row, mask=True))
+    np.testing.assert_array_equal(masked, model.encode(np.full_like(row, np.nan)))
+    assert (masked != model.encode(row)).all()

@@ -99,6 +99,8 @@ def test_a_bad_cell_is_named_by_row_and_column(column, cell):
         ([[0, None, 2, 3]], "no missing values"),
         (np.array([[0, 1, 1e39, 3]]), "column 'x2': expected a finite"),
         ({"x1": 1, "x2": 2}, "put a single row in a list"),
+        ({"x1": np.array(1), "x2": np.array(2)}, "put a single row in a list"),
+        ({"x1": np.ones((2, 1)), "x2": np.ones((2, 1))}, "column 'x1': expected one value a row"),
     ],
 )
 def test_bad_rows_are_refused_with_the_cause(rows, cause):
@@ -184,6 +186,13 @@ def test_a_time_of_day_is_seconds_since_midnight(moment, spelling):
     assert (
         column.read([moment.strftime(spelling)])[0] == 3600 * moment.hour + 60 * moment.minute + moment.second
     )
+
+
+def test_a_duration_is_a_time_of_day_only_within_a_day():
+    column = TimeColumn(name="at", low=0, high=86_400, typical=0)
+    assert column.read(np.array([1, 24], "m8[h]")).tolist() == [3600, 0]
+    with pytest.raises(RowError, match="row 1, column 'at'"):
+        column.read(np.array([1, 100], "m8[h]"))
 
 
 def test_a_time_may_be_written_as_in_french():

@@ -7,6 +7,7 @@ from functools import partial
 from importlib.metadata import version
 
 import numpy as np
+import torch
 
 from dropneck import Model
 from dropneck.arrays import Values
@@ -162,7 +163,8 @@ def _fit(
         code, size_notes = fit_code(data.only(columns), plan)
         if not dataset.holdouts:  # a refit has trained on the test rows
             bounds = code.bounds(dataset.test.take(compared_rows(dataset)))
-        networks, kept = code.networks(), code.data
+        with torch.no_grad():
+            networks, kept = code.networks(), code.data
         networks = replace(networks, detector=fit_detector(kept))
     else:
         (networks, learners), kept = fit_heads(data, selection), data.only(selection.columns)

@@ -56,8 +56,8 @@ def _in_memory(dataset: Dataset, device: torch.device) -> TrainingData:
 
 def _check_budget(data: TrainingData, plan: Plan) -> None:
     """Refuse a budget that no choice of columns can meet, before anything is fitted."""
-    if plan.keep and plan.keep > data.columns:
-        raise OptionError(f"--keep is {plan.keep}, and the number of usable columns is {data.columns}")
+    if plan.keep and plan.keep > (usable := data.size(range(data.columns))):
+        raise OptionError(f"--keep is {plan.keep}, and the number of usable columns is {usable}")
     if budget := ColumnBudget.of(plan):
         budget.affordable(data)
 

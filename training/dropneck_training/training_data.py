@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from dropneck.arrays import Positions, Values
+from dropneck.errors import ExportError
 from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
 from dropneck.model.codes import Distance
 from dropneck.model.columns import NumberColumn, level_count
@@ -170,7 +171,11 @@ class TrainingData:
     @property
     def is_priced(self) -> bool:
         """Whether the cost of a set of columns can differ from their number."""
-        return any(len(unit.columns) > 1 or unit.cost != 1 for unit in self.units)
+        return any(unit.size > 1 or unit.cost != 1 for unit in self.units)
+
+    def size(self, columns: Iterable[int]) -> int:
+        """How many of the user's columns these features come from."""
+        return len({self.inputs.owners[at] for at in columns})
 
     def cost(self, columns: Iterable[int]) -> float:
         chosen = set(columns)
@@ -193,7 +198,11 @@ class TrainingData:
             self,
             scaler=self.scaler.only(columns),
             stored=tuple(self.stored[at] for at in columns),
-            units=tuple(Unit(left, unit.cost) for unit in self.units if (left := moved(unit.columns))),
+            units=tuple(
+                Unit(left, unit.cost, min(unit.size, len(left)))
+                for unit in self.units
+                if (left := moved(unit.columns))
+            ),
             required=moved(self.required),
         )
 
@@ -290,6 +299,10 @@ class TrainingData:
         The heads that `flat` names showed no signal, so their probabilities are pulled to the base rate.
         """
         heads, held_out = dict(networks.heads), dict(networks.held_out)
+        if absent := [head.name for head in self.heads if head.name not in held_out]:
+            raise ExportError(
+                f"`Networks.held_out` has no answers for {absent[0]!r}, so it cannot be calibrated"
+            )
         every = zip(self.heads, np.nan_to_num(self.split.y.T), self.labels.weights.cpu().numpy(), strict=True)
         for head, y, weights in every:
             if head.classes:

@@ -53,6 +53,14 @@ class ArraySource(Source):
         return Chunk(origin, fields, self.array[start:stop], stop / len(self.array))
 
 
+def unmasked(array: Any) -> NDArray[Any]:
+    """`np.asarray`, except that a masked cell becomes a missing value, and not the value behind the mask."""
+    if not np.ma.is_masked(array):
+        return np.asarray(array)
+    missing: Any = np.nan if array.dtype.kind in "fiu" else None
+    return np.where(array.mask, missing, array.data)
+
+
 def map_npy(path: Path) -> NDArray[Any]:
     with _readable(path):
         return np.asarray(np.lib.format.open_memmap(path, mode="r"))

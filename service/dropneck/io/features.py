@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError, RowError
+from dropneck.io.arrays import unmasked
 from dropneck.io.formats import is_frame, open_source
 from dropneck.io.places import Origin, listed
 from dropneck.io.source import Chunk, ReadOptions, Source
@@ -80,12 +81,12 @@ def read_rows(rows: Any, columns: Sequence[str] | None, inputs: Inputs) -> tuple
     `Inputs.read` takes only clean values, and gives them the meaning that they have in a table. Rows that it
     refuses are read as the table that they make, so a list and a data frame get the same answer.
     """
-    if not isinstance(rows, _LISTS):
+    if type(rows) not in _LISTS:
         if is_frame(rows):
             cells = frame_cells(rows, inputs)
             return inputs.read(cells), cells
-        if hasattr(rows, "__array__"):  # one column of a data frame, such as its texts
-            rows = np.asarray(rows)
+        if hasattr(rows, "__array__"):  # a masked array, or one column of a data frame
+            rows = unmasked(rows)
     try:
         return inputs.read(rows, columns), rows
     except RowError as refusal:

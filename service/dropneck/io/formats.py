@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError
-from dropneck.io.arrays import ArraySource, map_npy, open_npz
+from dropneck.io.arrays import ArraySource, map_npy, open_npz, unmasked
 from dropneck.io.places import Origin, listed
 from dropneck.io.source import Chunk, ReadOptions, Source
 
@@ -39,7 +39,7 @@ def open_source(data: Any, options: ReadOptions | None = None, expected: Sequenc
 
         return FrameTable.of(data)
     try:
-        array = np.asarray(data)
+        array = unmasked(data)
     except ValueError:
         raise DataError("the rows differ in length") from None
     return ArraySource(array)

@@ -262,7 +262,9 @@ class TimeColumn(RangedColumn):
     def read(self, cells: Cells) -> NDArray[np.float64]:
         if isinstance(cells, np.ndarray) and cells.dtype.kind == "m":
             seconds: NDArray[np.float64] = cells / np.timedelta64(1, "s")
-            return seconds
+            if (is_bad := (seconds < 0) | (seconds > DAY)).any():
+                raise RowError("expected a time of day, from 0 to 24 hours", int(is_bad.argmax()), self.name)
+            return seconds % DAY
         return super().read(cells)
 
     def _number(self, value: object) -> float:

@@ -100,14 +100,6 @@ class Training(Record):
     """Warnings come first."""
     bounds: dict[str, float] = Field(default_factory=dict)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _read_notes(cls, stored: Any) -> Any:
-        """Formats 1 and 2 store only the messages, as `notes`."""
-        if not isinstance(stored, Mapping) or "notes" not in stored:
-            return stored
-        return {**stored, "findings": [{"code": "uncoded", "message": note} for note in stored["notes"]]}
-
     @property
     def group_by(self) -> JsonValue:
         return self.options.get("group_by") or self.groups
@@ -138,10 +130,6 @@ class Manifest(Record):
         if self.code.decoded_from == "packed" and [head.kind for head in self.heads] != ["reconstruct"]:
             raise ValueError("this kind of code has one head, which rebuilds the row")
         return self
-
-    @property
-    def raw_inputs(self) -> Inputs:  # temporary
-        return self.inputs
 
     @property
     def mode(self) -> Mode:

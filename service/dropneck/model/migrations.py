@@ -32,7 +32,10 @@ def _from_format_1(old: Stored) -> Stored:
 
 def _from_format_2(old: Stored) -> Stored:
     """In format 2 no two models shared a code, so a model's id also identifies its code."""
-    return {**old, "code_id": old["model_id"], "inputs": inputs_from_format_2(old["inputs"])}
+    training = dict(old.get("training", {}))
+    training["findings"] = [{"code": "uncoded", "message": note} for note in training.pop("notes", ())]
+    inputs = inputs_from_format_2(old["inputs"])
+    return {**old, "code_id": old["model_id"], "inputs": inputs, "training": training}
 
 
 def inputs_from_format_2(old: Stored) -> Stored:

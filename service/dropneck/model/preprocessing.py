@@ -63,7 +63,7 @@ class Preprocessor:
     def prepare(self, array: NDArray[Any], is_query: bool = False) -> tuple[Array, Familiar]:
         """The encoder's input, and which rows are familiar. A query is never called unfamiliar."""
         prepared = [preparer.prepare(part, is_query) for preparer, part in self._parts(array)]
-        values = prepared[0] if len(prepared) == 1 else np.hstack(prepared, dtype=self.inputs.dtype)
+        values = np.asarray(prepared[0] if len(prepared) == 1 else np.hstack(prepared), self.inputs.dtype)
         if self.detector is None or is_query:
             return values, None
         (passed,) = self.detector.run(["passed"], values)

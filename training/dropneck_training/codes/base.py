@@ -1,4 +1,14 @@
-"""What every way to fit a code provides: a `CodeMethod`, and the `FittedCode` that it returns."""
+"""What every way to fit a code provides: a `CodeMethod`, and the `FittedCode` that it returns.
+
+A method for a target usually follows these steps, as `network.py` and `compressor.py` do:
+
+- Train on `data.features[~data.validates]`, and start the encoder with `data.extractor.front`, which makes
+  those features from a raw row.
+- For a scalar code, take its layout from `Budget.code` and its rounding from `UniformQuantiser`.
+- End each head with its module from `data.labels.links()`.
+- Fill `Networks.held_out` with `data.answers` for the validation rows. Calibration, thresholds and intervals
+  come from those.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -36,7 +46,7 @@ class FittedCode(ABC):
         """The modules to export, with each head's answers for rows that it did not train on."""
 
     def bounds(self, test: Split) -> dict[str, float]:
-        """Bounds on the code's rate and relevance in bits, by name, if the method can measure them."""
+        """`rate_bits`, an upper bound, and `relevance_bits`, a lower one; or nothing if it cannot tell."""
         return {}
 
     def other_encoders(self, test: Split) -> list[EncoderScore]:
@@ -79,7 +89,7 @@ class CodeMethod(ABC):
     @staticmethod
     @abstractmethod
     def suits(data: TrainingData, options: TrainOptions) -> bool:
-        """Whether this method makes the code that the options ask for."""
+        """Whether it makes the code that the options ask for, as `--encoder-kb` asks for a small encoder."""
 
     @abstractmethod
     def fit(self, widths: tuple[int, ...]) -> FittedCode:

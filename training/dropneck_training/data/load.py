@@ -256,14 +256,14 @@ class _Rows:
             y = np.where(np.isnan(split.y), np.nan, labels[split.rows])
             return replace(split, store=store, dtype=inputs.dtype, y=y, strata=strata(heads, y))
 
-        required = inputs.feature_names if self.plan.old else roles.required
+        required = set(inputs.owners if self.plan.old else roles.required)
         return Dataset(
             self.plan,
             inputs,
             heads,
             described(train),
             described(self.usable.take(self.usable.rows.searchsorted(test))),
-            tuple(map(inputs.feature_names.index, required)),
+            tuple(at for at, name in enumerate(inputs.owners) if name in required),
             units_of(inputs, self.plan),
             roles.embedder,
         )
@@ -274,7 +274,7 @@ def _leaks(inputs: Inputs, heads: Sequence[Head], train: Split, seed: int) -> li
     for at, head in enumerate(heads):
         if not (leaks := find_leaks(train, head, at, seed)):
             continue
-        names = [inputs.feature_names[position] for leak in leaks for position in leak]
+        names = list(dict.fromkeys(inputs.owners[position] for leak in leaks for position in leak))
         target = "the target" if len(heads) == 1 else repr(head.name)
         if len(names) > len(leaks):
             message = (

@@ -1,10 +1,11 @@
 """A model's inputs, column by column. A kind is told from every row, and all else from the training rows."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,32 +25,43 @@ _MIN_REPEATED_SHARE = 0.03  # of the rows; if fewer repeat an identifier, they h
 _PIECE_CELLS = 1_000_000  # of an array at a time, since it may be larger than memory
 
 
-class Schema(Protocol):
-    """Inputs of one form, such as a table or an array, before the rows are split."""
+class Schema(ABC):
+    """Inputs of one form, such as a table or an array, before the rows are split.
+
+    Training learns from features, and never calls a block's `prepare`. So where a block needs that step, as a
+    text does, its schema takes it for all the rows.
+    """
 
     @property
+    @abstractmethod
     def values(self) -> NDArray[Any]:
-        """(rows, any): the inputs as numbers, without IDs and free text, for telling rows apart."""
+        """(rows, any): numbers that tell the rows apart, by which copies are found. They hold no ID."""
+
+    @abstractmethod
+    def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
+        """The inputs as the `train` rows show them, all the rows' (rows, `width`) features, and notes."""
+
+    def read_test(self, inputs: Inputs, rows: Rows, origin: Origin, findings: list[Finding]) -> NDArray[Any]:
+        """The features of other rows, such as those of --test, for the `inputs` that `describe` gave."""
+        with origin.located():
+            return inputs.read(rows)
 
     @property
     def stamps(self) -> Mapping[str, int]:
         """The columns of `values`, by name, in which copies may differ: counters, times, batches."""
+        return {}
 
     def identifier(self, rows: Positions, targets: Floats) -> Field | None:
         """A column that names what several of the `rows` belong to, such as a customer."""
+        return None
 
     def date(self, rows: Positions, y: Floats) -> tuple[str, Floats] | None:
         """The name of an input that says when each of the `rows` arose, and its values."""
-
-    def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
-        """The model's inputs, their values in every row, and notes."""
-
-    def read_test(self, inputs: Inputs, rows: Rows, origin: Origin, findings: list[Finding]) -> NDArray[Any]:
-        """The values of other rows, such as those of --test, for the `inputs` that `describe` gave."""
+        return None
 
 
 @dataclass(frozen=True, eq=False)
-class ArraySchema:
+class ArraySchema(Schema):
     array: NDArray[Any]
     origin: Origin
     candidates: Sequence[str] | None
@@ -60,16 +72,6 @@ class ArraySchema:
     @cached_property
     def values(self) -> NDArray[Any]:
         return _flat(Inputs(blocks=(self._blank,)), self.array)
-
-    @property
-    def stamps(self) -> Mapping[str, int]:
-        return {}
-
-    def identifier(self, rows: Positions, targets: Floats) -> None:
-        return None
-
-    def date(self, rows: Positions, y: Floats) -> None:
-        return None
 
     def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
         return Inputs(blocks=(self.block(train),)), self.values, []
@@ -93,8 +95,7 @@ class ArraySchema:
     def read_test(self, inputs: Inputs, rows: Rows, origin: Origin, findings: list[Finding]) -> NDArray[Any]:
         """An array is checked piece by piece and not copied, since it may be larger than memory."""
         if not isinstance(rows, np.ndarray):
-            with origin.located():
-                return inputs.read(rows)
+            return super().read_test(inputs, rows, origin, findings)
         for _ in _pieces(inputs, rows, origin):
             pass
         return _flat(inputs, rows)
@@ -125,13 +126,19 @@ def _pieces(inputs: Inputs, array: NDArray[Any], origin: Origin) -> Iterator[tup
         yield rows, piece
 
 
-class TableSchema:
+class TableSchema(Schema):
     def __init__(self, columns: Sequence[TableColumn], names: tuple[str, ...], origin: Origin) -> None:
         self._names, self._origin, self._all = names, origin, columns
         self._columns = [column for column in columns if not column.role.is_ignored]
         self._telling = [column for column in self._columns if column.tells_rows_apart()]
-        self.values = np.array([each.numbers for each in self._telling]).reshape(-1, len(origin.numbers)).T
-        self.stamps = {column.name: at for at, column in enumerate(self._telling) if column.is_stamp()}
+
+    @cached_property
+    def values(self) -> NDArray[Any]:
+        return np.array([each.numbers for each in self._telling]).reshape(-1, len(self._origin.numbers)).T
+
+    @cached_property
+    def stamps(self) -> Mapping[str, int]:
+        return {column.name: at for at, column in enumerate(self._telling) if column.is_stamp()}
 
     def identifier(self, rows: Positions, targets: Floats) -> Field | None:
         candidates = [column for column in self._all if column.repeated_share >= _MIN_REPEATED_SHARE]
@@ -177,7 +184,3 @@ class TableSchema:
         if any(each.kind == "date" for each in kept) or any(map(needs_float64, store[thinned(train.rows)].T)):
             return inputs, store, notes
         return inputs.changed(blocks=(block.changed(dtype="float32"),)), store.astype(np.float32), notes
-
-    def read_test(self, inputs: Inputs, rows: Rows, origin: Origin, findings: list[Finding]) -> NDArray[Any]:
-        with origin.located():
-            return inputs.read(rows)

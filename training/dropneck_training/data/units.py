@@ -11,12 +11,17 @@ from dropneck.train_options import TrainOptions
 
 class Unit(NamedTuple):
     columns: tuple[int, ...]
-    """Positions among the usable columns, in rising order."""
+    """Positions among the usable features, in rising order."""
     cost: float = 1.0
+    size: int = 1
+    """How many of the user's columns they come from, which is what --keep counts."""
 
 
 def units_of(inputs: Inputs, options: TrainOptions) -> tuple[Unit, ...]:
-    """Each usable column is in one unit. A --together group costs as much as its most expensive column."""
+    """The features of one column are one unit, and so are those of a --together group.
+
+    A group costs as much as its most expensive column.
+    """
     names = Names(inputs.names)
 
     def found(name: str, option: str) -> str:
@@ -30,9 +35,13 @@ def units_of(inputs: Inputs, options: TrainOptions) -> tuple[Unit, ...]:
             raise OptionError(f"--together names {twice[0]!r} in two groups; join them into one")
         group_of |= dict.fromkeys(group, group)
     members: dict[Sequence[str], list[int]] = {}
-    for at, name in enumerate(inputs.feature_names):
+    for at, name in enumerate(inputs.owners):
         members.setdefault(group_of.get(name, (name,)), []).append(at)
     return tuple(
-        Unit(tuple(columns), max((costs[name] for name in group if name in costs), default=1.0))
+        Unit(
+            tuple(columns),
+            cost=max((costs[name] for name in group if name in costs), default=1.0),
+            size=len({inputs.owners[at] for at in columns}),
+        )
         for group, columns in members.items()
     )

@@ -59,7 +59,7 @@ class Networks:
     spreads: Mapping[str, nn.Module] = field(default_factory=dict)
     """For each head that has intervals, by its output's name. They make a graph of their own."""
     held_out: Mapping[str, HeldOut] = field(default_factory=dict)
-    """For each head that has a target, by its name. It is never exported."""
+    """Each head that has a target needs an entry, under its name. They are never exported."""
     integer: IntegerEncoder | None = None
     detector: nn.Module | None = None
     """(rows, features) of raw values to (rows, 2) checks, which a row like the training rows passes."""
@@ -118,7 +118,7 @@ class Graph:
                     x = self.module(layer, x)
                 return x
             case nn.Linear():
-                return self.op("Gemm", x, module.weight, module.bias, transB=1)
+                return self.op("Gemm", x, *module.parameters(), transB=1)  # the weight, and any bias
             case nn.ReLU():
                 return self.op("Relu", x)
             case nn.Hardtanh():

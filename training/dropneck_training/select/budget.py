@@ -38,17 +38,17 @@ class ColumnBudget:
 
     def affordable(self, data: TrainingData) -> Columns:
         """The required columns, and every unit that would fit in the budget if it were the only one added."""
-        count, cost = len(data.required), data.cost(data.required)
+        count, cost = data.size(data.required), data.cost(data.required)
         if count > self.columns:
             raise OptionError(f"--require and --together keep {count} columns, and --keep is {self.columns}")
         if not self.allows(count, cost):
             raise OptionError(f"the columns of --require cost {cost:g}, and --max-cost is {self.cost:g}")
-        if (largest := max(len(unit.columns) for unit in data.units)) > self.columns:
+        if (largest := max(unit.size for unit in data.units)) > self.columns:
             raise OptionError(
                 f"--keep counts each of the {largest} columns of a --together group, and is {self.columns}; "
                 "raise it, or use --max-cost, which counts a group once"
             )
-        units = [unit for unit in data.optional if self.allows(count + len(unit.columns), cost + unit.cost)]
+        units = [unit for unit in data.optional if self.allows(count + unit.size, cost + unit.cost)]
         if not (units or count):
             cheapest = min(unit.cost for unit in data.optional)
             raise OptionError(f"no column fits in --max-cost {self.cost:g}: the cheapest costs {cheapest:g}")
@@ -56,10 +56,10 @@ class ColumnBudget:
 
     def spend(self, data: TrainingData, order: Iterable[Unit]) -> Columns:
         """The required columns, and then each unit of `order` that still fits."""
-        count, cost, taken = len(data.required), data.cost(data.required), []
+        count, cost, taken = data.size(data.required), data.cost(data.required), []
         for unit in order:
-            if self.allows(count + len(unit.columns), cost + unit.cost):
-                count, cost = count + len(unit.columns), cost + unit.cost
+            if self.allows(count + unit.size, cost + unit.cost):
+                count, cost = count + unit.size, cost + unit.cost
                 taken.append(unit)
             if count == self.columns:
                 break
@@ -70,8 +70,8 @@ class ColumnBudget:
 
         A unit's price is the larger of its shares of the two limits. Prices are scaled to a mean near 1.
         """
-        left = np.array([self.columns - len(data.required), self.cost - data.cost(data.required)])
-        sizes = np.reshape([(len(unit.columns), unit.cost) for unit in data.optional], (-1, 2))
+        left = np.array([self.columns - data.size(data.required), self.cost - data.cost(data.required)])
+        sizes = np.reshape([(unit.size, unit.cost) for unit in data.optional], (-1, 2))
         shares = (sizes / left.clip(1e-9)).max(axis=1)
         if not shares.any():
             return np.ones(len(shares)), len(shares)

@@ -77,6 +77,8 @@ class Inputs(Record):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if len(self.blocks) > 1 and len(set(self.kept_names)) < len(self.kept_names):
+            raise ValueError("two blocks read a column of the same name")
         if self.columns is not None and not set(self.kept_names) <= set(self.columns):
             raise ValueError("a kept column is not among the input columns")
         return self
@@ -167,6 +169,11 @@ class Inputs(Record):
     @cached_property
     def feature_names(self) -> tuple[str, ...]:
         return tuple(feature.name for feature in self.features)
+
+    @cached_property
+    def owners(self) -> tuple[str, ...]:
+        """For each feature, the column that it comes from."""
+        return self._of_all("owners")
 
     @cached_property
     def width(self) -> int:

@@ -2,11 +2,14 @@
 
 A block's part of a row goes through three steps:
 
-1. `read` checks it, and gives an array with one entry a row. This is cheap, and needs no file.
-2. `measure` does what it takes to know each row's cost, such as tokenising a text.
-3. `prepare` gives the encoder's features, such as the text's embedding. This may be slow.
+1. `read` checks the cells, and gives an array with one entry a row. It must be cheap, and has no files.
+2. `measure` does what it takes to know each row's cost, such as tokenising a text. It is called only if
+   `has_costs` is true.
+3. `prepare` gives the encoder's features, such as the text's embedding. It may be slow.
 
-Numbers are ready after the first step, so the other two do nothing by default.
+If the features are cheap to compute, `read` can give them at once, and the other two steps then do nothing.
+`notices` sees only what `read` and `measure` kept of a row. `is_query` says that the rows are search queries,
+which an embedder may read with another prompt.
 """
 
 from abc import ABC, abstractmethod
@@ -18,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, JsonValue
 
-from dropneck.errors import RowError
+from dropneck.errors import OptionError, RowError
 from dropneck.model.codes import Distance
 from dropneck.model.columns import Cells, Column, type_name
 from dropneck.model.embedder import Embedder
@@ -56,15 +59,15 @@ class Preparer:
         return Drift()
 
     def is_exempt(self, part: NDArray[Any]) -> NDArray[np.bool_]:
-        """(rows,): the rows that may differ from the training rows without being called unfamiliar."""
+        """(rows,): the rows that get no `unfamiliar_row` warning, whatever the detector says of them."""
         return np.zeros(len(part), bool)
 
 
 class Block(Record, Preparer, ABC):
     """One part of a model's input, as the manifest stores it.
 
-    A new kind must define `kind`, `kept`, `read_cells` and `keeping`, and be named in `AnyBlock`. If its
-    features are not simply its columns, it also defines `features`. The rest have defaults.
+    A new kind must define `kind`, `kept` and `read_cells`, and be named in `AnyBlock`. If it turns one column
+    into several features, it also defines `features`. The rest have defaults.
     """
 
     takes_missing: ClassVar[bool] = False
@@ -123,6 +126,11 @@ class Block(Record, Preparer, ABC):
         return len(self.features)
 
     @property
+    def owners(self) -> tuple[str, ...]:
+        """For each feature, the column that it comes from. Options and messages name that column."""
+        return self.kept_names if len(self.kept_names) == self.width else self.kept_names[:1] * self.width
+
+    @property
     def distance(self) -> Distance:
         """The one by which codebooks compare its features, unless the user names another."""
         return "cosine" if self.has_one_unit else "l2"
@@ -131,9 +139,11 @@ class Block(Record, Preparer, ABC):
     def embedded_by(self) -> Embedder | None:
         return None
 
-    @abstractmethod
     def keeping(self, positions: Sequence[int]) -> Self:
-        """The block of a model that reads only these of its features. There is at least one."""
+        """The block of a model that reads only these of its features. By default it cannot be split."""
+        if len(positions) < self.width:
+            raise OptionError(f"the features of {self.kept_names[0]!r} can only be kept or dropped together")
+        return self
 
     def open(self, files: ModelFiles, device: str, threads: int) -> Preparer:
         return self
@@ -157,7 +167,11 @@ class Block(Record, Preparer, ABC):
         return self.read_cells(list(layout.take(array, self.kept_names).T))
 
     def read_table(self, table: Mapping[str, Cells]) -> NDArray[Any]:
-        return self.read_cells(columns_of(table, self.kept_names))
+        cells = columns_of(table, self.kept_names)
+        for name, own in zip(self.kept_names, cells, strict=True):
+            if getattr(own, "ndim", 1) > 1:
+                raise RowError(f"expected one value a row, got the shape {np.shape(own)}", column=name)
+        return self.read_cells(cells)
 
     def pick(self, row: object, index: int, layout: Layout) -> Sequence[Any]:
         """The cells of the kept columns in one row."""
@@ -188,7 +202,7 @@ def columns_of(table: Mapping[str, Cells], names: Sequence[str]) -> list[Cells]:
     for name in names:
         if name not in table:
             raise RowError(ABSENT, column=name)
-        if not isinstance(table[name], list | tuple | np.ndarray):
+        if not isinstance(table[name], list | tuple | np.ndarray) or getattr(table[name], "ndim", 1) == 0:
             raise RowError("expected a list of rows; put a single row in a list")
     if len({len(table[name]) for name in names}) > 1:
         raise RowError("the columns differ in length")

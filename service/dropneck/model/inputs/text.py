@@ -1,7 +1,7 @@
 """The block of one column of text, which an embedder turns into a vector."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,18 +73,16 @@ class TextBlock(Block):
     def embedded_by(self) -> Embedder:
         return self.embedder
 
-    def keeping(self, positions: Sequence[int]) -> Self:
-        return self.changed(vector=self.vector.keeping(positions))
-
     def open(self, files: ModelFiles, device: str, threads: int) -> "Embedding":
         embedding = Embedding(self.name, self.embedder, files, device, threads)
         (vector,) = embedding.prepare(embedding.measure(read_texts([TextColumn.example], self.name)))
         if not agree(vector[: len(self.embedder.self_test)], np.array(self.embedder.self_test)):
             raise ModelError(f"{EMBEDDER} fails its self-test on {device}")
-        embedding.positions = self.vector.positions
         return embedding
 
     def read_array(self, array: NDArray[Any], layout: Layout) -> NDArray[Any]:
+        if not array.ndim:
+            raise RowError("expected a list of rows, got one text; put it in a list")
         if array.dtype.kind in "fiub":
             raise RowError("this model takes texts, not an array of numbers", 0)
         return self.read_cells(
@@ -121,8 +119,6 @@ class Embedding(Preparer):
     has_costs: ClassVar[bool] = True
 
     def __init__(self, column: str, embedder: Embedder, files: ModelFiles, device: str, threads: int) -> None:
-        self.positions: tuple[int, ...] | None = None
-        """Of the vector's values that `prepare` gives, if that is not all of them."""
         self._column, self._embedder = column, embedder
         # The graph comes first: loading it briefly takes twice the memory of its table of tokens.
         self._session = Session.shared(files, EMBEDDER, embedder.files, device, threads)
@@ -161,8 +157,7 @@ class Embedding(Preparer):
             ids = part["ids"][rows, 0]
             lengths = np.fromiter(map(len, ids), np.int64, len(ids))
             runs += self._session.run(["vectors"], np.concatenate(ids), lengths=lengths, unpooled=unpooled)
-        vectors = runs[0] if len(runs) == 1 else np.concatenate(runs)
-        return vectors.take(self.positions, axis=1) if self.positions else vectors
+        return runs[0] if len(runs) == 1 else np.concatenate(runs)
 
     def notices(self, part: Tokens) -> list[Notice]:
         cut = f"the text is longer than the model's {self._embedder.max_tokens:,} tokens, and was cut"
