@@ -58,7 +58,7 @@ def unmasked(array: Any) -> NDArray[Any]:
     if not np.ma.is_masked(array):
         return np.asarray(array)
     missing: Any = np.nan if array.dtype.kind in "fiu" else None
-    return np.where(array.mask, missing, array.data)
+    return np.asarray(np.where(array.mask, missing, array.data))
 
 
 def map_npy(path: Path) -> NDArray[Any]:
