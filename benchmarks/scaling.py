@@ -56,9 +56,8 @@ def _start(folder: Path, workers: int, stack: ExitStack) -> Server:
 
 
 def _case(model: Model, workload: Workload) -> Case:
-    rows = ROWS[: workload.rows]
     dialect = dialects.npy("/encode") if workload.is_binary else dialects.json_lists("/encode")
-    return Case(dialect, rows, model.encode(rows), 1.01 * model.manifest.code.quantiser.step, workload)
+    return Case(dialect, ROWS, model.encode(ROWS), 1.01 * model.manifest.code.quantiser.step, workload)
 
 
 def _run(case: Case, server: Server) -> Run:
@@ -67,11 +66,10 @@ def _run(case: Case, server: Server) -> Run:
     if timing.failed:
         raise RuntimeError(f"{timing.failed} requests failed")
     used = _processor_seconds(server) - before
-    return Run(timing.rows_per_second / len(case.rows), used / case.workload.seconds)
+    return Run(timing.rows_per_second / case.workload.rows, used / case.workload.seconds)
 
 
 def _processor_seconds(server: Server) -> float:
-
     return sum(sum(each.cpu_times()[:2]) for each in server.tree)
 
 

@@ -94,9 +94,8 @@ def _row_forms(model: Model) -> dict[str, Case]:
 
 
 def _case(model: Model, dialect: Dialect, workload: Workload) -> Case:
-    rows = ROWS[: workload.rows]
     quantiser = model.manifest.code.quantiser
-    return Case(dialect, rows, model.encode(rows), 1.01 * quantiser.step if quantiser else 1e-5, workload)
+    return Case(dialect, ROWS, model.encode(ROWS), 1.01 * quantiser.step if quantiser else 1e-5, workload)
 
 
 def _in_process(model: Model) -> float:
@@ -106,8 +105,9 @@ def _in_process(model: Model) -> float:
     settings = ort.SessionOptions()
     settings.intra_op_num_threads = 1
     session = ort.InferenceSession(model.files["encoder.onnx"], settings)
-    feed = {session.get_inputs()[0].name: ROWS}
-    return 1000 * len(ROWS) / timeit.timeit(lambda: session.run(["codes"], feed), number=1000)
+    rows = ROWS[: WORKLOADS["D"].rows]
+    feed = {session.get_inputs()[0].name: rows}
+    return 1000 * len(rows) / timeit.timeit(lambda: session.run(["codes"], feed), number=1000)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ from dropneck_training.export.model import export
 from dropneck_training.nn.graph import Graph, Networks
 from dropneck_training.nn.scaler import Scaler
 
-ROWS = np.random.default_rng(0).standard_normal((256, 784), np.float32)
+ROWS = np.random.default_rng(0).standard_normal((1280, 784), np.float32)
+"""Requests take these in turn: five different batches of 256, or one row at a time."""
 
 _LOW, _STEP, _TOP_LEVEL = -1.0, 1 / 128, 255.0
 

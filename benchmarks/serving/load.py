@@ -1,7 +1,6 @@
 """Workloads, and one timed run of one of them through wrk."""
 
 import json
-import os
 import statistics
 import subprocess
 import time
@@ -47,7 +46,10 @@ class Timing:
 
 @dataclass(frozen=True)
 class Case:
-    """`codes` are right for `rows` to within `tolerance`: a value on a boundary may move one level."""
+    """Each request takes the next `workload.rows` of `rows`, and starts again from the first at the end.
+
+    `codes` are right for `rows` to within `tolerance`, since a value on a boundary may move one level.
+    """
 
     dialect: Dialect
     rows: Array
@@ -56,37 +58,40 @@ class Case:
     workload: Workload
 
     @cached_property
-    def body(self) -> bytes:
-        return self.dialect.write(self.rows)
+    def bodies(self) -> list[bytes]:
+        size = self.workload.rows
+        return [self.dialect.write(self.rows[at : at + size]) for at in range(0, len(self.rows), size)]
 
     def check(self, server: Server) -> int:
-        """The length of a right reply. It waits, as some peers listen before they are ready."""
-        dialect = self.dialect
+        """Check the reply to the first body, and return its length.
+
+        It tries again for a while, since some peers listen before they are ready.
+        """
+        dialect, body, expected = self.dialect, self.bodies[0], self.codes[: self.workload.rows]
         accept = dialect.media_type if dialect.media_type == "application/x-npy" else "*/*"
         headers = {"content-type": dialect.media_type, "accept": accept}
         for _ in range(100):
-            reply = httpx.post(server.url + dialect.path, content=self.body, headers=headers, timeout=60)
+            reply = httpx.post(server.url + dialect.path, content=body, headers=headers, timeout=60)
             if reply.status_code not in (404, 408, 503):
                 break
             time.sleep(0.2)
-        codes = dialect.read(reply.raise_for_status().content).reshape(self.codes.shape)
-        np.testing.assert_allclose(codes, self.codes, rtol=0, atol=self.tolerance)
+        codes = dialect.read(reply.raise_for_status().content).reshape(expected.shape)
+        np.testing.assert_allclose(codes, expected, rtol=0, atol=self.tolerance)
         return len(reply.content)
 
     def time(self, server: Server) -> Timing:
         url = server.url + self.dialect.path
-        return run_wrk(url, [self.body], self.dialect.media_type, self.check(server), self.workload)
+        return run_wrk(url, self.bodies, self.dialect.media_type, self.check(server), self.workload)
 
 
 def run_wrk(url: str, bodies: list[bytes], media_type: str, reply_bytes: int, workload: Workload) -> Timing:
-    """Several `bodies` are sent in turn, and may hold no line break."""
+    """Send the `bodies` in turn, each time with a new trace id."""
     with NamedTemporaryFile() as file:
-        Path(file.name).write_bytes(b"\n".join(bodies))
+        Path(file.name).write_bytes(b"".join(b"%d\n%b" % (len(body), body) for body in bodies))
         load = [f"-c{workload.connections}", f"-d{workload.seconds}s"]
         wrk = ["wrk", "-t1", *load, "--timeout", "10s", "-s", str(_SCRIPT)]
         command = ["taskset", "-c", str(LOAD_CORE), *wrk, url, "--", file.name, media_type, str(reply_bytes)]
-        variables = os.environ | {"BODY_A_LINE": str(len(bodies) > 1)}
-        output = subprocess.run(command, check=True, capture_output=True, text=True, env=variables).stdout
+        output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     found = json.loads(output.splitlines()[-1])
     return Timing(found.pop("per_second") * workload.rows, **found)
 

@@ -1,33 +1,42 @@
--- wrk script. Arguments: the body's file, its media type, and the length of a reply that was checked.
-local threads = {}
+-- wrk script. Each request takes the next of several bodies and has a new trace id, as behind a tracing proxy.
+-- Arguments: the file of bodies, their media type, and the length of a reply that was checked.
+local threads, heads, bodies, sent = {}, {}, {}, 0
 
 function setup(thread)
   table.insert(threads, thread)
 end
 
+-- In the file, each body follows a line that gives its length.
+local function read_bodies(path)
+  local file = io.open(path, "rb")
+  for length in file:lines() do
+    table.insert(bodies, file:read(tonumber(length)))
+  end
+end
+
 function init(arguments)
-  wrk.method = "POST"
-  wrk.body = io.open(arguments[1], "rb"):read("*a")
-  wrk.headers["Content-Type"] = arguments[2]
-  wrk.headers["Accept"] = arguments[2] == "application/x-npy" and arguments[2] or "*/*"
+  local media_type = arguments[2]
+  local accept = media_type == "application/x-npy" and media_type or "*/*"
+  read_bodies(arguments[1])
+  for at, body in ipairs(bodies) do
+    heads[at] = string.format(
+      "POST %s HTTP/1.1\r\nHost: %s\r\nContent-Type: %s\r\nAccept: %s\r\nContent-Length: %d\r\n",
+      wrk.path, wrk.headers["Host"], media_type, accept, #body)
+  end
   expected = tonumber(arguments[3])
   wrong = 0
 end
 
--- Without this function, wrk builds its one request only once.
-if os.getenv("BODY_A_LINE") == "True" then
-  local bodies, sent = {}, 0
-  function request()
-    if #bodies == 0 then
-      for line in wrk.body:gmatch("[^\n]+") do table.insert(bodies, line) end
-    end
-    sent = sent + 1
-    return wrk.format(nil, nil, nil, bodies[sent % #bodies + 1])
-  end
+function request()
+  sent = sent + 1
+  local at = sent % #bodies + 1
+  local trace = string.format("traceparent: 00-%016x%016x-%016x-01\r\n\r\n", os.time(), sent, sent)
+  return heads[at] .. trace .. bodies[at]
 end
 
+-- The numbers in a JSON reply are written with more digits for one row than for another.
 function response(status, headers, body)
-  if status ~= 200 or math.abs(#body - expected) > 0.05 * expected then
+  if status ~= 200 or math.abs(#body - expected) > 0.25 * expected then
     wrong = wrong + 1
   end
 end
