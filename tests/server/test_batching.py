@@ -4,6 +4,7 @@ import json
 import threading
 import weakref
 from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from dropneck.engine.scheduler import Job, Scheduler
 from dropneck.engine.served import ServedModel
 from dropneck.errors import RowError
-from tests.server.process import head, suspended
+from tests.server.process import eventually, head, suspended
 from tests.server.rows import assert_close, object_rows
 
 
@@ -19,7 +20,7 @@ from tests.server.rows import assert_close, object_rows
 def served(models):
     """The digits demo, noting the rows and the thread of each run."""
     served = ServedModel(models["digits"])
-    served.seconds_per_step, served.runs, run = 0, [], served.run
+    served.seconds_per_work, served.batch_work, served.runs, run = 0, 1000, [], served.run
 
     def noting(plan, array):
         served.runs.append((len(array), threading.current_thread() is threading.main_thread()))
@@ -41,11 +42,18 @@ def overflows(served, monkeypatch):
     monkeypatch.setattr(session, "run", unclipped)
 
 
+def job_of(served, plan, array, read=None):
+    job = Job(served, plan, array, read)
+    job.work = len(array)
+    return job
+
+
 def jobs_for(served, sizes):
     generator, runtime = np.random.default_rng(0), served.runtime
     plan = runtime.plan(predicts=True, from_codes=True)
     return [
-        Job(served, plan, generator.standard_normal((size, runtime.code.dims), np.float32)) for size in sizes
+        job_of(served, plan, generator.standard_normal((size, runtime.code.dims), np.float32))
+        for size in sizes
     ]
 
 
@@ -53,20 +61,23 @@ def assert_answers(result, job):
     assert_close(result.outputs[0], job.model.runtime.decode(job.array).probabilities)
 
 
-def run_together(jobs, cancel=()):
+def run_together(jobs, cancel=(), finished=None):
+    """Submit the jobs in one turn of the event loop. Gives each one's result or error."""
+    finished, outcomes = [] if finished is None else finished, dict.fromkeys(jobs)
+
+    def note(job, outcome):
+        outcomes[job] = outcome
+        finished.append(job)
+
     async def run():
         scheduler = Scheduler(batch_rows=8, max_depth=100)
-        tasks = [asyncio.create_task(scheduler.run_batched(job)) for job in jobs]
-        await asyncio.sleep(0)  # they are queued now, and the batch has yet to start
+        withdrawals = [scheduler.submit(job, partial(note, job)) for job in jobs]
         for position in cancel:
-            tasks[position].cancel()
-        return await asyncio.gather(*tasks, return_exceptions=True)
+            withdrawals[position]()
+        await asyncio.to_thread(eventually, lambda: len(finished) == len(jobs) - len(cancel))
 
-    return asyncio.run(run())
-
-
-def run_large(job):
-    return Scheduler(batch_rows=8, max_depth=1).run_large(lambda: (job, lambda result: result))
+    asyncio.run(run())
+    return list(outcomes.values())
 
 
 def test_requests_share_capped_batches_and_each_gets_its_own_rows(served):
@@ -80,7 +91,7 @@ def test_each_request_in_a_batch_gets_only_its_own_warnings(served):
     runtime = served.runtime
     arrays = [runtime.inputs.read([runtime.inputs.example()] * 3) for _ in range(2)]
     arrays[1][2] = 1e6
-    clean, wild = run_together([Job(served, runtime.plan("float"), array) for array in arrays])
+    clean, wild = run_together([job_of(served, runtime.plan("float"), array) for array in arrays])
     assert (served.runs, clean.notices) == ([(6, True)], [])
     assert [(each.code, each.row, each.count) for each in wild.notices] == [
         ("out_of_range", 2, 1),
@@ -90,10 +101,10 @@ def test_each_request_in_a_batch_gets_only_its_own_warnings(served):
 
 def test_a_lone_request_waits_for_no_timer(served):
     async def turn_the_loop():
-        task = asyncio.create_task(Scheduler(8, 1).run_batched(*jobs_for(served, [1])))
-        for _ in range(5):
-            await asyncio.sleep(0)
-        return task.done()
+        outcomes = []
+        Scheduler(8, 1).submit(*jobs_for(served, [1]), outcomes.append)
+        await asyncio.sleep(0)
+        return outcomes
 
     assert asyncio.run(turn_the_loop())
 
@@ -113,17 +124,48 @@ def test_a_request_that_is_withdrawn_does_not_run(served):
     assert served.runs == [(3, True)]
 
 
-@pytest.mark.parametrize(("seconds_per_step", "is_on_loop"), [(1e-6, True), (0.01, False)])
-def test_a_slow_model_runs_off_the_event_loop(served, seconds_per_step, is_on_loop):
-    served.seconds_per_step = seconds_per_step
+@pytest.mark.parametrize(("seconds_per_work", "is_on_loop"), [(1e-6, True), (0.01, False)])
+def test_a_slow_model_runs_off_the_event_loop(served, seconds_per_work, is_on_loop):
+    served.seconds_per_work = seconds_per_work
     run_together(jobs_for(served, [1, 1]))
     assert served.runs == [(2, is_on_loop)]
 
 
 def test_a_large_request_runs_in_chunks(served):
     [job] = jobs_for(served, [20])
-    assert_answers(asyncio.run(run_large(job)), job)
+    assert_answers(run_together([job])[0], job)
     assert served.runs == [(8, False), (8, False), (4, False)]
+
+
+def test_a_request_is_large_by_its_work_even_if_it_has_few_rows(served):
+    served.batch_work = 2
+    run_together(jobs_for(served, [5]))
+    assert served.runs == [(2, False), (2, False), (1, False)]
+
+
+def test_large_requests_take_turns_chunk_by_chunk(served):
+    jobs, finished = jobs_for(served, [8 * 5 + 1, 8 + 2]), []
+    for job, result in zip(jobs, run_together(jobs, finished=finished), strict=True):
+        assert_answers(result, job)
+    assert [rows for rows, _ in served.runs] == [8, 8, 8, 2, 8, 8, 8, 1]
+    assert finished == [jobs[1], jobs[0]]
+
+
+def test_lone_rows_are_converted_together_and_a_bad_one_fails_alone(served):
+    inputs, plan, sizes = served.runtime.inputs, served.runtime.plan("float"), []
+
+    def read(array):
+        sizes.append(len(array))
+        return inputs.read(array)
+
+    def run(cells):
+        return run_together([job_of(served, plan, np.full((1, 64), cell), read) for cell in cells])
+
+    usual, far_out = run([1.0, 1e6])
+    assert (sizes, far_out.notices[0].code, far_out.notices[0].row) == ([2], "out_of_range", 0)
+    first, failed, last = run([1.0, 1e39, 1.0])
+    assert (isinstance(failed, RowError), failed.row) == (True, 0)
+    assert_close([first.outputs[0], last.outputs[0]], [usual.outputs[0]] * 2)
 
 
 def test_large_requests_that_are_withdrawn_stop_at_the_next_chunk_and_free_their_rows(served):
@@ -136,30 +178,30 @@ def test_large_requests_that_are_withdrawn_stop_at_the_next_chunk_and_free_their
 
     async def withdraw_two_of_three():
         scheduler = Scheduler(batch_rows=8, max_depth=3)
-        jobs = jobs_for(served, [80, 80, 3])
-        waiting_rows = weakref.ref(jobs[1].array)
-        tasks = [asyncio.create_task(scheduler.run_large(lambda job=job: (job, id))) for job in jobs]
+        jobs = jobs_for(served, [80, 80, 9])
+        waiting_rows, outcomes = weakref.ref(jobs[1].array), asyncio.Queue()
+        withdrawals = [scheduler.submit(job, outcomes.put_nowait) for job in jobs]
         await asyncio.to_thread(has_started.wait, 20)
-        for task in tasks[:2]:
-            task.cancel()
-        await asyncio.wait(tasks[:2])
-        del jobs, task, tasks[:2]
+        withdrawals.pop(0)()
+        withdrawals.pop(0)()
+        del jobs
+        for _ in range(5):
+            await asyncio.sleep(0)
         gc.collect()
         assert waiting_rows() is None
         may_go_on.set()
-        await tasks[0]
+        assert len((await outcomes.get()).outputs[0]) == 9
 
     served.run = held_up
     asyncio.run(withdraw_two_of_three())
-    assert [rows for rows, _ in served.runs] == [8, 3]
+    assert [rows for rows, _ in served.runs] == [8, 8, 1]
 
 
 def test_a_row_that_overflows_is_named_and_costs_no_health(served, overflows):
     [job] = jobs_for(served, [20])
     job.array[19] = 3.4e38
     for _ in range(4):
-        with pytest.raises(RowError, match="row 19: the values are too large"):
-            asyncio.run(run_large(job))
+        assert "row 19: the values are too large" in str(*run_together([job]))
     served.runs.clear()
     assert (served.is_healthy(), served.runs) == (True, [])
 
@@ -191,6 +233,6 @@ def test_packed_and_float_codes_of_any_width_may_wait_together(models):
     served, plan = ServedModel(model), model.plan(predicts=True, from_codes=True)
     packed = model.encode(object_rows(model, 2), format="packed")
     codes = [packed, packed[:, :3], model.decode(packed).predictions, packed[::-1]]
-    results = run_together([Job(served, plan, model.code.read(each)) for each in codes])
+    results = run_together([job_of(served, plan, model.code.read(each)) for each in codes])
     for result, each in zip(results, codes, strict=True):
         np.testing.assert_array_equal(result.outputs[0], model.decode(each).predictions)

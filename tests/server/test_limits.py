@@ -1,6 +1,7 @@
 import gzip
 import json
 import re
+import socket
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -161,7 +162,7 @@ def test_past_the_limit_on_connections_those_that_stall_longest_make_room():
         assert stalled[0].recv(4096).startswith(b"HTTP/1.1 503")
         stalled[-1].sendall(GOOD)
         assert stalled[-1].recv(4096).startswith(b"HTTP/1.1 200")
-        assert server.metric("dropneck_connections_shed_total") >= 5
+        eventually(lambda: server.metric("dropneck_connections_shed_total") >= 5)
         assert len(psutil.Process(server.process.pid).net_connections()) <= 16 + 1
 
 
@@ -288,3 +289,17 @@ def test_requests_whose_clients_have_left_do_not_run_stay_in_memory_or_hold_up_o
         assert server.post("/encode", large).status_code == 200
         assert server.metric("dropneck_requests_total", route="/encode", status="200") == 2
         assert server.metric("dropneck_batch_rows_sum") <= 1 + 256 + 1000  # one chunk was under way
+
+
+def test_a_client_that_half_closes_is_answered_however_long_it_waits(tmp_path):
+    hold, program = tmp_path / "hold", [PYTHON, "-c", THREADS_WAIT_WHILE_A_FILE_EXISTS]
+    large = json.dumps({"model": "digits", "inputs": [ROW] * 1000}).encode()
+    hold.touch()
+    with serving(DEMOS, program=program, HOLD=str(hold)) as server, server.connect() as connection:
+        connection.sendall(head("/encode", len(large)) + large)
+        connection.shutdown(socket.SHUT_WR)
+        assert connection.recv(100, socket.MSG_PEEK) == b"HTTP/1.1 "  # the server asks if it is still there
+        hold.unlink()
+        with connection.makefile("rb") as stream:
+            status, body = read_reply(stream)
+    assert (status, len(json.loads(body)["codes"])) == (200, 1000)

@@ -98,15 +98,34 @@ def test_on_stock_uvicorn_a_body_that_stalls_times_out():
         assert connection.recv(4096).startswith(b"HTTP/1.1 408")
 
 
-def test_on_stock_uvicorn_a_client_that_leaves_is_noticed_while_its_request_waits(monkeypatch):
+def behind_middleware(app):
+    outer = mounted(app)
+
+    @outer.middleware("http")
+    async def pass_on(request, call_next):
+        return await call_next(request)
+
+    return outer
+
+
+@pytest.mark.parametrize(("wrap", "prefix"), [(lambda app: app, ""), (behind_middleware, "/ml")])
+@pytest.mark.parametrize("has_sent_all", [True, False])
+def test_a_client_that_leaves_gets_a_line_in_the_log_and_no_traceback(
+    monkeypatch, caplog, wrap, prefix, has_sent_all
+):
     app, has_started, may_go_on = create_app(DEMOS), threading.Event(), threading.Event()
     monkeypatch.setattr(ServedModel, "run", lambda *_: has_started.set() or may_go_on.wait(20))
-    with on_uvicorn(app) as client:
+    body = json.dumps({"model": "digits", "inputs": [[1] * 64] * 300}).encode()
+    with on_uvicorn(wrap(app)) as client:
         with connect(client) as connection:
-            connection.sendall(head("/predict", 100_000) + GOOD.ljust(100_000))
-            assert has_started.wait(20)
-        eventually(lambda: 'route="/predict",status="499"' in client.get("/metrics").text)
+            connection.sendall(head(f"{prefix}/predict", len(body)) + (body if has_sent_all else body[:99]))
+            client.get(f"{prefix}/health/live")
+            assert not has_sent_all or has_started.wait(20)
+        eventually(lambda: "status=499  error='client_gone'" in caplog.text)
+        assert 'route="/predict",status="499"' in client.get(f"{prefix}/metrics").text
         may_go_on.set()
+    assert [record.name for record in caplog.records if record.levelname != "INFO"] == ["dropneck"]
+    assert "Traceback" not in caplog.text
 
 
 @pytest.mark.parametrize("option", [{"max_row": 5}, {"workers": 2}, {"max_rows": 0}])

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from dropneck.errors import DropneckError, RowError
-from dropneck.http import json_text
+from dropneck.http import json_numbers, json_text
 from dropneck.http.json_rows import RowReader
-from dropneck.http.json_text import read_numbers, tame_numbers
+from dropneck.http.json_text import tame_numbers
 from dropneck.http.npy import read_npy, write_npy
 from dropneck.model.columns import BooleanColumn, CategoryColumn, NumberColumn
 from dropneck.model.inputs import Inputs
@@ -129,7 +129,7 @@ def as_matrix(text):
     return cells.astype(float).tolist() if is_matrix else None
 
 
-@pytest.mark.parametrize("parser", ["simdjson", "orjson"])
+@pytest.mark.parametrize("parser", ["simdjson", "msgspec"])
 @pytest.mark.parametrize("chunk_bytes", [1, 1000])
 @settings(QUICK, max_examples=300)
 @given(
@@ -144,8 +144,20 @@ def test_a_list_is_read_as_numbers_exactly_when_it_is_a_matrix(parser, chunk_byt
         text = text[:start] + new + text[start + length :] or "0"
     text = text.strip()
     simdjson = pytest.importorskip("simdjson") if parser == "simdjson" else None
-    with patch.multiple(json_text, simdjson=simdjson, CHUNK_BYTES=chunk_bytes):
-        found = read_numbers(f"  {text}]".encode(), 2, 2 + len(text))
+    with (
+        patch.object(json_numbers, "simdjson", simdjson),
+        patch.object(json_text, "CHUNK_BYTES", chunk_bytes),
+    ):
+        found = json_numbers.read_numbers(text.encode())
+    assert (None if found is None else found.tolist()) == as_matrix(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["[[]]", "[[ ]]", "[[1],2]", "[[1],[2]]", "[[1,[2]]]", '[[1],"]]', "[[1]],2]]", "[[1,null]]", "[[1, 2]]"],
+)
+def test_what_only_looks_like_one_row_is_not_read_as_one(text):
+    found = json_numbers.read_numbers(text.encode())
     assert (None if found is None else found.tolist()) == as_matrix(text)
 
 

@@ -1,12 +1,16 @@
 """A text model over HTTP: our routes, v2, and OpenAI's own client."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import openai
 import pytest
+from starlette.testclient import TestClient
 
 from dropneck import Model
+from dropneck.engine.served import ServedModel
+from dropneck.http.app import create_app
 from tests.server.process import infer, outputs, refusal, serving, tensor
 from tests.texts import tickets
 
@@ -75,6 +79,27 @@ def test_many_texts_run_in_parts_and_too_many_tokens_are_refused(server, model):
         reply = predict(server, rows)
         assert reply.status_code == 413
         assert "5,000 tokens" in reply.text
+
+
+@pytest.mark.parametrize("kilobytes", [10, 100])
+def test_one_long_text_does_not_wait_for_another_clients_batch(queues, monkeypatch, kilobytes):
+    app, run = create_app(queues), ServedModel.run
+    has_started, may_go_on = threading.Event(), threading.Event()
+
+    def held_up_if_several(model, plan, array):
+        if len(array) > 1:
+            has_started.set()
+            assert may_go_on.wait(20)
+        return run(model, plan, array)
+
+    monkeypatch.setattr(ServedModel, "run", held_up_if_several)
+    with TestClient(app) as client, ThreadPoolExecutor() as pool:
+        batch = pool.submit(client.post, "/predict", json={"inputs": TEXTS * 20})
+        assert has_started.wait(20)
+        lone = client.post("/predict", json={"inputs": ["late " * 200 * kilobytes]})
+        assert (lone.status_code, batch.done()) == (200, False)
+        may_go_on.set()
+        assert len(batch.result().json()["predictions"]) == 20 * len(TEXTS)
 
 
 def test_unknown_tokens_get_a_warning_on_our_routes_and_openais(server):

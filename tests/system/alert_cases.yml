@@ -65,6 +65,18 @@ tests:
           - {labels: '{alertname="DropneckInputsDrift",model="drifting"}', value: 1}
           - {labels: '{alertname="DropneckInputsDrift",model="swapped"}', value: 1}
 
+  - name: a new version that is less confident than the one that it replaced
+    interval: 5m
+    input_series:
+      - {series: 'dropneck_predictions_total{model="m",model_id="old",target="y"}', values: 0+100x280}
+      - {series: 'dropneck_confidence_total{model="m",model_id="old",target="y"}', values: 0+90x280}
+      - {series: 'dropneck_predictions_total{model="m",model_id="new",target="y"}', values: _x280 0+100x20}
+      - {series: 'dropneck_confidence_total{model="m",model_id="new",target="y"}', values: _x280 0+50x20}
+    promql_expr_test:
+      - expr: count by (alertname, model) (ALERTS{alertstate="firing"})
+        eval_time: 24h50m
+        exp_samples: [{labels: '{alertname="DropneckConfidenceFalls",model="m"}', value: 1}]
+
   - name: confidence that falls below the day's
     interval: 5m
     input_series:

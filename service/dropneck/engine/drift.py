@@ -1,5 +1,6 @@
 """Counting what goes into a model and what comes out, so that a change in either can raise an alert."""
 
+from collections.abc import Iterable
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -8,22 +9,24 @@ import numpy as np
 from numpy.typing import NDArray
 from prometheus_client import Counter
 
-from dropneck.engine import metrics
-from dropneck.model import Runtime
+from dropneck.engine.metrics import ModelMetrics
 from dropneck.model.heads import ClassificationHead, RegressionHead
+from dropneck.model.inputs import Inputs
 from dropneck.model.preprocessing import Familiar
 
-_SAMPLE_CELLS = 16_384
-_MAX_CLASSES = 200  # each is a series in Prometheus, so any further ones share the last
+_SAMPLE_CELLS = 4096
+_MAX_CLASSES = 200  # each class is a series in Prometheus, so further ones are counted as "(other)"
 _MAX_LABEL_LENGTH = 100
 _RANGE_PARTS = 5
 
 
 class InputCounts:
-    def __init__(self, runtime: Runtime) -> None:
-        self._inputs, self._cells = runtime.inputs, metrics.input_cells.labels(runtime.name)
-        kinds = "gap", "unseen", "outside", "unfamiliar"
-        *self._drift, self._unfamiliar = (metrics.drift_cells.labels(runtime.name, kind) for kind in kinds)
+    def __init__(self, metrics: ModelMetrics, inputs: Inputs) -> None:
+        self._inputs, self._cells = inputs, metrics.input_cells.labels(*metrics.labels)
+        self._drift = [
+            metrics.drift_cells.labels(*metrics.labels, kind) for kind in ("gap", "unseen", "outside")
+        ]
+        self._unfamiliar = metrics.drift_cells.labels(*metrics.labels, "unfamiliar")
 
     def add(self, array: NDArray[Any], familiar: Familiar) -> None:
         self._cells.inc(array.size)
@@ -40,10 +43,10 @@ class InputCounts:
 class _PredictionCounts:
     """A series appears with its first prediction."""
 
-    def __init__(self, model: str, target: str, names: list[str]) -> None:
+    def __init__(self, metrics: ModelMetrics, target: str, names: list[str]) -> None:
         @cache
         def series(at: int) -> Counter:
-            return metrics.predictions.labels(model, target, names[min(at, len(names) - 1)])
+            return metrics.predictions.labels(*metrics.labels, target, names[min(at, len(names) - 1)])
 
         self._series = series
 
@@ -57,11 +60,13 @@ class _PredictionCounts:
 
 
 class ClassCounts(_PredictionCounts):
-    def __init__(self, model: str, head: ClassificationHead) -> None:
+    def __init__(self, metrics: ModelMetrics, head: ClassificationHead) -> None:
         names = [str(each)[:_MAX_LABEL_LENGTH] for each in head.classes[:_MAX_CLASSES]]
-        super().__init__(model, head.name, [*names, "(other)"])
-        self._head, self._confidence = head, metrics.confidence.labels(model, head.name)
-        self._unsure = None if head.unsure_below is None else metrics.unsure.labels(model, head.name)
+        super().__init__(metrics, head.name, [*names, "(other)"])
+        self._head, self._confidence = head, metrics.confidence.labels(*metrics.labels, head.name)
+        self._unsure = (
+            None if head.unsure_below is None else metrics.unsure.labels(*metrics.labels, head.name)
+        )
 
     def add(self, outputs: NDArray[Any]) -> None:
         self._count(self._head.choices(outputs))
@@ -71,20 +76,21 @@ class ClassCounts(_PredictionCounts):
 
 
 class RegressionCounts(_PredictionCounts):
-    """By equal parts of the training labels' range. Format 1 does not record that, and has one part."""
+    """Counts by equal parts of the training labels' range. Format 1 stores no range, so it has one part."""
 
-    def __init__(self, model: str, head: RegressionHead) -> None:
+    def __init__(self, metrics: ModelMetrics, head: RegressionHead) -> None:
         self._edges = np.linspace(*head.range, _RANGE_PARTS + 1) if head.range else np.empty(0)
         ends = ["-inf", *(f"{edge:.10g}" for edge in self._edges), "inf"]
-        super().__init__(model, head.name, [f"{low} to {high}" for low, high in pairwise(ends)])
+        super().__init__(metrics, head.name, [f"{low} to {high}" for low, high in pairwise(ends)])
 
     def add(self, outputs: NDArray[Any]) -> None:
         self._count(self._edges.searchsorted(outputs[:, 0]))
 
 
-def prediction_counts(runtime: Runtime) -> list[ClassCounts | RegressionCounts]:
-    """One for each head that has a target."""
+def prediction_counts(
+    metrics: ModelMetrics, targets: Iterable[ClassificationHead | RegressionHead]
+) -> list[ClassCounts | RegressionCounts]:
     return [
-        ClassCounts(runtime.name, head) if head.kind == "classify" else RegressionCounts(runtime.name, head)
-        for head in runtime.manifest.targets
+        ClassCounts(metrics, head) if head.kind == "classify" else RegressionCounts(metrics, head)
+        for head in targets
     ]

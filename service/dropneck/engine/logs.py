@@ -1,4 +1,4 @@
-"""One line an event, on stderr: JSON for machines, and plain text on a terminal. Never a client's data."""
+"""The log: one line for each event, as JSON or, on a terminal, as text. It never holds a client's data."""
 
 import json
 import logging
@@ -18,15 +18,21 @@ _FLUSH_SECONDS = 1.0
 log = logging.getLogger("dropneck")
 
 
-def event(name: str, level: int = logging.INFO, **fields: object) -> None:
-    log.log(level, name, extra={"fields": fields})
+def event(
+    name: str, level: int = logging.INFO, error: BaseException | None = None, /, **fields: object
+) -> None:
+    """The message spells out the fields, so that the handlers of an enclosing application show them too."""
+    if log.isEnabledFor(level):
+        message = "  ".join([name, *(f"{key}={value!r}" for key, value in fields.items())])
+        log.log(level, message, exc_info=error, extra={"event": name, "fields": fields})
 
 
 @contextmanager
 def logging_to_stderr() -> Iterator[None]:
     """Take over the process's logging."""
     handler = _NonBlockingHandler(sys.stderr.fileno())
-    handler.setFormatter(_TextFormatter() if sys.stderr.isatty() else _JsonFormatter())
+    text = logging.Formatter("%(asctime)s  %(message)s", "%H:%M:%S")
+    handler.setFormatter(text if sys.stderr.isatty() else _JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
     log.setLevel(logging.INFO)
@@ -59,7 +65,8 @@ class _NonBlockingHandler(logging.Handler):
     def _write_lines(self) -> None:
         while line := self._lines.get():
             with suppress(OSError):
-                while line:  # not through `sys.stderr`, whose lock the interpreter needs in order to exit
+                # A write through `sys.stderr` would hold its lock, which the interpreter needs to exit.
+                while line:
                     line = line[os.write(self._descriptor, line) :]
             if line:
                 metrics.dropped_log_lines.inc()
@@ -70,16 +77,10 @@ class _JsonFormatter(logging.Formatter):
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
-            "event": record.getMessage(),
+            "event": getattr(record, "event", None) or record.getMessage(),
             "pid": record.process,
             **getattr(record, "fields", {}),
         }
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
         return json.dumps(line)
-
-
-class _TextFormatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
-        fields = (f"{name}={value!r}" for name, value in getattr(record, "fields", {}).items())
-        return "  ".join([self.formatTime(record, "%H:%M:%S"), record.message, *fields])

@@ -1,13 +1,15 @@
-"""Running jobs: small ones share a batch, and large ones take turns on one thread.
+"""Running jobs. Small ones share a batch, and large ones take turns on one thread, a chunk at a time.
 
-No job waits for company. A batch is whatever queued during the last one.
+No job waits for a batch to fill: a batch is whatever was queued while the last one ran.
 """
 
 import asyncio
 import threading
-from collections.abc import Callable
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from dataclasses import dataclass
+import traceback
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,11 +21,10 @@ from dropneck.errors import DropneckError, RowError
 from dropneck.model import Plan
 from dropneck.model.inputs import Notice
 from dropneck.model.preprocessing import Familiar, with_part
-from dropneck.model.text import BATCH_TOKENS, batches, token_count
 
 T = TypeVar("T")
 
-_MAX_SECONDS_ON_LOOP = 0.005  # a hand-over to a thread and back costs about 0.0002
+_MAX_SECONDS_ON_LOOP = 0.005  # handing a run to a thread and back costs about 0.0002 s
 
 
 class OverloadError(DropneckError):
@@ -32,29 +33,18 @@ class OverloadError(DropneckError):
 
 @dataclass(slots=True, eq=False)
 class Job:
-    """Rows or codes that have passed every check, and what to compute from them."""
+    """Rows or codes, and what to compute from them."""
 
     model: ServedModel
     plan: Plan
     array: NDArray[Any]
-    tokens: int = 0
-    """In all of its texts, if it has any."""
+    read: Callable[[NDArray[Any]], NDArray[Any]] | None
+    """Turns `array` into the model's input, if it is not that yet. Only a job of one row may have one.
 
-    @property
-    def holds_texts(self) -> bool:
-        return self.array.dtype.kind == "O"
-
-    def tokenise(self, admit: Callable[[int], None]) -> None:
-        """Texts need this before they are scheduled, since their tokens tell how long they will take."""
-        if self.holds_texts:
-            self.array = self.model.runtime.preprocessor.tokenise(self.array, self.plan.is_query, admit)
-            self.tokens = token_count(self.array)
-
-    def result(self, outputs: list[NDArray[Any]], familiar: Familiar) -> "Result":
-        notices = (
-            [] if self.plan.from_codes else self.model.runtime.preprocessor.notices(self.array, familiar)
-        )
-        return Result(outputs, notices, familiar)
+    It is called once for a whole batch, which takes hardly longer than for one row.
+    """
+    work: int = field(init=False)
+    """How much the model has to do. Set it from `ServedModel.measure` before the job is submitted."""
 
 
 @dataclass(slots=True, eq=False)
@@ -62,169 +52,198 @@ class Result:
     outputs: list[NDArray[Any]]
     """As from `Runtime.run`."""
     notices: list[Notice]
+    work: int
     familiar: Familiar = None
 
 
-Done = Callable[[Result | Exception], None]
-_Queue = dict[Job, Done]
-_Key = tuple[ServedModel, Plan, np.dtype[Any], int, asyncio.AbstractEventLoop]
-"""What jobs in one batch share. Codes that stay packed differ from each other in type and width."""
+Done = Callable[[T | Exception], None]
+"""Receives the outcome of some work. It is called later, on the event loop, and must not raise."""
+Withdraw = Callable[[], object]
+"""Drops the work if it has not started, or else after its current chunk."""
+_Queue = dict[Job, Done[Result]]
+_Key = tuple[object, ...]
+"""What the jobs in one batch share."""
 
 
 class Scheduler:
-    """Cancelling one of its coroutines withdraws the work."""
+    """It reports through callbacks, because a task and a future would add a tenth to a small request."""
 
     def __init__(self, batch_rows: int, max_depth: int) -> None:
-        self.batch_rows = batch_rows
-        self.depth = 0
-        """Jobs that are waiting or running."""
-        self._max_depth = max_depth
-        self._is_quiet = False
-        """Jobs have been coming one at a time, so the next one can skip the queue."""
+        self._batch_rows, self._max_depth = batch_rows, max_depth
+        self._depth = 0
+        """Jobs and conversions that are waiting or running."""
         self._queues: dict[_Key, _Queue] = {}
         self._drains: dict[_Key, asyncio.Task[None]] = {}
-        # One thread: parsing holds the GIL anyway, and takes several times the body's memory.
-        self._thread = ThreadPoolExecutor(1, "large-jobs")
+        self._chunk_thread = ThreadPoolExecutor(1, "chunks")
+        # More threads would not parse faster, because of the GIL, and each takes many times a body's memory.
+        self._conversion_thread = ThreadPoolExecutor(1, "conversions")
 
-    def fits_batch(self, job: Job) -> bool:
-        return len(job.array) <= self.batch_rows and job.tokens <= BATCH_TOKENS
-
-    def submit(self, job: Job, done: Done) -> _Queue:
-        """Add a job that `fits_batch` to one. Returns the queue that holds it, if any does."""
-        loop = asyncio.get_running_loop()
-        if self._is_quiet and is_quick(job):
-            self._is_quiet = False
-            loop.call_soon(self._end_turn)
-            _hand_out({job: done}, job, _attempt(job))
-            return {}
+    def submit(self, job: Job, done: Done[Result]) -> Withdraw:
+        """Run a job in a batch with others if it fits in one, and otherwise in chunks."""
         self._enter()
-        key = job.model, job.plan, job.array.dtype, job.array.shape[1], loop
+        model, array = job.model, job.array
+        if len(array) > self._batch_rows or job.work > model.batch_work:
+            return self._start(self._run_in_chunks(job), done)
+        # Codes differ in their type and width. The thread stands for its event loop, of which an enclosing
+        # application may have several.
+        key = model, job.plan, job.read, array.dtype, array.shape[1:], threading.get_ident()
         if (queue := self._queues.get(key)) is None:
             queue = self._queues[key] = {}
-            self._drains[key] = loop.create_task(self._drain(key))
+            self._drains[key] = asyncio.create_task(self._drain(key))
         queue[job] = done
-        return queue
+        return partial(self._withdraw, queue, job)
 
-    async def run_batched(self, job: Job) -> Result:
-        future: asyncio.Future[Result | Exception] = asyncio.get_running_loop().create_future()
-        queue = self.submit(job, lambda outcome: None if future.done() else future.set_result(outcome))
-        try:
-            outcome = await future
-        finally:
-            if queue.pop(job, None):
-                self.depth -= 1
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
-
-    async def run_large(self, prepare: Callable[[], tuple[Job, Callable[[Result], T]]]) -> T:
-        """On the thread: `prepare` a job of any size, run it, and finish it with the function beside it."""
+    def convert(self, function: Callable[[], T], done: Done[T]) -> Withdraw:
+        """Read a large request or write a large reply, on a thread where it waits for no model."""
         self._enter()
-        metrics.queue_depth.set(self.depth)
-        cancelled = threading.Event()
-
-        def work() -> T:
-            job, finish = prepare()
-            return finish(self._run_in_chunks(job, cancelled))
-
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
-        finally:
-            cancelled.set()
-            prepare = _withdrawn  # the executor keeps cancelled work queued, and with it a large body
-            self.depth -= 1
-            metrics.queue_depth.set(self.depth)
+        return self._start(_on_thread(self._conversion_thread, function), done)
 
     def _enter(self) -> None:
-        if self.depth >= self._max_depth:
+        if self._depth >= self._max_depth:
             raise OverloadError("the queue is full; try again shortly")
-        self.depth += 1
+        self._depth += 1
 
-    def _end_turn(self) -> None:
-        self._is_quiet = not self._queues
+    def _leave(self, count: int) -> None:
+        self._depth -= count
+        metrics.queue_depth.set(self._depth)
+
+    def _withdraw(self, queue: _Queue, job: Job) -> None:
+        if queue.pop(job, None):
+            self._leave(1)
+
+    def _start(self, work: Coroutine[None, None, T], done: Done[T]) -> Withdraw:
+        def finish(task: asyncio.Task[T]) -> None:
+            self._leave(1)
+            if not task.cancelled():
+                error = task.exception()
+                done(error if isinstance(error, Exception) else task.result())
+
+        metrics.queue_depth.set(self._depth)
+        task = asyncio.create_task(work)
+        task.add_done_callback(finish)
+        return task.cancel
 
     async def _drain(self, key: _Key) -> None:
+        """Run batches until the queue is empty."""
         queue = self._queues[key]
         try:
             while queue:
-                await asyncio.sleep(0)  # for the requests that are waiting in their sockets
-                metrics.queue_depth.set(self.depth)
-                if batch := self._take(queue):
-                    await _run_batch(batch)
-                self.depth -= len(batch)
-                self._is_quiet = len(batch) == 1 and not queue
+                metrics.queue_depth.set(self._depth)
+                await self._run_batch(self._take_batch(queue))
+                await asyncio.sleep(0)  # lets the event loop read the requests that have arrived meanwhile
         finally:
             del self._queues[key], self._drains[key]
-            metrics.queue_depth.set(self.depth)
 
-    def _take(self, queue: _Queue) -> _Queue:
-        jobs, rows, tokens = [], 0, 0
+    def _take_batch(self, queue: _Queue) -> _Queue:
+        jobs, rows, work = [], 0, 0
         for job in queue:
-            rows, tokens = rows + len(job.array), tokens + job.tokens
-            if rows > self.batch_rows or tokens > BATCH_TOKENS:
+            rows, work = rows + len(job.array), work + job.work
+            if rows > self._batch_rows or work > job.model.batch_work:
                 break
             jobs.append(job)
         return {job: queue.pop(job) for job in jobs}
 
-    def _run_in_chunks(self, job: Job, cancelled: threading.Event) -> Result:
-        """onnxruntime keeps the memory of the largest batch that it has seen."""
+    async def _run_batch(self, batch: _Queue) -> None:
+        whole = _joined(list(batch))
+        if whole.work * whole.model.seconds_per_work <= _MAX_SECONDS_ON_LOOP:
+            outcome = _attempt(whole)
+        else:
+            outcome = await asyncio.to_thread(_attempt, whole)
+        if not isinstance(outcome, Exception):
+            array, result = outcome
+            self._leave(len(batch))
+            _hand_out(batch, array, result)
+            whole.model.count(whole.plan, array, result.outputs, result.familiar)
+        elif len(batch) == 1:
+            self._leave(1)
+            batch[whole](outcome)
+        else:  # Each job runs again alone, so that only the one that caused the failure fails.
+            for job, done in batch.items():
+                await self._run_batch({job: done})
+
+    async def _run_in_chunks(self, job: Job) -> Result:
+        """Each chunk joins the back of the thread's queue, so large jobs take turns.
+
+        Chunks also bound memory, since onnxruntime keeps that of the largest batch that it has run.
+        """
         outputs: list[NDArray[Any]] = []
         familiar = None
-        for rows in batches(job.array, self.batch_rows):
-            if cancelled.is_set():
-                raise CancelledError
-            try:
-                parts, own = job.model.run(job.plan, job.array[rows])
-            except RowError as error:
-                raise error.after(rows.start) from None
-            job.model.count(job.plan, job.array[rows], parts, own)
+        for rows in job.model.chunks(job.array, self._batch_rows):
+            parts, own = await _on_thread(self._chunk_thread, partial(_run_chunk, job, rows))
             familiar = with_part(familiar, len(job.array), rows, own)
             outputs = outputs or [np.empty((len(job.array), *part.shape[1:]), part.dtype) for part in parts]
             for output, part in zip(outputs, parts, strict=True):
                 output[rows] = part
-        return job.result(outputs, familiar)
+        return await _on_thread(self._chunk_thread, partial(_result, job, job.array, outputs, familiar))
 
 
-def is_quick(job: Job, copies: int = 1) -> bool:
-    """Whether so many such jobs may run on the event loop, going by the model's speed at warm-up."""
-    return copies * (job.tokens or len(job.array)) * job.model.seconds_per_step <= _MAX_SECONDS_ON_LOOP
-
-
-def _withdrawn() -> Any:
-    raise CancelledError
-
-
-async def _run_batch(batch: _Queue) -> None:
-    whole = next(iter(batch))
-    if len(batch) > 1:
-        array = np.concatenate([job.array for job in batch])
-        whole = Job(whole.model, whole.plan, array, token_count(array))
-    outcome = _attempt(whole) if is_quick(whole) else await asyncio.to_thread(_attempt, whole)
-    if isinstance(outcome, Result) or len(batch) == 1:
-        _hand_out(batch, whole, outcome)
-    else:  # so that only the job that causes the failure gets it
-        for job, done in batch.items():
-            await _run_batch({job: done})
-
-
-def _attempt(job: Job) -> Result | Exception:
+async def _on_thread(thread: ThreadPoolExecutor, function: Callable[[], T]) -> T:
+    # A cancelled call stays in the executor's queue. It gets only this list, which is emptied on
+    # cancellation, so that it does not keep a large body in memory.
+    pending = [function]
     try:
-        return job.result(*job.model.run(job.plan, job.array))
-    except Exception as error:  # noqa: BLE001 (it is raised again in the request that caused it)
+        return await asyncio.get_running_loop().run_in_executor(thread, lambda: _call(pending.pop()))
+    finally:
+        pending.clear()
+
+
+def _call(function: Callable[[], T]) -> T:
+    """Free what a failed call has built before the thread takes the next. A traceback would keep it all."""
+    try:
+        return function()
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause:
+            traceback.clear_frames(cause.__traceback__)
+            cause = cause.__context__
+        raise
+
+
+def _run_chunk(job: Job, rows: slice) -> tuple[list[NDArray[Any]], Familiar]:
+    try:
+        outputs, familiar = job.model.run(job.plan, job.array[rows])
+    except RowError as error:
+        raise error.after(rows.start) from None
+    job.model.count(job.plan, job.array[rows], outputs, familiar)
+    return outputs, familiar
+
+
+def _joined(jobs: list[Job]) -> Job:
+    first = jobs[0]
+    if len(jobs) == 1:
+        return first
+    whole = Job(first.model, first.plan, np.concatenate([job.array for job in jobs]), first.read)
+    whole.work = sum([job.work for job in jobs])
+    return whole
+
+
+def _attempt(job: Job) -> tuple[NDArray[Any], Result] | Exception:
+    """The model's input and the result, or else the error."""
+    try:
+        array = job.read(job.array) if job.read else job.array
+        return array, _result(job, array, *job.model.run(job.plan, array))
+    except Exception as error:  # noqa: BLE001 (the request that caused it reports it)
         return error
 
 
-def _hand_out(batch: _Queue, whole: Job, outcome: Result | Exception) -> None:
+def _result(job: Job, array: NDArray[Any], outputs: list[NDArray[Any]], familiar: Familiar) -> Result:
+    if job.plan.from_codes:
+        return Result(outputs, [], job.work)
+    return Result(outputs, job.model.runtime.preprocessor.notices(array, familiar), job.work, familiar)
+
+
+def _hand_out(batch: _Queue, array: NDArray[Any], whole: Result) -> None:
+    """Give each job of a batch its own rows of the result, and its own notices."""
+    if len(batch) == 1:
+        (done,) = batch.values()
+        done(whole)
+        return
     stop = 0
     for job, done in batch.items():
-        if job is whole or isinstance(outcome, Exception):
-            done(outcome)
+        start, stop = stop, stop + len(job.array)
+        outputs = [output[start:stop] for output in whole.outputs]
+        if whole.notices:
+            familiar = None if whole.familiar is None else whole.familiar[start:stop]
+            done(_result(job, array[start:stop], outputs, familiar))
         else:
-            rows = slice(stop, stop := stop + len(job.array))
-            outputs = [output[rows] for output in outcome.outputs]
-            familiar = None if outcome.familiar is None else outcome.familiar[rows]
-            done(job.result(outputs, familiar) if outcome.notices else Result(outputs, []))
-    if isinstance(outcome, Result):
-        asyncio.get_running_loop().call_soon(
-            whole.model.count, whole.plan, whole.array, outcome.outputs, outcome.familiar
-        )
+            done(Result(outputs, [], job.work))

@@ -1,48 +1,63 @@
-"""A model in service: its speed, its health and its metrics."""
+"""A model in service: how much work a job is for it, its health, and its metrics."""
 
 import time
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from numpy.typing import NDArray
 
-from dropneck.engine import metrics
 from dropneck.engine.drift import InputCounts, prediction_counts
+from dropneck.engine.metrics import ModelMetrics
 from dropneck.errors import DropneckError, InferenceError, RowError
 from dropneck.model import Plan, Runtime
 from dropneck.model.preprocessing import Familiar
-from dropneck.model.text import token_count
+from dropneck.model.text import batches, token_count
 
-_MAX_FAILURES = 2  # in a row, before the model counts as unhealthy
+_MAX_FAILURES = 2  # consecutive ones; after more, the model counts as unhealthy
 _WARM_UP_ROWS = 16
+_BATCH_SECONDS = 0.25  # about the longest that one batch, or one chunk of a large job, should take
 _MAX_PLANS = 64
 
 
 class ServedModel:
+    """Work is counted in the model's own unit: a row, or for texts a token."""
+
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
-        self.name = name = runtime.name
+        self.name = runtime.name
         self.loaded_at = int(time.time())
+        self.takes_text = runtime.preprocessor.embedding is not None
         self.cache: dict[type, Any] = {}
-        """For what a wire format derives from the model, so that it goes when the model does."""
+        """Holds what a wire format derives from the model, so that it is freed with the model."""
         self._failures = 0
         self._output_bytes: dict[Plan, int] = {}
-        self._batches = metrics.batch_rows.labels(name)
-        self._input_counts, self._prediction_counts = InputCounts(runtime), prediction_counts(runtime)
-        self.seconds_per_step = min(self._time_example() for _ in range(3))
-        """For one row, or for one token of a text."""
+        self.seconds_per_work = min(self._time_example() for _ in range(3))
+        self.batch_work = max(1, int(_BATCH_SECONDS / self.seconds_per_work))
+        """The most work in one run."""
+        self.metrics = metrics = ModelMetrics.for_version(runtime.name, runtime.model_id, user=self)
+        self._batches = metrics.batch_rows.labels(*metrics.labels)
+        self._input_counts = InputCounts(metrics, runtime.inputs)
+        self._prediction_counts = prediction_counts(metrics, runtime.manifest.targets)
+
+    def measure(
+        self, plan: Plan, array: NDArray[Any], admit_tokens: Callable[[int], None]
+    ) -> tuple[NDArray[Any], int]:
+        """The array that `run` takes, and how much work it is. Texts are tokenised to find that out."""
+        if plan.from_codes or not self.takes_text:
+            return array, len(array)
+        tokens = self.runtime.preprocessor.tokenise(array, plan.is_query, admit_tokens)
+        return tokens, max(1, token_count(tokens))
+
+    def chunks(self, array: NDArray[Any], max_rows: int) -> Iterator[slice]:
+        """The rows of each run of a large job. Only a single row may be more than `batch_work`."""
+        return batches(array, min(max_rows, self.batch_work), self.batch_work)
 
     def output_bytes(self, plan: Plan) -> int:
-        """Of one row's codes and predictions, in binary."""
+        """The size of one row's codes and predictions, in binary."""
         if (size := self._output_bytes.get(plan)) is None:
-            if len(self._output_bytes) > _MAX_PLANS:  # each level of interval makes another
+            if len(self._output_bytes) > _MAX_PLANS:  # clients make a new plan with each `interval`
                 self._output_bytes = {}
-            code, heads = self.runtime.code, self.runtime.heads if plan.predicts else ()
-            sizes = [code.width(each, plan.bytes) * (4 if each == "float" else 1) for each in plan.formats]
-            for head in heads:
-                label = max((len(str(each)) for each in head.classes or ()), default=4)
-                sizes += [4 * head.width, label * (1 + min(plan.options.top_k or 0, head.width))]
-                sizes += [16] * (head.kind == "regress" and plan.options.interval is not None)
-            size = self._output_bytes[plan] = sum(sizes)
+            size = self._output_bytes[plan] = _output_bytes(self.runtime, plan)
         return size
 
     def run(self, plan: Plan, array: NDArray[Any]) -> tuple[list[NDArray[Any]], Familiar]:
@@ -52,13 +67,14 @@ class ServedModel:
                 array, familiar = runtime.preprocessor.prepare(array, plan.is_query)
             outputs = runtime.run(plan, array)
         except InferenceError as error:
-            self._failures += not isinstance(error, RowError)
+            if not isinstance(error, RowError):  # a row that overflows is the client's fault
+                self._failures += 1
             raise
         self._failures = 0
         return outputs, familiar
 
     def count(self, plan: Plan, array: NDArray[Any], outputs: list[NDArray[Any]], familiar: Familiar) -> None:
-        """Add one run to the metrics. It is apart from `run`, so that replies need not wait for it."""
+        """Add one run to the metrics. This is separate from `run`, so that replies can be sent first."""
         self._batches.observe(len(array))
         if not plan.from_codes:
             self._input_counts.add(array, familiar)
@@ -76,8 +92,20 @@ class ServedModel:
         return True
 
     def _time_example(self) -> float:
+        """Run the model's example, and return the seconds that a unit of work took."""
         runtime = self.runtime
         array = runtime.preprocessor.example().repeat(_WARM_UP_ROWS, axis=0)
         start = time.perf_counter()
         self.run(runtime.plan("float", predicts=bool(runtime.heads)), array)
         return (time.perf_counter() - start) / (token_count(array) or len(array))
+
+
+def _output_bytes(runtime: Runtime, plan: Plan) -> int:
+    size = sum(runtime.code.width(each, plan.bytes) * (4 if each == "float" else 1) for each in plan.formats)
+    for head in runtime.heads if plan.predicts else ():
+        longest_label = max((len(str(each)) for each in head.classes or ()), default=4)
+        labels = 1 + min(plan.options.top_k or 0, head.width)
+        size += 4 * head.width + labels * longest_label
+        if head.kind == "regress" and plan.options.interval is not None:
+            size += 16  # `lower` and `upper`
+    return size

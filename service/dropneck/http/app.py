@@ -8,17 +8,17 @@ from typing import Any, NoReturn
 
 from fastapi import FastAPI, Request
 from starlette.exceptions import HTTPException
-from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from dropneck.cores import usable_cores
 from dropneck.engine.repository import ModelPath, Repository
 from dropneck.engine.scheduler import Scheduler
 from dropneck.http import native, openai, routes, v2
+from dropneck.http.asgi import Application
 from dropneck.http.errors import MethodError, UnknownRouteError
 from dropneck.http.inference import Endpoint, Reader
-from dropneck.http.middleware import Middleware
 from dropneck.http.options import AppOptions
+from dropneck.http.service import Service
 
 _READERS: dict[str, Reader] = {
     "/encode": partial(native.read, False),
@@ -36,10 +36,11 @@ def create_app(path: str | Path | None = None, **options: Any) -> ASGIApp:
     """
     settings = AppOptions.parse(options if path is None else {"path": path, **options})
     threads = settings.threads_within(usable_cores())
-    return app_for(Repository(ModelPath.at(settings.path), settings.device, threads).open(), settings)
+    repository = Repository(ModelPath.at(settings.path), settings.device, threads).open()
+    return Application(service_for(repository, settings))
 
 
-def app_for(repository: Repository, options: AppOptions) -> Middleware:
+def service_for(repository: Repository, options: AppOptions) -> Service:
     api = FastAPI(
         title="dropneck",
         version=metadata.version("dropneck"),
@@ -51,25 +52,24 @@ def app_for(repository: Repository, options: AppOptions) -> Middleware:
     )
     api.state.repository = repository
     scheduler = Scheduler(options.max_batch_rows, options.max_queue)
-    endpoints = {path: Endpoint(path, read, repository, scheduler) for path, read in _READERS.items()}
-    api.router.routes += [Route(path, endpoint, methods=["POST"]) for path, endpoint in endpoints.items()]
+    endpoints = {path: Endpoint(read, repository, scheduler) for path, read in _READERS.items()}
     api.include_router(routes.router)
     api.include_router(routes.v2_router)
     api.include_router(routes.openai_router)
     api.openapi = cache(partial(_describe, api, options))  # type: ignore[method-assign]
-    app = Middleware(api, {path: endpoints[path] for path in endpoints if "{" not in path}, options)
-    weakref.finalize(app, repository.close)
-    return app
+    service = Service(api, endpoints, options)
+    weakref.finalize(service, repository.close)
+    return service
 
 
 def _describe(api: FastAPI, options: AppOptions) -> dict[str, Any]:
-    from dropneck.http.openapi import describe_api  # its schemas would slow every start
+    from dropneck.http.openapi import describe_api  # imported late, since it would slow the start
 
     return describe_api(api, needs_key=options.api_key is not None)
 
 
 async def _pass_on(request: Request, error: Exception) -> NoReturn:
-    """To the middleware, which writes every error's reply."""
+    """Raise the error again, as one of ours, so that `Service` writes the reply to every error."""
     if not isinstance(error, HTTPException):
         raise error
     if error.status_code == 405:

@@ -1,51 +1,58 @@
-"""The HTTP/1.1 connections of `dropneck serve`: their limits, and their side of ASGI.
+"""The HTTP/1.1 connections of `dropneck serve`, and their limits on time and memory.
 
-uvicorn's own class has no limit on headers, pipelining or stalled clients, and adding them means overriding
-most of its private methods. This one serves only our application, whose replies all have a Content-Length.
+uvicorn's own connection class has no limit on headers, pipelining or stalled clients, and adding them would
+mean overriding most of its private methods. This one also needs no task and no ASGI messages for a request.
 """
 
 import asyncio
 import math
+import socket
 import time
 from email.utils import formatdate
 from http import HTTPStatus
 from typing import Any
 
 from prometheus_client import Counter
-from starlette.types import Message
 
-from dropneck.engine.logs import log
 from dropneck.engine.metrics import registry
 from dropneck.engine.scheduler import OverloadError
 from dropneck.http.errors import BodyError
 from dropneck.http.framing import RequestParser
-from dropneck.http.messages import SMALL, Reply, error_reply
-from dropneck.http.middleware import Middleware
+from dropneck.http.inference import Endpoint
+from dropneck.http.reply import Reply, error_reply
+from dropneck.http.request import SMALL, Request
+from dropneck.http.service import Service
 
-_MAX_UNCLAIMED_BYTES = 2**20  # of a body, until the application takes them
 _MAX_BUFFERED_BYTES = 48 * 2**20  # by all connections together
+_READ_BYTES = SMALL + 16 * 1024  # a small request, with its head, takes one read
+_SHORT_HEAD = 1024  # bytes; a whole request with a shorter head is not added to the buffered bytes
 _KEEP_ALIVE_SECONDS = 75  # longer than a proxy's usual 60, so that it is the proxy that closes
 _LINGER_SECONDS = 2
-# When the server stops, a connection that looks idle may have a request on its way. A new one surely has.
+_PROBE_SECONDS = 0.05
+# When the server stops, a connection that looks idle may have a request on its way, so it is given a moment.
+# One that has not sent its first request is given longer.
 _LAST_CALL_SECONDS, _FIRST_CALL_SECONDS = 0.25, 5
 
+_PROTOCOL = b"HTTP/1.1 "
 _STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}\r\n".encode() for each in HTTPStatus}
 
 _shed = Counter("dropneck_connections_shed_total", "Connections closed to make room.", registry=registry)
 
 
 class Connections:
-    """All of one worker's. Past a limit, those that have longest kept it waiting make room."""
+    """One worker's connections. Past a limit, those that have waited longest for their clients are shed."""
 
-    def __init__(self, app: Middleware, max_open: int, timeout: float) -> None:
-        self.app, self.max_open, self.timeout = app, max_open, timeout
+    def __init__(self, service: Service, max_open: int, timeout: float) -> None:
+        self.service, self.max_open, self.timeout = service, max_open, timeout
         self.open: set[Connection] = set()
         self.buffered = 0
         self.is_draining = False
         self.date = b""
+        self.read_buffer = memoryview(bytearray(_READ_BYTES))
+        """All connections read into this, and copy their bytes out at once."""
 
     def tick(self) -> None:
-        """Call it once. A timer for each request would cost too much, so one checks all every second."""
+        """Check all deadlines, now and every second from now on. That is cheaper than a timer for each."""
         asyncio.get_running_loop().call_later(1, self.tick)
         self.date = b"date: %b\r\n" % formatdate(usegmt=True).encode()
         now = time.monotonic()
@@ -53,7 +60,7 @@ class Connections:
             connection.time_out()
 
     def make_room(self) -> None:
-        """For more than is needed now, so that a flood does not have them all sorted at each arrival."""
+        """Shed more than is needed now, so that in a flood they are not sorted again for each new one."""
         for connection in sorted(self.open, key=lambda each: each.waiting_since):
             is_surplus = len(self.open) > self.max_open - self.max_open // 16
             is_heavy = self.buffered > 0.75 * _MAX_BUFFERED_BYTES and connection.buffered > 4096
@@ -61,7 +68,7 @@ class Connections:
                 connection.shed()
 
     async def close(self) -> None:
-        """Returns once every request has been answered."""
+        """Return once every request has been answered."""
         start = time.monotonic()
         while self.open:
             await asyncio.sleep(0.05)
@@ -69,73 +76,65 @@ class Connections:
                 connection.close_if_idle(start)
 
 
-class Connection(asyncio.Protocol):
-    """It answers one request at a time, so pipelined ones wait as bytes, mostly in the client's socket."""
+class Connection(asyncio.BufferedProtocol):
+    """Answers one request at a time. Pipelined requests wait unparsed, mostly in the kernel's buffers."""
 
     waiting_since: float
-    """When it began to wait for its client; infinite while the client waits for us."""
+    """When it began to wait for its client. It is infinite while the client waits for the server."""
     deadline: float
 
     def __init__(self, connections: Connections, **uvicorn_state: object) -> None:
         self._all = connections
-        self._request = RequestParser()
-        self._waiter: asyncio.Future[None] | None = None
-        self._unparsed = self._reply_head = self._on_shortcut = b""
-        self._is_new, self._is_closing, self._is_late, self._has_given_body = True, False, False, False
+        self._parser = RequestParser()
+        self._request: Request | None = None
+        """The current one, from the end of its head until the kernel has all of its reply."""
+        self._endpoint: Endpoint | None = None
+        """Where the current request's body goes, for as long as more of it is wanted."""
+        self._unparsed = b""
+        self._is_new = True
+        self._is_closing = self._is_half_closed = self._has_begun_reply = False
         self._is_read_paused = self._is_write_paused = False
         self.buffered = 0
         self._wait_for_client(_KEEP_ALIVE_SECONDS)
-
-    async def _serve(self) -> None:
-        request = self._request
-        while True:
-            while request.scope is None:
-                if self._unparsed and not (self._on_shortcut or self._is_write_paused):
-                    await asyncio.sleep(0)  # other connections get their turn between pipelined requests
-                    unparsed, self._unparsed = self._unparsed, b""
-                    self._parse(unparsed)
-                else:
-                    await self._change()
-            self._is_new = self._has_given_body = False
-            try:
-                await self._all.app(request.scope, self._receive, self._send)
-            except Exception:  # noqa: BLE001 (the reply had begun, so all that is left is to hang up)
-                log.exception("reply failed")
-                self._transport.abort()
-                return
-            if not request.keep_alive:
-                break
-            request.reset()
-            self._wait_for_client(_KEEP_ALIVE_SECONDS)
-            self._account()
-        if request.is_complete and not self._unparsed:
-            self._transport.close()
-        else:
-            self._linger()
 
     # The event loop calls these.
 
     def connection_made(self, transport: Any) -> None:
         self._transport: asyncio.Transport = transport
         transport.set_write_buffer_limits(0)  # so that a reply counts as held until the kernel has all of it
-        self._task = asyncio.get_running_loop().create_task(self._serve())
         self._all.open.add(self)
         if len(self._all.open) > self._all.max_open:
             self._all.make_room()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._forget()
-        self._task.get_loop().call_soon(self._task.cancel)  # late, so that a request just read is counted
-        del self._task  # its traceback holds us and the body, in a cycle that would be freed much later
+        self._all.open.discard(self)
+        self._all.buffered -= self.buffered
+        self.buffered = 0
+        self._abandon()
 
-    def data_received(self, data: bytes) -> None:
-        if self._is_closing:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._parser.room or self._all.read_buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        if room := self._parser.room:
+            self._parser.fill_room(room, nbytes)
+            if self._parser.is_complete:
+                self._parse(b"")
+        elif self._is_closing:
             return
-        if self._unparsed or self._on_shortcut or self._is_write_paused:
-            self._unparsed += data
+        elif self._unparsed or (self._request and not self._endpoint):
+            self._unparsed += self._all.read_buffer[:nbytes]
             self._account()
-        elif len(data) > SMALL or self._all.is_draining or not self._takes_shortcut(data):
-            self._parse(data)
+        else:
+            self._parse(self._all.read_buffer[:nbytes].tobytes())
+
+    def eof_received(self) -> bool:
+        """Stay open for a reply that is due. A client may close its sending side and still read."""
+        is_reply_due = bool(self._unparsed or (self._request and not self._endpoint))
+        if is_reply_due and not self._is_half_closed:
+            self._is_half_closed = True
+            asyncio.get_running_loop().call_later(_PROBE_SECONDS, self._probe)
+        return is_reply_due
 
     def pause_writing(self) -> None:
         self._is_write_paused = True
@@ -144,160 +143,186 @@ class Connection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._is_write_paused = False
-        if self._request.scope is None:
-            self._wait_for_client(_KEEP_ALIVE_SECONDS)
-        self._wake()
-        self._account()
+        if self._request and not self._request.is_waiting:
+            self._finish(self._request)
 
     # `Connections` calls these.
 
     def time_out(self) -> None:
-        if self._request.scope is None or self._is_late or self._is_write_paused:
-            self._transport.abort()
+        if self._request and self._endpoint and not self._is_write_paused:
+            self._request.time_out()
         else:
-            self._is_late = True  # the application answers 408
-            self._wake()
+            self._transport.abort()
 
     def shed(self) -> None:
         _shed.inc()
-        if self._is_new or self._request.head_bytes:
+        if self._is_new or self._parser.head_bytes:
             self._refuse(OverloadError("the server has too many connections; try again shortly"))
-        self._forget()
+        self.connection_lost(None)
         self._transport.abort()
 
     def close_if_idle(self, stop_time: float) -> None:
         now = time.monotonic()
         is_due = now > self.waiting_since + _FIRST_CALL_SECONDS or not self._is_new
-        is_busy = self._request.head_bytes or self._unparsed or self._on_shortcut
+        is_busy = self._parser.head_bytes or self._unparsed
         if self._is_closing:
             self.deadline = min(self.deadline, now + _LINGER_SECONDS)
         elif is_due and not is_busy and now > stop_time + _LAST_CALL_SECONDS:
             self._transport.close()
 
-    # The application calls these.
-
-    async def _receive(self) -> Message:
-        """A small body is handed over only when whole, so that a stalled one stays on our account."""
-        request = self._request
-        while self._has_given_body or not (request.is_complete or request.body_bytes > SMALL):
-            if self._is_late:
-                raise TimeoutError
-            if request.expects_continue and not request.is_complete:
-                request.expects_continue = False
-                self._write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            await self._change()
-        if self._is_closing:
-            return {"type": "http.disconnect"}
-        body = request.take_body()
-        self._has_given_body = request.is_complete and not request.body_bytes
-        if len(body) > SMALL:
-            self._account()
-        return {"type": "http.request", "body": body, "more_body": not self._has_given_body}
-
-    async def _send(self, message: Message) -> None:
-        request = self._request
-        if message["type"] == "http.response.start":
-            request.keep_alive &= request.is_complete and not (self._all.is_draining or self._is_late)
-            self._reply_head = self._head(message["status"], message["headers"])
-            return
-        head, self._reply_head = self._reply_head, b""
-        body = b"" if request.scope and request.scope["method"] == "HEAD" else message["body"]
-        for piece in [head + body] if len(body) <= SMALL else [head, body]:  # a write is a system call
-            self._write(piece)
-        while self._is_write_paused:
-            await self._change()
-
-    def _end_shortcut(self, reply: Reply | None) -> None:
-        data, self._on_shortcut = self._on_shortcut, b""
-        self._wait_for_client(_KEEP_ALIVE_SECONDS)
-        if reply is None:
-            self._unparsed = data + self._unparsed
-        else:
-            self._write(self._head(reply.status, reply.headers) + reply.body)
-        if self._unparsed:
-            self._wake()
-
-    def _takes_shortcut(self, data: bytes) -> bool:
-        if (repeated := self._request.repeated(data)) is None:
-            return False
-        self._on_shortcut, self.waiting_since, self.deadline = data, math.inf, math.inf
-        if self._all.app.shortcut(*repeated, self._end_shortcut):
-            return True
-        self._on_shortcut = b""
-        return False
-
     def _parse(self, data: bytes) -> None:
-        is_start = not self._request.head_bytes
+        parser, request = self._parser, self._request
+        is_start = not parser.head_bytes
         try:
-            self._unparsed = data[self._request.feed(data) :]
+            self._unparsed = parser.feed(data)
         except BodyError as error:
             self._refuse(error)
-            self._task.cancel()
             self._linger()
             return
-        if self._request.is_complete:
+        if parser.is_complete:
             self.waiting_since = self.deadline = math.inf
         elif is_start:
             self._wait_for_client(self._all.timeout)
-        self._wake()
-        self._account()
+        if request is None and parser.has_head:
+            request = self._admit()
+        # A small body is handed over only when it is whole, so that a stalled one counts as buffered.
+        if request and (endpoint := self._endpoint):
+            if parser.is_complete:
+                self._endpoint = None
+                endpoint.receive(request, parser.take_body(), True)
+            elif parser.body_bytes > SMALL:
+                endpoint.receive(request, parser.take_body_with_room(), False)
+        if self.buffered or self._unparsed or parser.head_bytes > _SHORT_HEAD or not parser.is_complete:
+            self._account()
 
-    def _head(self, status: int, headers: list[tuple[bytes, bytes]]) -> bytes:
-        end = b"\r\n\r\n" if self._request.keep_alive else b"\r\nconnection: close\r\n\r\n"
-        return _STATUS_LINES[status] + self._all.date + b"\r\n".join(map(b": ".join, headers)) + end
+    def _admit(self) -> Request:
+        parser, service = self._parser, self._all.service
+        request = Request(
+            parser.method, parser.path, parser.query, parser.headers, service.limits, self._send
+        )
+        self._request, self._is_new = request, False
+        self._endpoint = service.admit(request, parser.http_version, parser.content_length)
+        is_body_due = self._endpoint and not parser.is_complete
+        if is_body_due and request.headers.get(b"expect", b"").lower() == b"100-continue":
+            self._write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        return request
 
-    def _write(self, data: bytes) -> None:
+    def _send(self, reply: Reply) -> None:
+        parser, request = self._parser, self._request
+        assert request
+        self._endpoint = parser.room = None
+        if self._all.is_draining or not parser.is_complete:
+            parser.keep_alive = False
+        head = self._head(reply, b"x-request-id: %b\r\n" % request.id)
+        body = b"" if request.method == "HEAD" else reply.body
+        if self._transport.is_closing():
+            return  # `connection_lost` is about to close the request
+        if len(body) <= SMALL:  # copying it costs less than a second system call
+            self._transport.write(head + body)
+        else:
+            self._write(head)
+            self._write(body)
+        if not self._is_write_paused:
+            self._finish(request)
+
+    def _finish(self, request: Request) -> None:
+        """The kernel has all of the reply. Go on to the next request, or close the connection."""
+        parser, self._request = self._parser, None
+        request.close()
+        if parser.keep_alive and (self._unparsed or not self._is_half_closed):
+            parser.reset()
+            self._wait_for_client(_KEEP_ALIVE_SECONDS)
+            if self._unparsed:  # other connections get a turn between pipelined requests
+                asyncio.get_running_loop().call_soon(self._parse_pipelined)
+            elif self.buffered:
+                self._account()
+        elif parser.is_complete and not self._unparsed:
+            self._abandon()
+            self._transport.close()
+        else:
+            self._linger()
+
+    def _parse_pipelined(self) -> None:
+        if self._unparsed:
+            self._parse(self._unparsed)
+
+    def _probe(self) -> None:
+        """Find out whether a client that has stopped sending has also stopped reading.
+
+        TCP shows the difference only after a write, to which a client that has left answers with a reset.
+        So write the first bytes of the reply, which are always the same, and then watch for that reset.
+        """
         if self._is_closing or self._transport.is_closing():
-            raise ConnectionResetError
+            return
+        if self._transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self._transport.abort()
+            return
+        if self._request and self._request.is_waiting and not self._has_begun_reply:
+            self._has_begun_reply = self._write(_PROTOCOL)
+        asyncio.get_running_loop().call_later(_PROBE_SECONDS, self._probe)
+
+    def _head(self, reply: Reply, more: bytes) -> bytes:
+        for header in reply.headers:
+            more += b"%b: %b\r\n" % header
+        if not self._parser.keep_alive:
+            more += b"connection: close\r\n"
+        status = _STATUS_LINES[reply.status]
+        if self._has_begun_reply:
+            status, self._has_begun_reply = status.removeprefix(_PROTOCOL), False
+        template = b"%b%bcontent-type: %b\r\ncontent-length: %d\r\n%b\r\n"
+        return template % (status, self._all.date, reply.media_type, len(reply.body), more)
+
+    def _write(self, data: bytes) -> bool:
+        """Whether the transport took the data. If it did not, `connection_lost` is about to be called."""
+        if self._transport.is_closing():
+            return False
         self._transport.write(data)
+        return True
 
     def _refuse(self, error: Exception) -> None:
-        """Answer in the application's place."""
-        if not (self._is_closing or self._is_write_paused or self._transport.is_closing()):
-            reply, self._request.keep_alive = error_reply(error), False
-            length = (b"content-length", b"%d" % len(reply.body))
-            self._write(self._head(reply.status, [*reply.headers, length]) + reply.body)
+        """Answer for a request that cannot be parsed, or for a connection that is shed."""
+        if not (self._is_closing or self._is_write_paused):
+            reply, self._parser.keep_alive = error_reply(error), False
+            self._write(self._head(reply, b"") + reply.body)
 
     def _linger(self) -> None:
-        """Closing with input unread would reset the connection, and the client could lose our reply."""
-        self._request.reset()
-        self._is_closing, self._unparsed = True, b""
+        """Stop writing, and discard input until the client closes.
+
+        Closing with unread input would reset the connection, and the client could lose the reply.
+        """
+        self._abandon()
         self._wait_for_client(self._all.timeout)
         self._account()
         if not self._transport.is_closing():
             self._transport.write_eof()
 
+    def _abandon(self) -> None:
+        """Drop the current request and all buffered input."""
+        request, self._request, self._endpoint = self._request, None, None
+        self._is_closing, self._unparsed = True, b""
+        self._parser.close()
+        if request:
+            request.close(has_client_left=True)
+
     def _wait_for_client(self, seconds: float) -> None:
         self.waiting_since = time.monotonic()
         self.deadline = self.waiting_since + seconds
 
-    def _change(self) -> "asyncio.Future[None]":
-        """Done when data arrives, the client has read our reply, or it is late."""
-        self._waiter = asyncio.get_running_loop().create_future()
-        return self._waiter
-
-    def _wake(self) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
-
     def _account(self) -> None:
-        """Bring our share of the buffered bytes up to date, and read no more than there is room for."""
+        """Update this connection's share of the buffered bytes, and stop reading while any are unparsed."""
         connections = self._all
         if self not in connections.open:
             return
-        buffered = self._request.buffered + len(self._unparsed) + SMALL * self._is_write_paused
+        buffered = self._parser.buffered + len(self._unparsed)
+        if self._is_write_paused:
+            buffered += SMALL  # a larger reply counts towards the memory budget instead
         connections.buffered += buffered - self.buffered
         self.buffered = buffered
-        limit = SMALL if connections.buffered > _MAX_BUFFERED_BYTES / 4 else _MAX_UNCLAIMED_BYTES
-        is_full = bool(self._unparsed) or self._request.body_bytes > limit
-        if is_full != self._is_read_paused and not self._transport.is_closing():
-            self._is_read_paused = is_full
-            (self._transport.pause_reading if is_full else self._transport.resume_reading)()
+        if bool(self._unparsed) != self._is_read_paused and not self._transport.is_closing():
+            self._is_read_paused = bool(self._unparsed)
+            if self._unparsed:
+                self._transport.pause_reading()
+            else:
+                self._transport.resume_reading()
         if connections.buffered > _MAX_BUFFERED_BYTES:
             connections.make_room()
-
-    def _forget(self) -> None:
-        self._all.open.discard(self)
-        self._all.buffered -= self.buffered
-        self.buffered, self._unparsed, self._is_closing = 0, b"", True
-        self._request.drop_buffers()

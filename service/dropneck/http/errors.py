@@ -76,5 +76,5 @@ def status_of(error: Exception) -> tuple[int, str]:
 
 
 def quote(text: str) -> str:
-    """A client's own words, short enough to send back."""
+    """Quote text from a request, cut to a length that suits an error message."""
     return repr(text[:80])

@@ -1,79 +1,107 @@
 """Where one HTTP/1.1 request ends and the next begins, on top of httptools' parser."""
 
-import re
 from functools import lru_cache
 from urllib.parse import unquote
 
 import httptools
-from starlette.types import Scope
+import numpy as np
 
 from dropneck.http.errors import BodyError
-from dropneck.http.messages import CANCELS, SMALL
 
 _MAX_HEAD_BYTES = 64 * 1024
-_MAX_TRAILER_BYTES = 2**19  # more than the chunk sizes in any one read, which count with the trailers
-_BYTES_A_HEADER = 200  # as Python objects, beside its text
-_LENGTH = re.compile(rb"(\r\ncontent-length: )[0-9]+\r", re.I)
-_ASGI = {"version": "3.0", "spec_version": "2.4"}
+_MAX_TRAILER_BYTES = 2**19  # the sizes of chunks count as trailers, and one read holds fewer than this
+_BYTES_A_HEADER = 200  # what a header takes as Python objects, besides its text
+_MAX_PIECES = 100
+_MAX_ROOM_BYTES = 2**20
 
 
 class RequestParser:
-    """httptools cannot pause, so it is never fed past the end of a request until `reset`."""
+    """Parses one request at a time, and the next after `reset`.
+
+    httptools cannot pause, so it is never given the bytes that follow the current request.
+    """
+
+    method: str
+    path: str
+    query: bytes
+    http_version: str
+    content_length: int
+    """These five and `headers` are known once `has_head` is true."""
 
     def __init__(self) -> None:
-        self._parser = httptools.HttpRequestParser(self)
-        self._last_head: tuple[bytes, Scope] | None = None
         self.keep_alive = False
         self.reset()
 
     def reset(self) -> None:
-        self.scope: Scope | None = None
-        """Set once the head is whole."""
-        self.is_complete = self.expects_continue = False
-        self.head_bytes = self.body_bytes = self._trailer_bytes = self._expected = 0
+        self._parser = httptools.HttpRequestParser(self)
+        self.has_head = self.is_complete = False
+        self.headers: dict[bytes, bytes] = {}
+        self.head_bytes = self.body_bytes = self._trailer_bytes = 0
+        self._remaining = 0
+        """The bytes still to come, of a body that has a Content-Length."""
+        self.room: memoryview | None = None
+        """Where the next bytes from the socket belong, after `take_body_with_room`."""
         self._url = b""
-        self._headers: list[tuple[bytes, bytes]] = []
         self._pieces: list[bytes] = []
 
     @property
     def buffered(self) -> int:
-        return self.head_bytes + _BYTES_A_HEADER * len(self._headers) + self.body_bytes + self._trailer_bytes
+        return self.head_bytes + _BYTES_A_HEADER * len(self.headers) + self.body_bytes + self._trailer_bytes
 
     def take_body(self) -> bytes:
-        """Some of the `body_bytes`: all if they are few, and otherwise a piece that need not be copied."""
-        count = 1 if self._pieces and len(self._pieces[0]) > SMALL else len(self._pieces)
-        body, self._pieces = b"".join(self._pieces[:count]), self._pieces[count:]
-        self.body_bytes -= len(body)
+        """The part of the body that has arrived since the last call."""
+        body = b"".join(self._pieces)
+        self._pieces, self.body_bytes = [], 0
         return body
 
-    def drop_buffers(self) -> None:
-        """httptools refers back to us, so otherwise they would wait for the garbage collector."""
-        self._pieces, self._headers, self._url = [], [], b""
+    def take_body_with_room(self) -> memoryview:
+        """Like `take_body`, but followed by `room` for more of the body, up to 1 MiB in all.
+
+        The socket is then read straight into `room`, which saves two copies of a large body.
+        """
+        arrived = self.take_body()
+        size = len(arrived) + max(0, min(self._remaining, _MAX_ROOM_BYTES - len(arrived)))
+        piece = np.empty(size, np.uint8).data
+        piece[: len(arrived)] = arrived
+        self.room = piece[len(arrived) :] or None
+        return piece
+
+    def fill_room(self, room: memoryview, count: int) -> None:
+        """Note that `count` bytes have been read into `room`."""
+        self.room = room[count:] or None
+        self._remaining -= count
+        self.is_complete = not self._remaining
+
+    def close(self) -> None:
+        """Free the buffers now. httptools refers back to this object, and that cycle would keep them."""
+        self.reset()
         self._parser = httptools.HttpRequestParser(None)
 
-    def repeated(self, data: bytes) -> tuple[Scope, bytes] | None:
-        """The scope and body of one whole request whose head is the last one's but for its length.
-
-        Most are, and they need no parsing. The scope keeps the old Content-Length.
-        """
-        if self._last_head is None or self.head_bytes:
-            return None
-        template, scope = self._last_head
-        start = data.find(b"\r\n\r\n") + 4
-        return (scope, data[start:]) if data.startswith(template % (len(data) - start)) else None
-
-    def feed(self, data: bytes) -> int:
-        """Parse up to the end of the current request, and return how many bytes that was."""
+    def feed(self, data: bytes) -> bytes:
+        """Parse up to the end of the current request, and return the bytes that follow it."""
         start = 0
         try:
-            while start < len(data) and not self.is_complete:
-                end = min(start + self._expected, len(data)) if self._expected else _blank_line(data, start)
-                feed = self._feed_sized if self._expected else self._feed_chunked
-                (self._feed_head if self.scope is None else feed)(data[start:end])
+            while start < len(data) and not (self._remaining or self.is_complete):
+                # A head and a chunked body both end in a blank line, so no piece goes past the next one.
+                if start < 2 and data[start] in b"\r\n":  # a blank line may have begun in the previous read
+                    end = start + 1
+                else:
+                    found = data.find(b"\n\r\n", start - 2 if start > 2 else 0)
+                    end = len(data) if found < 0 else found + 3
+                if self.has_head:
+                    self._feed_chunked(data[start:end])
+                else:
+                    self._feed_head(data[start:end])
                 start = end
         except httptools.HttpParserError:
             raise BodyError("this is not an HTTP/1.1 request") from None
-        return start
+        if self._remaining:  # httptools would only copy a body of a known length, so it does not get it
+            piece = data[start : start + self._remaining]
+            self.on_body(piece)
+            self._remaining -= len(piece)
+            self.is_complete = not self._remaining
+            start += len(piece)
+        return data[start:]
 
     def _feed_head(self, piece: bytes) -> None:
         self.head_bytes += len(piece)
@@ -83,22 +111,6 @@ class RequestParser:
             self._parser.feed_data(piece)
         except httptools.HttpParserUpgrade:
             self._decline_upgrade()
-        # Only a short head is remembered, since it is then no part of `buffered`.
-        if (
-            self.scope
-            and self._expected
-            and self.head_bytes == len(piece) <= 2048
-            and len(self._headers) <= 32
-        ):
-            template, lengths = _LENGTH.subn(rb"\1%d\r", piece.replace(b"%", b"%%"))
-            self._last_head = (template, self.scope) if lengths == 1 else None
-
-    def _feed_sized(self, piece: bytes) -> None:
-        """httptools would only copy it. Having missed the body, that parser is of no further use."""
-        self.on_body(piece)
-        self._expected -= len(piece)
-        if not self._expected:
-            self._parser, self.is_complete = httptools.HttpRequestParser(self), True
 
     def _feed_chunked(self, piece: bytes) -> None:
         before = self.body_bytes
@@ -109,60 +121,46 @@ class RequestParser:
             raise BodyError("the trailers are too large")
 
     def _decline_upgrade(self) -> None:
-        """Java's client offers HTTP/2 by default, and httptools then skips the body. So start over."""
+        """Parse the head again without its Upgrade header, after which httptools would skip the body.
+
+        Java's client offers an upgrade to HTTP/2 by default.
+        """
         if (method := self._parser.get_method()) == b"CONNECT":
             raise BodyError("this is not a proxy")
-        headers = [b"%b: %b\r\n" % header for header in self._headers if header[0] != b"upgrade"]
+        headers = [b"%b: %b\r\n" % header for header in self.headers.items() if header[0] != b"upgrade"]
         head = b"%b %b HTTP/1.1\r\n%b\r\n" % (method, self._url, b"".join(headers))
-        self._parser, self._url, self._headers = httptools.HttpRequestParser(self), b"", []
+        self._parser, self._url, self.headers = httptools.HttpRequestParser(self), b"", {}
         self._parser.feed_data(head)
 
     # httptools calls the rest.
 
     def on_url(self, url: bytes) -> None:
-        if self.scope is not None:  # only if httptools ever takes a line end that `_blank_line` does not
+        if self.has_head:  # this can happen only if httptools accepts a line ending that we do not look for
             raise BodyError("a request began inside another")
         self._url += url
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self.scope is None:  # and not a trailer
-            self._headers.append((name.lower(), value.rstrip(b" \t")))
+        if not self.has_head:  # a trailer is ignored
+            self.headers[name.lower()] = value.rstrip(b" \t")
 
     def on_headers_complete(self) -> None:
-        parser, headers = self._parser, dict(self._headers)
+        parser = self._parser
         if parser.should_upgrade():
             return
-        version, (path, query) = parser.get_http_version(), _split_url(self._url)
-        self._expected = int(headers.get(b"content-length", 0))
-        self.expects_continue = headers.get(b"expect", b"").lower() == b"100-continue"
-        self.keep_alive = version == "1.1" and parser.should_keep_alive()
-        self.scope = {
-            "type": "http",
-            "asgi": _ASGI,
-            "http_version": version,
-            "method": parser.get_method().decode(),
-            "path": path,
-            "query_string": query,
-            "headers": self._headers,
-            CANCELS: True,
-        }
+        self.method, self.http_version = parser.get_method().decode(), parser.get_http_version()
+        self.path, self.query = _split_url(self._url)
+        self.keep_alive = self.http_version == "1.1" and parser.should_keep_alive()
+        self.content_length = self._remaining = int(self.headers.get(b"content-length", 0))
+        self.has_head = True
 
     def on_body(self, body: bytes) -> None:
-        if len(self._pieces) > 100:  # tiny chunks would take many times their size
+        if len(self._pieces) > _MAX_PIECES:  # tiny pieces would take many times their size
             self._pieces = [b"".join(self._pieces)]
         self._pieces.append(body)
         self.body_bytes += len(body)
 
     def on_message_complete(self) -> None:
-        self.is_complete = self.scope is not None
-
-
-def _blank_line(data: bytes, start: int) -> int:
-    """The first place at which a head or a chunked body can end, since both end in a blank line."""
-    if start < 2 and data[start] in b"\r\n":  # the last read may have begun one
-        return start + 1
-    found = data.find(b"\n\r\n", max(0, start - 2))
-    return len(data) if found < 0 else found + 3
+        self.is_complete = self.has_head
 
 
 @lru_cache(maxsize=64)

@@ -1,4 +1,4 @@
-"""A JSON list of rows or codes, in any form but a plain matrix, to the model's input."""
+"""A JSON list of rows or codes to the model's input, for every form that `json_numbers` does not read."""
 
 import struct
 from collections.abc import Callable, Iterable, Sequence
@@ -9,7 +9,8 @@ import numpy as np
 
 from dropneck.errors import RowError
 from dropneck.http import json_text
-from dropneck.http.json_text import Scalar, Text, pack_doubles
+from dropneck.http.json_numbers import pack_doubles
+from dropneck.http.json_text import Scalar, Text
 from dropneck.model.codes import Code
 from dropneck.model.columns import NumberColumn, type_name
 from dropneck.model.inputs import EMPTY, Array, Inputs
@@ -20,7 +21,10 @@ _decode_vector = msgspec.json.Decoder(list[float]).decode
 
 
 class RowReader:
-    """Objects of the expected types have a fast route. The general one is how an error finds its cell."""
+    """Objects whose cells have the expected types are decoded together, which is 3 to 10 times as fast.
+
+    Any other list is decoded row by row, so that an error can name its row and column.
+    """
 
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
@@ -58,8 +62,9 @@ class RowReader:
             if inputs.vector in row:
                 row[inputs.vector] = json_text.decode_cells(row[inputs.vector], [len(inputs.names)])
             return row
-        is_image = inputs.shape and columns is None and json_text.is_nested(text)
-        return json_text.decode_cells(text, (is_image and inputs.shape) or [len(columns or inputs.names)])
+        if inputs.shape and columns is None and json_text.is_nested(text):
+            return json_text.decode_cells(text, inputs.shape)
+        return json_text.decode_cells(text, [len(columns or inputs.names)])
 
     def _typed_objects(self, text: Text, admit: Callable[[int], None]) -> Array | None:
         inputs = self._inputs
@@ -85,7 +90,7 @@ class RowReader:
         try:
             array = np.frombuffer(pack_doubles(rows, len(inputs.kept))).reshape(len(rows), -1)
         except struct.error:
-            array = np.array(rows, np.float64)  # which reads a null as NaN
+            array = np.array(rows, np.float64)  # this is slower, but reads a null as NaN
         return inputs.read(array, inputs.kept_names)
 
 

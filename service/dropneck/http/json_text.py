@@ -1,31 +1,20 @@
-"""Reading JSON in memory that is proportional to the text, and lists of numbers straight into arrays.
+"""Reading JSON with msgspec, in memory that is proportional to the text, and saying why it is broken.
 
-msgspec reads the structure, and builds no Python object for a part that nobody asks for. Its floats would
-halve the speed of a large request, so simdjson reads lists of numbers wherever it can be installed.
+msgspec builds no Python object for a part of the text that nobody asks for.
 """
 
 import codecs
-import itertools
 import math
 import re
-import struct
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import Any, TypedDict, TypeVar
 
 import msgspec
 import numpy as np
-import orjson
-from numpy.typing import NDArray
 
 from dropneck.http import npy
 from dropneck.http.errors import BodyError, TooLargeError
-
-try:
-    import simdjson
-except ModuleNotFoundError:  # it has no wheel for Python 3.14
-    simdjson = None  # type: ignore[assignment]
 
 T = TypeVar("T")
 Text = bytes | msgspec.Raw
@@ -34,29 +23,28 @@ Scalar = None | bool | int | float | str
 MAX_VALUES = 4_000_000
 MAX_DIMENSIONS = 8
 CHUNK_BYTES = 2**19
-"""Of text in one call of a parser, which takes many times its memory and holds the GIL throughout."""
+"""The most text for one call of a parser, which takes many times as much memory and holds the GIL."""
 
-_OPENING = re.compile(rb"(?:\[\s*+){1,%d}" % MAX_DIMENSIONS)
 _NESTED = re.compile(rb"\[\s*+\[")
 _ORDINARY = rb'"[^"]*"?|[^"NI0-9-]+|-?[0-9]{1,18}(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?(?![0-9.eE])'
-_WILD = rb"NaN|-?Infinity|-?[0-9][0-9.eE+-]*+"
-# The bound on a run of ordinary tokens lets other threads in, and keeps the matcher's stack small.
-_TOKENS = re.compile(rb"(?:%b){1,1000}|(%b)(?=\s*[,\]}])" % (_ORDINARY, _WILD))
+_NOT_FINITE = rb"NaN|-?Infinity|-?[0-9][0-9.eE+-]*+"
+# One match takes at most 1,000 ordinary tokens, so other threads get the GIL and the stack stays small.
+_TOKENS = re.compile(rb"(?:%b){1,1000}|(%b)(?=\s*[,\]}])" % (_ORDINARY, _NOT_FINITE))
 _ADVICE = {
     "['‘’“”]": 'JSON takes only straight double quotes (")',
     r"(True|False|None)\b": "JSON spells these true, false and null",
     "//|/[*]|#": "JSON has no comments",
     r"(?!true|false|null)[^\W\d]": 'a name or a text needs double quotes (") around it',
 }
-"""By how a value starts that the parser refuses."""
-_NEAR = 16  # bytes to each side of a fault
+"""Advice on a value that the parser refuses, by the pattern with which the value starts."""
+_NEAR = 16  # bytes that a message quotes on each side of a fault
 
 
 class SkippedObject(TypedDict):
     """Any object decodes to `{}`."""
 
 
-_SkippedList = msgspec.defstruct("list", [], array_like=True, gc=False)  # errors call it "a list"
+_SkippedList = msgspec.defstruct("list", [], array_like=True, gc=False)  # named so that errors say "a list"
 
 
 @cache
@@ -73,9 +61,9 @@ def _decoder(depth: int) -> Callable[[Text], Any]:
 _split = msgspec.json.Decoder(list[msgspec.Raw] | Scalar | SkippedObject).decode
 
 
-def admitted(text: bytes) -> bytes:
-    """Without its byte order mark. It is refused by its values, which decide a parser's time and memory."""
-    text = text.removeprefix(codecs.BOM_UTF8)
+def admitted(body: bytes | memoryview) -> bytes:
+    """The text without a byte order mark. Refuse too many values, which decide a parser's time and memory."""
+    text = (body if isinstance(body, bytes) else body.tobytes()).removeprefix(codecs.BOM_UTF8)
     if len(text) <= 2 * MAX_VALUES:
         return text
     letters = np.frombuffer(text, np.uint8)
@@ -88,7 +76,7 @@ def admitted(text: bytes) -> bytes:
 
 
 def decode(decoder: Callable[[Text], T], text: Text, nan: bytes = b"1e39") -> T:
-    """Run a msgspec decoder. JSON that is whole but of the wrong type still raises its `ValidationError`."""
+    """Run a msgspec decoder. Broken JSON raises `BodyError`, and a wrong type raises `ValidationError`."""
     try:
         try:
             return decoder(text)
@@ -105,12 +93,12 @@ def decode(decoder: Callable[[Text], T], text: Text, nan: bytes = b"1e39") -> T:
 
 
 def split(text: Text) -> Any:
-    """A list as the texts of its elements. Anything else is as in `nested(0)`."""
+    """Split a list into the texts of its elements. Any other value is decoded as `nested(0)`."""
     return decode(_split, text)
 
 
 def decode_cells(text: Text, shape: Sequence[int]) -> Any:
-    """As `nested(len(shape))`, except that a large list of another shape keeps only its length."""
+    """Decode as `nested(len(shape))`. To save memory, a large list of another shape keeps only its length."""
     if len(text) <= CHUNK_BYTES or not shape:
         return decode(_decoder(len(shape)), text)
     parts = split(text)
@@ -127,40 +115,31 @@ def is_nested(text: Text) -> bool:
 def tame_numbers(text: bytes, nan: bytes = b"1e39") -> bytes:
     """Spell NaN as `nan`, and Infinity and numbers beyond float64 as 1e39, which is beyond float32.
 
-    Python's `json.dumps` writes these although JSON has none. Once tamed they are ignored in a dropped
+    Python's `json.dumps` writes these although JSON has none. After this they are ignored in a dropped
     column, and refused with their row and column in a kept one.
     """
     without_escapes = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
     tamed, done = bytearray(), 0
-    while token := _TOKENS.match(without_escapes, done):  # where nothing matches, the text is broken anyway
+    while token := _TOKENS.match(without_escapes, done):  # if nothing matches, the JSON is broken
         part = text[done : token.end()]
         if token[1]:
-            with suppress(ValueError):
-                part = nan if part == b"NaN" else part if math.isfinite(float(part)) else b"1e39"
+            part = nan if part == b"NaN" else _finite(part)
         tamed += part
         done = token.end()
     return bytes(tamed) + text[done:]
 
 
-def read_numbers(text: bytes, start: int, end: int) -> NDArray[np.float64] | None:
-    """The list from `start` to `end` as an array, if it is rectangular and holds only numbers."""
-    if end - start <= CHUNK_BYTES:
-        return _parse_numbers(text[start:end])
-    if not (opening := _OPENING.match(text, start)):
-        return None
-    parts: list[NDArray[np.float64]] = []
-    for chunk in chunks(memoryview(text)[start:end], rb"\]\s*+" * (opening[0].count(b"[") - 1)):
-        part = _parse_numbers(chunk)
-        if part is None or (parts and part.shape[1:] != parts[0].shape[1:]):
-            return None
-        parts.append(part)
-    return np.concatenate(parts)
+def _finite(number: bytes) -> bytes:
+    try:
+        return number if math.isfinite(float(number)) else b"1e39"
+    except ValueError:  # it is no number, which the parser will report
+        return number
 
 
 def chunks(text: memoryview, element_end: bytes) -> Iterator[bytes]:
-    """A list as lists of about `CHUNK_BYTES`, cut at commas after the pattern `element_end`.
+    """Cut a list into lists of about `CHUNK_BYTES`, at commas after the pattern `element_end`.
 
-    It does not parse. A cut inside an element gives a chunk that is no JSON, so the caller finds out.
+    It does not parse. A cut inside an element gives a chunk that is not valid JSON, so the caller finds out.
     """
     between, opening, start = re.compile(element_end + b","), b"", 0
     while found := between.search(text, start + CHUNK_BYTES):
@@ -169,49 +148,13 @@ def chunks(text: memoryview, element_end: bytes) -> Iterator[bytes]:
     yield b"".join((opening, text[start:]))
 
 
-def _parse_numbers(text: bytes) -> NDArray[np.float64] | None:
-    try:
-        root: Any = simdjson.Parser().parse(text) if simdjson else _load_numbers(text)
-        kind, shape, lists, brackets = type(root), [len(root)], [root], 1
-        while type(lists[0][0]) is kind and len(shape) < MAX_DIMENSIONS:
-            lists = [inner for outer in lists for inner in outer]
-            (width,) = set(map(kind.__len__, lists))  # which raises if they differ, or one is no list
-            shape.append(width)
-            brackets += len(lists)
-        if _has_more_brackets(text, brackets):  # simdjson would flatten a list that stands for a number
-            return None
-        flat = root.as_buffer(of_type="d") if simdjson else pack_doubles(lists, shape[-1])
-        return np.ndarray(shape, np.float64, flat)
-    except (ValueError, TypeError, LookupError, AttributeError, RuntimeError, struct.error):
-        return None
-
-
-def _load_numbers(text: bytes) -> Any:
-    if any(letter in text for letter in b'"{ul'):  # `struct` would take true and false for numbers
-        raise ValueError("not only numbers")
-    return orjson.loads(text)
-
-
-def pack_doubles(rows: Any, width: int) -> bytes:
-    """Three times as fast as `np.array`. It raises `struct.error` for another width, or for `None`."""
-    return b"".join(itertools.starmap(struct.Struct(f"{width}d").pack, rows))
-
-
-def _has_more_brackets(text: bytes, expected: int) -> bool:
-    position = -1
-    for _ in range(expected + 1):  # `find` is vectorised, and `count` is not: 16 times as fast on long rows
-        position = text.find(b"[", position + 1)
-        if position < 0:
-            return False
-    return True
-
-
 def _explain(text: bytes, error: Exception) -> str:
-    if text.startswith(npy.MAGIC):
+    if npy.is_npy(text):
         return "the body is an .npy file; send it with `Content-Type: application/x-npy`"
     if not text.strip():
         return "the body is empty; expected a JSON object"
-    try:  # `error` may count the bytes of the tamed text, whose numbers have other lengths
+    # `error` may give a position in the text from `tame_numbers`, whose numbers have other lengths.
+    try:
         msgspec.json.decode(text.replace(b"NaN", b"111").replace(b"Infinity", b"11111111"), type=msgspec.Raw)
     except (msgspec.DecodeError, RecursionError) as own:
         error = own
@@ -227,5 +170,7 @@ def _explain(text: bytes, error: Exception) -> str:
     near = " ".join(text[max(0, at - _NEAR) : at + _NEAR].decode(errors="ignore").split())
     rest = text[at : at + _NEAR].decode(errors="ignore")
     starts_value = text[max(0, at - _NEAR) : at].rstrip()[-1:] in b"[{,:"
-    advice = next((own for sign, own in _ADVICE.items() if starts_value and re.match(sign, rest)), found[1])
+    advice = found[1]
+    if starts_value:
+        advice = next((words for pattern, words in _ADVICE.items() if re.match(pattern, rest)), advice)
     return f"the body is not valid JSON at line {line}, column {column}, near {near!r}: {advice}"

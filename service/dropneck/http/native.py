@@ -1,183 +1,155 @@
-"""`/encode` and `/predict`: their fields, and their requests and replies in JSON and .npy."""
+"""`/encode` and `/predict`: their requests and replies, in JSON and .npy."""
 
 import base64
-import re
-import secrets
 from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
-from typing import Annotated, Any, Literal, NamedTuple
-from urllib.parse import parse_qsl
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import msgspec
 import numpy as np
 import orjson
-from msgspec import Meta
 from numpy.typing import NDArray
 
 from dropneck.engine.repository import Repository
-from dropneck.engine.scheduler import Job, Result
+from dropneck.engine.scheduler import Result
 from dropneck.engine.served import ServedModel
-from dropneck.errors import DropneckError, OptionError, RowError
-from dropneck.http import json_text, npy
-from dropneck.http.errors import BodyError, TooLargeError, quote
-from dropneck.http.inference import Inference, InputType
+from dropneck.errors import OptionError, RowError
+from dropneck.http import fields, json_text, npy
+from dropneck.http.errors import BodyError
+from dropneck.http.inference import Inference
 from dropneck.http.json_rows import RowReader, read_codes
-from dropneck.http.messages import Reply, Request, json_reply, prefers
+from dropneck.http.reply import JSON, Reply, json_reply, prefers
+from dropneck.http.request import Body, Request
 from dropneck.model import Plan, Runtime
-from dropneck.model.codes import CodeFormat
 from dropneck.model.columns import OUT_OF_RANGE
 from dropneck.model.heads import Answer, AnyHead, as_matrix
 from dropneck.model.inputs import Array
 
-BARE_CODES = b"application/octet-stream"
+_BARE_CODES = b"application/octet-stream"
 
-_MAX_COLUMNS = 100_000
-_MAX_CACHED_BYTES = 8192
-_DATA = re.compile(rb'"(?:inputs|codes)"\s*+:\s*+(\[\s*+\[)?')
-_DECIMAL = re.compile(r"[0-9]*\.?[0-9]+([eE]-?[0-9]+)?")
-_NULL = msgspec.Raw(b"null")
-_PLACEHOLDER = b'"%b"' % secrets.token_hex(8).encode()
+_Data = NDArray[Any] | msgspec.Raw
+"""The rows or codes of a request: an array, or JSON that is still to be decoded."""
 
 
-class _SharedOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """What both the body and the query may hold. The OpenAPI document is made from these classes."""
-
-    model: Annotated[str | None, Meta(description="Optional if one is served, or `model_id` picks it.")] = (
-        None
-    )
-    model_id: Annotated[str | None, Meta(description="Answer only with this very model.")] = None
-    format: Annotated[CodeFormat | None, Meta(description="For /encode: `float`, or base64 bytes.")] = None
-    bytes: Annotated[int | None, Meta(description="One of a nested model's widths. Default: widest.")] = None
-    interval: Annotated[
-        Annotated[float, Meta(gt=0, lt=1)] | None,
-        Meta(description="For /predict: add `lower` and `upper`, which hold this share of true values."),
-    ] = None
-    top_k: Annotated[
-        Annotated[int, Meta(ge=1)] | None,
-        Meta(description="For /predict: give only so many classes, the likeliest."),
-    ] = None
-    input_type: InputType = None
-
-
-class BodyOptions(_SharedOptions, frozen=True):
-    columns: Annotated[
-        Annotated[tuple[str, ...], Meta(min_length=1, max_length=_MAX_COLUMNS)] | None,
-        Meta(description="What a list row holds, if not every column."),
-    ] = None
-
-
-class QueryOptions(_SharedOptions, frozen=True):
-    columns: Annotated[Literal["kept"] | None, Meta(description="Rows hold only the kept columns.")] = None
-    input: Annotated[Literal["rows", "codes"] | None, Meta(description="What a binary body holds.")] = None
-
-
-class _Options(_SharedOptions, frozen=True):
-    """The two together."""
-
-    columns: tuple[str, ...] | Literal["kept"] | None = None
-    input: Literal["rows", "codes"] | None = None
-
-
-# `warnings` is let through, so that any reply of /encode is a request for /predict.
-_BODY_FIELDS = (*BodyOptions.__struct_fields__, "inputs", "codes", "warnings")
-_decode_options = msgspec.json.Decoder(BodyOptions).decode
-
-
-class _Prepared(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Prepared:
     """All that follows from a model and a request's options."""
 
+    key: object
     plan: Plan
     columns: tuple[str, ...] | None
     matrix_shapes: tuple[tuple[int, ...] | None, ...]
-    """Of a row, in a matrix that needs no second reading. Any other shape must have its row named, and a
-    category's number may have more digits than float64 keeps."""
+    """The shapes that a row of a JSON matrix may have. A matrix of another shape is read again row by row,
+    so that the error names the row. So is any matrix with categories, whose digits float64 may not keep."""
+    read_matrix: Callable[[NDArray[Any]], Array]
     write: Callable[[Result], Reply]
     is_binary: bool
 
 
-def read(predicts: bool, repository: Repository, request: Request, body: bytes) -> Inference:
-    data: NDArray[Any] | msgspec.Raw | None = None
-    query = request.scope["query_string"]
-    media_type = request.headers.get(b"content-type", b"").lower()
-    is_npy = media_type.startswith(npy.MEDIA_TYPE)
-    is_bare = media_type.startswith(BARE_CODES) and _query_options(query).input == "codes"
-    if is_npy or is_bare:
-        options = _query_options(query)
-    else:
-        body = json_text.admitted(body)
-        options, data = _read_matrix(body, query) or _read_object(body, query)
-    if options.input == "codes" and not predicts:
-        raise OptionError("/encode takes rows; send codes to /predict")
-    if options.input == "codes" and options.model_id is None:
-        raise OptionError("codes need the `model_id` that /encode returned with them")
-    model = repository.find(options.model, options.model_id)
-    request.model = model.name
-    accept = request.headers.get(b"accept", b"")
-    plan, columns, matrix_shapes, write, is_binary = _prepared(model, predicts, options, accept)
-    if data is None:
-        data = (
-            npy.read_npy(body)
-            if is_npy
-            else _bare_codes(body, model.runtime.code.width("packed", plan.bytes))
-        )
-    elif not (isinstance(data, msgspec.Raw) or plan.from_codes or data.shape[1:] in matrix_shapes):
-        data = _read_object(body, query)[1]
-    if not (model.runtime.inputs.is_numeric or is_binary):
-        write = partial(_write_with_nearest, write, model, data, columns)
+def read(predicts: bool, repository: Repository, request: Request, body: Body) -> Inference:
+    query, media_type = request.query, request.headers.get(b"content-type", JSON)
+    if media_type != JSON and _is_binary(media_type.lower(), query):
+        model, prepared = _find(predicts, repository, request, fields.query_options(query))
+        array = _read_binary(body, media_type.lower(), model.runtime, prepared.plan)
+        return _inference(model, prepared, _from_array(request, model.runtime, array, prepared), array, body)
+    text = json_text.admitted(body)
+    options, data = fields.read_matrix(text, query) or fields.read_object(text, query)
+    model, prepared = _find(predicts, repository, request, options)
+    if isinstance(data, np.ndarray) and not prepared.plan.from_codes:
+        if data.shape[1:] not in prepared.matrix_shapes:
+            data = fields.read_object(text, query)[1]
+        elif len(data) == 1:  # the scheduler converts lone rows together, a batch at a time
+            request.admit_rows(1)
+            return Inference(
+                model, prepared.plan, data, prepared.read_matrix, prepared.write, prepared.is_binary
+            )
+    return _inference(model, prepared, _from_json(request, model, data, prepared), data, text)
+
+
+def _find(
+    predicts: bool, repository: Repository, request: Request, options: fields.Options
+) -> tuple[ServedModel, _Prepared]:
+    if options.input == "codes":
+        if not predicts:
+            raise OptionError("/encode takes rows; send codes to /predict")
+        if options.model_id is None:
+            raise OptionError("codes need the `model_id` that /encode returned with them")
+    request.model = model = repository.find(options.model, options.model_id)
+    # The model keeps what was prepared last, since the next request is likely to be of the same kind.
+    key = predicts, options, request.headers.get(b"accept", b"")
+    prepared: _Prepared | None = model.cache.get(_Prepared)
+    if prepared is None or prepared.key != key:
+        prepared = model.cache[_Prepared] = _prepare(model.runtime, *key)
+    return model, prepared
+
+
+def _inference(model: ServedModel, prepared: _Prepared, array: Array, data: _Data, body: Body) -> Inference:
+    if prepared.is_binary or model.runtime.inputs.is_numeric:
+        return Inference(model, prepared.plan, array, None, prepared.write, prepared.is_binary)
+    write = partial(_write_with_nearest, prepared.write, model, data, prepared.columns)
+    return Inference(model, prepared.plan, array, None, write, is_binary=False, kept_bytes=len(body))
+
+
+def _is_binary(media_type: bytes, query: bytes) -> bool:
+    if media_type.startswith(_BARE_CODES):
+        return fields.query_options(query).input == "codes"
+    return media_type.startswith(npy.MEDIA_TYPE)
+
+
+def _read_binary(body: Body, media_type: bytes, runtime: Runtime, plan: Plan) -> NDArray[Any]:
+    if media_type.startswith(_BARE_CODES):
+        return _bare_codes(body, runtime.code.width("packed", plan.bytes))
+    return npy.read_npy(body)
+
+
+def _prepare(runtime: Runtime, predicts: bool, options: fields.Options, accept: bytes) -> _Prepared:
+    inputs = runtime.inputs
+    formats = () if predicts else (options.format or "float",)
+    plan = runtime.plan(
+        *formats,
+        predicts=predicts,
+        bytes=options.bytes,
+        from_codes=options.input == "codes",
+        interval=options.interval,
+        top_k=options.top_k,
+        is_query=options.input_type == "query",
+    )
+    columns = inputs.kept_names if options.columns == "kept" else options.columns
+    shapes = ((len(inputs.names),), inputs.shape) if columns is None else ((len(columns),),)
+    is_binary = prefers(accept, npy.MEDIA_TYPE)
+    if is_binary and options.top_k:
+        raise OptionError("an .npy reply has no room for the labels of `top_k`; ask for JSON")
+    return _Prepared(
+        key=(predicts, options, accept),
+        plan=plan,
+        columns=columns,
+        matrix_shapes=shapes if inputs.is_numeric else (),
+        read_matrix=inputs.read if columns is None else partial(inputs.read, columns=columns),
+        write=partial(_write_npy if is_binary else _write_json, runtime, plan),
+        is_binary=is_binary,
+    )
+
+
+def _from_array(request: Request, runtime: Runtime, array: NDArray[Any], prepared: _Prepared) -> Array:
+    request.admit_rows(len(array))
+    return (
+        runtime.code.read(array) if prepared.plan.from_codes else runtime.inputs.read(array, prepared.columns)
+    )
+
+
+def _from_json(request: Request, model: ServedModel, data: _Data, prepared: _Prepared) -> Array:
+    if isinstance(data, np.ndarray):
+        return _from_array(request, model.runtime, data, prepared)
+    if prepared.plan.from_codes:
+        return read_codes(model.runtime.code, data, request.admit_rows)
     try:
-        return Job(model, plan, _to_array(request, model, data, columns, plan.from_codes)), write, is_binary
+        return _row_reader(model).read(data, prepared.columns, request.admit_rows)
     except RowError as error:
-        if (
-            error.problem != OUT_OF_RANGE
-            or is_npy
-            or plan.from_codes
-            or model.runtime.inputs.source != "table"
-        ):
-            raise
-        raise RowError(f"{OUT_OF_RANGE}, or null for a missing value", error.row, error.column) from None
-
-
-def _prepared(model: ServedModel, predicts: bool, options: _Options, accept: bytes) -> _Prepared:
-    """A model keeps the last one, since the next request is likely to be of the same kind."""
-    key = predicts, options, accept
-    last: tuple[object, _Prepared] | None = model.cache.get(_Prepared)
-    if last is None or last[0] != key:
-        runtime, inputs = model.runtime, model.runtime.inputs
-        formats = () if predicts else (options.format or "float",)
-        plan = runtime.plan(
-            *formats,
-            predicts=predicts,
-            bytes=options.bytes,
-            from_codes=options.input == "codes",
-            interval=options.interval,
-            top_k=options.top_k,
-            is_query=options.input_type == "query",
-        )
-        columns = inputs.kept_names if options.columns == "kept" else options.columns
-        shapes = ((len(inputs.names),), inputs.shape) if columns is None else ((len(columns),),)
-        is_binary = prefers(accept, npy.MEDIA_TYPE)
-        if is_binary and options.top_k:
-            raise OptionError("an .npy reply has no room for the labels of `top_k`; ask for JSON")
-        write = partial(_write_npy if is_binary else _write_json, runtime, plan)
-        prepared = _Prepared(plan, columns, shapes if inputs.is_numeric else (), write, is_binary)
-        last = model.cache[_Prepared] = key, prepared
-    return last[1]
-
-
-def _to_array(
-    request: Request,
-    model: ServedModel,
-    data: NDArray[Any] | msgspec.Raw,
-    columns: tuple[str, ...] | None,
-    from_codes: bool,
-) -> Array:
-    code, inputs = model.runtime.code, model.runtime.inputs
-    if not isinstance(data, msgspec.Raw):
-        request.admit_rows(len(data))
-        return code.read(data) if from_codes else inputs.read(data, columns)
-    if from_codes:
-        return read_codes(code, data, request.admit_rows)
-    return _row_reader(model).read(data, columns, request.admit_rows)
+        # Python's `json` writes a missing value as NaN, which is read as a number that is out of range.
+        if error.problem == OUT_OF_RANGE and model.runtime.inputs.source == "table":
+            raise RowError(f"{OUT_OF_RANGE}, or null for a missing value", error.row, error.column) from None
+        raise
 
 
 def _row_reader(model: ServedModel) -> RowReader:
@@ -187,8 +159,8 @@ def _row_reader(model: ServedModel) -> RowReader:
     return reader
 
 
-def _bare_codes(body: bytes, width: int) -> NDArray[np.uint8]:
-    if body.startswith(npy.MAGIC):  # its header would pass for codes
+def _bare_codes(body: Body, width: int) -> NDArray[np.uint8]:
+    if npy.is_npy(body):  # its header would be taken for codes
         raise BodyError(f"the body is an .npy file; send it as {npy.MEDIA_TYPE.decode()}")
     if not body or len(body) % width:
         raise RowError(
@@ -197,112 +169,14 @@ def _bare_codes(body: bytes, width: int) -> NDArray[np.uint8]:
     return np.frombuffer(body, np.uint8).reshape(-1, width)
 
 
-def _read_matrix(body: bytes, query: bytes) -> tuple[_Options, NDArray[Any]] | None:
-    """The fast route, for lists of numbers. They are cut out, and the little that remains is read apart."""
-    found = _DATA.search(body)
-    if not found or (start := found.start(1)) < 0:
-        return None
-    next_key = body.find(b'"', start)
-    end = body.rfind(b"]", start, len(body) if next_key < 0 else next_key) + 1
-    if not end:
-        return None
-    rest = body[:start] + _PLACEHOLDER + body[end:]
-    options = (_cached_options_around if len(rest) <= _MAX_CACHED_BYTES else _options_around)(rest, query)
-    matrix = None if options is None else json_text.read_numbers(body, start, end)
-    return None if options is None or matrix is None else (options, matrix)
-
-
-def _options_around(rest: bytes, query: bytes) -> _Options | None:
-    try:
-        options, data = _read_object(rest, query)
-    except DropneckError:
-        return None  # the whole body will be read, and give the error its true position
-    return options if bytes(data) == _PLACEHOLDER else None
-
-
-_cached_options_around = lru_cache(maxsize=64)(_options_around)
-
-
-def _read_object(body: bytes, query: bytes) -> tuple[_Options, msgspec.Raw]:
-    """The options, and the text of `inputs` or `codes`."""
-    try:
-        members = json_text.decode(_members, body)
-    except msgspec.ValidationError as error:
-        if isinstance(error.__cause__, OptionError):
-            raise error.__cause__ from None
-        raise BodyError('the body must be a JSON object, such as {"inputs": [row, …]}') from None
-    members.pop("warnings", None)
-    rows, codes = members.pop("inputs", None), members.pop("codes", None)
-    names = json_text.split(members["columns"]) if "columns" in members else None
-    if isinstance(names, list) and len(names) > _MAX_COLUMNS:
-        raise TooLargeError(f"`columns` holds at most {_MAX_COLUMNS:,} names")
-    try:
-        given = msgspec.structs.asdict(json_text.decode(_decode_options, msgspec.json.encode(members)))
-    except msgspec.ValidationError as error:
-        raise _bad_option(error) from None
-    data = rows or codes
-    if not data or (rows and codes):
-        raise OptionError("send the rows in `inputs`, or else their `codes` to /predict")
-    given["input"] = "codes" if codes else "rows"
-    for name, value in msgspec.structs.asdict(_query_options(query)).items() if query else ():
-        if given[name] is None:
-            given[name] = value
-        elif value not in (None, given[name]):
-            raise OptionError(f"the query and the body disagree on `{name}`")
-    return _Options(**given), data
-
-
-class _Field(str):
-    """A key of the body. msgspec hands a type that it does not know to a hook, which can so see each one."""
-
-
-def _members(body: json_text.Text) -> dict[str, msgspec.Raw]:
-    seen: set[str] = set()
-
-    def check(kind: type, name: str) -> _Field:
-        if name not in _BODY_FIELDS:
-            raise OptionError(f"unknown field {quote(name)}; the fields are {', '.join(_BODY_FIELDS[:-1])}")
-        if name in seen:
-            raise BodyError(f"the body has `{name}` twice")
-        seen.add(name)
-        return _Field(name)
-
-    members = msgspec.json.decode(body, type=dict[_Field, msgspec.Raw], dec_hook=check)
-    return {str(name): value for name, value in members.items() if value != _NULL}
-
-
-@lru_cache(maxsize=64)
-def _query_options(query: bytes) -> _Options:
-    given: dict[str, object] = {}
-    for name, value in parse_qsl(query.decode(errors="replace"), keep_blank_values=True):
-        if name not in QueryOptions.__struct_fields__ or name in given:
-            fields = ", ".join(QueryOptions.__struct_fields__)
-            raise OptionError(f"the query takes {fields}, each once; it has {quote(name)}")
-        given[name] = (
-            int(value) if name in ("bytes", "top_k") and value.isdecimal() and len(value) < 10 else value
-        )
-        if name == "interval" and _DECIMAL.fullmatch(value):
-            given[name] = float(value)
-    try:
-        return _Options(**msgspec.structs.asdict(msgspec.convert(given, QueryOptions)))
-    except msgspec.ValidationError as error:
-        raise _bad_option(error) from None
-
-
-def _bad_option(error: msgspec.ValidationError) -> OptionError:
-    problem, _, place = str(error).rpartition(" - at `$.")
-    name = re.split(r"\W", place)[0]
-    return OptionError(f"`{name}` is not valid: {problem[:120]}")
-
-
 def _write_with_nearest(
     write: Callable[[Result], Reply],
     model: ServedModel,
-    data: NDArray[Any] | msgspec.Raw,
+    data: _Data,
     columns: tuple[str, ...] | None,
     result: Result,
 ) -> Reply:
-    """The model's input no longer says how an unseen category was spelled, so its row is read again."""
+    """Suggest spellings for unseen categories. Their rows are read again, as the array has only numbers."""
     if unseen := [each.row for each in result.notices if each.code == "unseen_category"]:
         rows = _row_reader(model).some_rows(data, columns, unseen) if isinstance(data, msgspec.Raw) else data
         result.notices = model.runtime.inputs.with_nearest(result.notices, rows, columns)
@@ -329,13 +203,12 @@ def _write_json(runtime: Runtime, plan: Plan, result: Result) -> Reply:
 def _json_fields(head: AnyHead, answer: Answer) -> Mapping[str, object]:
     if head.classes is None:
         return answer
-    # orjson refuses a label that is an integer beyond 64 bits.
+    # msgspec writes the labels, since orjson refuses an integer beyond 64 bits.
     labels = {"predictions": answer.pop("predictions").tolist()}
-    labels |= (
-        {"top_classes": answer.pop("top_classes").tolist()}
-        if "top_classes" in answer
-        else {"classes": head.classes}
-    )
+    if "top_classes" in answer:
+        labels["top_classes"] = answer.pop("top_classes").tolist()
+    else:
+        labels["classes"] = head.classes
     return {**{name: orjson.Fragment(msgspec.json.encode(each)) for name, each in labels.items()}, **answer}
 
 
@@ -345,9 +218,5 @@ def _write_npy(runtime: Runtime, plan: Plan, result: Result) -> Reply:
         output = as_matrix(runtime.answers(plan, result.outputs))
         if output.shape[1] == 1 and runtime.manifest.task == "regress":
             output = output[:, 0]
-    headers = [
-        (b"content-type", npy.MEDIA_TYPE),
-        (b"x-model-id", runtime.model_id.encode()),
-        (b"x-warning-count", b"%d" % len(result.notices)),
-    ]
-    return Reply(npy.write_npy(output), headers)
+    headers = (b"x-model-id", runtime.model_id.encode()), (b"x-warning-count", b"%d" % len(result.notices))
+    return Reply(npy.write_npy(output), npy.MEDIA_TYPE, headers=headers)

@@ -14,17 +14,22 @@ from dropneck.errors import RowError
 from dropneck.http.errors import BodyError
 
 MEDIA_TYPE = b"application/x-npy"
-MAGIC = npy_format.MAGIC_PREFIX
 
+_MAGIC = npy_format.MAGIC_PREFIX
 _MAX_HEADER_BYTES = 1024
 _Header = tuple[tuple[int, ...], bool, np.dtype[Any]]
 
 
-def read_npy(body: bytes) -> NDArray[Any]:
-    """A read-only view of `body`."""
-    start = body.find(b"\n", 10, _MAX_HEADER_BYTES) + 1  # its first 10 bytes are binary, the rest a line
+def is_npy(body: bytes | memoryview) -> bool:
+    return body[: len(_MAGIC)] == _MAGIC
+
+
+def read_npy(body: bytes | memoryview) -> NDArray[Any]:
+    """A view of `body`."""
+    header = bytes(body[:_MAX_HEADER_BYTES])
+    start = header.find(b"\n", 10) + 1  # the header is 10 binary bytes, and then a line of text
     try:
-        shape, fortran_order, dtype = _read_header(body[:start])
+        shape, fortran_order, dtype = _read_header(header[:start])
     except (ValueError, TypeError, LookupError, SyntaxError, TokenError, RecursionError, MemoryError):
         raise BodyError("the body is not an .npy file, as numpy.save writes one") from None
     if dtype.kind not in "fiub":
@@ -41,7 +46,7 @@ def write_npy(array: NDArray[Any]) -> bytes:
     return _write_header(array.shape, array.dtype.str) + np.ascontiguousarray(array).data.cast("B")
 
 
-@lru_cache(maxsize=256)  # numpy evaluates the header as Python, which takes longer than a small inference
+@lru_cache(maxsize=256)  # numpy takes longer to parse a header than a small model takes to run
 def _read_header(header: bytes) -> _Header:
     stream = io.BytesIO(header)
     major, _ = npy_format.read_magic(stream)

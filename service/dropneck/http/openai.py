@@ -8,11 +8,12 @@ import msgspec
 from msgspec import Meta
 
 from dropneck.engine.repository import Repository
-from dropneck.engine.scheduler import Job, Result
+from dropneck.engine.scheduler import Result
 from dropneck.errors import OptionError, RowError
 from dropneck.http import json_text
 from dropneck.http.inference import Inference, InputType
-from dropneck.http.messages import Reply, Request, json_reply
+from dropneck.http.reply import Reply, json_reply
+from dropneck.http.request import Body, Request
 from dropneck.model import Runtime
 from dropneck.model.codes import Code, choice
 
@@ -40,20 +41,20 @@ class _Body(EmbeddingOptions, frozen=True, kw_only=True):
 _decode_body = msgspec.json.Decoder(_Body).decode
 
 
-def read(repository: Repository, request: Request, body: bytes) -> Inference:
+def read(repository: Repository, request: Request, body: Body) -> Inference:
     try:
         message = json_text.decode(_decode_body, json_text.admitted(body))
     except msgspec.ValidationError as error:
         raise OptionError(f"this is not an embeddings request: {str(error)[:200]}") from None
     model = repository.find(message.model, message.model_id)
-    request.model, runtime = model.name, model.runtime
-    if not runtime.preprocessor.embedding:
+    request.model, runtime = model, model.runtime
+    if not model.takes_text:
         raise OptionError(f"the model {model.name!r} takes no text; send its rows to /encode")
     size = _bytes_for(runtime.code, message.dimensions)
     plan = runtime.plan("float", bytes=size, is_query=message.input_type == "query", for_float_store=True)
     is_base64 = message.encoding_format == "base64"
-    job = Job(model, plan, runtime.inputs.read(_texts(request, message.input)))
-    return job, partial(_write, runtime, job, is_base64), False
+    texts = runtime.inputs.read(_texts(request, message.input))
+    return Inference(model, plan, texts, None, partial(_write, runtime, is_base64), is_binary=False)
 
 
 def _texts(request: Request, given: msgspec.Raw) -> list[str]:
@@ -74,15 +75,16 @@ def _bytes_for(code: Code, dimensions: int | None) -> int | None:
     return widths.get(dimensions or 0)
 
 
-def _write(runtime: Runtime, job: Job, is_base64: bool, result: Result) -> Reply:
+def _write(runtime: Runtime, is_base64: bool, result: Result) -> Reply:
     codes = result.outputs[0]
     vectors = (base64.b64encode(code.astype("<f4").data).decode() for code in codes) if is_base64 else codes
-    content = {
+    content: dict[str, object] = {
         "object": "list",
         "data": [{"object": "embedding", "index": at, "embedding": each} for at, each in enumerate(vectors)],
         "model": runtime.name,
         "model_id": runtime.model_id,
-        "usage": {"prompt_tokens": job.tokens, "total_tokens": job.tokens},
+        "usage": {"prompt_tokens": result.work, "total_tokens": result.work},
     }
-    warnings = {"warnings": [notice.model_dump() for notice in result.notices]} if result.notices else {}
-    return json_reply(content | warnings)
+    if result.notices:
+        content["warnings"] = [notice.model_dump() for notice in result.notices]
+    return json_reply(content)

@@ -21,8 +21,8 @@ from dropneck.http.errors import (
     SlowClientError,
     TooLargeError,
 )
-from dropneck.http.messages import error_reply
-from dropneck.http.native import BodyOptions, QueryOptions
+from dropneck.http.fields import BodyOptions, QueryOptions
+from dropneck.http.reply import error_reply
 from dropneck.http.routes import INFER_PATHS, OPEN_PATHS, OPENAI_TAG, V2_TAG, TensorMetadata
 from dropneck.http.v2 import V2Request
 from dropneck.model.heads import Label
@@ -248,15 +248,17 @@ def _native(name: str, summary: str, request: Json, reply: Json) -> Json:
 
 def _infer(path: str) -> Json:
     in_path = {"in": "path", "required": True, "schema": {"type": "string"}}
-    version = [{"name": "version", "description": "The `model_id`.", **in_path}] * ("{version}" in path)
+    parameters = [{"name": "name", "example": "digits", **in_path}]
+    if "{version}" in path:
+        parameters.append({"name": "version", "description": "The `model_id`.", **in_path})
     body = {"schema": _reference(V2Request), "examples": {"digits": {"value": _V2_EXAMPLE}}}
     replies = {"application/json": {"schema": _reference(V2Reply)}, "application/octet-stream": _BINARY}
     operation = {
-        "operationId": "infer_version" if version else "infer",
+        "operationId": "infer_version" if "{version}" in path else "infer",
         "tags": [V2_TAG],
         "summary": "Infer",
         "description": "With `Inference-Header-Content-Length`, binary tensors follow that much JSON.",
-        "parameters": [{"name": "name", "example": "digits", **in_path}, *version],
+        "parameters": parameters,
         "requestBody": {"required": True, "content": {"application/json": body}},
         "responses": {"200": {"description": "The outputs.", "content": replies}},
     }
@@ -285,9 +287,12 @@ def _embeddings() -> Json:
 
 def _add_errors(path: str, method: str, operation: Json, needs_key: bool) -> None:
     statuses = [] if path in OPEN_PATHS else [401, 403]
-    statuses += [404] * ("{name}" in path) + [409] * ("{version}" in path)
+    if "{name}" in path:
+        statuses.append(404)
+    if "{version}" in path:
+        statuses.append(409)
     shape = {"/v1": OpenAIError, "/v2": V2Error}.get(path[:3], ErrorReply)
-    operation["responses"].pop("422", None)  # FastAPI's guess for any route with a parameter
+    operation["responses"].pop("422", None)  # FastAPI adds this to any route with a parameter
     for status, (description, error) in _ERRORS.items():
         reply = error_reply(error, path)
         can_occur = (method == "post" or status in statuses) and status != (403 if needs_key else 401)

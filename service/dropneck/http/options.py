@@ -26,7 +26,7 @@ def _as_key(value: Any) -> Any:
 
 
 class AppOptions(BaseSettings):
-    """Those that apply under any ASGI server."""
+    """The options that apply under any ASGI server."""
 
     model_config = SettingsConfigDict(
         env_prefix="DROPNECK_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
@@ -60,16 +60,12 @@ class AppOptions(BaseSettings):
             first = error.errors()[0]
             raise OptionError(f"{_spell(str(first['loc'][0]))}: {first['msg']}") from None
 
-    @property
-    def max_body_bytes(self) -> int:
-        return int(self.max_body_mib * 2**20)
-
     def threads_within(self, cores: int) -> int:
         return self.threads or min(max(1, cores), MAX_THREADS)
 
 
 class ServeOptions(AppOptions):
-    """With those for the processes and the socket of `dropneck serve`."""
+    """Adds the options for the processes and the socket of `dropneck serve`."""
 
     host: str = Field(
         "127.0.0.1",

@@ -1,14 +1,14 @@
 """The routes that FastAPI answers: models, health and metrics, their v2 and OpenAI forms, and the pages."""
 
 import asyncio
-from functools import partial
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from fastapi import APIRouter, Depends, Request, Response
-from fastapi.responses import FileResponse, HTMLResponse, PlainTextResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from dropneck.engine import metrics
@@ -145,7 +145,7 @@ async def live() -> Live:
 @router.get("/health/ready", tags=["operations"], summary="Should it get traffic?", responses=_NOT_READY)
 @v2_router.get("/health/ready", summary="Server ready", responses=_NOT_READY)
 async def ready(repository: Models, response: Response) -> Ready:
-    """Not while there is no model, or while inference keeps failing."""
+    """It is not ready while it has no model, or while inference keeps failing."""
     return Ready(ready=await _probe(list(repository.models.values()), response))
 
 
@@ -183,9 +183,7 @@ async def version_ready(name: str, version: str, repository: Models, response: R
 @openai_router.get("/models", summary="List the models that take text")
 async def list_text_models(repository: Models) -> OpenAIModelList:
     models = repository.models.values()
-    return OpenAIModelList(
-        data=[OpenAIModel.of(each) for each in models if each.runtime.preprocessor.embedding]
-    )
+    return OpenAIModelList(data=[OpenAIModel.of(each) for each in models if each.takes_text])
 
 
 @openai_router.get("/models/{name}", summary="Retrieve a model")
@@ -206,7 +204,7 @@ def _metadata(runtime: Runtime) -> ModelMetadata:
     else:
         datatypes = {"number": "FP64", "boolean": "BOOL"}
         given = [(column.name, datatypes.get(column.kind, "BYTES"), [-1]) for column in inputs.kept]
-    # Read off real outputs, so that the metadata cannot disagree with them.
+    # The outputs are taken from a real run, so that the metadata cannot disagree with them.
     plan = v2.plan_for(runtime, names, v2.V2Parameters())
     outputs = runtime.run(plan, runtime.manifest.inputs.read([runtime.manifest.inputs.example()]))
     return ModelMetadata(
@@ -221,11 +219,16 @@ def _metadata(runtime: Runtime) -> ModelMetadata:
     )
 
 
-async def _send_page(file: Path, request: Request) -> FileResponse:
+async def _send_page(file: Path, request: Request) -> Response:
     # A report carries its own styles, and report.js puts them into its page.
     policy = f"{_PAGE_POLICY} 'unsafe-inline'" if file.name == "report.html" else _PAGE_POLICY
     headers = {"content-security-policy": policy, "cache-control": "no-cache", **_NO_SNIFFING}
-    return FileResponse(file, headers=headers, media_type=_MEDIA_TYPES[file.suffix])
+    return Response(_content_of(file), headers=headers, media_type=_MEDIA_TYPES[file.suffix])
+
+
+@cache
+def _content_of(file: Path) -> bytes:
+    return file.read_bytes()
 
 
 for _path, _file in PAGES.items():

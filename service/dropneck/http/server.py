@@ -1,7 +1,7 @@
 """`dropneck serve`: the socket, uvicorn, and with several workers, the process that supervises them.
 
-uvicorn's own supervisor pings its workers, so it either kills one that is slow to start or is slow to notice
-one that could not.
+uvicorn's own supervisor is not used. It pings its workers with one timeout, so it either kills a worker that
+is slow to load its models, or is slow to notice one that failed.
 """
 
 import asyncio
@@ -32,7 +32,8 @@ from dropneck.engine.metrics import SHARED_FOLDER
 from dropneck.engine.repository import Files, ModelPath, Repository
 from dropneck.errors import DropneckError, ModelError, OptionError
 from dropneck.http import heap
-from dropneck.http.app import app_for
+from dropneck.http.app import service_for
+from dropneck.http.asgi import Application
 from dropneck.http.connection import Connection, Connections
 from dropneck.http.options import ServeOptions
 
@@ -63,7 +64,7 @@ def _as_server_process() -> Iterator[None]:
 
 
 def _bind(host: str, port: int) -> socket.socket:
-    """Bound but not yet listening, so that a probe that only connects fails until the models are warm."""
+    """The socket does not listen yet, so a probe that only connects fails until the models are warmed up."""
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
     try:
@@ -77,10 +78,10 @@ def _bind(host: str, port: int) -> socket.socket:
 
 
 def _run(repository: Repository, options: ServeOptions, listener: socket.socket) -> None:
-    app = app_for(repository, options)
-    connections = Connections(app, _allow_connections(options.max_connections), options.body_timeout)
+    service = service_for(repository, options)
+    connections = Connections(service, _allow_connections(options.max_connections), options.body_timeout)
     protocol: Any = partial(Connection, connections)
-    config = uvicorn.Config(app, http=protocol, ws="none", lifespan="off", log_config=None)
+    config = uvicorn.Config(Application(service), http=protocol, ws="none", lifespan="off", log_config=None)
     heap.tune()
     _Server(config, connections, listener, options.drain_seconds).run([listener])
 
@@ -92,7 +93,7 @@ def _allow_connections(wanted: int) -> int:
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):  # twice as many, since a burst is accepted before any is shed
+    with suppress(ValueError, OSError):  # twice as many, as a burst is accepted before any is shed
         files = max(soft, 2 * wanted + _SPARE_FILES)
         resource.setrlimit(resource.RLIMIT_NOFILE, (files if hard < 0 else min(files, hard), hard))
     return max(1, min(wanted, resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_FILES))
@@ -115,7 +116,7 @@ class _Server(uvicorn.Server):
         event("stopping")
         self._connections.is_draining = True
         finishing = asyncio.create_task(self._finish())
-        while not (finishing.done() or self.force_exit):  # a second Ctrl-C
+        while not (finishing.done() or self.force_exit):  # a second Ctrl-C sets `force_exit`
             await asyncio.wait([finishing], timeout=0.1)
         finishing.cancel()
 
@@ -147,14 +148,14 @@ class _Supervisor:
         self._models: dict[str, Files] = {}
 
     def run(self, count: int, listener: socket.socket) -> None:
-        """Until an exception, such as a signal handler's, or until one of the first workers cannot start."""
+        """Keep `count` workers running, until a signal comes or one of the first workers cannot start."""
         parent = _MEMORY_FOLDER if os.access(_MEMORY_FOLDER, os.W_OK) else None
         with tempfile.TemporaryDirectory(prefix="dropneck-metrics-", dir=parent) as folder:
             os.environ[SHARED_FOLDER] = folder
             try:
                 self._keep_running([self._start(None) for _ in range(count)])
             finally:
-                listener.close()  # open here, it would queue connections that no worker is going to accept
+                listener.close()  # left open, it would queue connections that no worker will accept
                 for pipe, worker in self._workers.items():
                     pipe.close()
                     worker.terminate()
@@ -162,12 +163,12 @@ class _Supervisor:
                     worker.join()
 
     def _start(self, inherited: dict[str, Files] | None) -> BaseProcess:
-        context = multiprocessing.get_context("spawn")  # CUDA and onnxruntime's threads survive no fork
+        context = multiprocessing.get_context("spawn")  # CUDA and onnxruntime do not work after a fork
         ours, theirs = context.Pipe()
         with theirs:
             worker = context.Process(target=self._work, args=(theirs,))
             worker.start()
-        with suppress(OSError):  # it has died already, which the pipe will show
+        with suppress(OSError):  # if the worker has died already, `_keep_running` finds out
             ours.send(inherited)
         self._workers[ours] = worker
         return worker

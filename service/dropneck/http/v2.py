@@ -12,12 +12,14 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from dropneck.engine.repository import Repository
-from dropneck.engine.scheduler import Job, Result
+from dropneck.engine.scheduler import Result
 from dropneck.errors import OptionError, RowError
 from dropneck.http import json_text
 from dropneck.http.errors import BodyError, TooLargeError, quote
 from dropneck.http.inference import Inference, InputType
-from dropneck.http.messages import Reply, Request, json_reply
+from dropneck.http.json_numbers import read_numbers
+from dropneck.http.reply import Reply, json_reply
+from dropneck.http.request import Body, Request
 from dropneck.model import Plan, Runtime
 from dropneck.model.codes import CodeFormat
 from dropneck.model.columns import Cells, Column
@@ -90,8 +92,8 @@ _Located = Mapping[str, tuple[V2Input, memoryview | None]]
 def output_names(runtime: Runtime, asked: V2Parameters, from_codes: bool = False) -> list[str]:
     fields = [*_flat(runtime, runtime.blank_answers(AnswerOptions(asked.interval, asked.top_k)))]
     if from_codes:
-        return fields or ["predictions"]  # which `plan` refuses, with the reason
-    return ["codes", *["packed"] * bool(runtime.code.widths), *fields]
+        return fields or ["predictions"]  # for a model without a head, `plan` then says why it cannot
+    return ["codes", "packed", *fields] if runtime.code.widths else ["codes", *fields]
 
 
 def plan_for(runtime: Runtime, names: list[str], asked: V2Parameters, from_codes: bool = False) -> Plan:
@@ -109,7 +111,7 @@ def plan_for(runtime: Runtime, names: list[str], asked: V2Parameters, from_codes
 
 
 def named_outputs(runtime: Runtime, plan: Plan, names: list[str], outputs: list[NDArray[Any]]) -> Answer:
-    """The arrays of `Runtime.run` for `plan_for(names)`."""
+    """Name the `outputs` that `Runtime.run` gave for the plan from `plan_for(names)`."""
     found = dict(zip([name for name in names if name in _FORMATS], outputs, strict=False))
     if plan.predicts:
         found |= _flat(runtime, runtime.answers(plan, outputs))
@@ -128,10 +130,10 @@ def datatype_of(dtype: np.dtype[Any]) -> str:
     return next((name for name, known in DATATYPES.items() if known == dtype), "BYTES")
 
 
-def read(repository: Repository, request: Request, body: bytes) -> Inference:
-    path = request.scope["path_params"]
+def read(repository: Repository, request: Request, body: Body) -> Inference:
+    path = request.path_parameters
     model = repository.find(path["name"], path.get("version"))
-    request.model, runtime = model.name, model.runtime
+    request.model, runtime = model, model.runtime
     message, located = _parse(request, body)
     parameters = message.parameters or V2Parameters()
     runtime.check_id(parameters.model_id)
@@ -149,10 +151,10 @@ def read(repository: Repository, request: Request, body: bytes) -> Inference:
         array = _rows(runtime.inputs, located, name)
     write = partial(_write, runtime, plan, message.id or request.id.decode(), wanted)
     is_binary = all(wanted[name] for name in wanted if not name.endswith(("predictions", "top_classes")))
-    return Job(model, plan, array), write, is_binary
+    return Inference(model, plan, array, None, write, is_binary)
 
 
-def _parse(request: Request, body: bytes) -> tuple[V2Request, _Located]:
+def _parse(request: Request, body: Body) -> tuple[V2Request, _Located]:
     length = request.headers.get(_JSON_LENGTH, b"%d" % len(body))
     if not (length.isdigit() and len(length) < 12 and int(length) <= len(body)):
         raise BodyError("Inference-Header-Content-Length is not a length within the body")
@@ -211,7 +213,7 @@ def _rows(inputs: Inputs, located: _Located, name: str | None) -> Array:
         return inputs.read({column.name: _column(column, *located[column.name]) for column in kept})
     tensor, binary = located[name]
     array = _read_tensor(tensor, binary)
-    columns = inputs.kept_names if name == "kept" != inputs.vector else None
+    columns = inputs.kept_names if name == "kept" and inputs.vector != "kept" else None
     if tensor.datatype != "BYTES":
         return inputs.read(array, columns)
     if name == inputs.vector and array.size == len(array):
@@ -245,7 +247,7 @@ def _codes(array: NDArray[Any], is_packed: bool) -> NDArray[Any]:
 
 
 def _read_tensor(tensor: V2Input, binary: memoryview | None) -> NDArray[Any]:
-    """JSON gives float64 for a matrix of numbers, and otherwise the cells as they were written."""
+    """From JSON, a matrix of numbers is read as float64, and any other tensor as Python objects."""
     count = math.prod(tensor.shape)
     found = _from_json(tensor, count) if binary is None else _from_binary(tensor, count, binary)
     if found is None or found.shape not in ((count,), tuple(tensor.shape)):
@@ -255,8 +257,8 @@ def _read_tensor(tensor: V2Input, binary: memoryview | None) -> NDArray[Any]:
 
 def _from_json(tensor: V2Input, count: int) -> NDArray[Any] | None:
     text = bytes(tensor.data) or b"[]"
-    # A lone column may hold category numbers of more digits than float64 keeps.
-    if count > tensor.shape[0] and (array := json_text.read_numbers(text, 0, len(text))) is not None:
+    # A single column is not read as float64, since it may hold category numbers with more digits than that.
+    if count > tensor.shape[0] and (array := read_numbers(text)) is not None:
         return array
     shape = tensor.shape if json_text.is_nested(text) else [count]
     cells = [json_text.decode_cells(text, shape)]
@@ -299,8 +301,8 @@ def _write(runtime: Runtime, plan: Plan, request_id: str, wanted: dict[str, bool
     reply = json_reply({**names, "parameters": parameters, "outputs": outputs})
     if not binaries:
         return reply
-    headers = [(b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(reply.body))]
-    return Reply(b"".join([reply.body, *binaries]), headers)
+    headers = ((_JSON_LENGTH, b"%d" % len(reply.body)),)
+    return Reply(b"".join([reply.body, *binaries]), b"application/octet-stream", headers=headers)
 
 
 def _join_texts(texts: list[str]) -> memoryview:
