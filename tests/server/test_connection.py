@@ -143,6 +143,22 @@ def test_a_binary_batch_goes_from_the_socket_to_the_model_without_a_copy(app, mo
     assert np.shares_memory(jobs[0][1].array, np.asarray(buffers[1]))
 
 
+@pytest.mark.parametrize(
+    ("cell", "status", "warnings", "checks"), [(1, 200, b"0", 0), (1e6, 200, b"2", 2), (np.nan, 422, None, 1)]
+)
+def test_only_an_unusual_binary_batch_is_checked_again(
+    app, models, monkeypatch, cell, status, warnings, checks
+):
+    rows = np.array([models["digits"].inputs.example()] * 100, np.float32)
+    rows[99, 30] = cell
+    body = to_npy(rows)
+    request = head("/encode?model=digits", len(body), f"Content-Type: {NPY}", f"Accept: {NPY}") + body
+    reads, notices = spy(monkeypatch, Inputs, "read"), spy(monkeypatch, Inputs, "notices")
+    reply = asyncio.run(converse(app, [request], 0, 1))
+    assert (read_reply(reply)[0], len(reads) + len(notices)) == (status, checks)
+    assert warnings is None or b"x-warning-count: %b" % warnings in reply.getvalue()
+
+
 @pytest.mark.parametrize("sizes", [[1], [1, 2, 3], [10_000], [10_000, 1]])
 def test_a_client_that_half_closes_gets_its_replies(server, sizes):
     with server.connect() as connection, connection.makefile("rb") as stream:

@@ -45,6 +45,8 @@ class Job:
     """
     work: int = field(init=False)
     """How much the model has to do. Set it from `ServedModel.measure` before the job is submitted."""
+    is_usual: bool = field(default=False, init=False)
+    """Whether its cells are already known to need no notice."""
 
 
 @dataclass(slots=True, eq=False)
@@ -229,7 +231,8 @@ def _attempt(job: Job) -> tuple[NDArray[Any], Result] | Exception:
 def _result(job: Job, array: NDArray[Any], outputs: list[NDArray[Any]], familiar: Familiar) -> Result:
     if job.plan.from_codes:
         return Result(outputs, [], job.work)
-    return Result(outputs, job.model.runtime.preprocessor.notices(array, familiar), job.work, familiar)
+    notices = job.model.runtime.preprocessor.notices(array, familiar, job.is_usual)
+    return Result(outputs, notices, job.work, familiar)
 
 
 def _hand_out(batch: _Queue, array: NDArray[Any], whole: Result) -> None:

@@ -52,6 +52,11 @@ def read(predicts: bool, repository: Repository, request: Request, body: Body) -
     if media_type != JSON and _is_binary(media_type.lower(), query):
         model, prepared = _find(predicts, repository, request, fields.query_options(query))
         array = _read_binary(body, media_type.lower(), model.runtime, prepared.plan)
+        if not prepared.plan.from_codes and prepared.columns is None and model.runtime.inputs.is_usual(array):
+            request.admit_rows(len(array))
+            job = _inference(model, prepared, array, array, body)
+            job.is_usual = True
+            return job
         return _inference(model, prepared, _from_array(request, model.runtime, array, prepared), array, body)
     text = json_text.admitted(body)
     options, data = fields.read_matrix(text, query) or fields.read_object(text, query)

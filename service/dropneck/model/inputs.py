@@ -178,6 +178,16 @@ class Inputs(Record):
         picked = [self._kept_cells(row, index, columns, positions) for index, row in enumerate(rows)]
         return self._from_columns(list(zip(*picked, strict=True)))
 
+    def is_usual(self, array: NDArray[Any]) -> bool:
+        """Whether `read` would return `array` as it is, and `notices` would find nothing in it.
+
+        This takes two passes over the array, where those two methods take four.
+        """
+        is_input = array.dtype == self.dtype and array.shape[1:] == (len(self.kept),) and array.size > 0
+        if not (is_input and array.flags.c_contiguous and self.source == "array" and self.keeps_all):
+            return False
+        return _is_within(array, self._limits.safe_low, self._limits.safe_high)
+
     def notices(self, array: Array) -> list[Notice]:
         """At most two for each column of a table, and one for an array, however many rows there are."""
         limits = self._limits

@@ -45,9 +45,9 @@ class Preprocessor:
         is_exempt = array["is_example"] if self.embedding else np.isnan(array)
         return values, np.asarray(passed.all(axis=1) | is_exempt.any(axis=1))
 
-    def notices(self, array: NDArray[Any], familiar: Familiar) -> list[Notice]:
-        """For the array that `prepare` was given, or a part of it."""
-        notices = (self.embedding or self.inputs).notices(array)
+    def notices(self, array: NDArray[Any], familiar: Familiar, is_usual: bool = False) -> list[Notice]:
+        """For the array that `prepare` was given, or a part of it. `is_usual` is from `Inputs.is_usual`."""
+        notices = [] if is_usual else (self.embedding or self.inputs).notices(array)
         if familiar is not None:
             column = self.inputs.names[0] if self.embedding else self.inputs.vector or ""
             notices += Notice.about(~familiar, "unfamiliar_row", _UNFAMILIAR, column)
