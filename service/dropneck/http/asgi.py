@@ -69,7 +69,9 @@ async def _next_piece(receive: Receive) -> Message:
 
 async def _wait_unless_gone(reply: asyncio.Future[Reply], receive: Receive) -> None:
     """Once the body has been read, `receive` returns only when the client leaves."""
-    await asyncio.wait([reply], timeout=_QUICK_SECONDS)
+    await asyncio.sleep(0)  # a small batch runs in this turn of the event loop, and then needs no timer
+    if not reply.done():
+        await asyncio.wait([reply], timeout=_QUICK_SECONDS)
     if reply.done():
         return
     leaving: asyncio.Future[Any] = asyncio.ensure_future(receive())
