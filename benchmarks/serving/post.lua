@@ -1,37 +1,32 @@
 -- wrk script. Each request takes the next of several bodies and has a new trace id, as behind a tracing proxy.
 -- Arguments: the file of bodies, their media type, and the length of a reply that was checked.
-local threads, heads, bodies, sent = {}, {}, {}, 0
+local ffi = require("ffi")
+local threads, requests, sent = {}, {}, 0
+local TRACE = "traceparent: 00-%016x%016x-%016x-01"
 
 function setup(thread)
   table.insert(threads, thread)
 end
 
--- In the file, each body follows a line that gives its length.
-local function read_bodies(path)
-  local file = io.open(path, "rb")
-  for length in file:lines() do
-    table.insert(bodies, file:read(tonumber(length)))
-  end
-end
-
 function init(arguments)
-  local media_type = arguments[2]
+  local file, media_type = io.open(arguments[1], "rb"), arguments[2]
   local accept = media_type == "application/x-npy" and media_type or "*/*"
-  read_bodies(arguments[1])
-  for at, body in ipairs(bodies) do
-    heads[at] = string.format(
-      "POST %s HTTP/1.1\r\nHost: %s\r\nContent-Type: %s\r\nAccept: %s\r\nContent-Length: %d\r\n",
-      wrk.path, wrk.headers["Host"], media_type, accept, #body)
+  local start = string.format("POST %s HTTP/1.1\r\nHost: %s\r\n", wrk.path, wrk.headers["Host"])
+  for length in file:lines() do -- in the file, each body follows a line that gives its length
+    local head = string.format(
+      "%s%s\r\nContent-Type: %s\r\nAccept: %s\r\nContent-Length: %s\r\n\r\n",
+      start, TRACE:format(0, 0, 0), media_type, accept, length)
+    table.insert(requests, head .. file:read(tonumber(length)))
   end
-  expected = tonumber(arguments[3])
-  wrong = 0
+  trace_offset, expected, wrong = #start, tonumber(arguments[3]), 0
 end
 
+-- The trace id is overwritten in place. Building a new request of 800 kB would take longer than answering it.
 function request()
   sent = sent + 1
-  local at = sent % #bodies + 1
-  local trace = string.format("traceparent: 00-%016x%016x-%016x-01\r\n\r\n", os.time(), sent, sent)
-  return heads[at] .. trace .. bodies[at]
+  local text, trace = requests[sent % #requests + 1], TRACE:format(os.time(), sent, sent)
+  ffi.copy(ffi.cast("char *", text) + trace_offset, trace, #trace)
+  return text
 end
 
 -- The numbers in a JSON reply are written with more digits for one row than for another.
