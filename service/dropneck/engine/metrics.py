@@ -120,17 +120,19 @@ _retired: deque[ModelMetrics] = deque(maxlen=RETIRED_VERSIONS)
 
 
 def exposition() -> bytes:
-    while SHARED_FOLDER in os.environ:
+    if SHARED_FOLDER not in os.environ:
+        return generate_latest(_ThisProcess())
+    while True:
         with suppress(FileNotFoundError):  # a version's files were deleted while they were being read
             return generate_latest(multiprocess.MultiProcessCollector(None))  # type: ignore[no-untyped-call]
-    return generate_latest(_ThisProcess())
 
 
 class _ThisProcess:
     def collect(self) -> Iterable[Metric]:
         """Every version's samples, under one heading for each metric."""
         merged = {family.name: family for family in registry.collect()}
-        for version in filter(None, (reference() for reference in _versions.valuerefs())):
+        versions = [reference() for reference in _versions.valuerefs()]  # a reload may add one meanwhile
+        for version in filter(None, versions):
             for family in version.registry.collect():
                 if family.name in merged:
                     merged[family.name].samples += family.samples
@@ -162,7 +164,7 @@ def _open_files(metrics: ModelMetrics) -> None:
 
 
 def _delete_files(version: _Version, tag: str) -> None:
-    """Delete every worker's at once. Prometheus would take a sum that falls for a restart."""
+    """Delete all workers' files at once. If the sum fell instead, Prometheus would assume a restart."""
     _value_classes.pop(version).close_all_files()
     for file in Path(os.environ[SHARED_FOLDER]).glob(f"*-{tag}.db"):
         file.unlink(missing_ok=True)
