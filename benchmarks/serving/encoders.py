@@ -7,15 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from dropneck.model.codes import FloatCode, Quantiser, ScalarCode
-from dropneck.model.columns import NumberColumn
-from dropneck.model.inputs import Inputs
+from dropneck.model.inputs import Inputs, Ranges, VectorBlock
 from dropneck_training.detector import AtMost, Measures
 from dropneck_training.export.folder import save
 from dropneck_training.export.model import export
 from dropneck_training.nn.graph import Graph, Networks
 from dropneck_training.nn.scaler import Scaler
 
-ROWS = np.random.default_rng(0).standard_normal((256, 784), np.float32)
+ROWS = np.random.default_rng(0).standard_normal((1280, 784), np.float32)
+"""Requests take these in turn: five different batches of 256, or one row at a time."""
 
 _LOW, _STEP, _TOP_LEVEL = -1.0, 1 / 128, 255.0
 
@@ -51,5 +51,5 @@ def write_select_model(folder: Path) -> Path:
 
 
 def _inputs(kept: range) -> Inputs:
-    columns = tuple(NumberColumn(name=f"x{position}", low=-4, high=4, typical=0) for position in kept)
-    return Inputs(source="array", names=tuple(f"x{position}" for position in range(784)), kept=columns)
+    whole = VectorBlock(shape=(784,), ranges=Ranges(low=(-4,), high=(4,), typical=(0,)))
+    return Inputs(blocks=(whole.keeping(kept),))

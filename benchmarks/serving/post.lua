@@ -1,33 +1,37 @@
--- wrk script. Arguments: the body's file, its media type, and the length of a reply that was checked.
-local threads = {}
+-- wrk script. Each request takes the next of several bodies and has a new trace id, as behind a tracing proxy.
+-- Arguments: the file of bodies, their media type, and the length of a reply that was checked.
+local ffi = require("ffi")
+local threads, requests, sent = {}, {}, 0
+local TRACE = "traceparent: 00-%016x%016x-%016x-01"
 
 function setup(thread)
   table.insert(threads, thread)
 end
 
 function init(arguments)
-  wrk.method = "POST"
-  wrk.body = io.open(arguments[1], "rb"):read("*a")
-  wrk.headers["Content-Type"] = arguments[2]
-  wrk.headers["Accept"] = arguments[2] == "application/x-npy" and arguments[2] or "*/*"
-  expected = tonumber(arguments[3])
-  wrong = 0
-end
-
--- Without this function, wrk builds its one request only once.
-if os.getenv("BODY_A_LINE") == "True" then
-  local bodies, sent = {}, 0
-  function request()
-    if #bodies == 0 then
-      for line in wrk.body:gmatch("[^\n]+") do table.insert(bodies, line) end
-    end
-    sent = sent + 1
-    return wrk.format(nil, nil, nil, bodies[sent % #bodies + 1])
+  local file, media_type = io.open(arguments[1], "rb"), arguments[2]
+  local accept = media_type == "application/x-npy" and media_type or "*/*"
+  local start = string.format("POST %s HTTP/1.1\r\nHost: %s\r\n", wrk.path, wrk.headers["Host"])
+  for length in file:lines() do -- in the file, each body follows a line that gives its length
+    local head = string.format(
+      "%s%s\r\nContent-Type: %s\r\nAccept: %s\r\nContent-Length: %s\r\n\r\n",
+      start, TRACE:format(0, 0, 0), media_type, accept, length)
+    table.insert(requests, head .. file:read(tonumber(length)))
   end
+  trace_offset, expected, wrong = #start, tonumber(arguments[3]), 0
 end
 
+-- The trace id is overwritten in place. Building a new request of 800 kB would take longer than answering it.
+function request()
+  sent = sent + 1
+  local text, trace = requests[sent % #requests + 1], TRACE:format(os.time(), sent, sent)
+  ffi.copy(ffi.cast("char *", text) + trace_offset, trace, #trace)
+  return text
+end
+
+-- The numbers in a JSON reply are written with more digits for one row than for another.
 function response(status, headers, body)
-  if status ~= 200 or math.abs(#body - expected) > 0.05 * expected then
+  if status ~= 200 or math.abs(#body - expected) > 0.25 * expected then
     wrong = wrong + 1
   end
 end

@@ -115,9 +115,9 @@ def test_training_scores_as_well_as_on_the_cpu_and_writes_its_report(job, folder
 def test_codes_and_predictions_equal_the_cpus(folder, rows, count):
     gpu, cpu = Model.load(folder, DEVICE), Model.load(folder, "cpu")
     assert gpu.device == SERVED_ON
-    read = cpu.preprocessor.tokenise(cpu.inputs.read(rows[:count]))
+    read = cpu.preprocessor.measure(cpu.inputs.read(rows[:count]))
     (found, _), (array, _) = (each.preprocessor.prepare(read) for each in (gpu, cpu))
-    assert agree(found, array) if cpu.preprocessor.embedding else found is array
+    assert agree(found, array) if cpu.preprocessor.has_costs else found is array
     assert agree(gpu.unquantised(array), cpu.unquantised(array))
     codes = cpu.run(cpu.plan(cpu.code.decoded_from), array)[0]
     assert nearly_all_equal(gpu.run(cpu.plan(cpu.code.decoded_from), array)[0], codes)

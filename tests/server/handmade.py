@@ -5,18 +5,11 @@ import torch
 from torch import nn
 
 from dropneck.model.codes import FloatCode
-from dropneck.model.columns import NumberColumn
 from dropneck.model.heads import ClassificationHead
-from dropneck.model.inputs import Inputs
 from dropneck_training.export.folder import save
 from dropneck_training.export.model import export
 from dropneck_training.nn.graph import Networks
 from dropneck_training.nn.scaler import Scaler
-
-
-def array_inputs(width, **fields):
-    kept = tuple(NumberColumn(name=f"x{at}", low=0, high=1, typical=0.5) for at in range(width))
-    return Inputs(source="array", names=tuple(column.name for column in kept), kept=kept, **fields)
 
 
 def write_classifier(folder, inputs, classes=3, pooled=False, embedder=None):

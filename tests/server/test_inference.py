@@ -157,7 +157,7 @@ def test_a_scalar_similarity_model_says_why_it_has_nothing_to_predict(server, mo
 
 def test_an_image_may_be_nested_in_its_own_shape_and_no_other(server, models):
     model = models["pixels"]
-    images = np.array(list_rows(model, 3)).reshape(3, *model.manifest.inputs.shape)
+    images = np.array(list_rows(model, 3)).reshape(3, *model.manifest.inputs.array_shape)
     expected = model.encode(images)
     assert_close(
         server.post("/encode", {"model": "pixels", "inputs": images.tolist()}).json()["codes"], expected

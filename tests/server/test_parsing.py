@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from dropneck.errors import DropneckError, RowError
-from dropneck.http import json_text
+from dropneck.http import json_numbers, json_text
 from dropneck.http.json_rows import RowReader
-from dropneck.http.json_text import read_numbers, tame_numbers
+from dropneck.http.json_text import tame_numbers
 from dropneck.http.npy import read_npy, write_npy
 from dropneck.model.columns import BooleanColumn, CategoryColumn, NumberColumn
-from dropneck.model.inputs import Inputs
+from tests.blocks import array_of, table_of
 from tests.server.process import to_npy
 
 QUICK = settings(max_examples=100, derandomize=True, deadline=None, database=None)
@@ -37,16 +37,13 @@ def number(name):
 
 
 LAYOUTS = {
-    "array": Inputs(
-        source="array", names=("a", "b", "c", "d"), kept=(number("a"), number("c")), shape=(2, 2)
-    ),
-    "odd names": Inputs(
-        source="table", names=("a [m]", 'b"\\\n', "ü"), kept=(number("a [m]"), number('b"\\\n'))
-    ),
-    "mixed": Inputs(
-        source="table",
+    "array": array_of(2, 2, positions=(0, 2)),
+    "odd names": table_of(number("a [m]"), number('b"\\\n'), names=("a [m]", 'b"\\\n', "ü")),
+    "mixed": table_of(
+        number("a"),
+        CategoryColumn(name="b", categories=("NaN", "020")),
+        BooleanColumn(name="d"),
         names=("a", "b", "c", "d"),
-        kept=(number("a"), CategoryColumn(name="b", categories=("NaN", "020")), BooleanColumn(name="d")),
     ),
 }
 
@@ -73,7 +70,9 @@ def rows_for(inputs):
         rows = draw(st.lists(objects, min_size=1, max_size=3))
         if draw(st.booleans()):
             draw(st.sampled_from(rows))[draw(st.sampled_from([*inputs.names, "other"]))] = draw(JUNK)
-        form = draw(st.sampled_from(["objects", "lists", "images"] if inputs.shape else ["objects", "lists"]))
+        form = draw(
+            st.sampled_from(["objects", "lists", "images"] if inputs.nested_shape else ["objects", "lists"])
+        )
         lists = [list(row.values()) for row in rows]
         return {"objects": rows, "lists": lists, "images": [[row[:2], row[2:]] for row in lists]}[form]
 
@@ -107,14 +106,14 @@ def test_json_rows_give_the_array_or_the_error_that_python_rows_give(
 @QUICK
 @given(st.lists(st.lists(NUMBERS, min_size=2, max_size=2) | JUNK, min_size=1, max_size=3), st.booleans())
 def test_named_vectors_give_the_array_or_the_error_that_python_rows_give(vectors, as_text):
-    inputs = Inputs(source="array", names=("x0", "x1"), kept=(number("x1"),), vector="v")
+    inputs = array_of(2, positions=(1,), name="v")
     rows = [{"v": json.dumps(vector) if as_text else vector} for vector in vectors]
     assert outcome(lambda: read_rows(inputs, rows)) == outcome(lambda: inputs.read(tamed(rows)))
 
 
 @pytest.mark.parametrize("as_row", [lambda second: [second], lambda second: {"at": second}])
 def test_consecutive_seconds_near_1_7e9_stay_apart(as_row):
-    inputs = Inputs(source="table", names=("at",), kept=(number("at"),), dtype="float64")
+    inputs = table_of(number("at"), dtype="float64")
     seconds = list(range(1_700_000_000, 1_700_000_100))
     assert read_rows(inputs, list(map(as_row, seconds))).ravel().tolist() == seconds
 
@@ -129,7 +128,7 @@ def as_matrix(text):
     return cells.astype(float).tolist() if is_matrix else None
 
 
-@pytest.mark.parametrize("parser", ["simdjson", "orjson"])
+@pytest.mark.parametrize("parser", ["simdjson", "msgspec"])
 @pytest.mark.parametrize("chunk_bytes", [1, 1000])
 @settings(QUICK, max_examples=300)
 @given(
@@ -144,8 +143,20 @@ def test_a_list_is_read_as_numbers_exactly_when_it_is_a_matrix(parser, chunk_byt
         text = text[:start] + new + text[start + length :] or "0"
     text = text.strip()
     simdjson = pytest.importorskip("simdjson") if parser == "simdjson" else None
-    with patch.multiple(json_text, simdjson=simdjson, CHUNK_BYTES=chunk_bytes):
-        found = read_numbers(f"  {text}]".encode(), 2, 2 + len(text))
+    with (
+        patch.object(json_numbers, "simdjson", simdjson),
+        patch.object(json_text, "CHUNK_BYTES", chunk_bytes),
+    ):
+        found = json_numbers.read_numbers(text.encode())
+    assert (None if found is None else found.tolist()) == as_matrix(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["[[]]", "[[ ]]", "[[1],2]", "[[1],[2]]", "[[1,[2]]]", '[[1],"]]', "[[1]],2]]", "[[1,null]]", "[[1, 2]]"],
+)
+def test_what_only_looks_like_one_row_is_not_read_as_one(text):
+    found = json_numbers.read_numbers(text.encode())
     assert (None if found is None else found.tolist()) == as_matrix(text)
 
 

@@ -1,12 +1,16 @@
 """A text model over HTTP: our routes, v2, and OpenAI's own client."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import openai
 import pytest
+from starlette.testclient import TestClient
 
 from dropneck import Model
+from dropneck.engine.served import ServedModel
+from dropneck.http.app import create_app
 from tests.server.process import infer, outputs, refusal, serving, tensor
 from tests.texts import tickets
 
@@ -77,6 +81,27 @@ def test_many_texts_run_in_parts_and_too_many_tokens_are_refused(server, model):
         assert "5,000 tokens" in reply.text
 
 
+@pytest.mark.parametrize("kilobytes", [10, 100])
+def test_one_long_text_does_not_wait_for_another_clients_batch(queues, monkeypatch, kilobytes):
+    app, run = create_app(queues), ServedModel.run
+    has_started, may_go_on = threading.Event(), threading.Event()
+
+    def held_up_if_several(model, plan, array):
+        if len(array) > 1:
+            has_started.set()
+            assert may_go_on.wait(20)
+        return run(model, plan, array)
+
+    monkeypatch.setattr(ServedModel, "run", held_up_if_several)
+    with TestClient(app) as client, ThreadPoolExecutor() as pool:
+        batch = pool.submit(client.post, "/predict", json={"inputs": TEXTS * 20})
+        assert has_started.wait(20)
+        lone = client.post("/predict", json={"inputs": ["late " * 200 * kilobytes]})
+        assert (lone.status_code, batch.done()) == (200, False)
+        may_go_on.set()
+        assert len(batch.result().json()["predictions"]) == 20 * len(TEXTS)
+
+
 def test_unknown_tokens_get_a_warning_on_our_routes_and_openais(server):
     texts = ["late parcel", "parcel 👎", "พัสดุมาช้า"]
     for reply in (predict(server, texts), server.post("/v1/embeddings", {"model": "queues", "input": texts})):
@@ -129,3 +154,27 @@ def test_the_openai_client_understands_our_errors(client, fields, error, code, s
     with pytest.raises(error, match=says) as raised:
         client.embeddings.create(**{"model": "queues", "input": "late", **fields})
     assert (raised.value.code, raised.value.type) == (code, "invalid_request_error")
+
+
+def test_a_row_of_columns_and_a_text_is_served_in_every_form(mixed_folder):
+    model = Model.load(mixed_folder)
+    rows = [{"id": at, "size": at % 5 or None, "body": text, "plan": "pro"} for at, text in enumerate(TEXTS)]
+    expected = model.encode(rows)
+    with serving(mixed_folder, "--max-batch-rows", 16) as server:
+        for inputs in (rows, [list(row.values()) for row in rows], rows[:1]):
+            codes = server.post("/encode", {"inputs": inputs}).json()["codes"]
+            np.testing.assert_allclose(codes, expected[: len(inputs)], atol=1e-5)
+        assert server.metric("dropneck_input_cells_total") == 3 * (2 * len(rows) + 1)
+        odd = server.post("/predict", {"inputs": [rows[0], {**rows[1], "body": "", "plan": "proo"}]}).json()
+        assert [(each["code"], each["row"]) for each in odd["warnings"]] == [
+            ("unseen_category", 1),
+            ("empty_text", 1),
+        ]
+        assert server.get("/v1/models").json()["data"] == []
+
+
+def test_many_stored_codes_of_a_text_model_are_predicted_in_chunks(queues, model):
+    codes = model.encode(TEXTS)
+    with serving(queues, "--max-batch-rows", 16) as server:
+        reply = server.post("/predict", {"codes": codes.tolist(), "model_id": model.model_id}).json()
+    assert reply["predictions"] == model.decode(codes).predictions.tolist()

@@ -5,8 +5,8 @@ import pytest
 
 from dropneck import Model
 from dropneck.model.columns import NumberColumn, TimeColumn
-from dropneck.model.inputs import Inputs
-from tests.server.handmade import array_inputs, write_classifier
+from tests.blocks import array_of, table_of
+from tests.server.handmade import write_classifier
 from tests.server.process import infer, outputs, refusal, serving, tensor
 from tests.server.rows import assert_close
 
@@ -20,8 +20,8 @@ def folder(tmp_path_factory):
         TimeColumn(name="at", low=0, high=86_000, typical=40_000),
         NumberColumn(name="n", low=0, high=1, typical=0),
     )
-    write_classifier(folder / "clock", Inputs(source="table", names=("at", "n"), kept=kept))
-    write_classifier(folder / "named", array_inputs(5, vector="embedding"))
+    write_classifier(folder / "clock", table_of(*kept))
+    write_classifier(folder / "named", array_of(5, name="embedding"))
     return folder
 
 

@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from tests.server.handmade import array_inputs, write_classifier
+from tests.blocks import array_of
+from tests.server.handmade import write_classifier
 from tests.server.process import DEMOS, NPY, eventually, head, serving, to_npy
 
 MIB = 2**20
@@ -71,8 +72,8 @@ def costliest_requests():
 
 
 def test_the_worst_requests_fit_beside_full_budgets_and_15_000_stalled_clients(tmp_path):
-    write_classifier(tmp_path / "many", array_inputs(8), classes=5000)
-    write_classifier(tmp_path / "wide", array_inputs(3000))
+    write_classifier(tmp_path / "many", array_of(8), classes=5000)
+    write_classifier(tmp_path / "wide", array_of(3000))
     for name in ("digits", "wine"):
         (tmp_path / name).symlink_to(DEMOS / name)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)

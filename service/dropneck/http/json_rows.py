@@ -1,4 +1,4 @@
-"""A JSON list of rows or codes, in any form but a plain matrix, to the model's input."""
+"""A JSON list of rows or codes to the model's input, for every form that `json_numbers` does not read."""
 
 import struct
 from collections.abc import Callable, Iterable, Sequence
@@ -9,7 +9,8 @@ import numpy as np
 
 from dropneck.errors import RowError
 from dropneck.http import json_text
-from dropneck.http.json_text import Scalar, Text, pack_doubles
+from dropneck.http.json_numbers import pack_doubles
+from dropneck.http.json_text import Scalar, Text
 from dropneck.model.codes import Code
 from dropneck.model.columns import NumberColumn, type_name
 from dropneck.model.inputs import EMPTY, Array, Inputs
@@ -20,14 +21,17 @@ _decode_vector = msgspec.json.Decoder(list[float]).decode
 
 
 class RowReader:
-    """Objects of the expected types have a fast route. The general one is how an error finds its cell."""
+    """Objects whose cells have the expected types are decoded together, which is 3 to 10 times as fast.
+
+    Any other list is decoded row by row, so that an error can name its row and column.
+    """
 
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
         self._decode_objects = _typed_decoder(inputs)
         cells = dict.fromkeys(inputs.kept_names, json_text.nested(0))
-        if inputs.vector:
-            cells[inputs.vector] = msgspec.Raw
+        if inputs.array_name:
+            cells[inputs.array_name] = msgspec.Raw
         self._decode_object = msgspec.json.Decoder(TypedDict("Row", cells, total=False)).decode  # type: ignore[operator]
 
     def read(self, text: Text, columns: Sequence[str] | None, admit: Callable[[int], None]) -> Array:
@@ -55,11 +59,12 @@ class RowReader:
         inputs = self._inputs
         if memoryview(text)[0] == ord("{"):
             row = json_text.decode(self._decode_object, text)
-            if inputs.vector in row:
-                row[inputs.vector] = json_text.decode_cells(row[inputs.vector], [len(inputs.names)])
+            if inputs.array_name in row:
+                row[inputs.array_name] = json_text.decode_cells(row[inputs.array_name], [len(inputs.names)])
             return row
-        is_image = inputs.shape and columns is None and json_text.is_nested(text)
-        return json_text.decode_cells(text, (is_image and inputs.shape) or [len(columns or inputs.names)])
+        if inputs.nested_shape and columns is None and json_text.is_nested(text):
+            return json_text.decode_cells(text, inputs.nested_shape)
+        return json_text.decode_cells(text, [len(columns or inputs.names)])
 
     def _typed_objects(self, text: Text, admit: Callable[[int], None]) -> Array | None:
         inputs = self._inputs
@@ -73,7 +78,7 @@ class RowReader:
                 return None
             admit(len(objects))
             rows = list(map(msgspec.structs.astuple, objects))
-            if inputs.vector:
+            if inputs.array_name:
                 vectors = (_decode_vector(cell) if isinstance(cell, str) else cell for (cell,) in rows)
                 return inputs.read(
                     np.frombuffer(pack_doubles(vectors, len(inputs.names))).reshape(len(rows), -1)
@@ -83,9 +88,9 @@ class RowReader:
         if not inputs.is_numeric:
             return inputs.read(dict(zip(inputs.kept_names, zip(*rows, strict=True), strict=True)))
         try:
-            array = np.frombuffer(pack_doubles(rows, len(inputs.kept))).reshape(len(rows), -1)
+            array = np.frombuffer(pack_doubles(rows, len(inputs.kept_names))).reshape(len(rows), -1)
         except struct.error:
-            array = np.array(rows, np.float64)  # which reads a null as NaN
+            array = np.array(rows, np.float64)  # this is slower, but reads a null as NaN
         return inputs.read(array, inputs.kept_names)
 
 
@@ -112,8 +117,8 @@ def _typed_decoder(inputs: Inputs) -> Callable[[Text], list[Any]] | None:
     types: dict[str, Any] = {
         column.name: float | None if isinstance(column, NumberColumn) else Scalar for column in inputs.kept
     }
-    if inputs.vector:
-        types = {inputs.vector: list[float] | str}
+    if inputs.array_name:
+        types = {inputs.array_name: list[float] | str}
     names = {f"column{position}": name for position, name in enumerate(types)}
     try:
         row = msgspec.defstruct("Row", list(zip(names, types.values(), strict=True)), rename=names, gc=False)

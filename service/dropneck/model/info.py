@@ -144,7 +144,7 @@ class ModelInfo(Record):
             classes=target.classes if target else None,
             targets=tuple(map(TargetInfo.of, manifest.targets)),
             input_columns=inputs.names,
-            input_shape=shape if len(shape := inputs.array_shape or ()) > 1 else None,
+            input_shape=inputs.nested_shape,
             input_bytes=inputs.raw_bytes,
             kept_columns=inputs.kept_names,
             columns=tuple(map(ColumnInfo.of, inputs.kept)),

@@ -34,11 +34,11 @@ def _from_format_2(old: Stored) -> Stored:
     """In format 2 no two models shared a code, so a model's id also identifies its code."""
     training = dict(old.get("training", {}))
     training["findings"] = [{"code": "uncoded", "message": note} for note in training.pop("notes", ())]
-    inputs = inputs_from_format_2(old["inputs"])
+    inputs = _inputs_from_format_2(old["inputs"])
     return {**old, "code_id": old["model_id"], "inputs": inputs, "training": training}
 
 
-def inputs_from_format_2(old: Stored) -> Stored:
+def _inputs_from_format_2(old: Stored) -> Stored:
     """Format 2 described every input as columns: an array by one for each value, and a text by its vector."""
     kept, dtype = old["kept"], old["dtype"]
     if old["source"] == "table":

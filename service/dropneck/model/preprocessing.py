@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from dropneck.errors import RowError
 from dropneck.model.inputs import Array, Drift, Inputs, Notice, joined, parts_of
-from dropneck.model.inputs.batches import batches
+from dropneck.model.inputs.batches import BATCH_COST, batches
 from dropneck.model.inputs.block import Preparer
 from dropneck.model.session import Session
 
@@ -27,13 +27,6 @@ class Preprocessor:
         self.inputs, self.detector, self._preparers = inputs, detector, preparers
         self.has_costs = any(each.has_costs for each in preparers)
         """Whether rows are slow to prepare, as texts are. If not, `measure` does nothing, and all cost 0."""
-
-    @property
-    def embedding(self) -> bool:  # temporary
-        return self.has_costs
-
-    def tokenise(self, *a: Any) -> NDArray[Any]:  # temporary
-        return self.measure(*a)
 
     def measure(
         self, array: NDArray[Any], is_query: bool = False, admit: Callable[[int], None] | None = None
@@ -56,9 +49,9 @@ class Preprocessor:
         """Of preparing all the rows, in tokens or in steps that take about as long."""
         return int(self._costs(array).sum()) if self.has_costs else 0
 
-    def batches(self, array: NDArray[Any], most_rows: int) -> Iterator[slice]:
+    def batches(self, array: NDArray[Any], most_rows: int, most_cost: int = BATCH_COST) -> Iterator[slice]:
         """Runs of rows that each take a bounded time to prepare."""
-        return batches(self._costs(array), most_rows)
+        return batches(self._costs(array), most_rows, most_cost)
 
     def prepare(self, array: NDArray[Any], is_query: bool = False) -> tuple[Array, Familiar]:
         """The encoder's input, and which rows are familiar. A query is never called unfamiliar."""
@@ -72,8 +65,10 @@ class Preprocessor:
         exempt = [preparer.is_exempt(part) for preparer, part in self._parts(array)]
         return values, np.asarray(np.any([passed.all(axis=1), *exempt], axis=0))
 
-    def notices(self, array: NDArray[Any], familiar: Familiar) -> list[Notice]:
-        notices = [notice for preparer, part in self._parts(array) for notice in preparer.notices(part)]
+    def notices(self, array: NDArray[Any], familiar: Familiar, is_usual: bool = False) -> list[Notice]:
+        """`is_usual` is what `Inputs.is_usual` said of the array."""
+        parts = () if is_usual else self._parts(array)
+        notices = [notice for preparer, part in parts for notice in preparer.notices(part)]
         if familiar is not None:
             first, *others = self.inputs.blocks
             column = "" if others else first.name or ""

@@ -14,7 +14,7 @@ from dropneck.model import Runtime
 from dropneck.model.embedder import Embedder
 from dropneck.model.folder import ModelFiles
 from dropneck.model.inputs import Array, Notice, TextBlock, VectorBlock
-from dropneck.model.inputs.batches import batches
+from dropneck.model.inputs.batches import BATCH_COST, batches
 from dropneck.model.inputs.text import Embedding
 from dropneck_training.progress import report_progress
 
@@ -48,7 +48,7 @@ class FrozenEmbedder:
         firsts = [seen.setdefault(ids.tobytes(), row) for row, ids in enumerate(tokens["ids"][:, 0])]
         rows, copies = np.unique(firsts, return_inverse=True)
         distinct, vectors = tokens[rows], []
-        parts = [distinct[part] for part in batches(self.embedding.costs(distinct), len(rows))]
+        parts = [distinct[part] for part in batches(self.embedding.costs(distinct), len(rows), BATCH_COST)]
         with ThreadPoolExecutor(usable_cores()) as pool:
             for found in pool.map(self.embedding.prepare, parts):
                 vectors.append(found)

@@ -47,34 +47,6 @@ class Inputs(Record):
     columns: tuple[str, ...] | None = Field(None, exclude_if=is_none)
     """For a table: every column of the training data but the targets, with those that no block reads."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _temporary(cls, given: Any) -> Any:
-        from dropneck.model.migrations import inputs_from_format_2
-
-        if isinstance(given, Mapping) and "source" in given:
-            kept = [each if isinstance(each, Mapping) else each.model_dump() for each in given["kept"]]
-            return inputs_from_format_2({"dtype": "float32", **given, "kept": kept})
-        return given
-
-    @property
-    def source(self) -> Any:  # temporary
-        return "array" if self.array_shape else "table"
-
-    @property
-    def vector(self) -> str | None:  # temporary
-        return self.array_name
-
-    @property
-    def shape(self) -> tuple[int, ...] | None:  # temporary
-        return self.array_shape if len(self.array_shape or ()) > 1 else None
-
-    def with_nearest(self, *a: Any) -> list[Notice]:  # temporary
-        return self.explained(*a)
-
-    def drift(self, array: Any) -> Drift:  # temporary
-        return self.blocks[0].drift(array)
-
     @model_validator(mode="after")
     def _check(self) -> Self:
         if len(self.blocks) > 1 and len(set(self.kept_names)) < len(self.kept_names):
@@ -117,6 +89,11 @@ class Inputs(Record):
         """If a whole row is one array of numbers, the shape of that."""
         return self.blocks[0].array_shape if len(self.blocks) == 1 and self.columns is None else None
 
+    @property
+    def nested_shape(self) -> tuple[int, ...] | None:
+        """The same, if it has several axes, so that a row may also be sent as nested lists."""
+        return self.array_shape if len(self.array_shape or ()) > 1 else None
+
     @cached_property
     def array_name(self) -> str | None:
         """If that array came from a column of vectors, the column's name."""
@@ -146,6 +123,10 @@ class Inputs(Record):
                 raise RowError(EMPTY)
         layout = self._layout_of(columns)
         return joined([block.read(rows, layout) for block in self.blocks])
+
+    def is_usual(self, array: NDArray[Any]) -> bool:
+        """Whether `read` would return the array as it is, and no block would have a notice about it."""
+        return self.array_shape is not None and self.blocks[0].is_usual(array)
 
     def explained(
         self, notices: list[Notice], rows: Rows, columns: Sequence[str] | None = None

@@ -9,7 +9,7 @@ BATCH_COST = 2048
 """In tokens. A batch of texts then takes a small embedder a third of a second."""
 
 
-def batches(costs: NDArray[np.int64], most_rows: int, most_cost: int = BATCH_COST) -> Iterator[slice]:
+def batches(costs: NDArray[np.int64], most_rows: int, most_cost: int) -> Iterator[slice]:
     """Runs of at most `most_rows` rows that cost at most `most_cost` in all, unless one row costs more."""
     start, ends = 0, costs.cumsum()
     while start < len(costs):

@@ -187,6 +187,10 @@ class Block(Record, Preparer, ABC):
         layout.check_width(len(cells), index)
         return [cells[position] for position in positions]
 
+    def is_usual(self, array: NDArray[Any]) -> bool:
+        """`True` only if a quick test shows that `read` and `notices` would have nothing to do."""
+        return False
+
     # Explaining what was odd.
 
     def explained(self, notices: list[Notice], rows: Rows, layout: Layout) -> list[Notice]:

@@ -22,7 +22,7 @@ MAX_RANGES = 4096
 """A manifest describes at most so many values one by one."""
 
 _MAX_TEXT = 64  # characters a value, in a vector that is sent as text
-_DRIFT_SAMPLE = 16_384  # cells of a batch, from which its drift is estimated
+_DRIFT_SAMPLE = 4096  # cells of a batch, from which its drift is estimated
 
 
 class Ranges(Record):
@@ -139,6 +139,12 @@ class VectorBlock(Block):
         for position, own in enumerate(cells):
             numbers[:, position] = read_numbers(own, self.kept_names[position])
         return self._checked(numbers)
+
+    def is_usual(self, array: NDArray[Any]) -> bool:
+        """It takes two passes over the array, where `read` and `notices` take four."""
+        if self.positions or array.dtype != self.dtype or array.shape[1:] != (self.size,) or not len(array):
+            return False
+        return array.flags.c_contiguous and is_within(array, self._limits.safe_low, self._limits.safe_high)
 
     def notices(self, part: Array) -> list[Notice]:
         """One at most, for the worst column, since a bad vector is far out in hundreds at once."""
