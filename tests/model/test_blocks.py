@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from dropneck import Model
+from dropneck.engine.served import ServedModel
 from dropneck.errors import DataWarning, ModelError, OptionError, RowError
 from dropneck.model.columns import NumberColumn, TextColumn
 from dropneck.model.inputs import ColumnsBlock, Inputs
@@ -79,6 +80,10 @@ def test_a_large_picture_is_described_by_its_shape(tmp_path):
     (block,) = json.loads(model.files["manifest.json"])["inputs"]["blocks"]
     assert block["shape"] == [64, 64, 3]
     assert (block["ranges"]["low"], block["ranges"]["high"]) == ([0], [255])
+    assert [(each.name, each.range) for each in model.info.columns] == [("x0 to x12287", (0, 255))]
+    assert ServedModel(model).batch_work <= 170
+    with pytest.raises(RowError, match=r"rows of the shape \(64, 64, 3\), got \(3, 64, 64\)"):
+        model.inputs.read(np.zeros((1, 3, 64, 64)))
     with pytest.warns(DataWarning, match="out_of_range: column 'x5'.* 0 to 255"):
         model.predict(np.where(np.arange(size) == 5, 9000, 0).reshape(1, 64, 64, 3))
 

@@ -16,6 +16,7 @@ from starlette.testclient import TestClient
 
 from dropneck.engine.served import ServedModel
 from dropneck.errors import OptionError
+from dropneck.http import asgi
 from dropneck.http.app import create_app
 from tests.server.process import DEMOS, eventually, head
 from tests.server.rows import assert_close
@@ -132,3 +133,21 @@ def test_a_client_that_leaves_gets_a_line_in_the_log_and_no_traceback(
 def test_an_option_that_would_have_no_effect_or_is_out_of_range_is_refused(option):
     with pytest.raises(OptionError, match=next(iter(option)).replace("_", "-")):
         create_app(DEMOS, **option)
+
+
+def test_a_middleware_that_replays_the_body_is_no_client_that_left(demos, monkeypatch):
+    monkeypatch.setattr(asgi, "_QUICK_SECONDS", 0)
+    app = create_app(demos / "digits", max_batch_rows=1)
+
+    async def replaying(scope, receive, send):
+        message = await receive()
+
+        async def again():
+            return message
+
+        await app(scope, again, send)
+
+    reply = TestClient(replaying, base_url="http://localhost").post(
+        "/encode", json={"inputs": [[0] * 64] * 200}
+    )
+    assert (reply.status_code, len(reply.json()["codes"])) == (200, 200)

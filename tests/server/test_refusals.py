@@ -234,3 +234,11 @@ def test_unknown_paths_and_methods_get_the_same_error_shape(server):
         "POST",
         "method_not_allowed",
     )
+
+
+@pytest.mark.parametrize(
+    "field", ['"inputs": [1e999]', '"inputs": 1e999', '"inputs": [[1]], "columns": 1e999']
+)
+def test_an_overflowing_number_that_stands_alone_is_refused(server, field):
+    reply = server.post("/encode", f'{{"model": "wine", {field}}}'.encode())
+    assert reply.status_code in (400, 422)

@@ -2,6 +2,7 @@ import errno
 import os
 import shutil
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -186,3 +187,16 @@ def test_a_failure_is_counted_only_once_the_folder_has_stopped_changing(tmp_path
 
 def test_a_wrong_path_is_named(tmp_path):
     assert "is not a folder" in failure_of(tmp_path / "typo")
+
+
+def test_a_replaced_model_is_freed_at_once_and_its_memory_given_back(tmp_path, monkeypatch):
+    (tmp_path / "current").symlink_to(DEMOS / "wine")
+    monkeypatch.setattr(repository.heap, "trim", trim := Mock())
+    models = repository.Repository(repository.ModelPath.at(tmp_path), "cpu", threads=1).open()
+    old = weakref.ref(models.named("current").runtime)
+    (tmp_path / ".next").symlink_to(DEMOS / "digits")
+    trim.reset_mock()
+    (tmp_path / ".next").replace(tmp_path / "current")
+    eventually(lambda: trim.called)
+    models.close()
+    assert old() is None

@@ -185,3 +185,12 @@ def test_like_keeps_the_costs_and_groups_through_two_generations(trained, budget
     assert (new.kept_columns, new.info.mode) == (old.kept_columns, old.info.mode)
     options = make_plan(like=folder)
     assert (dict(options.cost), options.together) == (priced["cost"], (("plan", "active"),))
+
+
+@pytest.mark.filterwarnings("ignore::dropneck.errors.TrainingWarning")
+def test_like_with_one_of_two_targets_passes_over_the_options_for_the_other(trained):
+    table = customers(300)
+    options = {"metric": "mae", "positive": "No", "min_recall": 0.8, "abstain": 0.1}
+    old = trained("two", table, target=["churn", "spend"], bytes=2, **options)
+    (churn,), (spend,) = (train(table, like=old, target=name).heads for name in ("churn", "spend"))
+    assert (churn.classes[churn.positive], churn.threshold is None, spend.metric) == ("No", False, "mae")

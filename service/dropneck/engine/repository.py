@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from dropneck import heap
 from dropneck.engine import metrics
 from dropneck.engine.logs import event, log
 from dropneck.engine.served import ServedModel
@@ -26,6 +27,7 @@ from dropneck.model.folder import FILES, ModelFiles, file_stamp
 _POLL_SECONDS = 0.5
 _SETTLE_SECONDS = 15  # without a change to its files, after which a folder is no longer being copied
 _RETRY_SECONDS = 30  # a load can also fail for a passing cause, such as a full GPU
+_TRIM_SECONDS = 30  # an old model is freed with its last request, so memory is given back for this long
 _SCANS_BEFORE_REMOVAL = 3  # replacing a folder leaves a moment in which it is absent
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
@@ -114,6 +116,7 @@ class Repository:
         self._stamps: dict[str, Stamp] = {}
         self._retry_at: dict[str, float] = {}
         self._absences: dict[str, int] = {}
+        self._trim_until = 0.0
         self._closed = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="models", daemon=True)
 
@@ -177,6 +180,8 @@ class Repository:
         pause = _POLL_SECONDS
         while not self._closed.wait(pause):
             pause = _POLL_SECONDS if self._try_refresh() else 10 * _POLL_SECONDS
+            if time.monotonic() < self._trim_until:
+                heap.trim()
 
     def _try_refresh(self) -> bool:
         try:
@@ -212,8 +217,7 @@ class Repository:
     def _add(self, runtime: Runtime) -> None:
         model = ServedModel(runtime)
         self._on_change(model.name, runtime.files)
-        self.models = dict(sorted({**self.models, model.name: model}.items()))
-        metrics.models_loaded.set(len(self.models))
+        self._put(model.name, model)
         if runtime.gpu_failure:
             event("gpu unusable", logging.WARNING, model=model.name, cause=runtime.gpu_failure)
         event("model loaded", model=model.name, model_id=runtime.model_id, device=runtime.device)
@@ -221,9 +225,15 @@ class Repository:
     def _remove(self, name: str) -> None:
         del self._stamps[name]
         self._on_change(name, None)
-        self.models = {other: model for other, model in self.models.items() if other != name}
-        metrics.models_loaded.set(len(self.models))
+        self._put(name, None)
         event("model removed", model=name)
+
+    def _put(self, name: str, model: ServedModel | None) -> None:
+        if name in self.models:
+            self._trim_until = time.monotonic() + _TRIM_SECONDS
+        models = {**self.models, name: model}
+        self.models = {name: model for name, model in sorted(models.items()) if model}
+        metrics.models_loaded.set(len(self.models))
 
 
 def _may_be_model(folder: Path) -> bool:

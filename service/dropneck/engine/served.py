@@ -34,6 +34,8 @@ class ServedModel:
         self.seconds_per_work = min(self._time_example() for _ in range(3))
         self.batch_work = max(1, int(_BATCH_SECONDS / self.seconds_per_work))
         """The most work in one run."""
+        if not self.has_costs:
+            self.batch_work = min(self.batch_work, runtime.most_rows)
         self.metrics = metrics = ModelMetrics.for_version(runtime.name, runtime.model_id, user=self)
         self._batches = metrics.batch_rows.labels(*metrics.labels)
         self._input_counts = InputCounts(metrics, runtime.preprocessor)

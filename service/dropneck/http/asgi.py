@@ -68,7 +68,7 @@ async def _next_piece(receive: Receive) -> Message:
 
 
 async def _wait_unless_gone(reply: asyncio.Future[Reply], receive: Receive) -> None:
-    """Once the body has been read, `receive` returns only when the client leaves."""
+    """After the body, `receive` tells of a client that leaves. A middleware may replay the body instead."""
     await asyncio.sleep(0)  # a small batch runs in this turn of the event loop, and then needs no timer
     if not reply.done():
         await asyncio.wait([reply], timeout=_QUICK_SECONDS)
@@ -79,7 +79,7 @@ async def _wait_unless_gone(reply: asyncio.Future[Reply], receive: Receive) -> N
         await asyncio.wait([reply, leaving], return_when=asyncio.FIRST_COMPLETED)
     finally:
         leaving.cancel()
-    if not reply.done():
+    if not reply.done() and leaving.result()["type"] == "http.disconnect":
         raise ConnectionResetError
 
 

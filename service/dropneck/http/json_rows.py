@@ -1,7 +1,9 @@
 """A JSON list of rows or codes to the model's input, for every form that `json_numbers` does not read."""
 
+import re
 import struct
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any, TypedDict
 
 import msgspec
@@ -12,11 +14,12 @@ from dropneck.http import json_text
 from dropneck.http.json_numbers import pack_doubles
 from dropneck.http.json_text import Scalar, Text
 from dropneck.model.codes import Code
-from dropneck.model.columns import NumberColumn, type_name
+from dropneck.model.columns import type_name
 from dropneck.model.inputs import EMPTY, Array, Inputs
 
 _CELLS_AT_A_TIME = 100_000
 
+_OBJECTS = re.compile(rb"\s*+\[\s*+\{")
 _decode_vector = msgspec.json.Decoder(list[float]).decode
 
 
@@ -28,15 +31,24 @@ class RowReader:
 
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
-        self._decode_objects = _typed_decoder(inputs)
-        cells = dict.fromkeys(inputs.kept_names, json_text.nested(0))
-        if inputs.array_name:
-            cells[inputs.array_name] = msgspec.Raw
-        self._decode_object = msgspec.json.Decoder(TypedDict("Row", cells, total=False)).decode  # type: ignore[operator]
+
+    # The decoders of objects have a field for each kept column, which takes long to build for a wide array.
+
+    @cached_property
+    def _decode_objects(self) -> Callable[[Text], list[Any]] | None:
+        return _typed_decoder(self._inputs)
+
+    @cached_property
+    def _decode_object(self) -> Callable[[Text], Any]:
+        name = self._inputs.array_name
+        cells = dict.fromkeys(self._inputs.kept_names, json_text.nested(0)) | (
+            {name: msgspec.Raw} if name else {}
+        )
+        return msgspec.json.Decoder(TypedDict("Row", cells, total=False)).decode  # type: ignore[operator]
 
     def read(self, text: Text, columns: Sequence[str] | None, admit: Callable[[int], None]) -> Array:
         """`admit` is told the number of rows before they are converted."""
-        if (array := self._typed_objects(text, admit)) is not None:
+        if _OBJECTS.match(text) and (array := self._typed_objects(text, admit)) is not None:
             return array
         rows, parts = _split(text, admit), []
         step = max(1, _CELLS_AT_A_TIME // len(columns or self._inputs.names))
@@ -114,11 +126,13 @@ def _split(text: Text, admit: Callable[[int], None]) -> list[msgspec.Raw]:
 
 def _typed_decoder(inputs: Inputs) -> Callable[[Text], list[Any]] | None:
     """A decoder of a list of objects that skips every key but the kept columns, or the vector."""
-    types: dict[str, Any] = {
-        column.name: float | None if isinstance(column, NumberColumn) else Scalar for column in inputs.kept
-    }
+    types: dict[str, Any]
     if inputs.array_name:
         types = {inputs.array_name: list[float] | str}
+    elif inputs.is_numeric:
+        types = dict.fromkeys(inputs.kept_names, float | None)
+    else:
+        types = {column.name: float | None if column.kind == "number" else Scalar for column in inputs.kept}
     names = {f"column{position}": name for position, name in enumerate(types)}
     try:
         row = msgspec.defstruct("Row", list(zip(names, types.values(), strict=True)), rename=names, gc=False)

@@ -29,7 +29,7 @@ _NESTED = re.compile(rb"\[\s*+\[")
 _ORDINARY = rb'"[^"]*"?|[^"NI0-9-]+|-?[0-9]{1,18}(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,2})?(?![0-9.eE])'
 _NOT_FINITE = rb"NaN|-?Infinity|-?[0-9][0-9.eE+-]*+"
 # One match takes at most 1,000 ordinary tokens, so other threads get the GIL and the stack stays small.
-_TOKENS = re.compile(rb"(?:%b){1,1000}|(%b)(?=\s*[,\]}])" % (_ORDINARY, _NOT_FINITE))
+_TOKENS = re.compile(rb"(?:%b){1,1000}|(%b)(?=\s*(?:[,\]}]|\Z))" % (_ORDINARY, _NOT_FINITE))
 _ADVICE = {
     "['‘’“”]": 'JSON takes only straight double quotes (")',
     r"(True|False|None)\b": "JSON spells these true, false and null",

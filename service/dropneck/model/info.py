@@ -120,7 +120,9 @@ class ModelInfo(Record):
     input_shape: tuple[int, ...] | None = Field(description="The shape of a nested row, for images.")
     input_bytes: int = Field(description="Bytes a row before encoding, at four a column or embedded value.")
     kept_columns: tuple[str, ...] = Field(description="The columns that the model reads.")
-    columns: tuple[ColumnInfo, ...] = Field(description="What each of `kept_columns` holds.")
+    columns: tuple[ColumnInfo, ...] = Field(
+        description="What each of `kept_columns` holds. Over 4,096 values of an array share one entry."
+    )
     embedder: EmbedderInfo | None = Field(description="For a model that takes text.")
     code: Code
     scores: dict[str, float] = Field(description="On rows held out of training; the main score first.")
@@ -147,7 +149,7 @@ class ModelInfo(Record):
             input_shape=inputs.nested_shape,
             input_bytes=inputs.raw_bytes,
             kept_columns=inputs.kept_names,
-            columns=tuple(map(ColumnInfo.of, inputs.kept)),
+            columns=tuple(ColumnInfo.of(column) for block in inputs.blocks for column in block.described),
             embedder=EmbedderInfo.of(manifest.inputs),
             code=manifest.code,
             scores=manifest.scores,

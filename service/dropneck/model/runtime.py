@@ -28,6 +28,7 @@ _BATCH_ROWS = 1024
 # network of many columns about a sixth longer.
 _BEAM_ROWS, _WIDE_ROWS = 128, 256
 _WIDE_COLUMNS = 64
+_RUN_BYTES = 8 * 2**20  # of the encoder's input. onnxruntime takes several times as much, and keeps it.
 
 
 class Plan(NamedTuple):
@@ -106,6 +107,11 @@ class Runtime:
     def takes_queries(self) -> bool:
         """Whether it reads a search query otherwise than a row."""
         return bool(self.inputs.embedder) and not self.manifest.targets
+
+    @property
+    def most_rows(self) -> int:
+        """The most rows in one run that keep its memory small, however wide they are."""
+        return max(1, _RUN_BYTES // (4 * self.inputs.width))
 
     def check_id(self, model_id: str | None) -> None:
         """Refuse codes that are known to come from another model."""
@@ -195,7 +201,7 @@ class Runtime:
 
     def run_all(self, plan: Plan, rows: Array | Iterable[Array]) -> list[NDArray[Any]]:
         """`run` for any number of rows, in pieces: onnxruntime keeps the memory of its largest batch."""
-        results, done, step = [], 0, self._batch_rows()
+        results, done, step = [], 0, min(self._batch_rows(), self.most_rows)
         for chunk in [rows] if isinstance(rows, np.ndarray) else rows:
             for start in range(0, len(chunk), step):
                 try:

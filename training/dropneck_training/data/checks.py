@@ -10,7 +10,7 @@ from typing import Self
 from dropneck.errors import DataError, OptionError
 from dropneck.io import Kind, Names, listed
 from dropneck.model.heads import Head
-from dropneck.train_options import flag
+from dropneck.train_options import TrainOptions, flag
 from dropneck_training.data.targets import is_binary, named_positive, suits_metric
 from dropneck_training.plan import Plan
 from dropneck_training.plan.rules import TABLE
@@ -105,19 +105,20 @@ def _why_no_input(plan: Plan, named: NamedColumns, targets: Collection[str], nam
 
 
 def check_heads(plan: Plan, heads: Sequence[Head]) -> None:
-    """Refuse an option about the targets that suits none of them."""
+    """Refuse a typed option that suits no target. One from the --like model is then passed over."""
     described = " or ".join(map(_described, heads))
-    if heads and plan.task and plan.was_typed("task") and all(head.kind != plan.task for head in heads):
-        raise OptionError(f"--task {plan.task} would do nothing, since --kind sets the task of {described}")
-    if (plan.min_recall or plan.min_precision) and not any(map(is_binary, heads)):
-        option = "--min-recall" if plan.min_recall else "--min-precision"
+    typed = TrainOptions.of(plan.request.typed)
+    if heads and typed.task and all(head.kind != typed.task for head in heads):
+        raise OptionError(f"--task {typed.task} would do nothing, since --kind sets the task of {described}")
+    if (typed.min_recall or typed.min_precision) and not any(map(is_binary, heads)):
+        option = "--min-recall" if typed.min_recall else "--min-precision"
         raise OptionError(f"{option} is for two classes, not for {described}")
-    if plan.abstain and not any(head.classes for head in heads):
+    if typed.abstain and not any(head.classes for head in heads):
         raise OptionError(f"--abstain is for classes, not for {described}; ask predict for --interval")
-    if plan.metric and not any(suits_metric(head, plan.metric) for head in heads):
-        raise OptionError(f"--metric {plan.metric} does not suit {described}")
-    if len(set(plan.positive)) > sum(named_positive(head, plan.positive) is not None for head in heads):
-        labels = listed(map(str, plan.positive))
+    if typed.metric and not any(suits_metric(head, typed.metric) for head in heads):
+        raise OptionError(f"--metric {typed.metric} does not suit {described}")
+    if len(set(typed.positive)) > sum(named_positive(head, typed.positive) is not None for head in heads):
+        labels = listed(map(str, typed.positive))
         raise OptionError(
             f"--positive picks one of a target's two classes, and {labels} does not for {described}"
         )

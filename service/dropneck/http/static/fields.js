@@ -26,8 +26,8 @@ export function rowEditor(model) {
   if (model.embedder) return textBox(model.columns[0]);
   if (isPicture(model)) return drawingPad(model, example);
   if (Array.isArray(example) && example.length > MAX_VECTOR_FIELDS) return vectorBox(example);
-  if (model.columns.length <= MAX_FIELDS) return fields(model.columns, example);
-  const why = `Its ${count(model.columns.length)} columns are too many for a form, so edit the JSON below.`;
+  if (model.kept_columns.length <= MAX_FIELDS) return fields(model.columns, example);
+  const why = `Its ${count(model.kept_columns.length)} columns are too many for a form, so edit the JSON below.`;
   return { view: element("p", { className: "muted" }, why), row: () => example };
 }
 

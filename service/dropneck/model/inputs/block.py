@@ -106,6 +106,11 @@ class Block(Record, Preparer, ABC):
         """If its part of a row can be sent as one array of numbers, the shape of that."""
         return None
 
+    @property
+    def described(self) -> tuple[Column, ...]:
+        """The columns that a description of the model lists."""
+        return self.kept
+
     def example(self) -> dict[str, JsonValue]:
         """Its cells of a synthetic row."""
         return {column.name: column.example for column in self.kept}

@@ -94,6 +94,13 @@ class VectorBlock(Block):
     def array_shape(self) -> tuple[int, ...]:
         return self.shape
 
+    @property
+    def described(self) -> tuple[NumberColumn, ...]:
+        """Thousands of values that share one range are listed as one column."""
+        if self.width > MAX_RANGES and len(self.ranges.low) == 1:
+            return (self._column(0).changed(name=f"{self.kept_names[0]} to {self.kept_names[-1]}"),)
+        return self.kept
+
     def example_alone(self) -> JsonValue:
         if self.positions:
             return self.example()
@@ -108,6 +115,8 @@ class VectorBlock(Block):
     def read_array(self, array: NDArray[Any], layout: Layout) -> Array:
         if array.shape[1:] == self.shape and not layout.is_named_by_caller:
             array = array.reshape(len(array), self.size)
+        elif array.ndim > 2 and len(self.shape) > 1:
+            raise RowError(f"expected rows of the shape {self.shape}, got {array.shape[1:]}")
         if array.dtype.kind in "fiu":
             return self._checked(layout.take(array, self.kept_names))
         return self.read_cells(list(layout.take(array, self.kept_names).T))
