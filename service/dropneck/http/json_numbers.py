@@ -55,6 +55,8 @@ def _read_lists(text: bytes) -> NDArray[np.float64] | None:
         return _parse(text, depth)
     parts: list[NDArray[np.float64]] = []
     for chunk in json_text.chunks(memoryview(text), rb"\]\s*+" * (depth - 1)):
+        if not simdjson and len(chunk) > 2 * json_text.CHUNK_BYTES:
+            return None  # one long row cannot be cut, and msgspec could hold the GIL for many seconds on it
         part = _parse(chunk, depth)
         if part is None or (parts and part.shape[1:] != parts[0].shape[1:]):
             return None
