@@ -22,6 +22,7 @@ try:
 except ModuleNotFoundError:
     simdjson = None  # type: ignore[assignment]
 
+_MAX_MSGSPEC_BYTES = 2**20
 _OPENING = re.compile(rb"(?:\[\s*+){1,%d}" % json_text.MAX_DIMENSIONS)
 
 
@@ -55,7 +56,7 @@ def _read_lists(text: bytes) -> NDArray[np.float64] | None:
         return _parse(text, depth)
     parts: list[NDArray[np.float64]] = []
     for chunk in json_text.chunks(memoryview(text), rb"\]\s*+" * (depth - 1)):
-        if not simdjson and len(chunk) > 2 * json_text.CHUNK_BYTES:
+        if not simdjson and len(chunk) > _MAX_MSGSPEC_BYTES:
             return None  # one long row cannot be cut, and msgspec could hold the GIL for many seconds on it
         part = _parse(chunk, depth)
         if part is None or (parts and part.shape[1:] != parts[0].shape[1:]):
