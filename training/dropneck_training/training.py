@@ -56,7 +56,7 @@ def train(
     facts = [] if report and out is not None else [NO_REPORT]
     plan = make_plan(*facts, y=y, test=test, extractor=extractor, freeze=freeze, **options)
     outcome = run_training(data, plan, None if out is None else Path(out), force)
-    for finding in (*outcome.model.info.findings, *outcome.later_findings):
+    for finding in (*outcome.model.manifest.training.findings, *outcome.later_findings):
         if finding.is_warning:
             warnings.warn(finding.message, TrainingWarning, stacklevel=2)
     return outcome.model

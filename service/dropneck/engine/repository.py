@@ -81,9 +81,8 @@ class KeptModels:
             self._digests.pop(name, None)
         else:
             digests = {file: files.digest(file) for file in files}
-            with suppress(
-                ModelError, OSError
-            ):  # the folder has changed again, and that will be reported next
+            # If the folder has changed again, the repository is about to report that too.
+            with suppress(ModelError, OSError):
                 self._contents |= {
                     key: files[file] for file, key in digests.items() if key not in self._contents
                 }

@@ -40,10 +40,9 @@ class RowReader:
 
     @cached_property
     def _decode_object(self) -> Callable[[Text], Any]:
-        name = self._inputs.array_name
-        cells = dict.fromkeys(self._inputs.kept_names, json_text.nested(0)) | (
-            {name: msgspec.Raw} if name else {}
-        )
+        cells = dict.fromkeys(self._inputs.kept_names, json_text.nested(0))
+        if name := self._inputs.array_name:
+            cells[name] = msgspec.Raw
         return msgspec.json.Decoder(TypedDict("Row", cells, total=False)).decode  # type: ignore[operator]
 
     def read(self, text: Text, columns: Sequence[str] | None, admit: Callable[[int], None]) -> Array:

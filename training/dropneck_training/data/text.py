@@ -10,7 +10,6 @@ from dropneck.errors import DataError
 from dropneck.io import Origin
 from dropneck.io.field import Field
 from dropneck.io.frames import named_series
-from dropneck.model.columns import Cells
 from dropneck.model.findings import Finding
 from dropneck.model.inputs import Array, Inputs, Rows
 from dropneck.model.inputs.text import read_texts
@@ -61,7 +60,10 @@ class TextSchema(ArraySchema):
         if len(texts.text.drop_null().unique()) < 2:
             raise DataError(f"the column {texts.name!r} of --text has the same text in every row")
         embedder = _embedder(texts.name, plan)
-        vectors = _embedded(embedder, texts.cells("text"), texts.origin, "texts", findings)
+        cells = texts.cells("text")
+        with texts.origin.located():
+            rows = read_texts(cells, texts.name)
+        vectors = _embedded(embedder, rows, texts.origin, "texts", findings)
         return cls(vectors, texts.origin, None, None, embedder)
 
     def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
@@ -69,7 +71,7 @@ class TextSchema(ArraySchema):
 
     def read_test(self, inputs: Inputs, rows: Rows, origin: Origin, findings: list[Finding]) -> NDArray[Any]:
         with origin.located():
-            texts = inputs.read(rows)[:, 0]
+            texts = inputs.read(rows)
         return _embedded(self.embedder, texts, origin, "test texts", findings)
 
 
@@ -84,11 +86,11 @@ def _embedder(column: str, plan: Plan) -> FrozenEmbedder:
 
 
 def _embedded(
-    embedder: FrozenEmbedder, cells: Cells, origin: Origin, which: str, findings: list[Finding]
+    embedder: FrozenEmbedder, texts: NDArray[Any], origin: Origin, which: str, findings: list[Finding]
 ) -> Array:
     """`which` is what the user would call these texts."""
     with origin.located():
-        vectors, notices = embedder.embed(read_texts(cells, embedder.column), f"Embedding the {which}")
+        vectors, notices = embedder.embed(texts, f"Embedding the {which}")
     for each in notices:
         what = _FINDINGS[each.code].format(tokens=embedder.record.max_tokens)
         message = f"{what}: {each.count:,} of the {which}, from {origin.place(each.row)}."

@@ -119,18 +119,12 @@ class VectorBlock(Block):
             raise RowError(f"expected rows of the shape {self.shape}, got {array.shape[1:]}")
         if array.dtype.kind in "fiu":
             return self._checked(layout.take(array, self.kept_names))
-        return self.read_cells(list(layout.take(array, self.kept_names).T))
+        return super().read_array(array, layout)
 
     def read_table(self, table: Mapping[str, Cells]) -> Array:
         if not self._is_whole_in(table):
             return super().read_table(table)
         (vectors,) = columns_of(table, [str(self.name)])
-        if (
-            isinstance(vectors, np.ndarray)
-            and vectors.dtype.kind in "fiu"
-            and vectors.shape[1:] == self.shape
-        ):
-            return self.read_array(vectors, Layout(self.names, is_named_by_caller=False))
         picked = [self._kept_of(vector, index) for index, vector in enumerate(vectors)]
         return self.read_cells(list(zip(*picked, strict=True)) or [()])
 
