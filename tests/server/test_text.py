@@ -178,3 +178,13 @@ def test_many_stored_codes_of_a_text_model_are_predicted_in_chunks(queues, model
     with serving(queues, "--max-batch-rows", 16) as server:
         reply = server.post("/predict", {"codes": codes.tolist(), "model_id": model.model_id}).json()
     assert reply["predictions"] == model.decode(codes).predictions.tolist()
+
+
+def test_usage_counts_tokens_however_much_space_lies_between_them(queues):
+    with serving(queues) as server:
+        plain, spaced = (
+            server.post("/v1/embeddings", {"model": "queues", "input": f"late{gap}parcel"}).json()["usage"]
+            for gap in (" ", " " * 700)
+        )
+    assert plain == spaced
+    assert plain["total_tokens"] > 2

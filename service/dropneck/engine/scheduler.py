@@ -54,7 +54,8 @@ class Result:
     outputs: list[NDArray[Any]]
     """As from `Runtime.run`."""
     notices: list[Notice]
-    work: int
+    rows: NDArray[Any]
+    """The job's own rows or codes, as the model took them."""
     familiar: Familiar = None
 
 
@@ -230,9 +231,9 @@ def _attempt(job: Job) -> tuple[NDArray[Any], Result] | Exception:
 
 def _result(job: Job, array: NDArray[Any], outputs: list[NDArray[Any]], familiar: Familiar) -> Result:
     if job.plan.from_codes:
-        return Result(outputs, [], job.work)
+        return Result(outputs, [], array)
     notices = job.model.runtime.preprocessor.notices(array, familiar, job.is_usual)
-    return Result(outputs, notices, job.work, familiar)
+    return Result(outputs, notices, array, familiar)
 
 
 def _hand_out(batch: _Queue, array: NDArray[Any], whole: Result) -> None:
@@ -249,4 +250,4 @@ def _hand_out(batch: _Queue, array: NDArray[Any], whole: Result) -> None:
             familiar = None if whole.familiar is None else whole.familiar[start:stop]
             done(_result(job, array[start:stop], outputs, familiar))
         else:
-            done(Result(outputs, [], job.work))
+            done(Result(outputs, [], array[start:stop]))

@@ -17,6 +17,7 @@ from dropneck.http.reply import Reply, json_reply
 from dropneck.http.request import Body, Request
 from dropneck.model import Runtime
 from dropneck.model.codes import Code, choice
+from dropneck.model.inputs.text import token_count
 
 PATH = "/v1/embeddings"
 
@@ -85,12 +86,13 @@ def _bytes_for(code: Code, dimensions: int | None) -> int | None:
 def _write(runtime: Runtime, is_base64: bool, result: Result) -> Reply:
     codes = result.outputs[0]
     vectors = (base64.b64encode(code.astype("<f4").data).decode() for code in codes) if is_base64 else codes
+    tokens = token_count(result.rows)
     content: dict[str, object] = {
         "object": "list",
         "data": [{"object": "embedding", "index": at, "embedding": each} for at, each in enumerate(vectors)],
         "model": runtime.name,
         "model_id": runtime.model_id,
-        "usage": {"prompt_tokens": result.work, "total_tokens": result.work},
+        "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
     }
     if result.notices:
         content["warnings"] = [notice.model_dump() for notice in result.notices]

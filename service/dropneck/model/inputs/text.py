@@ -113,6 +113,11 @@ def read_texts(cells: Cells, column: str) -> NDArray[np.object_]:
     return texts
 
 
+def token_count(tokens: Tokens) -> int:
+    """How many tokens the embedder reads. A text's cost may be higher than that."""
+    return sum(map(len, tokens["ids"][:, 0]))
+
+
 class Embedding(Preparer):
     """A frozen embedder with its tokeniser. Its graph gives a text the same vector in any batch."""
 
