@@ -143,12 +143,20 @@ class Supervised(Objective):
         return Validation(self.score(outputs[-1], rows).score, float(loss))
 
     def calibrate(self, network: nn.Module, codes: Tensor, rows: Tensor) -> None:
-        parts = zip(self.losses, network(codes).split(self.widths, dim=-1), self.targets, strict=True)
+        cast(_CodeHeads, network).inverse_temperature.copy_(self.inverse_temperatures(network(codes), rows))
+
+    def inverse_temperatures(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        """For each output, the factor that calibrates (members, rows, outputs) on these held-out `rows`."""
+        parts = zip(self.losses, outputs.split(self.widths, dim=-1), self.targets, strict=True)  # type: ignore[no-untyped-call]
         factors = [
             loss.inverse_temperature(own[:, known], y[rows][known]) if known.any() else 1.0
             for (loss, own, y), known in zip(parts, self.weights[:, rows] > 0, strict=True)
         ]
-        cast(_CodeHeads, network).inverse_temperature.copy_(torch.tensor(np.repeat(factors, self.widths)))
+        return self.for_each_output(outputs.new_tensor(factors))
+
+    def for_each_output(self, by_head: Tensor) -> Tensor:
+        """(heads,) to (outputs,), with each head's value repeated for all of its outputs."""
+        return by_head.repeat_interleave(torch.tensor(self.widths, device=by_head.device))
 
     def served(self, network: nn.Module) -> list[nn.Module]:
         shared = cast(_CodeHeads, network).served()

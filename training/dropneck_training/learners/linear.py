@@ -1,6 +1,6 @@
 """Ridge and logistic regression. They are the simplest heads, and they compare the F-test with the lasso."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -85,19 +85,32 @@ class LinearModels:
         unit = nn.functional.pad(reads, (1, 0), value=1) / (data.rows / 4 + penalty).sqrt()
         rows = torch.arange(data.rows, device=data.device)
 
-        def loss_and_slopes(values: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-            leaf = torch.tensor(values, dtype=torch.float, device=data.device, requires_grad=True)
-            weights = leaf.view(shape) * unit
+        def loss(values: Tensor) -> Tensor:
+            weights = values * unit
             losses = data.labels.row_losses(_outputs(weights, self._features), rows) * trains_on
-            loss = losses.sum(dtype=torch.float64) + (penalty * weights.square()).sum() / 2
-            return loss.item(), torch.autograd.grad(loss, leaf)[0].double().cpu().numpy()
+            return losses.sum(dtype=torch.float64) + (penalty * weights.square()).sum() / 2
 
-        start = np.zeros(np.prod(shape))
-        iterations = max(15, min(_ITERATIONS, int(_MAX_PRODUCTS / (start.size * data.rows))))
-        found = minimize(
-            loss_and_slopes, start, jac=True, method="L-BFGS-B", tol=1e-5, options={"maxiter": iterations}
-        )
-        return torch.tensor(found.x, dtype=torch.float, device=data.device).view(shape) * unit
+        start = torch.zeros(shape, device=data.device)
+        iterations = max(15, min(_ITERATIONS, int(_MAX_PRODUCTS / (start.numel() * data.rows))))
+        return minimised(loss, start, iterations) * unit
+
+
+@torch.enable_grad()  # type: ignore[no-untyped-call]
+def minimised(loss: Callable[[Tensor], Tensor], start: Tensor, iterations: int, tol: float = 1e-5) -> Tensor:
+    """Run L-BFGS. It stops early once a step lowers `loss` by less than the share `tol`."""
+
+    def as_tensor(values: NDArray[np.float64]) -> Tensor:
+        return torch.tensor(values, dtype=torch.float, device=start.device).view(start.shape)
+
+    def loss_and_slopes(values: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        leaf = as_tensor(values).requires_grad_()
+        found = loss(leaf)
+        return found.item(), torch.autograd.grad(found, leaf)[0].double().cpu().numpy().ravel()
+
+    first, options = start.double().cpu().numpy().ravel(), {"maxiter": iterations}
+    return as_tensor(
+        minimize(loss_and_slopes, first, jac=True, method="L-BFGS-B", tol=tol, options=options).x
+    )
 
 
 def _outputs(weights: Tensor, features: Tensor) -> Tensor:
