@@ -1,4 +1,4 @@
-"""Infinity's own server, in float32. The setting is its engine and its batch size."""
+"""Infinity's own server. The setting is its engine, its batch size and the precision of the ONNX file."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ import sys
 import onnxruntime as ort
 from encoder import PORT, SETTING
 
-engine, batch_size = SETTING
+engine, batch_size, _ = SETTING
 os.environ |= {
     "HF_HUB_CACHE": os.environ["BENCHMARK_SCRATCH"],
     "HF_HUB_OFFLINE": "1",
