@@ -137,6 +137,13 @@ class TrainOptions(ReadOptions):
     beta: float | None = _option(
         BUDGET, None, "Keep what pays for itself: minimise loss + beta × rate, both in nats.", ge=0
     )
+    speedup: float | None = _option(
+        BUDGET,
+        None,
+        "With --text: cut the embedder until it is about this many times as fast. 1 keeps it whole, in float32.",
+        ge=1,
+        le=1000,
+    )
     tolerance: float = _option(
         BUDGET,
         TOLERANCE,

@@ -116,6 +116,7 @@ def fit_model(prepared: Prepared, plan: Plan) -> Trained:
         split=dataset.split,
         folds=dataset.folds,
         method=fitted.method,
+        embedders=prepared.scored.choice.trials,
         cost=data.cost(data.named(kept.inputs.feature_names)) if data.is_priced or plan.max_cost else None,
         chosen=dict(counts.most_common()) if dataset.folds and fitted.selection.method else {},
         intervals={name: each.interval(name) for name, each in estimates.items()},

@@ -1,4 +1,4 @@
-"""What is decided once for a dataset, whatever the budget: the log links, and what is read of time."""
+"""What is decided once for a dataset, whatever the budget: the log links, time, and a text's features."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from dropneck_training.learners.calendar import with_what_holds
 from dropneck_training.learners.links import log_links, with_best_links, with_log_links
 from dropneck_training.plan import Plan
 from dropneck_training.select.budget import ColumnBudget
+from dropneck_training.texts.choice import Choice, choose_features
 from dropneck_training.training_data import TrainingData
 
 
@@ -23,30 +24,36 @@ class Prepared:
 
     dataset: Dataset
     data: TrainingData
+    choice: Choice
     holdouts: tuple["Prepared", ...] = ()
     """One for each of the dataset's."""
 
     @property
     def findings(self) -> list[Finding]:
-        return [Finding.note("time_columns", note) for note in self.data.notes]
+        return [*(Finding.note("time_columns", note) for note in self.data.notes), *self.choice.findings]
+
+    @property
+    def scored(self) -> "Prepared":
+        """The one whose test rows played no part in its training, or the first of several."""
+        return self.holdouts[0] if self.holdouts else self
 
 
 def prepare(dataset: Dataset, device: torch.device, plans: Sequence[Plan]) -> Prepared:
-    """`plans` are those that will be fitted on it, which differ at most in budget and bottleneck."""
+    """`plans` are those that will be fitted on it, which differ at most in size and bottleneck."""
     data = _in_memory(dataset, device)
     for plan in plans:
         _check_budget(data, plan)
-    least_columns = max(plan.keep or 1 for plan in plans)
+    least_columns, speedup = max(plan.keep or 1 for plan in plans), plans[0].speedup
     if len(dataset.holdouts) != 1:  # a refit takes the links of the model that was scored
         data = with_best_links(data)
     data = with_what_holds(data, least_columns)
     held = [_in_memory(holdout, device) for holdout in dataset.holdouts]
     held = _with_links_by_fold(held) if dataset.folds else list(map(with_best_links, held))
     holdouts = (
-        Prepared(holdout, with_what_holds(rows, least_columns))
+        Prepared(*choose_features(holdout, with_what_holds(rows, least_columns), speedup))
         for holdout, rows in zip(dataset.holdouts, held, strict=True)
     )
-    return Prepared(dataset, data, tuple(holdouts))
+    return Prepared(*choose_features(dataset, data, speedup), tuple(holdouts))
 
 
 def _in_memory(dataset: Dataset, device: torch.device) -> TrainingData:

@@ -22,3 +22,11 @@ def watching(watcher: Watcher) -> Iterator[None]:
 def report_progress(stage: str, done: float) -> None:
     if watcher := _watcher.get():
         watcher(stage, done)
+
+
+@contextmanager
+def part_of(stage: str, index: int, count: int) -> Iterator[None]:
+    """Report all progress as that of one of the `count` equal parts of `stage`."""
+    outer = _watcher.get()
+    with watching(lambda _, done: outer(stage, (index + done) / count) if outer else None):
+        yield

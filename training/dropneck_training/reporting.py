@@ -1,13 +1,15 @@
 """Gathering a report's evidence, on a spare core while the model trains."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dropneck_training.baselines.codes import code_peers
 from dropneck_training.baselines.columns import Trials, column_evidence, column_peers
+from dropneck_training.baselines.full import FullModel
 from dropneck_training.baselines.search import search_peers
+from dropneck_training.baselines.text import tf_idf_model
 from dropneck_training.compute import ForkedJob
 from dropneck_training.model_fitting import Trained, compared_rows
 from dropneck_training.preparation import Prepared
@@ -31,7 +33,10 @@ class Reporter(ExitStack):
         scored = prepared.holdouts or [prepared]
         pairs = [(each.data, each.dataset.test.take(self._compared)) for each in scored]
         self._trials = Trials(pairs, dataset.test.take(self._compared))
-        self._column_peers = self._code_peers = None
+        self._column_peers = self._code_peers = self._tf_idf = None
+        self._whole_outputs = prepared.scored.choice.whole_outputs
+        if dataset.embedder and dataset.heads:
+            self._tf_idf = self._start(partial(tf_idf_model, *pairs[0]))
         if budget := ColumnBudget.of(plan):
             self._column_peers = self._start_column_peers(budget, {})
         elif plan.bytes:
@@ -52,9 +57,9 @@ class Reporter(ExitStack):
             widths = self._plan.widths or (model.code.bytes,)
             codes = (self._code_peers or self._start_code_peers(trained.chosen[0], widths)).result()
         outputs, test = [each[self._compared] for each in trained.outputs], trials.test
-        full = codes.full if codes else None
-        if columns:
-            full = columns.peers.full
+        with_all_inputs = columns.peers.full if columns else codes and codes.full
+        plain = [each for each in (with_all_inputs, *self._text_peers()) if each]
+        full = max(plain, key=lambda each: each.score.score, default=None)
         evidence = Evidence(
             data.inputs,
             len(self._dataset.test),
@@ -66,8 +71,18 @@ class Reporter(ExitStack):
             codes,
             trained.code.other_encoders(trials.pairs[0][1]) if trained.code else [],
             full and full.against(model.manifest.targets, outputs, test, self._dataset.folds),
+            plain,
         )
         return model_report(model.manifest, evidence)
+
+    def _text_peers(self) -> Iterator[FullModel]:
+        if self._whole_outputs:
+            outputs = [each[self._compared] for each in self._whole_outputs]
+            yield FullModel.of(
+                "the whole embedder with a linear model", self._data.heads, outputs, self._trials.test
+            )
+        if self._tf_idf:
+            yield self._tf_idf.result()
 
     def _start_column_peers(self, budget: ColumnBudget, curve: Curve) -> ForkedJob[Any]:
         return self._start(lambda: column_peers(self._data, self._trials, budget, curve))

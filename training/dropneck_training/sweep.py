@@ -34,12 +34,16 @@ def sweep(data: Any, plans: Sequence[Plan], resamples: int | None, out: Path, fo
     _check_resamples(resamples, plans[0])
     device = training_device(plans[0].device)
     report_progress("Reading the data", 0)
-    dataset = load_dataset(data, plans[0])
+    dataset = load_dataset(data, max(plans, key=lambda plan: plan.speedup or 0))
     _check_resamples(resamples, dataset.plan)
-    named = {_name(plan): plan.knowing(*dataset.plan.facts) for plan in plans}
-    with computing(dataset.plan.seed, device):
-        prepared = prepare(dataset, device, list(named.values()))
-    runs = [_run(name, prepared, plan, resamples) for name, plan in named.items()]
+    by_speed = len({plan.speedup for plan in plans}) > 1
+    named = {_name(plan, by_speed): plan.knowing(*dataset.plan.facts) for plan in plans}
+    runs = []
+    for speedup in dict.fromkeys(plan.speedup for plan in plans):
+        own = {name: plan for name, plan in named.items() if plan.speedup == speedup}
+        with computing(dataset.plan.seed, device):
+            prepared = prepare(dataset, device, list(own.values()))
+        runs += [_run(name, prepared, plan, resamples, by_speed) for name, plan in own.items()]
     files = {f"{run.name}/{name}": content for run in runs for name, content in run.model.files.items()}
     files[SWEEP_TABLE] = _table(runs)
     write_folder(files, out, force, of_sweep=True)  # first, so that a failing report cannot lose the models
@@ -54,7 +58,9 @@ def _check_resamples(resamples: int | None, plan: Plan) -> None:
         raise OptionError("--resamples chooses the columns again, and this sweep only compresses")
 
 
-def _name(plan: Plan) -> str:
+def _name(plan: Plan, by_speed: bool) -> str:
+    if by_speed:
+        return f"speedup-{plan.speedup:g}"
     if plan.keep:
         return f"keep-{plan.keep}"
     if plan.max_cost:
@@ -63,7 +69,7 @@ def _name(plan: Plan) -> str:
     return f"{plan.bottleneck}-{budget}"
 
 
-def _run(name: str, prepared: Prepared, plan: Plan, resamples: int | None) -> Run:
+def _run(name: str, prepared: Prepared, plan: Plan, resamples: int | None, by_speed: bool) -> Run:
     data, jobs = prepared.data, []
     if plan.chooses_columns:
         count = _USUAL_RESAMPLES if resamples is None else resamples
@@ -71,7 +77,7 @@ def _run(name: str, prepared: Prepared, plan: Plan, resamples: int | None) -> Ru
     with computing(plan.seed, data.device):
         trained = fit_model(prepared, plan)
         choices = in_parallel(jobs, data.device)
-    return Run(name, plan, trained.model, trained.estimate.error, choices)
+    return Run(name, plan, trained.model, trained.estimate.error, choices, by_speed)
 
 
 def _choose_again(data: TrainingData, plan: Plan, number: int) -> frozenset[str]:
@@ -90,6 +96,7 @@ def _table(runs: Sequence[Run]) -> bytes:
             "model_id": run.model.model_id,
             "dims": run.model.manifest.code.dims,
             "bytes": run.model.manifest.code.bytes,
+            **({"texts_a_second": run.speed} if run.by_speed else {}),
             **run.model.manifest.scores,
             **run.bounds,
             **({"stability": run.stability} if run.choices else {}),

@@ -2,7 +2,6 @@
 
 import logging
 import warnings
-from typing import Any
 
 import onnx
 import onnx.inliner
@@ -10,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 
-def trace(module: nn.Module, example: tuple[Tensor, ...], free_axis: int, opset: int) -> onnx.ModelProto:
-    """`free_axis` of the first input may have any length. In the example it must be longer than 1."""
-    free: list[dict[int, Any]] = [{free_axis: torch.export.Dim.DYNAMIC}, *[{}] * (len(example) - 1)]
+def trace(module: nn.Module, example: tuple[Tensor, ...], free_axes: int, opset: int) -> onnx.ModelProto:
+    """The first `free_axes` axes may have any length, which all inputs share. In the example it is above 1."""
+    axes = {axis: torch.export.Dim(f"axis_{axis}") for axis in range(free_axes)}
+    free = [axes] * len(example)
     log = logging.getLogger("torch.onnx")
     level = log.level
     log.setLevel(logging.ERROR)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from dropneck.arrays import Positions, Values
 from dropneck.errors import ExportError
-from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
+from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall, query_count
 from dropneck.model.codes import Distance
 from dropneck.model.columns import NumberColumn, level_count
 from dropneck.model.heads import Head
@@ -121,7 +121,7 @@ class TrainingData:
         return cls._of(
             inputs,
             heads,
-            replace(like, store=rows, rows=np.arange(len(rows)), dtype=inputs.dtype),
+            replace(like, store=rows, rows=np.arange(len(rows)), dtype=inputs.dtype, texts=None, whole=None),
             seed,
             device,
         )
@@ -206,6 +206,12 @@ class TrainingData:
             required=moved(self.required),
         )
 
+    def with_features(self, inputs: Inputs, split: Split) -> Self:
+        """The same rows, labels and folds. `split` has those rows in a store of other features."""
+        stored, scaler = tuple(range(inputs.width)), Scaler.by_column(inputs, split.array())
+        units, required = tuple(Unit((at,)) for at in stored), stored if self.required else ()
+        return replace(self, split=split, scaler=scaler, stored=stored, units=units, required=required)
+
     def named(self, names: Collection[str]) -> Columns:
         return tuple(at for at, name in enumerate(self.inputs.feature_names) if name in names)
 
@@ -240,10 +246,14 @@ class TrainingData:
         """The search that measures recall. Test rows query other test rows, or else training rows."""
         most = max(1000, min(MAX_SEARCHED, _MAX_CELLS // 4 // self.columns))
         if self.searches_test_rows(test):
-            rows = self.raw(test.sample(most, self.seed))
-            return Recall.within(self.inputs, np.random.default_rng(self.seed).permutation(rows), distance)
-        queries = self.raw(test.sample(min(most, MAX_QUERIES), self.seed))
-        return Recall(self.inputs, queries, self.sample(most).raw(), distance)
+            rows = test.sample(most, self.seed)
+            rows = rows.take(np.random.default_rng(self.seed).permutation(len(rows)))
+            count = query_count(len(rows))
+            sides = rows.take(slice(count)), rows.take(slice(count, None))
+        else:
+            sides = test.sample(min(most, MAX_QUERIES), self.seed), self.sample(most).split
+        truth_from = [side.whole[side.rows] for side in sides if side.whole is not None]
+        return Recall(self.inputs, self.raw(sides[0]), self.raw(sides[1]), distance, truth_from)
 
     def folds(self, members: int, share: float = 1.0) -> Folds:
         """The `random_folds`, followed by the `late_folds`."""

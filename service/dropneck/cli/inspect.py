@@ -135,6 +135,7 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
         ("Model", f"{info.name} ({info.model_id})"),
         ("Task", job),
         *_text_facts(info),
+        *_embedder_facts(model),
         ("Kept", _kept(info, bool({"keep", "max_cost", "encoder_kb"} & training.options.keys()))),
         *_selection_facts(info, training),
         ("Size", f"{info.input_bytes:,} → {sizes} bytes a row"),
@@ -176,6 +177,29 @@ def _text_facts(info: ModelInfo) -> list[tuple[str, str]]:
         text += f"; a query gets the prompt {embedder.query_prompt!r}"
     origin = f"revision {embedder.revision or 'unknown'}, licence {embedder.licence or 'unknown'}"
     return [("Text", text), ("Embedder", origin)]
+
+
+def _embedder_facts(model: Runtime) -> list[tuple[str, str]]:
+    """What training made of the embedder, and what that gained and cost."""
+    training, record = model.manifest.training, model.inputs.embedder
+    if record is None or (chosen := training.chosen_embedder) is None:
+        return []
+    whole, size = training.embedders[0], sum(map(model.files.size, model.files))
+    form = f"whole, with {record.products} products" if chosen is whole else f"{chosen.name} ({chosen.shape})"
+    words = "with" if chosen.has_words else "without"
+    facts = [("Features", f"{form}, {words} word scores; the folder takes {size / 1e6:.1f} MB")]
+    if speedup := training.speedup:
+        speed = f"{chosen.texts_a_second:,.0f} texts a second on one core"
+        if chosen is not whole:
+            speed += f", {speedup:.3g} times the whole embedder's {whole.texts_a_second:,.0f}"
+        facts.append(("Speed", speed))
+    if chosen is not whole:
+        main, before = next(iter(model.manifest.scores)), "with a linear model and no code"
+        if not model.manifest.targets:
+            before = "among the training rows, with no code"
+        scores = ", ".join(f"{each.name} {score_text(each.test_score)}" for each in training.embedders)
+        facts.append(("Compared", f"test {main} {before}: {scores}"))
+    return facts
 
 
 def encoder_facts(model: Runtime) -> list[tuple[str, str]]:

@@ -20,7 +20,7 @@ from dropneck.cli.terminal import err, show_facts
 from dropneck.errors import OptionError
 from dropneck.model.folder import REPORT
 from dropneck.model.info import score_text
-from dropneck.train_options import BUDGET, PATH_OPTIONS, READING, TrainOptions
+from dropneck.train_options import BUDGET, PATH_OPTIONS, READING, TrainOptions, flag
 
 if TYPE_CHECKING:
     from dropneck_training.plan import Plan
@@ -91,7 +91,7 @@ def _listing(text: str) -> Any:
     return typer.Option(help=text, metavar="A,B,…", rich_help_panel=BUDGET)
 
 
-@options_from(TrainOptions, without={*BUDGETS, "bottleneck"}, other_job=READING)
+@options_from(TrainOptions, without={*BUDGETS, "bottleneck", "speedup"}, other_job=READING)
 def sweep(
     data: Data,
     out: Annotated[Path, typer.Option(help="The folder to write: a model a budget, a table and a report.")],
@@ -99,6 +99,7 @@ def sweep(
     max_cost: Annotated[str | None, _listing("Costs, each the most for one model's columns.")] = None,
     bytes: Annotated[str | None, _listing("Sizes, each with a model of its own.")] = None,
     beta: Annotated[str | None, _listing("Values of beta.")] = None,
+    speedup: Annotated[str | None, _listing("Speeds of a text embedder; 1 is the whole one.")] = None,
     bottleneck: Annotated[str | None, _listing("Any of drop, codebook, gaussian and categorical.")] = None,
     resamples: Annotated[
         int | None,
@@ -112,7 +113,7 @@ def sweep(
 ) -> None:
     """Train at several budgets on one split, and compare the models."""
     budgets = {"keep": keep, "max_cost": max_cost, "bytes": bytes, "beta": beta}
-    typed = given({**options, **budgets, "bottleneck": bottleneck})
+    typed = given({**options, **budgets, "speedup": speedup, "bottleneck": bottleneck})
     plans = _plans_to_sweep(_with_config(typed, config))
     with _showing_stages():
         with _importing():
@@ -124,6 +125,8 @@ def sweep(
     for run in runs:
         code, main = run.model.manifest.code, next(iter(run.model.manifest.scores))
         line = f"{main} {score_text(run.score)} from {code.layout} ({code.bytes} B)"
+        if run.by_speed:
+            line += f" at {run.speed:,.0f} texts a second"
         if run.choices:
             line += f"; {run.stability:.0%} chosen again on resamples"
         facts.append((run.name, line))
@@ -136,11 +139,15 @@ def _plans_to_sweep(options: dict[str, Any]) -> list["Plan"]:
     from dropneck_training.plan import make_plan, rules
 
     budgets = [name for name in BUDGETS if name in options]
-    if len(budgets) != 1:
+    lists = {name: _listed(options[name]) for name in ("bottleneck", "speedup", *budgets) if name in options}
+    if len(lists.get("speedup", ())) > 1:
+        if others := [name for name, values in lists.items() if name != "speedup" and len(values) > 1]:
+            raise OptionError(f"a sweep of --speedup takes one value of {flag(others[0])}")
+    elif len(budgets) != 1:
         raise OptionError(
-            "give one kind of budget to sweep, such as --keep 5,10,20 or --bytes 4,8 or --beta 0.01,0.1"
+            "give one kind of budget to sweep, such as --keep 5,10,20 or --bytes 4,8 or --beta 0.01,0.1 "
+            "or --speedup 1,10"
         )
-    lists = {name: _listed(options[name]) for name in ("bottleneck", *budgets) if name in options}
     if budgets == ["beta"] and any(kind != "drop" for kind in lists.get("bottleneck", ())):
         # On a table, drop would otherwise select columns, and could not be compared with the codes.
         options = {"mode": "compress", **options}

@@ -40,16 +40,19 @@ class Recall:
         queries: Array,
         collection: Array,
         distance: Distance | None = None,
+        truth_from: Sequence[Array] = (),
     ) -> None:
+        """`truth_from` may hold other vectors of the queries and the collection, to take the ten nearest from."""
         self.inputs, self.queries, self.collection = inputs, queries, collection
         self.distance: Distance = distance or ("cosine" if inputs.has_one_unit else "l2")
         self.points = self.vectors(queries), self.vectors(collection)
-        self.truth = nearest_at_any_scale(*self.points, NEIGHBOURS, self.distance)
+        own_queries, own_collection = map(self.vectors, truth_from) if truth_from else self.points
+        self.truth = nearest_at_any_scale(own_queries, own_collection, NEIGHBOURS, self.distance)
 
     @classmethod
     def within(cls, inputs: Inputs, rows: Array, distance: Distance | None = None) -> Self:
         """A fifth of `rows`, which are in random order, queries the rest."""
-        queries = min(MAX_QUERIES, len(rows) // 5)
+        queries = query_count(len(rows))
         return cls(inputs, rows[:queries], rows[queries:], distance)
 
     def vectors(self, rows: Array) -> Array:
@@ -83,6 +86,11 @@ class Recall:
             return self.of_codes(queries[:, :dims], codes[:, :dims], metric)
 
         return list(map(at, widths))
+
+
+def query_count(rows: int) -> int:
+    """How many of so many rows query the rest."""
+    return min(MAX_QUERIES, rows // 5)
 
 
 def nearest(queries: NDArray[Any], collection: NDArray[Any], count: int, metric: Metric = "l2") -> Positions:

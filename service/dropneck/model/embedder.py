@@ -1,4 +1,6 @@
-"""A frozen sentence embedder as a manifest describes it, and its tokeniser."""
+"""A sentence embedder as a manifest describes it, and its tokeniser."""
+
+from typing import Literal
 
 import msgspec
 from pydantic import Field
@@ -8,6 +10,9 @@ from dropneck.model.codes import Distance
 from dropneck.model.folder import TOKENIZER, ModelFiles
 from dropneck.model.record import Record
 from dropneck.model.sharing import Shared
+
+PADDING_STEP = 16
+"""An embedder's graph pads its texts to a multiple of this many tokens."""
 
 
 class Prompt(Record):
@@ -28,8 +33,10 @@ class Embedder(Record):
     """How many special tokens end every text. They are kept when a text is cut."""
     prompt: Prompt
     query_prompt: Prompt
+    products: Literal["float32", "int8"] = "float32"
+    """What its dense layers multiply. A graph of int8 has the further input `on_gpu`."""
     files: dict[str, str]
-    """SHA-256 of its graph and its tokeniser."""
+    """SHA-256 of its graph, of its tokeniser, and of the word scores that follow its vector, if any do."""
     self_test: tuple[float, ...]
     """The first values of the example text's vector."""
 

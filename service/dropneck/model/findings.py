@@ -45,6 +45,7 @@ FindingCode = Literal[
     "abstain_missed",
     # The model
     "size_chosen",
+    "speedup_missed",
     "refit_changed_columns",
     "clients_affected",
     "report_failed",

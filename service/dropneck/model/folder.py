@@ -11,8 +11,8 @@ from dropneck.errors import ModelError
 
 MANIFEST, ENCODER, DECODER, SPREAD = "manifest.json", "encoder.onnx", "decoder.onnx", "spread.onnx"
 EXAMPLE, REPORT = "example.json", "report.html"
-EMBEDDER, TOKENIZER, DETECTOR = "embedder.onnx", "tokenizer.json", "detector.onnx"
-FILES = (MANIFEST, EMBEDDER, TOKENIZER, DETECTOR, ENCODER, DECODER, SPREAD, EXAMPLE, REPORT)
+EMBEDDER, TOKENIZER, WORDS, DETECTOR = "embedder.onnx", "tokenizer.json", "words.npy", "detector.onnx"
+FILES = (MANIFEST, EMBEDDER, TOKENIZER, WORDS, DETECTOR, ENCODER, DECODER, SPREAD, EXAMPLE, REPORT)
 
 _MAX_HELD_BYTES = 2**20
 
@@ -75,6 +75,10 @@ class ModelFiles(Mapping[str, bytes]):
         except FileNotFoundError:
             pass
         raise ModelError(f"{file.path} was changed or removed after the model was loaded; load it again")
+
+    def size(self, name: str) -> int:
+        file = self._file(name)
+        return len(file) if isinstance(file, bytes) else file.stamp[1]
 
     def digest(self, name: str) -> str:
         file = self._file(name)

@@ -74,6 +74,26 @@ def repeated_to_width(rows: Array, width: int) -> Array:
     return rows.take(np.arange(width), axis=1, mode="wrap")
 
 
+class EmbedderTrial(Record):
+    """One of the embedders that competed for a text model."""
+
+    name: str
+    """`whole`, `gates`, `first layers` or `no transformer`."""
+    shape: str = ""
+    """What a cut has left."""
+    has_words: bool = False
+    score: float
+    """On the validation rows: a linear model's main score, or the recall of the whole embedder's neighbours."""
+    test_score: float
+    texts_a_second: float | None = None
+    """On one core of the machine that trained it. Only the whole embedder and the chosen one are timed."""
+    is_chosen: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} with word scores" if self.has_words else self.name
+
+
 class Training(Record):
     """How the model came about. None of it affects an answer."""
 
@@ -90,6 +110,8 @@ class Training(Record):
     """How many of those folds chose each column."""
     method: str = ""
     """Which of the competing selectors and heads it got."""
+    embedders: tuple[EmbedderTrial, ...] = ()
+    """The first is the whole embedder, in float32."""
     cost: float | None = None
     """Of the kept columns, if they have costs."""
     intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
@@ -99,6 +121,18 @@ class Training(Record):
     findings: tuple[Finding, ...] = ()
     """Warnings come first."""
     bounds: dict[str, float] = Field(default_factory=dict)
+
+    @property
+    def chosen_embedder(self) -> EmbedderTrial | None:
+        return next((each for each in self.embedders if each.is_chosen), None)
+
+    @property
+    def speedup(self) -> float | None:
+        """The chosen embedder's measured speed over the whole one's, if they were timed."""
+        chosen = self.chosen_embedder
+        if not (chosen and chosen.texts_a_second and (whole := self.embedders[0].texts_a_second)):
+            return None
+        return chosen.texts_a_second / whole
 
     @property
     def group_by(self) -> JsonValue:

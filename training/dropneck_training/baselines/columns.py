@@ -18,8 +18,9 @@ from dropneck.evaluation.metrics import Estimate, mean_score
 from dropneck.evaluation.scores import outputs_to_score
 from dropneck.model import Runtime
 from dropneck.model.columns import level_count
-from dropneck_training.baselines.full import FullModel, as_peer
+from dropneck_training.baselines.full import FullModel
 from dropneck_training.data import Split
+from dropneck_training.heads.threshold import as_peer
 from dropneck_training.learners.candidates import FOREST, suits_forest
 from dropneck_training.learners.linear import LinearModels
 from dropneck_training.learners.networks import quick_outputs

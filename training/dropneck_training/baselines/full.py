@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-import numpy as np
-
 from dropneck.arrays import Values
 from dropneck.evaluation.metrics import Estimate, Influenced, mean_measure
 from dropneck.model.heads import Head
 from dropneck_training.codes.network import uncompressed
 from dropneck_training.data import Split
-from dropneck_training.heads.threshold import with_best_threshold
+from dropneck_training.heads.threshold import as_peer
 from dropneck_training.training_data import TrainingData
 
 
@@ -40,12 +38,6 @@ class FullModel(NamedTuple):
         return Shortfall(
             self.name, self.score.score, Estimate(lead.score, lead.error(test.groups)).over_folds(folds)
         )
-
-
-def as_peer(heads: Sequence[Head], outputs: Sequence[Values], test: Split) -> list[Head]:
-    """A peer has no threshold of its own, so it gets the one that suits the test rows best."""
-    weights = ~np.isnan(test.y.T) * (1.0 if test.weights is None else test.weights)
-    return list(map(with_best_threshold, heads, outputs, test.y.T, weights))
 
 
 def full_network(data: TrainingData, test: Split) -> FullModel:

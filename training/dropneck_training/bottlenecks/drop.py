@@ -85,6 +85,10 @@ class DropBottleneck(OwnLearningRate):
         """For layers of these sizes that share one budget. Each has a b of its own."""
         return [self._relaxed(logits, rows) for logits in torch.split(self._on_budget(), layers, dim=-1)]
 
+    def relaxed_gates(self, rows: tuple[int, ...]) -> Tensor:
+        """The Concrete sample alone, without b. It suits a trained network, whose scales are settled."""
+        return self._gates(self._on_budget(), rows)
+
     def rate(self, x: Tensor) -> Tensor:
         """The compression term Σ H(Xᵢ)(1 − pᵢ) in nats, a bound on I(Z;X). Only p gets a gradient."""
         return (entropies(x) * torch.sigmoid(-self.logits)).sum(dim=-1)
@@ -112,8 +116,11 @@ class DropBottleneck(OwnLearningRate):
         self.lowest_budget_met.clamp_(max=torch.where(self.logits < 0, count, math.inf))
 
     def _relaxed(self, logits: Tensor, rows: tuple[int, ...]) -> Tensor:
+        return self._gates(logits, rows) * _scale(logits)
+
+    def _gates(self, logits: Tensor, rows: tuple[int, ...]) -> Tensor:
         logistic = noise(_logistic, self.temperature, (*rows, logits.shape[-1]), logits.device)
-        return torch.sigmoid(logistic - logits / self.temperature) * _scale(logits)
+        return torch.sigmoid(logistic - logits / self.temperature)
 
     def _on_budget(self) -> Tensor:
         """The logits, with the part of their gradient removed that the next shift would undo."""

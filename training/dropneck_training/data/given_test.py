@@ -49,6 +49,8 @@ def read_test(
         Finding.warning("test_lacks_column", each, columns=[str(options.weight)]) for each in missing
     ]
     held = labelled(store, inputs.dtype, heads, y, weights, findings)
+    if roles.embedder:
+        held = replace(held, texts=inputs.read(rows))
     if roles.group is not None:
         name = roles.group.name
         if group or (array is not None and name in inputs.names):

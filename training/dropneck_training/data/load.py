@@ -254,7 +254,9 @@ class _Rows:
 
         def described(split: Split) -> Split:
             y = np.where(np.isnan(split.y), np.nan, labels[split.rows])
-            return replace(split, store=store, dtype=inputs.dtype, y=y, strata=strata(heads, y))
+            return replace(
+                split, store=store, dtype=inputs.dtype, y=y, strata=strata(heads, y), texts=roles.inputs.texts
+            )
 
         required = set(inputs.owners if self.plan.old else roles.required)
         return Dataset(

@@ -47,6 +47,11 @@ class Schema(ABC):
             return inputs.read(rows)
 
     @property
+    def texts(self) -> NDArray[Any] | None:
+        """(rows, 1) of `str`, if the features were made from texts."""
+        return None
+
+    @property
     def stamps(self) -> Mapping[str, int]:
         """The columns of `values`, by name, in which copies may differ: counters, times, batches."""
         return {}
@@ -74,15 +79,15 @@ class ArraySchema(Schema):
         return _flat(Inputs(blocks=(self._blank,)), self.array)
 
     def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
-        return Inputs(blocks=(self.block(train),)), self.values, []
+        return Inputs(blocks=(self.block(train.rows),)), self.values, []
 
-    def block(self, train: VisibleRows) -> VectorBlock:
+    def block(self, train: Positions) -> VectorBlock:
         """With the precision and the ranges of the training rows. Every row is checked on the way."""
-        sample = self.values[thinned(np.sort(train.rows))].T
+        sample = self.values[thinned(np.sort(train))].T
         is_narrow = np.can_cast(self.array.dtype, np.float32) or not any(map(needs_float64, sample))
         block = self._blank.changed(dtype="float32" if is_narrow else "float64")
         trains = np.zeros(len(self.array), bool)
-        trains[train.rows] = True
+        trains[train] = True
         lows, highs = np.full(len(sample), np.inf), np.full(len(sample), -np.inf)
         for rows, piece in _pieces(Inputs(blocks=(block,)), self.array, self.origin):
             seen = piece[trains[rows]]
@@ -109,6 +114,11 @@ class ArraySchema(Schema):
             return whole
         positions = {name: at for at, name in enumerate(whole.names)}
         return whole.keeping([positions[name] for name in self.candidates])
+
+
+def vector_block(train: Array) -> VectorBlock:
+    """The block of these training vectors."""
+    return ArraySchema(train, Origin(None, "row", range(len(train))), None, None).block(np.arange(len(train)))
 
 
 def _flat(inputs: Inputs, array: NDArray[Any]) -> NDArray[Any]:

@@ -39,9 +39,20 @@ class Split:
     """For each of `rows`, the rank of its date or of its --order-by value. Equal values have equal ranks."""
     weights: Floats | None = None
     """For each of `rows`, how much it counts."""
+    texts: NDArray[Any] | None = None
+    """(all rows, 1) of `str`, if `store` was made from texts."""
+    whole: NDArray[Any] | None = None
+    """The whole embedder's vectors of those texts, if `store` holds other features. Recall is of their
+    neighbours."""
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def own_texts(self) -> NDArray[Any]:
+        """The `texts` of `rows`."""
+        assert self.texts is not None
+        return np.asarray(self.texts[self.rows])
 
     def take(self, positions: Positions | Mask | slice) -> Self:
         return replace(

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import torch
 from numpy.typing import NDArray
 
-from dropneck.errors import DataError
+from dropneck.errors import DataError, OptionError
 from dropneck.io import Origin
 from dropneck.io.field import Field
 from dropneck.io.frames import named_series
@@ -14,6 +15,7 @@ from dropneck.model.findings import Finding
 from dropneck.model.inputs import Array, Inputs, Rows
 from dropneck.model.inputs.text import read_texts
 from dropneck.train_options import EMBEDDER
+from dropneck_training.compute import training_device
 from dropneck_training.data.description import VisibleRows
 from dropneck_training.data.schema import ArraySchema
 from dropneck_training.embedders.frozen import FrozenEmbedder
@@ -54,6 +56,8 @@ class TextSchema(ArraySchema):
     """Training learns from the texts' vectors, which are the `array`."""
 
     embedder: FrozenEmbedder
+    device: torch.device
+    strings: NDArray[Any]
 
     @classmethod
     def embed(cls, texts: Field, plan: Plan, findings: list[Finding]) -> Self:
@@ -63,35 +67,61 @@ class TextSchema(ArraySchema):
         cells = texts.cells("text")
         with texts.origin.located():
             rows = read_texts(cells, texts.name)
-        vectors = _embedded(embedder, rows, texts.origin, "texts", findings)
-        return cls(vectors, texts.origin, None, None, embedder)
+        device = training_device(plan.device)
+        vectors = _embedded(embedder, device, rows, texts.origin, "texts", findings)
+        return cls(vectors, texts.origin, None, None, embedder, device, rows)
+
+    @property
+    def texts(self) -> NDArray[Any]:
+        return self.strings
 
     def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
-        return Inputs(blocks=(self.embedder.block(self.block(train)),)), self.values, []
+        return Inputs(blocks=(self.embedder.block(self.block(train.rows)),)), self.values, []
 
     def read_test(self, inputs: Inputs, rows: Rows, origin: Origin, findings: list[Finding]) -> NDArray[Any]:
         with origin.located():
             texts = inputs.read(rows)
-        return _embedded(self.embedder, texts, origin, "test texts", findings)
+        return _embedded(self.embedder, self.device, texts, origin, "test texts", findings)
 
 
 def _embedder(column: str, plan: Plan) -> FrozenEmbedder:
-    """--like takes the old model's own, so it needs no download and cannot get a later revision."""
-    if plan.old and plan.embedder is None and (old := FrozenEmbedder.of(plan.old)):
+    """--like takes the old model's own, so it needs no download and cannot get a later revision.
+
+    --speedup starts from the original weights, so it fetches those at the old model's revision.
+    """
+    old = FrozenEmbedder.of(plan.old) if plan.old and plan.embedder is None else None
+    if old and plan.speedup is None:
         return replace(old, column=column)
     from dropneck_training.embedders.export import export_embedder  # its libraries take seconds to import
 
-    for_search = plan.task == "similarity"
-    return export_embedder(plan.embedder or EMBEDDER, column, plan.prompt, for_search, plan.query_prompt)
+    name, revision, prompts = plan.embedder or EMBEDDER, None, (plan.prompt, plan.query_prompt)
+    if old:
+        name, revision = old.record.name, old.record.revision
+        prompts = old.record.prompt.text, old.record.query_prompt.text
+        if revision is None:
+            raise OptionError(
+                f"--speedup needs the original of the --like model's embedder {name!r}, which came from a "
+                "folder; name that folder with --embedder"
+            )
+    for_search, will_be_cut = plan.task == "similarity", (plan.speedup or 1) > 1
+    return export_embedder(
+        name, column, prompts[0], for_search, prompts[1], revision=revision, will_be_cut=will_be_cut
+    )
 
 
 def _embedded(
-    embedder: FrozenEmbedder, texts: NDArray[Any], origin: Origin, which: str, findings: list[Finding]
+    embedder: FrozenEmbedder,
+    device: torch.device,
+    texts: NDArray[Any],
+    origin: Origin,
+    which: str,
+    findings: list[Finding],
 ) -> Array:
     """`which` is what the user would call these texts."""
     with origin.located():
-        vectors, notices = embedder.embed(texts, f"Embedding the {which}")
-    for each in notices:
+        tokens = embedder.embedding.measure(texts)
+        vectors = embedder.embed(tokens["ids"][:, 0], f"Embedding the {which}", device)
+    for each in embedder.embedding.notices(tokens):
         what = _FINDINGS[each.code].format(tokens=embedder.record.max_tokens)
         message = f"{what}: {each.count:,} of the {which}, from {origin.place(each.row)}."
         findings.append(Finding.note("unusual_texts", message, columns=[embedder.column]))

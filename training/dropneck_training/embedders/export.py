@@ -4,13 +4,13 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from dropneck.errors import DropneckError, ExportError, OptionError, first_line
 from dropneck.model.codes import Distance
@@ -18,8 +18,10 @@ from dropneck.model.columns import TextColumn
 from dropneck.model.embedder import Embedder, Prompt
 from dropneck.model.folder import EMBEDDER, TOKENIZER, digest
 from dropneck.model.inputs import Array
+from dropneck_training.embedders.architectures import check_cuttable
 from dropneck_training.embedders.frozen import FrozenEmbedder
 from dropneck_training.embedders.packing import packed
+from dropneck_training.embedders.padding import Whole
 from dropneck_training.progress import report_progress
 from dropneck_training.tracing import trace
 
@@ -30,12 +32,18 @@ _OPSET = 20  # the first with Gelu
 _MAX_WEIGHTS = 500_000_000  # an ONNX file holds 2 GB
 _DOCUMENT_PROMPTS = ("document", "passage", "corpus")
 _DISTANCES: dict[str, Distance] = {"cosine": "cosine", "dot": "dot", "euclidean": "l2", "manhattan": "l2"}
-_SELF_TEST_VALUES = 16
 _PROBES = ("", "Où est ma carte ? 我的卡 🙂", "My card has NOT arrived,\nand I ordered it 2 weeks ago.")
 
 
 def export_embedder(
-    name: str, column: str, prompt: str | None, for_search: bool, query_prompt: str | None = None
+    name: str,
+    column: str,
+    prompt: str | None,
+    for_search: bool,
+    query_prompt: str | None = None,
+    *,
+    revision: str | None = None,
+    will_be_cut: bool = False,
 ) -> FrozenEmbedder:
     """For search, rows get the model's prompt for documents; otherwise they get its default one.
 
@@ -43,11 +51,13 @@ def export_embedder(
     """
     report_progress("Loading the embedder", 0)
     with _quiet_libraries():
-        model = _load(name)
+        model = _load(name, revision)
+        if will_be_cut:
+            check_cuttable(name, model)
         _refuse_missing_weights(name, model)
         report_progress("Exporting the embedder", 0)
         try:
-            graph = packed(trace(_OneText(model), _example(model), 1, _OPSET)).SerializeToString()
+            graph = graph_of(Whole(model), model.max_seq_length).SerializeToString()
         except Exception as error:  # the exporter runs the model's layers, which may raise anything
             raise ExportError(
                 f"torch cannot export the embedder {name!r} to ONNX: {first_line(error.__cause__ or error)}"
@@ -66,24 +76,15 @@ def export_embedder(
             files={file: digest(content) for file, content in files.items()},
             self_test=(),
         )
-        return _checked(FrozenEmbedder(column, record, files), model, for_search)
+        return _checked(FrozenEmbedder(column, record, files, model), for_search)
 
 
-class _OneText(nn.Module):
-    """The model's own modules, on tokens that have no padding."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.stages, self.dims = nn.ModuleList(model), model.truncate_dim
-
-    def forward(self, ids: Tensor, skipped: Tensor) -> Tensor:
-        transformer, *others = self.stages
-        features = transformer({"input_ids": ids.long()})
-        features["attention_mask"] = (torch.arange(ids.shape[1]) >= skipped)[None].long()
-        for stage in others:
-            features = stage(features)
-        vector: Tensor = features["sentence_embedding"][:, : self.dims]
-        return vector
+def graph_of(network: nn.Module, max_tokens: int) -> onnx.ModelProto:
+    """The served graph of a network that takes padded texts."""
+    lengths = torch.tensor([[5], [3]])
+    is_real = torch.arange(5) < lengths
+    example = torch.arange(4, 14, dtype=torch.int32).view(2, 5), is_real, is_real.clone()
+    return packed(trace(network, example, 2, _OPSET), max_tokens)
 
 
 @contextmanager
@@ -108,7 +109,7 @@ def _quiet_libraries() -> Iterator[None]:
                 logging.enable_progress_bar()
 
 
-def _load(name: str) -> Any:
+def _load(name: str, revision: str | None) -> Any:
     from sentence_transformers import SentenceTransformer
 
     # Eager attention also overrules a configuration that asks for a kernel from the hub.
@@ -117,6 +118,7 @@ def _load(name: str) -> Any:
         model = SentenceTransformer(
             name,
             device="cpu",
+            revision=revision,
             trust_remote_code=False,
             local_files_only=Path(name).is_dir(),  # or the folder's name is looked up on the hub
             model_kwargs=settings,
@@ -177,10 +179,6 @@ def _example_vector(model: Any) -> Array:
     return np.asarray(model.encode(TextColumn.example, show_progress_bar=False))
 
 
-def _example(model: Any) -> tuple[Tensor, Tensor]:
-    return model.preprocess([TextColumn.example])["input_ids"].int(), torch.tensor(0)
-
-
 def _tokenizer_file(model: Any) -> bytes:
     """The server cuts texts itself, so that it can tell when it has."""
     tokenizer = model.tokenizer.backend_tokenizer
@@ -211,9 +209,9 @@ def _prompt(model: Any, text: str) -> Prompt:
     )
 
 
-def _checked(frozen: FrozenEmbedder, model: Any, for_search: bool) -> FrozenEmbedder:
+def _checked(frozen: FrozenEmbedder, for_search: bool) -> FrozenEmbedder:
     """Check that it agrees with the library on short, odd and overlong texts, and add its self-test."""
-    record = frozen.record
+    record, model = frozen.record, frozen.source
     texts = [TextColumn.example, *_PROBES, " ".join(map(str, range(record.max_tokens)))]
     for_each_side = {"queries": model.encode_query, "documents": model.encode_document}
     for side, encode in (for_each_side if for_search else {"texts": model.encode}).items():
@@ -230,4 +228,4 @@ def _checked(frozen: FrozenEmbedder, model: Any, for_search: bool) -> FrozenEmbe
                 f"as ONNX, the embedder {record.name!r} gives other vectors for {side} than "
                 "sentence-transformers does, as it would if they had layers of their own; choose another"
             )
-    return replace(frozen, record=record.changed(self_test=tuple(expected[0, :_SELF_TEST_VALUES].tolist())))
+    return frozen.expecting(expected[0])

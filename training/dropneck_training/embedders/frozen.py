@@ -2,21 +2,28 @@
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from dropneck.cores import usable_cores
 from dropneck.model import Runtime
 from dropneck.model.embedder import Embedder
-from dropneck.model.folder import ModelFiles
-from dropneck.model.inputs import Array, Notice, TextBlock, VectorBlock
-from dropneck.model.inputs.batches import BATCH_COST, batches
+from dropneck.model.folder import WORDS, ModelFiles, digest
+from dropneck.model.inputs import Array, TextBlock, VectorBlock
+from dropneck.model.inputs.batches import batches
 from dropneck.model.inputs.text import Embedding
+from dropneck_training.compute import CPU
+from dropneck_training.embedders.padding import TokenIds, Whole, embedded
 from dropneck_training.progress import report_progress
+
+_SELF_TEST_VALUES = 16
+_TOKENS_A_TASK = 4096
 
 
 @dataclass(frozen=True)
@@ -25,12 +32,16 @@ class FrozenEmbedder:
     """The one that holds the texts."""
     record: Embedder
     files: Mapping[str, bytes]
+    source: Any = None
+    """The sentence-transformers model, if the graph is its plain export."""
 
     @classmethod
     def of(cls, model: Runtime) -> Self | None:
+        """A model's embedder, without its word scores."""
         for block in model.inputs.blocks:
             if record := block.embedded_by:
-                return cls(str(block.name), record, {name: model.files[name] for name in record.files})
+                files = {name: model.files[name] for name in record.files}
+                return cls(str(block.name), record, files).with_files({WORDS: None})
         return None
 
     def block(self, vector: VectorBlock) -> TextBlock:
@@ -41,16 +52,36 @@ class FrozenEmbedder:
     def embedding(self) -> Embedding:
         return Embedding(self.column, self.record, ModelFiles(self.files), "cpu", 1)
 
-    def embed(self, texts: NDArray[Any], stage: str) -> tuple[Array, list[Notice]]:
-        """Of (rows, 1) texts. Those with the same tokens are embedded once."""
+    def expecting(self, vector: Array) -> Self:
+        """With the self-test that the example text's `vector` gives."""
+        return replace(self, record=self.record.changed(self_test=tuple(vector[:_SELF_TEST_VALUES].tolist())))
+
+    def with_files(self, files: Mapping[str, bytes | None], **fields: Any) -> Self:
+        """With these files added, replaced or, for `None`, removed, and with other `fields` in its record."""
+        kept = {name: content for name, content in {**self.files, **files}.items() if content is not None}
+        hashes = {name: digest(content) for name, content in kept.items()}
+        return replace(self, record=self.record.changed(files=hashes, **fields), files=kept)
+
+    def embed(self, texts: TokenIds, stage: str, device: torch.device = CPU, is_query: bool = False) -> Array:
+        """The vectors, without word scores. Texts with the same tokens are embedded once.
+
+        A GPU runs the `source`, since training does not need onnxruntime's build for it.
+        """
         report_progress(stage, 0)
-        tokens, seen = self.embedding.measure(texts), dict[bytes, int]()
-        firsts = [seen.setdefault(ids.tobytes(), row) for row, ids in enumerate(tokens["ids"][:, 0])]
+        seen = dict[bytes, int]()
+        firsts = [seen.setdefault(ids.tobytes(), row) for row, ids in enumerate(texts)]
         rows, copies = np.unique(firsts, return_inverse=True)
-        distinct, vectors = tokens[rows], []
-        parts = [distinct[part] for part in batches(self.embedding.costs(distinct), len(rows), BATCH_COST)]
+        distinct = np.fromiter((texts[row] for row in rows), object, len(rows))
+        if device == CPU or self.source is None:
+            return self._on_all_cores(distinct, stage, is_query)[copies]
+        network, unpooled = deepcopy(Whole(self.source)).to(device), self.record.prompt_for(is_query).unpooled
+        return np.asarray(embedded(network, distinct, unpooled, device, stage).numpy()[copies])
+
+    def _on_all_cores(self, texts: NDArray[np.object_], stage: str, is_query: bool) -> Array:
+        lengths, vectors = np.fromiter(map(len, texts), np.int64, len(texts)), []
+        parts = [texts[rows] for rows in batches(lengths, len(texts), _TOKENS_A_TASK)]
         with ThreadPoolExecutor(usable_cores()) as pool:
-            for found in pool.map(self.embedding.prepare, parts):
+            for found in pool.map(partial(self.embedding.embed, is_query=is_query), parts):
                 vectors.append(found)
                 report_progress(stage, len(vectors) / len(parts))
-        return np.concatenate(vectors)[copies], self.embedding.notices(tokens)
+        return np.concatenate(vectors)

@@ -1,81 +1,84 @@
-"""A transformer's graph for one text, rewritten to take many texts end to end.
+"""A transformer's graph for padded texts, rewritten to take the texts end to end.
 
-Nearly all of its time goes to dense layers, which treat each token alone and are twice as quick on hundreds
-of tokens as on a dozen. Those run once, on the tokens of all the texts. The rest, such as attention and
-pooling, runs in a loop over the texts. So nothing is padded, and no text's arithmetic depends on another's.
+Nearly all of a transformer's time goes to dense layers, which treat each token alone. Those run on the real
+tokens only. The rest, such as attention and pooling, runs on the texts padded to one length, which is the
+longest text's, rounded up to a multiple of `PADDING_STEP`. The runtime batches only texts that round to the
+same length, so no text's arithmetic depends on another's.
 """
-
-from collections.abc import Iterator
 
 import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from dropneck.model.embedder import PADDING_STEP
+
 _TOKEN_WISE = {
     *("Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Gelu", "Erf", "Relu", "Sigmoid", "Tanh"),
     *("LayerNormalization", "ReduceMean"),
 }
-_FLOATS = helper.make_tensor_type_proto(TensorProto.FLOAT, None)
 
 
-def packed(single: onnx.ModelProto) -> onnx.ModelProto:
-    """`single` takes (1, length) tokens and a scalar, and gives (1, dims).
+def packed(padded: onnx.ModelProto, max_tokens: int) -> onnx.ModelProto:
+    """`padded` gives (texts, dims) from three (texts, length) inputs: ids, which are real, which are pooled.
 
-    The result takes `tokens`, that scalar as `unpooled`, and `lengths`, and gives (texts, dims) `vectors`.
+    The result gives those as `vectors`. It takes all the texts' `tokens`, their `lengths`, and `unpooled`,
+    the number of each text's first tokens that the pooling leaves out.
     """
     return helper.make_model(
-        _Packer(single.graph).graph(),
-        opset_imports=single.opset_import,
-        ir_version=single.ir_version,
+        _Packer(padded.graph, max_tokens).graph(),
+        opset_imports=padded.opset_import,
+        ir_version=padded.ir_version,
         producer_name="dropneck",
     )
 
 
 class _Packer:
-    def __init__(self, source: onnx.GraphProto) -> None:
+    def __init__(self, source: onnx.GraphProto, max_tokens: int) -> None:
         self._source = source
         self._shapes = {
             value.name: [dim.dim_param or dim.dim_value for dim in value.type.tensor_type.shape.dim]
             for value in (*source.value_info, *source.input)
         }
         self._constants = {each.name: each for each in source.initializer}
-        tokens, unpooled = (each.name for each in source.input)
-        self._length = self._shapes[tokens][1]
-        self._joined = {tokens}
-        """The values that the outer graph holds for all the texts, along axis 1."""
-        self._nodes = [
-            _constant("axis_0", [0]),
-            _constant("axis_1", [1]),
-            _constant("zero", 0),
-            helper.make_node("Unsqueeze", ["tokens", "axis_0"], [tokens]),
-            helper.make_node("Identity", ["unpooled"], [unpooled]),
-            helper.make_node("Size", ["lengths"], ["texts"]),
-            helper.make_node("Unsqueeze", ["lengths", "axis_1"], ["lengths_down"]),
-            helper.make_node("CumSum", ["lengths_down", "zero"], ["ends"]),
-            helper.make_node("Sub", ["ends", "lengths_down"], ["starts"]),
-            helper.make_node("SequenceEmpty", [], ["no_parts"]),
-        ]
+        self._nodes: list[NodeProto] = []
+        self._packed: dict[str, str] = {}
+        """For a (texts, length, width) value of the source, the name of its (1, tokens, width) form."""
+        self._only_packed: set[str] = set()
+        self._tokens_of_slots, self._slots_of_tokens, self._ones = self._pad_inputs(max_tokens)
 
     def graph(self) -> onnx.GraphProto:
-        source = self._source
-        for node in filter(self._is_shared, source.node):
-            for name in node.input:
-                if name and name not in self._constants and name not in self._joined:
-                    self._nodes += self._loop(name, name, axis=1)
-                    self._joined.add(name)
-            self._nodes.append(node)
-            self._joined.update(node.output)
-        self._nodes += self._loop(source.output[0].name, "vectors", axis=0)
+        for node in self._source.node:
+            if self._is_token_wise(node):
+                self._add_packed(node)
+            else:
+                self._add_padded(node)
+        self._op("Identity", self._source.output[0].name, output="vectors")
         inputs = [
             helper.make_tensor_value_info("tokens", TensorProto.INT32, ["all_tokens"]),
             helper.make_tensor_value_info("lengths", TensorProto.INT64, ["rows"]),
             helper.make_tensor_value_info("unpooled", TensorProto.INT64, []),
         ]
         output = helper.make_tensor_value_info("vectors", TensorProto.FLOAT, ["rows", "dims"])
-        return helper.make_graph(self._nodes, "embedder", inputs, [output], source.initializer)
+        return helper.make_graph(self._nodes, "embedder", inputs, [output], self._constants.values())
 
-    def _is_shared(self, node: NodeProto) -> bool:
-        """A dense layer, or a step after one that also treats each token alone."""
+    def _pad_inputs(self, max_tokens: int) -> tuple[str, str, str]:
+        """Make the source's inputs. A slot is a place in the padded texts, and a spare one holds token 0.
+
+        It returns each slot's token as (texts, length), each token's slot as (1, tokens), and `length` ones.
+        """
+        op, (ids, is_real, is_pooled) = self._op, (each.name for each in self._source.input)
+        rounded_up = np.minimum(-(-np.arange(max_tokens + 1) // PADDING_STEP) * PADDING_STEP, max_tokens)
+        length = op("Gather", rounded_up, op("ReduceMax", "lengths", keepdims=0))
+        places, lengths = op("Range", 0, length, 1), op("Unsqueeze", "lengths", [1])
+        op("Less", places, lengths, output=is_real)
+        op("And", is_real, op("GreaterOrEqual", places, "unpooled"), output=is_pooled)
+        tokens_of_slots = op("Where", is_real, op("Add", op("CumSum", lengths, 0, exclusive=1), places), 0)
+        op("Gather", "tokens", tokens_of_slots, output=ids)
+        ones = op("Cast", op("GreaterOrEqual", places, 0), to=TensorProto.FLOAT)
+        return tokens_of_slots, op("NonZero", op("Reshape", is_real, [-1])), ones
+
+    def _is_token_wise(self, node: NodeProto) -> bool:
+        """Whether it is a dense layer, or a step after one that also treats each token alone."""
         fixed = [self._constants[name] for name in node.input if name in self._constants]
         varying = [name for name in node.input if name and name not in self._constants]
         if not all(map(self._is_by_token, (*varying, node.output[0]))):
@@ -85,70 +88,58 @@ class _Packer:
         axes = [each.i for each in node.attribute if each.name == "axis"]
         return (
             node.op_type in _TOKEN_WISE
-            and not self._joined.isdisjoint(varying)
+            and all(name in self._packed for name in varying)
             and all(len(each.dims) <= 1 for each in fixed)
             and axes in ([], [-1], [2])
         )
 
     def _is_by_token(self, name: str) -> bool:
         shape = self._shapes.get(name, [])
-        return len(shape) == 3 and shape[:2] == [1, self._length] and isinstance(shape[2], int)
+        texts_and_length = self._shapes[self._source.input[0].name]
+        return len(shape) == 3 and shape[:2] == texts_and_length and isinstance(shape[2], int)
 
-    def _loop(self, wanted: str, result: str, axis: int) -> list[NodeProto]:
-        """Work `wanted` out for each text, and join the parts. Small things, such as masks, are made anew."""
-
-        def own(name: str) -> str:
-            return f"{result}/{name}"
-
-        body = helper.make_graph(
-            [
-                helper.make_node("Gather", ["starts", own("at")], [own("start")]),
-                helper.make_node("Gather", ["ends", own("at")], [own("end")]),
-                *self._steps_to(wanted, result),
-                helper.make_node("SequenceInsert", [own("before"), own(wanted)], [own("after")]),
-                helper.make_node("Identity", [own("going")], [own("still_going")]),
-            ],
-            own("text"),
-            [
-                helper.make_tensor_value_info(own("at"), TensorProto.INT64, []),
-                helper.make_tensor_value_info(own("going"), TensorProto.BOOL, []),
-                helper.make_value_info(own("before"), helper.make_sequence_type_proto(_FLOATS)),
-            ],
-            [
-                helper.make_tensor_value_info(own("still_going"), TensorProto.BOOL, []),
-                helper.make_value_info(own("after"), helper.make_sequence_type_proto(_FLOATS)),
-            ],
+    def _add_packed(self, node: NodeProto) -> None:
+        for name in node.input:
+            if name and name not in self._constants and name not in self._packed:
+                self._packed[name] = self._gather(name, self._slots_of_tokens, self._shapes[name][2])
+        result = node.output[0]
+        inputs = [self._packed.get(name, name) for name in node.input]
+        self._packed[result] = f"packed/{result}"
+        self._only_packed.add(result)
+        self._nodes.append(
+            NodeProto(
+                op_type=node.op_type, input=inputs, output=[self._packed[result]], attribute=node.attribute
+            )
         )
-        return [
-            helper.make_node("Loop", ["texts", "", "no_parts"], [own("parts")], body=body),
-            helper.make_node("ConcatFromSequence", [own("parts")], [result], axis=axis),
-        ]
 
-    def _steps_to(self, wanted: str, scope: str) -> Iterator[NodeProto]:
-        """The nodes that lead to `wanted` from one text's part of the joined values, named within `scope`."""
-        needed, steps = {wanted}, []
-        for node in reversed(self._source.node):
-            if (needed & set(node.output)) - self._joined:
-                steps.append(node)
-                needed.update(node.input)
-        sliced = sorted(needed & self._joined)
-        for name in sliced:
-            bounds = [f"{scope}/start", f"{scope}/end", "axis_1"]
-            yield helper.make_node("Slice", [name, *bounds], [f"{scope}/{name}"])
-        own = {*sliced, *(name for node in steps for name in node.output if name)}
-        for node in reversed(steps):
-            inputs, outputs = (
-                [f"{scope}/{name}" if name in own else name for name in names]
-                for names in (node.input, node.output)
-            )
-            yield NodeProto(
-                op_type=node.op_type,
-                domain=node.domain,
-                input=inputs,
-                output=outputs,
-                attribute=node.attribute,
-            )
+    def _add_padded(self, node: NodeProto) -> None:
+        for name in node.input:
+            if name in self._only_packed:
+                self._gather(self._packed[name], self._tokens_of_slots, self._shapes[name][2], name)
+                self._only_packed.remove(name)
+        if self._sums_over_tokens(node):  # onnxruntime's own sum adds in another order for a single text
+            self._op("MatMul", self._ones, node.input[0], output=node.output[0])
+        else:
+            self._nodes.append(node)
 
+    def _sums_over_tokens(self, node: NodeProto) -> bool:
+        if node.op_type != "ReduceSum" or not self._is_by_token(node.input[0]):
+            return False
+        axes = self._constants.get(node.input[-1])
+        drops_axis = len(self._shapes.get(node.output[0], ())) == 2
+        return drops_axis and axes is not None and numpy_helper.to_array(axes).tolist() == [1]
 
-def _constant(name: str, value: int | list[int]) -> NodeProto:
-    return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(np.array(value, np.int64)))
+    def _gather(self, value: str, positions: str, width: int, output: str = "") -> str:
+        return self._op("Gather", self._op("Reshape", value, [-1, width]), positions, output=output)
+
+    def _op(self, kind: str, *operands: object, output: str = "", **attributes: int) -> str:
+        """An operand that is not a value's name becomes a constant of integers."""
+        names = []
+        for operand in operands:
+            name = operand if isinstance(operand, str) else f"packing/constant_{len(self._constants)}"
+            if not isinstance(operand, str):
+                self._constants[name] = numpy_helper.from_array(np.array(operand, np.int64), name)
+            names.append(name)
+        output = output or f"packing/{kind.lower()}_{len(self._nodes)}"
+        self._nodes.append(helper.make_node(kind, names, [output], **attributes))  # type: ignore[arg-type]
+        return output

@@ -1,11 +1,14 @@
 """The probability from which a head of two classes predicts its positive one."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dropneck.arrays import Values
 from dropneck.model.heads import ClassificationHead, Head
+from dropneck_training.data import Split
 
 
 class Thresholds:
@@ -79,3 +82,9 @@ def with_best_threshold(head: Head, outputs: NDArray[Any], y: NDArray[Any], weig
     if not thresholds.sees_both_classes:
         return head
     return head.model_copy(update={"threshold": thresholds.for_metric(str(head.metric))})
+
+
+def as_peer(heads: Sequence[Head], outputs: Sequence[Values], test: Split) -> list[Head]:
+    """A peer has no threshold of its own, so it gets the one that suits the test rows best."""
+    weights = ~np.isnan(test.y.T) * (1.0 if test.weights is None else test.weights)
+    return list(map(with_best_threshold, heads, outputs, test.y.T, weights))

@@ -39,6 +39,8 @@ class Settings:
     """Hidden layers after a code."""
     is_heavy: bool = False
     """Whether its operations are long enough to share among threads, as a convolution's are."""
+    in_bfloat16: bool = False
+    """Whether its products may be rounded to bfloat16, as they also may under strong `noise`."""
     checks: int = 20
     """How many times the validation loss is taken over all the steps."""
     patience: int = 5
@@ -72,7 +74,7 @@ def fit(learner: Learner, settings: Settings, stage: str) -> None:
     scheduled = optimisers[0]
     best, stale, every = _Best(), 0, max(1, settings.steps // settings.checks)
     learner.train()
-    tolerates_bfloat16 = settings.noise > 0.1  # the noise on the features is then larger than the rounding
+    tolerates_bfloat16 = settings.in_bfloat16 or settings.noise > 0.1
     with all_threads(settings.is_heavy), without_denormals(), bfloat16_matmul(tolerates_bfloat16):
         for step in range(settings.steps):
             progress = step / settings.steps

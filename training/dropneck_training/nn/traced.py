@@ -23,7 +23,7 @@ class Traced(nn.Module):
 
     def emit(self, graph: Graph, x: str) -> str:
         try:
-            model = trace(self.module, (torch.zeros(3, self.inputs),), 0, OPSET)
+            model = trace(self.module, (torch.zeros(3, self.inputs),), 1, OPSET)
         except Exception as error:  # the exporter runs the user's code, which may raise anything
             raise ExportError(
                 f"torch cannot export the extractor to ONNX: {first_line(error.__cause__ or error)}"

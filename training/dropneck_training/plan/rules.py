@@ -181,7 +181,11 @@ RULES: tuple[Conflict | Need, ...] = (
         when=(*_SIMILARITY, "--text"),
     ),
     # Options that only work with another. These come last, so that a conflict is named before a remedy.
-    Need(("--embedder", "--prompt", "--query-prompt"), ("--text",), "{0} needs --text, the column to embed"),
+    Need(
+        ("--embedder", "--prompt", "--query-prompt", "--speedup"),
+        ("--text",),
+        "{0} needs --text, the column to embed",
+    ),
     Need(
         (*_CODEBOOK, "--distance", "--query-prompt"),
         _SIMILARITY,

@@ -14,13 +14,14 @@ from dropneck.model.inputs import Inputs
 from dropneck.model.manifest import KB, IntegerEncoder, Manifest, Training
 from dropneck_training.baselines.codes import CodePeers, CodeScores
 from dropneck_training.baselines.columns import ColumnEvidence, ColumnPeers, KeptColumn
-from dropneck_training.baselines.full import Shortfall
+from dropneck_training.baselines.full import FullModel, Shortfall
 from dropneck_training.codes.base import EncoderScore
 from dropneck_training.nn.extractors import channel_axis
 from dropneck_training.report import charts
 from dropneck_training.report.charts import Line
 from dropneck_training.report.heads import head_sections
 from dropneck_training.report.page import Bar, Section, Table, Verdict, render
+from dropneck_training.report.text import embedders, plain_models
 from dropneck_training.report.verdict import spent, spent_text, verdict
 
 
@@ -38,6 +39,8 @@ class Evidence(NamedTuple):
     codes: CodePeers | None
     encoder_sizes: Sequence[EncoderScore]
     shortfall: Shortfall | None
+    full_models: Sequence[FullModel]
+    """Those with no budget. The shortfall is against the best of them."""
 
 
 def model_report(manifest: Manifest, evidence: Evidence) -> tuple[str, Verdict]:
@@ -74,6 +77,8 @@ def _figures(manifest: Manifest, evidence: Evidence) -> list[tuple[str, str]]:
         figures.append((f"{len(inputs.kept):,} of {len(inputs.names):,}", f"columns kept{cost}"))
     if shape := manifest.encoder.integer:
         figures.append((f"{shape.bytes / KB:.3g} KB", f"the encoder: {shape.layout}"))
+    if (speedup := training.speedup) and len(training.embedders) > 1:
+        figures.append((f"{speedup:.3g}×", "the whole embedder's speed"))
     if evidence.codes:
         figures.append((manifest.code.layout, "the learned code"))
     figures.append((f"{inputs.raw_bytes:,} → {manifest.code.bytes:,}", "bytes a row"))
@@ -99,6 +104,10 @@ def _budget_sections(manifest: Manifest, evidence: Evidence) -> Iterator[Section
         yield _choices(evidence.columns.peers, score_name(main))
     if shape := manifest.encoder.integer:
         yield _encoder_sizes(evidence.encoder_sizes, shape, score_name(main), value)
+    if inputs.embedder and evidence.full_models:
+        yield plain_models(score_name(main), value, evidence.full_models)
+    if len(training.embedders) > 1:
+        yield embedders(training.embedders, score_name(main), bool(manifest.targets))
     if evidence.codes:
         yield _codes(manifest, evidence.codes)
 

@@ -31,21 +31,39 @@ class Run:
     """The main score's standard error, or 0 for recall."""
     choices: Sequence[frozenset[str]]
     """The columns that resamples of the rows chose, for a select model."""
+    by_speed: bool = False
+    """Whether the sweep's models differ in --speedup."""
 
     @property
     def score(self) -> float:
         return next(iter(self.model.manifest.scores.values()))
 
     @property
+    def speed(self) -> float:
+        """In texts a second."""
+        chosen = self.model.manifest.training.chosen_embedder
+        return (chosen and chosen.texts_a_second) or 0
+
+    @property
     def unit(self) -> str:
+        if self.by_speed:
+            return "texts a second"
         if self.plan.makes_code:
             return "bytes"
         return "cost" if self.plan.max_cost else "columns"
 
     @property
     def size(self) -> float:
+        """What it spends of the budget that is swept, where less is better."""
+        if self.by_speed:
+            return 1 / (self.plan.speedup or 1)
         code, cost = self.model.code, self.model.manifest.training.cost
         return {"bytes": code.bytes, "cost": cost or 0, "columns": code.dims}[self.unit]
+
+    @property
+    def shown(self) -> float:
+        """In its `unit`."""
+        return self.speed if self.by_speed else self.size
 
     @property
     def bounds(self) -> dict[str, float]:
@@ -77,7 +95,7 @@ def sweep_report(runs: Sequence[Run], entropy: float) -> str:
     sections = [_scores(runs, main, least)]
     if runs[0].choices:
         sections.append(_stability(runs))
-    if "relevance_bits" in runs[0].bounds:
+    if "relevance_bits" in runs[0].bounds and not runs[0].by_speed:
         text = (
             "Each point is a trained bottleneck on the test rows. Its true rate I(U;X) is at most the one "
             "shown, and its true relevance I(U;Y) at least; up and to the left is better. The curve command "
@@ -116,6 +134,8 @@ def _verdict(runs: Sequence[Run], least: Run, main: str) -> Verdict:
                 f"Of these budgets, {rival.name} may have been enough.",
                 f"The best is {least.name}. {facts}, which is within the noise.",
             )
+        if least.by_speed:
+            return Verdict(None, f"The slowest model, {least.name}, did best.", f"{facts}.")
         return Verdict(
             None, f"The largest model, {least.name}, did best.", f"{facts}. Try larger budgets too."
         )
@@ -123,7 +143,7 @@ def _verdict(runs: Sequence[Run], least: Run, main: str) -> Verdict:
     return Verdict(
         True,
         f"Of these budgets, {least.name} was enough.",
-        f"{facts}. It is the smallest within {tolerance:g} of the best, which gets {best:.3f}.",
+        f"{facts}. It is the {'fastest' if least.by_speed else 'smallest'} within {tolerance:g} of the best, which gets {best:.3f}.",
     )
 
 
@@ -135,18 +155,18 @@ def _by_bottleneck(runs: Sequence[Run]) -> dict[str, list[Run]]:
 def _scores(runs: Sequence[Run], main: str, least: Run) -> Section:
     unit, series = runs[0].unit, []
     for kind, group in _by_bottleneck(runs).items():
-        group.sort(key=lambda run: run.size)
+        group.sort(key=lambda run: run.shown)
         errors = [run.error for run in group]
-        series.append(Line(kind, [run.size for run in group], [run.score for run in group], errors))
+        series.append(Line(kind, [run.shown for run in group], [run.score for run in group], errors))
     table = Table(
-        ("Model", unit.capitalize(), main), [(run.name, f"{run.size:g}", run.score) for run in runs]
+        ("Model", unit.capitalize(), main), [(run.name, f"{run.shown:g}", run.score) for run in runs]
     )
     split = runs[0].model.manifest.training.split
     text = f"Exported models on the same test rows; a band is two standard errors each way. {split}"
     return Section(
-        f"Score against {'cost' if unit == 'cost' else 'size'}",
+        f"Score against {'size' if unit in ('bytes', 'columns') else unit}",
         text,
-        [lines(series, unit, main, (least.size, least.name))],
+        [lines(series, unit, main, (least.shown, least.name))],
         table,
     )
 

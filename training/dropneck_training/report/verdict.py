@@ -97,6 +97,8 @@ def _budget(manifest: Manifest) -> str:
     if manifest.mode == "select":
         return f"A budget of {columns}"
     budget = f"A budget of {counted(manifest.code.bytes, 'byte')}"
+    if (speedup := manifest.training.options.get("speedup", 1)) != 1:
+        return f"{budget} at a speedup of {speedup:g}"
     if shape := manifest.encoder.integer:
         return f"{budget} from a {shape.bytes / KB:.3g} KB encoder"
     return f"{budget} from {columns}" if {"keep", "max_cost"} & manifest.training.options.keys() else budget

@@ -1,5 +1,6 @@
 """The block of one column of text, which an embedder turns into a vector."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
@@ -10,16 +11,18 @@ from pydantic import JsonValue
 from dropneck.errors import ModelError, RowError
 from dropneck.model.codes import Distance
 from dropneck.model.columns import Cells, Column, TextColumn, is_missing, type_name
-from dropneck.model.embedder import Embedder, Tokenizer
-from dropneck.model.folder import EMBEDDER, ModelFiles
-from dropneck.model.inputs.batches import batches
+from dropneck.model.embedder import PADDING_STEP, Embedder, Tokenizer
+from dropneck.model.folder import EMBEDDER, WORDS, ModelFiles
 from dropneck.model.inputs.block import Block, Preparer
 from dropneck.model.inputs.notices import Notice
 from dropneck.model.inputs.rows import EMPTY, Array, Layout
 from dropneck.model.inputs.vector import VectorBlock
 from dropneck.model.session import Session, agree
+from dropneck.model.words import WordScores
 
-_RUN_TOKENS = 512  # in one run of the graph; more would outgrow the processor's cache
+_RUN_TOKENS = 768  # in one run of the graph; more would outgrow the processor's cache
+_RUN_TOKENS_ON_GPU = 32_768
+_INT8_ERROR = 0.3  # of a vector's length. Rounding to int8 moves it by about 0.08, and another device anew.
 CHARACTERS_A_TOKEN = 32
 """At most, on average. It bounds the work on a text of which only the start will be used."""
 _MUCH_UNKNOWN = 0.15  # of a text's bytes: one emoji among about four words
@@ -30,6 +33,7 @@ Tokens = NDArray[np.void]
 _TOKENS = np.dtype(
     [
         ("ids", object),
+        ("uncut_ids", object),
         ("cost", np.int64),
         ("is_cut", bool),
         ("is_empty", bool),
@@ -76,7 +80,10 @@ class TextBlock(Block):
     def open(self, files: ModelFiles, device: str, threads: int) -> "Embedding":
         embedding = Embedding(self.name, self.embedder, files, device, threads)
         (vector,) = embedding.prepare(embedding.measure(read_texts([TextColumn.example], self.name)))
-        if not agree(vector[: len(self.embedder.self_test)], np.array(self.embedder.self_test)):
+        expected = np.array(self.embedder.self_test)
+        found = vector[: len(expected)]
+        is_near = np.linalg.norm(found - expected) <= _INT8_ERROR * np.linalg.norm(expected)
+        if not (is_near if self.embedder.products == "int8" else agree(found, expected)):
             raise ModelError(f"{EMBEDDER} fails its self-test on {device}")
         return embedding
 
@@ -119,7 +126,7 @@ def token_count(tokens: Tokens) -> int:
 
 
 class Embedding(Preparer):
-    """A frozen embedder with its tokeniser. Its graph gives a text the same vector in any batch."""
+    """An embedder with its tokeniser and its word scores. A text gets the same features in any batch."""
 
     has_costs: ClassVar[bool] = True
 
@@ -128,6 +135,12 @@ class Embedding(Preparer):
         # The graph comes first: loading it briefly takes twice the memory of its table of tokens.
         self._session = Session.shared(files, EMBEDDER, embedder.files, device, threads)
         self._tokenizer = Tokenizer.shared(embedder, files)
+        self._run_tokens = _RUN_TOKENS_ON_GPU if device != "cpu" else _RUN_TOKENS
+        self._settings = {"on_gpu": np.array(device != "cpu")} if embedder.products == "int8" else {}
+        self._words = None
+        if WORDS in embedder.files:
+            files.check(WORDS, embedder.files)
+            self._words = WordScores.read(files[WORDS])
 
     def measure(self, part: NDArray[Any], is_query: bool = False) -> Tokens:
         embedder = self._embedder
@@ -146,23 +159,39 @@ class Embedding(Preparer):
             )
             is_cut = len(text) > reach or len(ids) > embedder.max_tokens
             is_example = text == TextColumn.example
-            del ids[embedder.max_tokens - embedder.closing_tokens : len(ids) - embedder.closing_tokens]
+            read = uncut = np.array(ids, np.int32)
+            if len(ids) > embedder.max_tokens:
+                closing = embedder.closing_tokens
+                read = np.delete(uncut, slice(embedder.max_tokens - closing, len(ids) - closing))
             # A long run of spaces or of unknown characters has few tokens, but takes time to tokenise.
-            cost = max(len(ids), min(len(text), reach) // CHARACTERS_A_TOKEN)
-            tokens[row, 0] = np.array(ids, np.int32), cost, is_cut, not text, is_unknown, is_example
+            cost = max(len(read), min(len(text), reach) // CHARACTERS_A_TOKEN)
+            tokens[row, 0] = read, uncut, cost, is_cut, not text, is_unknown, is_example
         return tokens
 
     def costs(self, part: Tokens) -> NDArray[np.int64]:
         return part["cost"][:, 0]
 
     def prepare(self, part: Tokens, is_query: bool = False) -> Array:
-        """The texts go into the graph end to end, so no time is spent on padding."""
-        unpooled, runs = np.array(self._embedder.prompt_for(is_query).unpooled), []
-        for rows in batches(self.costs(part), len(part), _RUN_TOKENS):
-            ids = part["ids"][rows, 0]
-            lengths = np.fromiter(map(len, ids), np.int64, len(ids))
-            runs += self._session.run(["vectors"], np.concatenate(ids), lengths=lengths, unpooled=unpooled)
-        return runs[0] if len(runs) == 1 else np.concatenate(runs)
+        vectors = self.embed(part["ids"][:, 0], is_query)
+        if self._words is None:
+            return vectors
+        return np.concatenate([vectors, self._words(part["uncut_ids"][:, 0])], axis=1)
+
+    def embed(self, texts: NDArray[np.object_], is_query: bool = False) -> Array:
+        """Each run has only texts that the graph pads to the same length as it would pad each one alone."""
+        settings = {"unpooled": np.array(self._embedder.prompt_for(is_query).unpooled), **self._settings}
+        by_steps = defaultdict[int, list[int]](list)
+        for row, ids in enumerate(texts):
+            by_steps[-(-len(ids) // PADDING_STEP)].append(row)
+        order, runs = [], []
+        for steps, rows in by_steps.items():
+            size = max(1, self._run_tokens // (steps * PADDING_STEP))
+            for start in range(0, len(rows), size):
+                some = texts[rows[start : start + size]]
+                lengths = np.fromiter(map(len, some), np.int64, len(some))
+                runs += self._session.run(["vectors"], np.concatenate(some), lengths=lengths, **settings)
+            order += rows
+        return runs[0] if len(runs) == 1 else np.concatenate(runs)[np.argsort(order)]
 
     def notices(self, part: Tokens) -> list[Notice]:
         cut = f"the text is longer than the model's {self._embedder.max_tokens:,} tokens, and was cut"

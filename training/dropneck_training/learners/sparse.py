@@ -1,0 +1,91 @@
+"""Linear models on TF-IDF features, with out-of-fold scores that a later model can learn from."""
+
+import warnings
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.linear_model import Ridge
+from sklearn.svm import LinearSVC
+
+from dropneck.arrays import Floats, Mask
+from dropneck_training.compute import in_parallel
+from dropneck_training.training_data import TrainingData
+
+_FOLDS = 5
+_STRENGTHS = 0.3, 1.0  # scikit-learn's C, for rows of length 1
+
+
+class SparseScores(NamedTuple):
+    """One score for two classes or for a number, and else one for each class. They have no intercept."""
+
+    weights: NDArray[np.float32]
+    """(features, scores): the mean of the folds' models."""
+    out_of_fold: NDArray[np.float32]
+    """(rows, scores), each row's from the model that left it out."""
+
+
+def score_count(data: TrainingData) -> int:
+    return sum(head.width if head.width > 2 else 1 for head in data.heads)
+
+
+def sparse_scores(features: Any, data: TrainingData) -> SparseScores:
+    """`features` is a CSR array of the training rows."""
+    folds = [held for held in data.random_folds(_FOLDS).validates.unique(dim=0).cpu().numpy()]
+    weights, scores = [], []
+    for at in range(len(data.heads)):
+        fit = partial(_fit, features, data, at)
+        tried = in_parallel([partial(fit, folds[0], each) for each in _STRENGTHS], data.device)
+        best = int(np.argmin([each.loss for each in tried]))
+        fits = [
+            tried[best],
+            *in_parallel([partial(fit, held, _STRENGTHS[best]) for held in folds[1:]], data.device),
+        ]
+        weights.append(np.mean([each.weights for each in fits], axis=0))
+        # The intercepts are left out, but not their differences, which make up for differences in the weights.
+        usual = np.mean([each.intercepts for each in fits], axis=0)
+        scores.append(np.empty((data.rows, len(usual))))
+        for held, each in zip(folds, fits, strict=True):
+            scores[-1][held] = features[held] @ each.weights + each.intercepts - usual
+    return SparseScores(np.hstack(weights, dtype=np.float32), np.hstack(scores, dtype=np.float32))
+
+
+class _Fit(NamedTuple):
+    weights: Floats
+    intercepts: Floats
+    loss: float
+    """On the rows that it left out."""
+
+
+def _fit(features: Any, data: TrainingData, at: int, held: Mask, strength: float) -> _Fit:
+    """Ridge regression for a number, and for classes a support-vector machine of each against the rest."""
+    head, y, shares = (
+        data.heads[at],
+        *(own[at].cpu().numpy() for own in (data.labels.targets, data.labels.weights)),
+    )
+    classes = np.arange(head.width) if head.width > 2 else np.ones(1, int)
+    trains = ~held & (shares > 0)
+    weights, intercepts = np.zeros((features.shape[1], len(classes))), np.full(len(classes), -1.0)
+    if len(seen := np.unique(y[trains])) > 1:
+        scales = _log_ratios(features[trains], y[trains]) if head.width == 2 else np.ones(features.shape[1])
+        model = (
+            LinearSVC(C=strength, tol=0.1, dual=True, random_state=0) if head.classes else Ridge(1 / strength)
+        )
+        with warnings.catch_warnings(action="ignore"):  # of classes with few rows, and of stopping early
+            model.fit(features[trains] @ sparse.diags_array(scales), y[trains], sample_weight=shares[trains])
+        # Of two classes, scikit-learn scores the later one only.
+        columns = [0] if len(classes) == 1 else seen[-len(model.coef_) :].astype(int)
+        weights[:, columns], intercepts[columns] = (np.atleast_2d(model.coef_) * scales).T, model.intercept_
+    scores, wanted = features[held] @ weights + intercepts, y[held, None]
+    errors = (
+        (1 - np.where(wanted == classes, scores, -scores)).clip(min=0) if head.classes else scores - wanted
+    )
+    return _Fit(weights, intercepts, float(shares[held] @ np.square(errors).sum(axis=1)))
+
+
+def _log_ratios(features: Any, y: Floats) -> Floats:
+    """How much likelier each feature is in one of two classes, as in NBSVM (Wang and Manning, 2012)."""
+    first, second = (1 + (features[y == label] > 0).sum(axis=0) for label in (0, 1))
+    return np.asarray(np.log(second / second.sum() * first.sum() / first))

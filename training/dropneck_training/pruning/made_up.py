@@ -1,0 +1,42 @@
+"""More texts to distil on, where there are few. Otherwise a cut would learn only the words that it has seen."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+_ENOUGH_TOKENS, _MAX_A_TEXT = 100_000, 8
+_SWAPPED, _NEIGHBOURS = 0.2, 8
+
+
+def made_up_texts(texts: NDArray[np.object_], table: Tensor, seed: int) -> NDArray[np.object_]:
+    """Each is the start of one text and the end of another, with some tokens swapped for near ones.
+
+    `table` is the embedder's table of tokens. Tokens that all texts have, such as a prompt's, are never swapped.
+    """
+    length = np.mean([len(text) for text in texts])
+    count = int(np.clip(_ENOUGH_TOKENS / length - len(texts), 0, _MAX_A_TEXT * len(texts)))
+    if not count:
+        return texts[:0]
+    tokens, text_counts = np.unique(np.concatenate([np.unique(text) for text in texts]), return_counts=True)
+    near, random = _nearest(table, tokens), np.random.default_rng(seed)
+
+    def mixed(first: NDArray[np.int32], second: NDArray[np.int32]) -> NDArray[np.int32]:
+        share = random.random()
+        ids = np.concatenate(
+            [first[: 1 + int(share * (len(first) - 1))], second[1 + int(share * (len(second) - 1)) :]]
+        )
+        at = tokens.searchsorted(ids)
+        is_swapped = (random.random(len(ids)) < _SWAPPED) & (text_counts[at] < len(texts))
+        return np.where(is_swapped, near[at, random.integers(near.shape[1], size=len(ids))], ids).astype(
+            np.int32
+        )
+
+    return np.fromiter((mixed(*pair) for pair in random.choice(texts, (count, 2))), object, count)
+
+
+def _nearest(table: Tensor, tokens: NDArray[np.int32]) -> NDArray[np.int64]:
+    rows, count = functional.normalize(table - table.mean(dim=0)), min(1 + _NEIGHBOURS, len(table))
+    parts = torch.split(torch.from_numpy(tokens).long(), 256)
+    return torch.cat([(rows[part] @ rows.T).topk(count).indices[:, 1:] for part in parts]).cpu().numpy()

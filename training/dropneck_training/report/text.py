@@ -1,0 +1,38 @@
+"""The parts of a report that only text models have."""
+
+from collections.abc import Sequence
+
+from dropneck.model.manifest import EmbedderTrial
+from dropneck_training.baselines.full import FullModel
+from dropneck_training.report.page import Bar, Section, Table
+
+
+def plain_models(main: str, score: float, others: Sequence[FullModel]) -> Section:
+    scores = {"this model": score, **{each.name: each.score.score for each in others}}
+    best = max(1e-9, *scores.values())
+    rows = [(name, Bar(own / best, f"{own:.3f}", name == "this model")) for name, own in scores.items()]
+    text = "These have no budget, and are scored on the same test rows. The verdict goes by the best of them."
+    return Section("Beside plain text classifiers", text, table=Table(("Model", main), rows))
+
+
+def embedders(trials: Sequence[EmbedderTrial], main: str, has_labels: bool) -> Section:
+    rows = [
+        (
+            each.title + (" (chosen)" if each.is_chosen else ""),
+            each.shape or "all of it",
+            each.score,
+            each.test_score,
+            f"{each.texts_a_second:,.0f}" if each.texts_a_second else "not timed",
+        )
+        for each in trials
+    ]
+    text = (
+        "Each is scored by a linear model on its features, before any code is made. The cut with the lowest loss "
+        "on the validation rows is chosen."
+        if has_labels
+        else "Each is scored by the share of the whole embedder's ten nearest training rows that it finds, before "
+        "any code is made. The cut that does best on the validation rows is chosen."
+    )
+    text += " Speeds are for batches on one core of the machine that trained it, with tokenising."
+    headings = "Embedder", "What is left", f"Validation {main}", f"Test {main}", "Texts a second"
+    return Section("The embedders that competed", text, table=Table(headings, rows))

@@ -1,0 +1,184 @@
+"""Choosing a text model's features on the validation rows, and giving the dataset those."""
+
+import math
+from dataclasses import dataclass, replace
+from time import thread_time
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from dropneck.arrays import Values
+from dropneck.model.findings import Finding
+from dropneck.model.folder import EMBEDDER, WORDS
+from dropneck.model.inputs import Array, Inputs
+from dropneck.model.manifest import EmbedderTrial
+from dropneck.model.words import WordScores
+from dropneck_training.data import Dataset, Split
+from dropneck_training.data.schema import vector_block
+from dropneck_training.embedders.architectures import why_not_cuttable
+from dropneck_training.embedders.frozen import FrozenEmbedder
+from dropneck_training.embedders.int8 import with_int8_products, with_int8_table
+from dropneck_training.progress import report_progress
+from dropneck_training.texts.cuts import Cut, cuts_for, exported
+from dropneck_training.texts.judging import ByLabels, ByNeighbours, Judge, Judgement, Vectors
+from dropneck_training.texts.words import fit_words
+from dropneck_training.training_data import TrainingData
+
+_TIMED_TOKENS, _TIMED_RUNS = 3000, 3
+_WORTH_ROUNDING = 1.2  # int8 must be so many times as fast, which is well past the noise of the timing
+_NEAR_ENOUGH = 0.8  # of the speed that was asked for
+
+
+@dataclass(frozen=True)
+class Choice:
+    trials: tuple[EmbedderTrial, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    whole_outputs: list[Values] | None = None
+    """For the test rows, from a linear model on the whole embedder, if another embedder was chosen."""
+
+
+def choose_features(
+    dataset: Dataset, data: TrainingData, speedup: float | None
+) -> tuple[Dataset, TrainingData, Choice]:
+    """Both come with the whole embedder's vectors, and are returned with the features that won."""
+    if (whole := dataset.embedder) is None:
+        return dataset, data, Choice()
+    report_progress("Comparing text features", 0)
+    strings = Vectors(data.split.own_texts, dataset.test.own_texts)
+    tokens = [whole.embedding.measure(side) for side in strings]
+    ids, vectors = (
+        Vectors(*(side["ids"][:, 0] for side in tokens)),
+        Vectors(data.raw(), data.raw(dataset.test)),
+    )
+    judge: Judge = ByNeighbours(data, dataset.test, vectors)
+    if data.heads:
+        words = fit_words(tokens[0]["uncut_ids"][:, 0], data, float(vectors.train.var(axis=0).sum()))
+        scores = Vectors(
+            words.out_of_fold, _in_parts(WordScores.read(words.file), tokens[1]["uncut_ids"][:, 0])
+        )
+        judge = ByLabels(data, dataset.test, vectors, scores)
+    of_whole = judge(vectors)
+
+    cuts, best = _cuts(speedup, whole, ids, judge, of_whole)
+    chosen, judgement, timed = (
+        whole,
+        best.judgement if best else of_whole,
+        _to_time(strings.train, ids.train, judge),
+    )
+    if best:
+        chosen = exported(best, whole)
+        vectors = Vectors(*(chosen.embed(side, "Embedding with the cut embedder") for side in ids))
+    elif speedup is None and whole.record.products == "float32":
+        chosen, vectors = _rounded_if_harmless(whole, ids, timed, judge, of_whole)
+    if judgement.has_words:
+        chosen, vectors = chosen.with_files({WORDS: words.file}), vectors.beside(scores)
+
+    trials = [
+        _trial("whole", "", of_whole),
+        *(_trial(cut.name, cut.network.shape, cut.judgement) for cut in cuts),
+    ]
+    at = 1 + cuts.index(best) if best else 0
+    trials[at], findings = trials[at].changed(is_chosen=True), []
+    if speedup or best:
+        before, after = _texts_a_second([whole, chosen], timed)
+        trials[at] = trials[at].changed(texts_a_second=round(after))
+        trials[0] = trials[0].changed(texts_a_second=round(before))
+        if speedup and best and after < _NEAR_ENOUGH * speedup * before:
+            message = f"The embedder is {after / before:.3g} times as fast as the whole one, not {speedup:g}."
+            reason = (
+                "" if best.network.layers else " It has no transformer left; the rest is mostly tokenising."
+            )
+            findings.append(Finding.warning("speedup_missed", message + reason))
+    outputs = of_whole.probed.test_outputs if best and of_whole.probed else None
+    if chosen is not whole:
+        dataset, data = _with_features(dataset, data, chosen, vectors)
+    return dataset, data, Choice(tuple(trials), tuple(findings), outputs)
+
+
+def _cuts(
+    speedup: float | None, whole: FrozenEmbedder, ids: Vectors, judge: Judge, of_whole: Judgement
+) -> tuple[list[Cut], Cut | None]:
+    """All that were tried, and the one to use in place of the whole embedder."""
+    if speedup and speedup > 1:
+        cuts = cuts_for(speedup, whole, ids, judge, of_whole)
+        return cuts, min(cuts, key=lambda cut: cut.judgement.loss)
+    # Where the vector only distracts from the word scores, these take its place. They keep the mean of the
+    # tokens beside them, by which unfamiliar texts are known.
+    may_cut = speedup is None and whole.source is not None and not why_not_cuttable(whole.source)
+    if may_cut and isinstance(judge, ByLabels) and judge.clearly_beats(judge.probe(judge.words), of_whole):
+        (cut,) = cuts_for(math.inf, whole, ids, judge, of_whole)
+        return [cut], cut if cut.judgement.loss < of_whole.loss else None
+    return [], None
+
+
+def _rounded_if_harmless(
+    whole: FrozenEmbedder, ids: Vectors, timed: NDArray[Any], judge: Judge, of_whole: Judgement
+) -> tuple[FrozenEmbedder, Vectors]:
+    """With int8, the rows that validate and test get its vectors. Those that train keep the exact ones."""
+    graph = with_int8_products(with_int8_table(onnx.load_from_string(whole.files[EMBEDDER])))
+    rounded = replace(whole, source=None).with_files({EMBEDDER: graph.SerializeToString()}, products="int8")
+    before, after = _texts_a_second([whole, rounded], timed)
+    if after >= _WORTH_ROUNDING * before:
+        train = judge.whole.train.copy()
+        train[judge.validates] = rounded.embed(ids.train[judge.validates], "Trying int8 products")
+        if judge.is_harmless(train[judge.validates], of_whole):
+            return rounded, Vectors(train, rounded.embed(ids.test, "Embedding with int8 products"))
+    return whole, judge.whole
+
+
+def _in_parts(words: WordScores, texts: NDArray[np.object_]) -> Array:
+    return np.concatenate([words(texts[start : start + 1024]) for start in range(0, len(texts), 1024)])
+
+
+def _to_time(strings: NDArray[Any], ids: NDArray[Any], judge: Judge) -> NDArray[Any]:
+    """A random sample of the texts."""
+    drawn = np.random.default_rng(judge.data.seed).permutation(len(strings))[:_TIMED_TOKENS]
+    return np.asarray(
+        strings[drawn[: 1 + np.cumsum([len(ids[at]) for at in drawn]).searchsorted(_TIMED_TOKENS)]]
+    )
+
+
+def _texts_a_second(embedders: list[FrozenEmbedder], texts: NDArray[Any]) -> list[float]:
+    """With tokenising and word scores, on one core. They take turns, so that other load slows them alike."""
+    least = [math.inf] * len(embedders)
+    for _ in range(_TIMED_RUNS):
+        for at, embedding in enumerate(each.embedding for each in embedders):
+            start = thread_time()
+            embedding.prepare(embedding.measure(texts))
+            least[at] = min(least[at], thread_time() - start)
+    return [len(texts) / max(seconds, 1e-6) for seconds in least]
+
+
+def _trial(name: str, shape: str, judgement: Judgement) -> EmbedderTrial:
+    return EmbedderTrial(
+        name=name,
+        shape=shape,
+        has_words=judgement.has_words,
+        score=judgement.score,
+        test_score=judgement.test_score,
+    )
+
+
+def _with_features(
+    dataset: Dataset, data: TrainingData, embedder: FrozenEmbedder, features: Vectors
+) -> tuple[Dataset, TrainingData]:
+    def stored(split: Split, rows: NDArray[np.intp], values: Array) -> Split:
+        store = np.zeros((len(split.store), values.shape[1]), np.float32)
+        store[rows] = values
+        return replace(split, store=store, whole=split.store)
+
+    train = stored(dataset.train, data.split.rows, features.train)
+    test = stored(dataset.test, dataset.test.rows, features.test)
+    inputs = Inputs(blocks=(embedder.block(vector_block(features.train)),))
+    data = data.with_features(inputs, replace(data.split, store=train.store, whole=train.whole))
+    return replace(
+        dataset,
+        inputs=inputs,
+        train=train,
+        test=test,
+        embedder=embedder,
+        units=data.units,
+        required=data.required,
+    ), data

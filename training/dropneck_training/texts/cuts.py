@@ -1,0 +1,104 @@
+"""The embedders that are cut from the whole one for a speed, each tuned and judged."""
+
+import pickle
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional
+
+from dropneck.errors import ExportError
+from dropneck.model.columns import TextColumn
+from dropneck.model.folder import EMBEDDER
+from dropneck_training.compute import CPU, in_parallel
+from dropneck_training.embedders.architectures import as_transformer
+from dropneck_training.embedders.export import graph_of
+from dropneck_training.embedders.frozen import FrozenEmbedder
+from dropneck_training.embedders.int8 import with_int8_table
+from dropneck_training.embedders.padding import embedded
+from dropneck_training.embedders.transformer import Transformer
+from dropneck_training.progress import report_progress
+from dropneck_training.pruning.cost import allowance, token_cost, width_for
+from dropneck_training.pruning.gates import cut_by_gates
+from dropneck_training.pruning.lesson import Lesson
+from dropneck_training.pruning.made_up import made_up_texts
+from dropneck_training.pruning.simple import first_layers, no_transformer
+from dropneck_training.pruning.tuning import tuned
+from dropneck_training.texts.judging import Judge, Judgement, Vectors
+
+_LEAST_COSINE = 0.995  # between torch and the graph, whose table is rounded
+_QUERY_STEP = 3  # where queries have a prompt of their own, every third text is also learned as a query
+
+
+class Cut(NamedTuple):
+    name: str
+    network: Transformer
+    """As it is served."""
+    judgement: Judgement
+
+
+def cuts_for(
+    speedup: float, embedder: FrozenEmbedder, texts: Vectors, judge: Judge, of_whole: Judgement
+) -> list[Cut]:
+    """`texts` holds token ids. If no transformer at all is quick enough, only the mean of the tokens is tried."""
+    device = judge.data.device
+    whole = as_transformer(embedder.source, judge.whole.train.shape[1]).to(device)
+    lesson = _lesson(embedder, whole, texts.train, judge, of_whole)
+    cost = allowance(whole, lesson.length, speedup)
+    dims, share = width_for(whole, lesson.length, cost), cost / float(token_cost(whole, lesson.length))
+    networks = {"no transformer": no_transformer(whole, dims)}
+    if (simple := first_layers(whole, lesson.length, cost, dims)).layers:
+        networks = {"gates": cut_by_gates(whole, lesson, cost, dims), "first layers": simple, **networks}
+
+    def finished(name: str) -> bytes:
+        network = tuned(networks[name], lesson, share).served()
+        unpooled = embedder.record.prompt.unpooled
+        vectors = Vectors(*(embedded(network, side, unpooled, device).numpy() for side in texts))
+        # A forked process cannot hand back tensors as they are.
+        return pickle.dumps(Cut(name, network.cpu(), judge(vectors)))
+
+    return list(map(pickle.loads, in_parallel([partial(finished, name) for name in networks], device)))
+
+
+def exported(cut: Cut, whole: FrozenEmbedder) -> FrozenEmbedder:
+    report_progress("Exporting the cut embedder", 0)
+    graph = with_int8_table(graph_of(cut.network, whole.record.max_tokens)).SerializeToString()
+    frozen = replace(whole, source=None).with_files({EMBEDDER: graph})
+    example = frozen.embedding.measure(np.array([[TextColumn.example]], object))["ids"][:, 0]
+    (vector,), expected = (
+        frozen.embedding.embed(example),
+        embedded(cut.network, example, whole.record.prompt.unpooled, CPU),
+    )
+    if vector @ expected[0].numpy() < _LEAST_COSINE:
+        raise ExportError("onnxruntime and torch disagree on the cut embedder; nothing was written")
+    return frozen.expecting(vector)
+
+
+def _lesson(
+    embedder: FrozenEmbedder,
+    whole: Transformer,
+    texts: NDArray[np.object_],
+    judge: Judge,
+    of_whole: Judgement,
+) -> Lesson:
+    data, record, rows = judge.data, embedder.record, np.flatnonzero(~judge.validates)
+    more = [(made_up_texts(texts[rows], whole.table, data.seed), False)]
+    if record.query_prompt != record.prompt and not data.heads:
+        strings = data.split.own_texts[rows[::_QUERY_STEP]]
+        more.append((embedder.embedding.measure(strings, is_query=True)["ids"][:, 0], True))
+    every, vectors, unpooled = [texts[rows]], [judge.whole.train[rows]], [record.prompt.unpooled] * len(rows)
+    for own, is_query in more:
+        if len(own):
+            every.append(own)
+            vectors.append(embedder.embed(own, "Embedding made-up texts", data.device, is_query))
+            unpooled += [record.prompt_for(is_query).unpooled] * len(own)
+    return Lesson(
+        np.concatenate(every),
+        torch.tensor(unpooled),
+        functional.normalize(torch.from_numpy(np.concatenate(vectors))).to(data.device),
+        torch.from_numpy(np.pad(rows, (0, len(unpooled) - len(rows)), constant_values=-1)),
+        judge.label_loss(of_whole),
+    )

@@ -1,0 +1,41 @@
+"""Fitting the word scores that may follow an embedder's vector."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from dropneck.model.inputs import Array
+from dropneck.model.words import TERMS, Terms, table_type, tf_idf
+from dropneck_training.embedders.padding import TokenIds
+from dropneck_training.learners.sparse import score_count, sparse_scores
+from dropneck_training.training_data import TrainingData
+
+_MIN_TEXTS = 2  # a term of a single text teaches nothing, and might identify that text
+_MAX_WEIGHTS = 1_000_000
+
+
+class Words(NamedTuple):
+    file: bytes
+    out_of_fold: Array
+    """The training rows' scores, which are as good as those of new texts and no better."""
+
+
+def fit_words(texts: TokenIds, data: TrainingData, variance: float) -> Words:
+    """The scores' variances add up to `variance`, so that a penalty on weights treats them like the vector."""
+    found = Terms.of(texts)
+    counts = np.bincount(found.terms, minlength=TERMS)
+    known = np.argsort(-counts, kind="stable")[: _MAX_WEIGHTS // score_count(data)]
+    known = np.sort(known[counts[known] >= min(_MIN_TEXTS, counts.max())])
+    idf = np.zeros(TERMS, np.float32)
+    # With the root, common words such as "not" keep more weight than plain TF-IDF gives them.
+    idf[known] = np.sqrt(1 + np.log((1 + data.rows) / (1 + counts[known]))).astype(np.float16)
+    places = found.texts.astype(np.int32), found.terms.astype(np.int32)  # liblinear takes no 64-bit index
+    features = sparse.csr_array((tf_idf(found, idf[found.terms]), places), (data.rows, TERMS))[:, known]
+    weights, scores = sparse_scores(features, data)
+    factor = np.sqrt(variance / max(float(scores.var(axis=0).sum()), 1e-4))
+    table = np.empty(len(known), table_type(weights.shape[1]))
+    table["term"], table["idf"], table["weights"] = known, idf[known], (weights * factor).clip(-6e4, 6e4)
+    np.save(file := io.BytesIO(), table, allow_pickle=False)
+    return Words(file.getvalue(), np.asarray(scores * factor, np.float32))
