@@ -33,7 +33,7 @@ def served(models):
 @pytest.fixture
 def overflows(served, monkeypatch):
     """As a network would that does not clip its input: a row with a huge code gets NaN."""
-    session = served.runtime._decoder._session
+    session = served.runtime._decoder.default._session
     run = session.run
 
     def unclipped(outputs, feed):

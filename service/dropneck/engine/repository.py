@@ -219,7 +219,8 @@ class Repository:
         self._put(model.name, model)
         if runtime.gpu_failure:
             event("gpu unusable", logging.WARNING, model=model.name, cause=runtime.gpu_failure)
-        event("model loaded", model=model.name, model_id=runtime.model_id, device=runtime.device)
+        routing = {"gpu_from": runtime.gpu_from} if runtime.gpu_from else {}
+        event("model loaded", model=model.name, model_id=runtime.model_id, device=runtime.device, **routing)
 
     def _remove(self, name: str) -> None:
         del self._stamps[name]

@@ -1,7 +1,7 @@
 """A model in service: how much work a job is for it, its health, and its metrics."""
 
-import time
 from collections.abc import Callable, Iterator
+from time import perf_counter, time
 from typing import Any
 
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from dropneck.model.preprocessing import Familiar
 
 _MAX_FAILURES = 2  # consecutive ones; after more, the model counts as unhealthy
 _WARM_UP_ROWS = 16
+_GPU_WARM_UP_ROWS = 256  # a smaller batch would time the GPU's fixed cost, and not its speed
 _BATCH_SECONDS = 0.25  # about the longest that one batch, or one chunk of a large job, should take
 _MAX_PLANS = 64
 
@@ -24,15 +25,19 @@ class ServedModel:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.name = runtime.name
-        self.loaded_at = int(time.time())
+        self.loaded_at = int(time())
         self.has_costs = runtime.preprocessor.has_costs
         """Whether rows must be measured to know their work, as texts must be tokenised."""
         self.cache: dict[type, Any] = {}
         """Holds what a wire format derives from the model, so that it is freed with the model."""
         self._failures = 0
         self._output_bytes: dict[Plan, int] = {}
-        self.seconds_per_work = min(self._time_example() for _ in range(3))
-        self.batch_work = max(1, int(_BATCH_SECONDS / self.seconds_per_work))
+        self.seconds_per_work = self._best_time(_WARM_UP_ROWS)
+        """The speed in a small batch, which decides whether a batch may run on the event loop."""
+        in_large_batch = self.seconds_per_work
+        if runtime.device != "cpu":
+            in_large_batch = self._best_time(min(_GPU_WARM_UP_ROWS, runtime.most_rows))
+        self.batch_work = max(1, int(_BATCH_SECONDS / in_large_batch))
         """The most work in one run."""
         if not self.has_costs:
             self.batch_work = min(self.batch_work, runtime.most_rows)
@@ -92,18 +97,21 @@ class ServedModel:
         """An unhealthy model gets no traffic that could show its recovery, so it is tried on its example."""
         if self._failures > _MAX_FAILURES:
             try:
-                self._time_example()
+                self._time_example(_WARM_UP_ROWS)
             except DropneckError:
                 return False
         return True
 
-    def _time_example(self) -> float:
-        """Run the model's example, and return the seconds that a unit of work took."""
+    def _best_time(self, rows: int) -> float:
+        return min(self._time_example(rows) for _ in range(3))
+
+    def _time_example(self, rows: int) -> float:
+        """Run a batch of the model's example, and return the seconds that a unit of work took."""
         runtime = self.runtime
-        array = runtime.preprocessor.example().repeat(_WARM_UP_ROWS, axis=0)
-        start = time.perf_counter()
+        array = runtime.preprocessor.example().repeat(rows, axis=0)
+        start = perf_counter()
         self.run(runtime.plan("float", predicts=bool(runtime.heads)), array)
-        return (time.perf_counter() - start) / (runtime.preprocessor.cost(array) or len(array))
+        return (perf_counter() - start) / (runtime.preprocessor.cost(array) or len(array))
 
 
 def _output_bytes(runtime: Runtime, plan: Plan) -> int:

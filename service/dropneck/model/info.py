@@ -110,7 +110,9 @@ class ModelInfo(Record):
     mode: Mode
     task: Task
     bottleneck: str
-    device: str = Field(description="Where the model really runs: `cpu` or `cuda:N`.")
+    device: str = Field(
+        description="`cpu` or `cuda:N`. Under `auto`, a GPU gets only the batches that it runs faster."
+    )
     target: str | None = Field(
         description="The first of `targets`, which `task` and `classes` are about too."
     )

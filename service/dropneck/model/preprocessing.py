@@ -1,15 +1,17 @@
 """From checked rows to the encoder's input: each block's own steps, and the test for unfamiliar rows."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import RowError
 from dropneck.model.inputs import Array, Drift, Inputs, Notice, joined, parts_of
-from dropneck.model.inputs.batches import BATCH_COST, batches
+from dropneck.model.inputs.batches import batches
 from dropneck.model.inputs.block import Preparer
+from dropneck.model.routing import Router
 from dropneck.model.session import Session
 
 Familiar = NDArray[np.bool_] | None
@@ -24,9 +26,27 @@ class Preprocessor:
     """`measure` takes what `Inputs.read` gave, and the other methods take what `measure` gave."""
 
     def __init__(self, inputs: Inputs, preparers: Sequence[Preparer], detector: Session | None) -> None:
-        self.inputs, self.detector, self._preparers = inputs, detector, preparers
+        self.inputs, self._preparers = inputs, preparers
+        self._routers = [Router(each) for each in preparers]
+        self.detector = Router(detector) if detector else None
         self.has_costs = any(each.has_costs for each in preparers)
         """Whether rows are slow to prepare, as texts are. If not, `measure` does nothing, and all cost 0."""
+
+    @property
+    def stages(self) -> dict[str, Router[Any] | None]:
+        """Each block's preparer and the detector, under names for the log."""
+        labels = (f"input {block.name}" for block in self.inputs.blocks)
+        return {**dict(zip(labels, self._routers, strict=True)), "detector": self.detector}
+
+    def with_gpu(self, on_gpu: "Preprocessor", most_rows: int) -> Self:
+        """A copy that gives each stage of `on_gpu` the batches that it runs faster."""
+        routed = copy(self)
+        parts = zip(self._routers, on_gpu._parts(self.example()), strict=True)
+        routed._routers = [_with_gpu(router, gpu, row, most_rows) for router, (gpu, row) in parts]
+        if self.detector and on_gpu.detector:
+            row = self.example_features()
+            routed.detector = self.detector.with_gpu(on_gpu.detector.default, _detect, row, most_rows)
+        return routed
 
     def measure(
         self, array: NDArray[Any], is_query: bool = False, admit: Callable[[int], None] | None = None
@@ -49,17 +69,18 @@ class Preprocessor:
         """Of preparing all the rows, in tokens or in steps that take about as long."""
         return int(self._costs(array).sum()) if self.has_costs else 0
 
-    def batches(self, array: NDArray[Any], most_rows: int, most_cost: int = BATCH_COST) -> Iterator[slice]:
+    def batches(self, array: NDArray[Any], most_rows: int, most_cost: int) -> Iterator[slice]:
         """Runs of rows that each take a bounded time to prepare."""
         return batches(self._costs(array), most_rows, most_cost)
 
     def prepare(self, array: NDArray[Any], is_query: bool = False) -> tuple[Array, Familiar]:
         """The encoder's input, and which rows are familiar. A query is never called unfamiliar."""
-        prepared = [preparer.prepare(part, is_query) for preparer, part in self._parts(array)]
+        parts = zip(self._routers, parts_of(array, len(self._routers)), strict=True)
+        prepared = [_for_part(router, part).prepare(part, is_query) for router, part in parts]
         values = np.asarray(prepared[0] if len(prepared) == 1 else np.hstack(prepared), self.inputs.dtype)
         if self.detector is None or is_query:
             return values, None
-        (passed,) = self.detector.run(["passed"], values)
+        passed = _detect(self.detector.for_size(len(values)), values)
         if b"\0" not in passed.tobytes():  # `passed.all()`, at a tenth of its fixed cost
             return values, None
         exempt = [preparer.is_exempt(part) for preparer, part in self._parts(array)]
@@ -79,9 +100,13 @@ class Preprocessor:
         return Drift.total(preparer.drift(part) for preparer, part in self._parts(array))
 
     def pieces(self, array: NDArray[Any], notices: list[Notice], is_query: bool = False) -> Iterator[Array]:
-        """Measure and prepare any number of rows. After the last piece, it adds to `notices`."""
+        """Measure and prepare any number of rows. After the last piece, it adds to `notices`.
+
+        A piece is large enough to fill a GPU. On the CPU, an embedder cuts it into smaller runs itself.
+        """
         measured, familiar = self.measure(array, is_query), None
-        for rows in self.batches(measured, _PIECE_ROWS):
+        for start in range(0, len(array), _PIECE_ROWS):
+            rows = slice(start, start + _PIECE_ROWS)
             piece, own = self.prepare(measured[rows], is_query)
             familiar = with_part(familiar, len(array), rows, own)
             yield piece
@@ -102,8 +127,24 @@ class Preprocessor:
         return np.asarray(sum(preparer.costs(part) for preparer, part in self._parts(array)))
 
 
+def _with_gpu(router: Router[Preparer], gpu: Preparer, row: NDArray[Any], most_rows: int) -> Router[Preparer]:
+    """Only a slow preparer, such as an embedder, can gain from a GPU. Its batches are sized by their cost."""
+    if not gpu.has_costs:
+        return router
+    cost = int(gpu.costs(row).sum())
+    return router.with_gpu(gpu, lambda preparer, part: preparer.prepare(part, False), row, most_rows, cost)
+
+
+def _for_part(router: Router[Preparer], part: NDArray[Any]) -> Preparer:
+    return router.for_size(int(router.default.costs(part).sum())) if router.gpu else router.default
+
+
+def _detect(detector: Session, values: Array) -> NDArray[np.bool_]:
+    return detector.run(["passed"], values)[0]
+
+
 def with_part(whole: Familiar, size: int, rows: slice, part: Familiar) -> Familiar:
-    """`whole`, which is about `size` rows, with what was found of some of them."""
+    """Write `part`, which describes `rows`, into `whole`, which describes all `size` rows."""
     if part is not None:
         whole = np.ones(size, bool) if whole is None else whole
         whole[rows] = part

@@ -16,7 +16,8 @@ from dropneck.model.info import ModelInfo
 from dropneck.model.inputs import Array
 from dropneck.model.manifest import parse_manifest
 from dropneck.model.preprocessing import Preprocessor
-from dropneck.model.session import Session, agree, devices_to_try
+from dropneck.model.routing import Router
+from dropneck.model.session import Session, agree, devices_for
 
 SUMS = "sums"
 """A codebook decoder's second output."""
@@ -77,16 +78,18 @@ class Runtime:
         self._spread_outputs = [
             head.output for head in self.heads if head.kind == "regress" and head.intervals
         ]
+        self.device, *gpus = devices_for(device)
+        """Where it runs. Under `auto` this names the GPU if any batch goes there."""
+        self._start(threads)
+        self.gpu_from: dict[str, int] = {}
+        """Under `auto`, the smallest batch that each stage sends to the GPU: rows, or tokens for a text."""
         self.gpu_failure: str | None = None
-        """Why `auto` did not take a GPU for which onnxruntime is built."""
-        *preferred, last_resort = devices_to_try(device)
-        for gpu in preferred:
+        """Why `auto` could not use a GPU although onnxruntime is built for one."""
+        for gpu in [] if self._embeds_text_by_text else gpus:
             try:
-                self._start(gpu, threads)
-                return
+                self._add_gpu(Runtime(name, self.files, gpu, threads))
             except (DeviceError, InferenceError, ModelError) as error:
                 self.gpu_failure = str(error)
-        self._start(last_resort, threads)
 
     @classmethod
     def load(cls, path: str | Path, device: str = "cpu", threads: int = 1) -> Self:
@@ -105,13 +108,18 @@ class Runtime:
 
     @property
     def takes_queries(self) -> bool:
-        """Whether it reads a search query otherwise than a row."""
+        """Whether it reads a search query differently from a row, as with a prompt of its own."""
         return bool(self.inputs.embedder) and not self.manifest.targets
 
     @property
     def most_rows(self) -> int:
         """The most rows in one run that keep its memory small, however wide they are."""
         return max(1, _RUN_BYTES // (4 * self.inputs.width))
+
+    @property
+    def _embeds_text_by_text(self) -> bool:
+        """An embedder of format 2 runs attention in a loop over the texts, which leaves a GPU idle."""
+        return self.inputs.embedder is not None and self.manifest.format_version <= 2
 
     def check_id(self, model_id: str | None) -> None:
         """Refuse codes that are known to come from another model."""
@@ -169,14 +177,14 @@ class Runtime:
             return self._run_through_packed(plan, array)
         formats: Sequence[CodeFormat] = (*plan.formats, "float") if plan.predicts else plan.formats
         names = _UNQUANTISED_OUTPUTS if plan.is_unquantised else _ENCODER_OUTPUTS
-        found = [array] if plan.from_codes else self._encoder.run([names[each] for each in formats], array)
+        found = [array] if plan.from_codes else self._encode([names[each] for each in formats], array)
         if plan.bytes is not None:
             found = [
                 np.ascontiguousarray(codes[:, : self.code.width(format, plan.bytes)])
                 for format, codes in zip(formats, found, strict=True)
             ]
-        if plan.predicts and self._decoder:
-            outputs = self._decoder.run(self._head_outputs, codes := self.code.pad(found[-1]))
+        if plan.predicts:
+            outputs = self._decode(self._head_outputs, codes := self.code.pad(found[-1]))
             found[-1:] = outputs if plan.options.interval is None else self._with_spreads(codes, outputs)
         return found
 
@@ -201,8 +209,9 @@ class Runtime:
 
     def run_all(self, plan: Plan, rows: Array | Iterable[Array]) -> list[NDArray[Any]]:
         """`run` for any number of rows, in pieces: onnxruntime keeps the memory of its largest batch."""
-        results, done, step = [], 0, min(self._batch_rows(), self.most_rows)
+        results, done = [], 0
         for chunk in [rows] if isinstance(rows, np.ndarray) else rows:
+            step = self._batch_rows(len(chunk))
             for start in range(0, len(chunk), step):
                 try:
                     results.append(self.run(plan, chunk[start : start + step]))
@@ -214,7 +223,7 @@ class Runtime:
     def unquantised(self, array: Array) -> NDArray[np.float32]:
         """The encoder's values before rounding. Unlike codes, these can be compared across machines."""
         output, starts = "unquantised" if self.code.widths else "codes", range(0, len(array), _BATCH_ROWS)
-        return np.concatenate([self._encoder.run([output], array[at : at + _BATCH_ROWS])[0] for at in starts])
+        return np.concatenate([self._encode([output], array[at : at + _BATCH_ROWS])[0] for at in starts])
 
     def query_vectors(self, array: Array) -> NDArray[np.float32]:
         """What a search compares with the widest float codes: unrounded, where the metric allows."""
@@ -233,17 +242,25 @@ class Runtime:
         for at in range(width):
             codes = np.zeros((256, width), np.uint8)
             codes[:, at] = np.arange(256)
-            books += self._decoder.run([SUMS], codes)
+            books += self._decode([SUMS], codes)
         means = np.mean(books, axis=1, dtype=np.float64, keepdims=True)
         centred = np.subtract(books, means, dtype=np.float32)
         centred[0] += means.sum(axis=0) - (width - 1) * books[0][0].astype(np.float64)
         return centred
 
-    def _batch_rows(self) -> int:
+    def _encode(self, outputs: list[str], array: Array) -> list[NDArray[Any]]:
+        return self._encoder.for_size(len(array)).run(outputs, array)
+
+    def _decode(self, outputs: list[str], codes: NDArray[Any]) -> list[NDArray[Any]]:
+        return self._decoder.for_size(len(codes)).run(outputs, codes) if self._decoder else []
+
+    def _batch_rows(self, rows: int) -> int:
+        """How many of `rows` rows to put in each run, on the device that they will go to."""
         if self.code.decoded_from == "packed":
-            return _BEAM_ROWS
+            return min(_BEAM_ROWS, self.most_rows)
+        is_on_cpu = not self._encoder.for_size(rows).is_gpu
         is_wide = self.inputs.width >= _WIDE_COLUMNS
-        return _WIDE_ROWS if is_wide and self.device == "cpu" else _BATCH_ROWS
+        return min(_WIDE_ROWS if is_wide and is_on_cpu else _BATCH_ROWS, self.most_rows)
 
     def _check_interval(self, level: float, predicts: bool) -> None:
         regressions = [head for head in self.heads if isinstance(head, RegressionHead)]
@@ -298,28 +315,51 @@ class Runtime:
                 )
             return [array.copy()]
         encoded = ["packed", "unquantised"] if plan.is_unquantised else ["packed"]
-        found = dict(
-            zip(encoded, [array] if plan.from_codes else self._encoder.run(encoded, array), strict=True)
-        )
+        found = dict(zip(encoded, [array] if plan.from_codes else self._encode(encoded, array), strict=True))
         found["packed"] = np.ascontiguousarray(found["packed"][:, : plan.bytes])
         names = _UNQUANTISED_OUTPUTS if plan.is_unquantised else _ENCODER_OUTPUTS
         wanted = [names[each] for each in plan.formats] + (["codes"] if plan.predicts else [])
-        if "codes" in wanted and self._decoder:
-            (found["codes"],) = self._decoder.run(self._head_outputs, found["packed"])
+        if "codes" in wanted:
+            (found["codes"],) = self._decode(self._head_outputs, found["packed"])
         return [found[each] for each in wanted]
 
-    def _start(self, device: str, threads: int) -> None:
-        self.device = device
-        self._encoder = self._open(ENCODER, device, threads)
-        self._decoder = self._open(DECODER, device, threads) if self.heads else None
-        self._spread = self._open(SPREAD, device, threads) if self._spread_outputs else None
-        detector = self._open(DETECTOR, device, threads) if DETECTOR in self.manifest.files else None
-        preparers = [block.open(self.files, device, threads) for block in self.inputs.blocks]
+    def _start(self, threads: int) -> None:
+        self._encoder = Router(self._open(ENCODER, threads))
+        self._decoder = Router(self._open(DECODER, threads)) if self.heads else None
+        self._spread = self._open(SPREAD, threads) if self._spread_outputs else None
+        detector = self._open(DETECTOR, threads) if DETECTOR in self.manifest.files else None
+        preparers = [block.open(self.files, self.device, threads) for block in self.inputs.blocks]
         self.preprocessor = Preprocessor(self.inputs, preparers, detector)
         self._self_test()
 
-    def _open(self, name: str, device: str, threads: int) -> Session:
-        session = Session.shared(self.files, name, self.manifest.files, device, threads)
+    def _add_gpu(self, on_gpu: "Runtime") -> None:
+        """Give each stage of `on_gpu`, which has passed its own self-tests, the batches that it runs faster.
+
+        If a run fails meanwhile, this model stays wholly on the CPU.
+        """
+        row, outputs = self.preprocessor.example_features(), [_ENCODER_OUTPUTS[self.code.decoded_from]]
+        most_rows = on_gpu._batch_rows(_BATCH_ROWS)
+        encoder = self._encoder.with_gpu(
+            on_gpu._encoder.default, lambda session, rows: session.run(outputs, rows), row, most_rows
+        )
+        decoder = None
+        if self._decoder and on_gpu._decoder:
+            (code,) = self._encode(outputs, row)
+            decoder = self._decoder.with_gpu(
+                on_gpu._decoder.default,
+                lambda session, codes: session.run(self._head_outputs, codes),
+                code,
+                most_rows,
+            )
+        preprocessor = self.preprocessor.with_gpu(on_gpu.preprocessor, most_rows)
+        self.preprocessor, self._encoder, self._decoder = preprocessor, encoder, decoder
+        stages = {**preprocessor.stages, "encoder": encoder, "decoder": decoder}
+        self.gpu_from = {name: stage.gpu_from for name, stage in stages.items() if stage and stage.gpu}
+        if self.gpu_from:
+            self.device = on_gpu.device
+
+    def _open(self, name: str, threads: int) -> Session:
+        session = Session.shared(self.files, name, self.manifest.files, self.device, threads)
         if session.metadata.get("model_id") != self.model_id:
             raise ModelError(f"{name} belongs to another model")
         return session
@@ -334,7 +374,7 @@ class Runtime:
         if not agree(self.unquantised(rows), values):
             raise ModelError(f"{ENCODER} fails its self-test on {self.device}")
         codes = codes.astype(np.uint8) if is_searched else codes
-        found = self._decoder.run(self._head_outputs, codes) if self._decoder else []
+        found = self._decode(self._head_outputs, codes)
         if not all(map(agree, found, expected, (head.spread for head in test.heads))):
             raise ModelError(f"{DECODER} fails its self-test on {self.device}")
         if self._spread:

@@ -33,8 +33,11 @@ _ERRORS_ONLY = 3
 _FATAL_ONLY = 4  # failures reach us as exceptions, so onnxruntime need not print them too
 
 
-def devices_to_try(device: str) -> list[str]:
-    """In order. Only a model's first runs can show whether a GPU that is visible also works."""
+def devices_for(device: str) -> list[str]:
+    """The device that a model must load on, followed under `auto` by a GPU to try for large batches.
+
+    Only a model's first runs can show whether a GPU that is visible also works.
+    """
     if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", device):
         raise DeviceError(f"the device is auto, cpu, cuda or cuda:N, not {device!r}")
     if device == "cpu":
@@ -45,17 +48,18 @@ def devices_to_try(device: str) -> list[str]:
         )
     has_cuda = _CUDA in ort.get_available_providers()
     if device == "auto":
-        return ["cuda:0", "cpu"] if has_cuda else ["cpu"]
+        return ["cpu", "cuda:0"] if has_cuda else ["cpu"]
     if not has_cuda:
         raise DeviceError(f"this onnxruntime is built without CUDA. Run: {_REPAIR}")
     return [f"cuda:{int(device.partition(':')[2] or 0)}"]
 
 
 class Session:
-    """One ONNX graph, on one of `devices_to_try`."""
+    """One ONNX graph on one device, which is `cpu` or `cuda:N`."""
 
     def __init__(self, graph: bytes | Path, device: str, threads: int) -> None:
-        self._session = _on_cpu(graph, threads) if device == "cpu" else _on_gpu(graph, device, threads)
+        self.is_gpu = device != "cpu"
+        self._session = _on_gpu(graph, device, threads) if self.is_gpu else _on_cpu(graph, threads)
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
         self._input: str = self._session.get_inputs()[0].name
 
@@ -63,7 +67,7 @@ class Session:
     def shared(
         cls, files: ModelFiles, name: str, hashes: Mapping[str, str], device: str, threads: int
     ) -> "Session":
-        """Of a model's file, which must match `hashes`. Models that have the same file get one session."""
+        """Load a model's file, which must match `hashes`. Models with the same file share one session."""
 
         def load() -> Session:
             with files.opening(name) as graph:
@@ -74,7 +78,7 @@ class Session:
         return _sessions.get((files.check(name, hashes), device, threads), load)
 
     def run(self, outputs: list[str], array: NDArray[Any], **others: NDArray[Any]) -> list[NDArray[Any]]:
-        """`array` is its first input."""
+        """`array` is the graph's first input, and `others` are the rest by name."""
         others[self._input] = array
         try:
             results: list[NDArray[Any]] = self._session.run(outputs, others)
