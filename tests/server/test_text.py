@@ -1,5 +1,6 @@
 """A text model over HTTP: our routes, v2, and OpenAI's own client."""
 
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,10 +10,14 @@ import pytest
 from starlette.testclient import TestClient
 
 from dropneck import Model
+from dropneck.engine.scheduler import Scheduler
 from dropneck.engine.served import ServedModel
+from dropneck.errors import RowError
 from dropneck.http.app import create_app
+from dropneck.http.request import Request
+from dropneck.model.inputs.text import Embedding
 from tests.server.process import infer, outputs, refusal, serving, tensor
-from tests.texts import tickets
+from tests.texts import MAX_TOKENS, tickets
 
 KEY = "a-long-secret"
 TEXTS = tickets(40, seed=2).body.tolist()
@@ -100,6 +105,73 @@ def test_one_long_text_does_not_wait_for_another_clients_batch(queues, monkeypat
         assert (lone.status_code, batch.done()) == (200, False)
         may_go_on.set()
         assert len(batch.result().json()["predictions"]) == 20 * len(TEXTS)
+
+
+def test_a_long_text_is_tokenised_between_the_chunks_of_another_clients_batch(queues, monkeypatch):
+    app, measure, convert = create_app(queues), ServedModel.measure, Scheduler.measure
+    sizes, has_started, is_queued = [], threading.Event(), threading.Event()
+
+    def held_up_at_first(model, plan, array):
+        sizes.append(len(array))
+        has_started.set()
+        assert is_queued.wait(20)
+        return measure(model, plan, array)
+
+    def noting_the_lone_text(scheduler, job, *callbacks):
+        withdraw = convert(scheduler, job, *callbacks)
+        if len(job.array) == 1:
+            asyncio.get_running_loop().call_soon(is_queued.set)
+        return withdraw
+
+    monkeypatch.setattr(ServedModel, "measure", held_up_at_first)
+    monkeypatch.setattr(Scheduler, "measure", noting_the_lone_text)
+    with TestClient(app) as client, ThreadPoolExecutor() as pool:
+        batch = pool.submit(client.post, "/predict", json={"inputs": TEXTS * 8})
+        assert has_started.wait(20)
+        assert client.post("/predict", json={"inputs": ["late " * 2000]}).status_code == 200
+        assert len(batch.result().json()["predictions"]) == 320
+    assert sizes == [128, 1, 128, 64]
+
+
+def test_the_default_limits_take_a_thousand_texts_of_512_tokens(queues, model, monkeypatch):
+    """The test embedder cuts a text much sooner, so each one is priced here as a real embedder would."""
+    monkeypatch.setattr(Embedding, "costs", lambda self, part: np.full(len(part), 512))
+    with TestClient(create_app(queues)) as client:
+        reply = client.post("/v1/embeddings", json={"model": "queues", "input": TEXTS * 25})
+        found = [each["embedding"] for each in reply.json()["data"]]
+        np.testing.assert_allclose(found, model.encode(TEXTS * 25), rtol=1e-6)
+        reply = client.post("/v1/embeddings", json={"model": "queues", "input": TEXTS * 60})
+        assert (reply.status_code, "1,048,576 tokens" in reply.text) == (413, True)
+
+
+def test_texts_and_their_tokens_count_towards_the_memory_budget(queues, monkeypatch):
+    hold, sizes = Request.hold, []
+
+    def noting(request, size):
+        sizes.append(size)
+        hold(request, size)
+
+    monkeypatch.setattr(Request, "hold", noting)
+    text = "late " * 200 + "🙂"  # with the emoji, Python stores each character in four bytes
+    with TestClient(create_app(queues)) as client:
+        assert client.post("/encode", json={"inputs": [text] * 1000}).status_code == 200
+    texts, tokens = 1000 * 4 * len(text), 1000 * 4 * MAX_TOKENS
+    assert max(sizes) > texts + tokens
+    while_running = sizes[sizes.index(max(sizes)) + 1]
+    assert tokens < while_running < texts
+
+
+def test_a_bad_text_in_a_later_chunk_is_named_by_its_own_row(queues, monkeypatch):
+    measure = Embedding.measure
+
+    def refusing(embedding, part, is_query=False):
+        if "bad" in (texts := part[:, 0].tolist()):
+            raise RowError("the text is bad", texts.index("bad"), "body")
+        return measure(embedding, part, is_query)
+
+    monkeypatch.setattr(Embedding, "measure", refusing)
+    with TestClient(create_app(queues)) as client:
+        assert refusal(client.post("/encode", json={"inputs": [*TEXTS * 8, "bad"]})) == (422, 320, "body")
 
 
 def test_unknown_tokens_get_a_warning_on_our_routes_and_openais(server):

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,18 @@ from tests.server.process import DROPNECK
 from tests.system.table import train, write_table
 
 ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="session")
+def clients_python():
+    """Runs other projects' clients. KServe pins older libraries than dropneck's, so they live apart."""
+    folder, lock = ROOT / ".venv-clients", ROOT / "requirements/clients.txt"
+    marker = folder / "installed.txt"
+    if not marker.exists() or marker.read_text() != lock.read_text():
+        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", "--requirement", lock], check=True)
+        marker.write_text(lock.read_text())
+    return folder / "bin/python"
 
 
 @pytest.fixture(scope="session")

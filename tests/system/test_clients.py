@@ -1,11 +1,7 @@
-"""The Open Inference Protocol through Triton's and KServe's own clients, unmodified.
-
-KServe pins older libraries than dropneck's, so both clients run in an environment of their own.
-"""
+"""The Open Inference Protocol through Triton's and KServe's own clients, unmodified."""
 
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,21 +12,8 @@ from tests.server.process import serving
 from tests.server.rows import assert_close, list_rows, object_rows
 
 KEY = "a-long-secret"
-ROOT = Path(__file__).parents[2]
-LOCK = ROOT / "requirements/clients.txt"
 SCRIPT = Path(__file__).with_name("v2_client.py")
 DATATYPES = {"number": "FP64", "boolean": "BOOL", "category": "BYTES", "date": "BYTES"}
-
-
-@pytest.fixture(scope="module")
-def python():
-    folder = ROOT / ".venv-clients"
-    marker = folder / "installed.txt"
-    if not marker.exists() or marker.read_text() != LOCK.read_text():
-        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", "--requirement", LOCK], check=True)
-        marker.write_text(LOCK.read_text())
-    return folder / "bin/python"
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +32,7 @@ def server(tmp_path_factory, models):
 
 @pytest.mark.parametrize("client", ["triton", "kserve"])
 @pytest.mark.parametrize("binary", [True, False])
-def test_a_real_client_gets_codes_predictions_and_errors(python, server, models, client, binary):
+def test_a_real_client_gets_codes_predictions_and_errors(clients_python, server, models, client, binary):
     digits, churn = Model.load(models["digits"]), Model.load(models["churn"])
     images, customers = np.float32(list_rows(digits, 300)), object_rows(churn, 5)
     packed = digits.encode(images, format="packed")
@@ -65,7 +48,7 @@ def test_a_real_client_gets_codes_predictions_and_errors(python, server, models,
         {"model": "absent", "inputs": [("inputs", "FP32", [[1, 2]])]},
     ]
     order = {"client": client, "url": server.url, "key": KEY, "binary": binary, "requests": requests}
-    output = subprocess.check_output([python, SCRIPT], input=json.dumps(order), text=True)
+    output = subprocess.check_output([clients_python, SCRIPT], input=json.dumps(order), text=True)
     health, from_rows, from_codes, table, too_narrow, absent = json.loads(output.splitlines()[-1])
 
     assert health == [True, True, True]

@@ -25,6 +25,7 @@ from dropneck.model.preprocessing import Familiar, with_part
 T = TypeVar("T")
 
 _MAX_SECONDS_ON_LOOP = 0.005  # handing a run to a thread and back costs about 0.0002 s
+_MEASURED_ROWS = 128  # in one turn; that many texts of 4,000 characters take about 0.2 s to tokenise
 
 
 class OverloadError(DropneckError):
@@ -44,7 +45,7 @@ class Job:
     It is called once for a whole batch, which takes hardly longer than for one row.
     """
     work: int = field(init=False)
-    """How much the model has to do. Set it from `ServedModel.measure` before the job is submitted."""
+    """How much the model has to do. `Scheduler.measure` or `ServedModel.measure` finds it."""
     is_usual: bool = field(default=False, init=False)
     """Whether its cells are already known to need no notice."""
 
@@ -63,6 +64,8 @@ Done = Callable[[T | Exception], None]
 """Receives the outcome of some work. It is called later, on the event loop, and must not raise."""
 Withdraw = Callable[[], object]
 """Drops the work if it has not started, or else after its current chunk."""
+Admit = Callable[[NDArray[Any], int], None]
+"""Receives each measured chunk of a job and the job's work so far, on the event loop. It may raise."""
 _Queue = dict[Job, Done[Result]]
 _Key = tuple[object, ...]
 """What the jobs in one batch share."""
@@ -100,6 +103,11 @@ class Scheduler:
         """Read a large request or write a large reply, on a thread where it waits for no model."""
         self._enter()
         return self._start(_on_thread(self._conversion_thread, function), done)
+
+    def measure(self, job: Job, admit: Admit, done: Done[None]) -> Withdraw:
+        """Set a large job's `array` and `work` as `ServedModel.measure` does, taking turns with conversions."""
+        self._enter()
+        return self._start(self._measure_in_chunks(job, admit), done)
 
     def _enter(self) -> None:
         if self._depth >= self._max_depth:
@@ -163,6 +171,19 @@ class Scheduler:
         else:  # Each job runs again alone, so that only the one that caused the failure fails.
             for job, done in batch.items():
                 await self._run_batch({job: done})
+
+    async def _measure_in_chunks(self, job: Job, admit: Admit) -> None:
+        chunks, total = [], 0
+        for start in range(0, len(job.array), _MEASURED_ROWS):
+            measure = partial(job.model.measure, job.plan, job.array[start : start + _MEASURED_ROWS])
+            try:
+                chunk, work = await _on_thread(self._conversion_thread, measure)
+            except RowError as error:
+                raise error.after(start) from None
+            chunks.append(chunk)
+            total += work
+            admit(chunk, total)
+        job.array, job.work = np.concatenate(chunks), total
 
     async def _run_in_chunks(self, job: Job) -> Result:
         """Each chunk joins the back of the thread's queue, so large jobs take turns.

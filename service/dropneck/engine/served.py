@@ -1,6 +1,6 @@
 """A model in service: how much work a job is for it, its health, and its metrics."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from time import perf_counter, time
 from typing import Any
 
@@ -26,8 +26,6 @@ class ServedModel:
         self.runtime = runtime
         self.name = runtime.name
         self.loaded_at = int(time())
-        self.has_costs = runtime.preprocessor.has_costs
-        """Whether rows must be measured to know their work, as texts must be tokenised."""
         self.cache: dict[type, Any] = {}
         """Holds what a wire format derives from the model, so that it is freed with the model."""
         self._failures = 0
@@ -39,21 +37,23 @@ class ServedModel:
             in_large_batch = self._best_time(min(_GPU_WARM_UP_ROWS, runtime.most_rows))
         self.batch_work = max(1, int(_BATCH_SECONDS / in_large_batch))
         """The most work in one run."""
-        if not self.has_costs:
+        if not runtime.preprocessor.has_costs:
             self.batch_work = min(self.batch_work, runtime.most_rows)
         self.metrics = metrics = ModelMetrics.for_version(runtime.name, runtime.model_id, user=self)
         self._batches = metrics.batch_rows.labels(*metrics.labels)
         self._input_counts = InputCounts(metrics, runtime.preprocessor)
         self._prediction_counts = prediction_counts(metrics, runtime.manifest.targets)
 
-    def measure(
-        self, plan: Plan, array: NDArray[Any], admit_tokens: Callable[[int], None]
-    ) -> tuple[NDArray[Any], int]:
+    def must_measure(self, plan: Plan) -> bool:
+        """Whether it takes time to know a job's work, as texts must first be tokenised."""
+        return self.runtime.preprocessor.has_costs and not plan.from_codes
+
+    def measure(self, plan: Plan, array: NDArray[Any]) -> tuple[NDArray[Any], int]:
         """The array that `run` takes, and how much work it is."""
-        if plan.from_codes or not self.has_costs:
+        if not self.must_measure(plan):
             return array, len(array)
         preprocessor = self.runtime.preprocessor
-        measured = preprocessor.measure(array, plan.is_query, admit_tokens)
+        measured = preprocessor.measure(array, plan.is_query)
         return measured, max(1, preprocessor.cost(measured))
 
     def chunks(self, plan: Plan, array: NDArray[Any], max_rows: int) -> Iterator[slice]:

@@ -3,15 +3,17 @@
 Each step is taken on the event loop if it is small, and otherwise on one of the scheduler's threads.
 """
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta
+from numpy.typing import NDArray
 
 from dropneck.engine.repository import Repository
-from dropneck.engine.scheduler import Job, Result, Scheduler
+from dropneck.engine.scheduler import Done, Job, Result, Scheduler
 from dropneck.http import npy
 from dropneck.http.compression import inflate, is_compressed
 from dropneck.http.errors import TooLargeError
@@ -43,6 +45,11 @@ class Inference(Job):
     reply_bytes: int = field(init=False)
     """The most that the reply can take."""
 
+    def held_bytes(self) -> int:
+        """The memory that it takes until it is answered."""
+        output_bytes = self.reply_bytes if self.is_binary else self.reply_bytes // _JSON_GROWTH
+        return self.kept_bytes + _bytes_of(self.array) + output_bytes
+
 
 Reader = Callable[[Repository, Request, Body], Inference]
 
@@ -62,13 +69,13 @@ class Endpoint:
             body = request.take_body(piece)
             plain = _if_small(request, body)
             if plain is None:
-                self._convert(request, partial(self._read_large, request, body), self._submit)
+                self._convert(request, partial(self._read_large, request, body), self._submit_large)
                 return
-            job = self._read(self._repository, request, plain)
-            if job.model.has_costs and len(plain) > _MAX_TEXT_ON_LOOP:
-                self._convert(request, partial(_measured, request, job), self._submit)
+            job = _with_reply_size(request, self._read(self._repository, request, plain))
+            if len(plain) > _MAX_TEXT_ON_LOOP:
+                self._submit_large(request, job)
             else:
-                self._submit(request, _measured(request, job))
+                self._submit_small(request, job)
         except Exception as error:  # noqa: BLE001
             request.refuse(error)
 
@@ -79,11 +86,33 @@ class Endpoint:
                 raise TooLargeError(f"a compressed body has at most {_MAX_MEMBERS:,} members")
             request.admit_bytes(len(plain))
             body = plain
-        return _measured(request, self._read(self._repository, request, body))
+        return _with_reply_size(request, self._read(self._repository, request, body))
+
+    def _submit_small(self, request: Request, job: Inference) -> None:
+        job.array, job.work = job.model.measure(job.plan, job.array)
+        if job.model.must_measure(job.plan):
+            request.admit_tokens(job.work)
+        self._submit(request, job)
+
+    def _submit_large(self, request: Request, job: Inference) -> None:
+        """Its texts are tokenised on a thread, in chunks, and the limits are checked after each chunk."""
+        if not job.model.must_measure(job.plan):
+            self._submit_small(request, job)
+            return
+        held = job.held_bytes()
+        request.hold(held)
+
+        def admit(chunk: NDArray[Any], tokens: int) -> None:
+            nonlocal held
+            request.admit_tokens(tokens)
+            held += _bytes_of(chunk)
+            request.hold(held)
+
+        done = _continuing(request, lambda request, _: self._submit(request, job))
+        request.withdraw = self._scheduler.measure(job, admit, done)
 
     def _submit(self, request: Request, job: Inference) -> None:
-        output_bytes = job.reply_bytes if job.is_binary else job.reply_bytes // _JSON_GROWTH
-        request.hold(job.kept_bytes + job.array.nbytes + output_bytes)
+        request.hold(job.held_bytes())
         request.withdraw = self._scheduler.submit(job, partial(self._write, request, job))
 
     def _write(self, request: Request, job: Inference, outcome: Result | Exception) -> None:
@@ -99,17 +128,22 @@ class Endpoint:
 
     def _convert(self, request: Request, step: Callable[[], T], then: Callable[[Request, T], None]) -> None:
         """Take `step` on a thread, and `then` go on with its result on the event loop."""
+        request.withdraw = self._scheduler.convert(step, _continuing(request, then))
 
-        def done(outcome: T | Exception) -> None:
-            try:
-                if isinstance(outcome, Exception):
-                    request.refuse(outcome)
-                elif request.is_waiting:
-                    then(request, outcome)
-            except Exception as error:  # noqa: BLE001
-                request.refuse(error)
 
-        request.withdraw = self._scheduler.convert(step, done)
+def _continuing(request: Request, then: Callable[[Request, T], None]) -> Done[T]:
+    """A callback that passes a step's result to `then`, and makes any error the request's reply."""
+
+    def done(outcome: T | Exception) -> None:
+        try:
+            if isinstance(outcome, Exception):
+                request.refuse(outcome)
+            elif request.is_waiting:
+                then(request, outcome)
+        except Exception as error:  # noqa: BLE001
+            request.refuse(error)
+
+    return done
 
 
 def _answer(request: Request, reply: Reply) -> None:
@@ -119,8 +153,8 @@ def _answer(request: Request, reply: Reply) -> None:
     request.answer(reply)
 
 
-def _measured(request: Request, job: Inference) -> Inference:
-    """Find the size of the reply and the amount of work, and refuse either before the model runs."""
+def _with_reply_size(request: Request, job: Inference) -> Inference:
+    """Find the size of the reply, and refuse one that is too large before the model runs."""
     row_bytes = job.model.output_bytes(job.plan) * (1 if job.is_binary else _JSON_GROWTH)
     job.reply_bytes = row_bytes * len(job.array)
     if job.reply_bytes > request.limits.reply_bytes:
@@ -130,8 +164,17 @@ def _measured(request: Request, job: Inference) -> Inference:
             f"{request.limits.reply_bytes // row_bytes:,} {rows}; send fewer at a time, "
             "or raise the server's --max-reply-mib"
         )
-    job.array, job.work = job.model.measure(job.plan, job.array, request.admit_tokens)
     return job
+
+
+def _bytes_of(array: NDArray[Any]) -> int:
+    """Its memory, with that of the objects that it points to, such as texts or arrays of tokens."""
+    if not array.dtype.hasobject:
+        return array.nbytes
+    if array.dtype.names:
+        return sum([_bytes_of(array[name]) for name in array.dtype.names])
+    # `getsizeof` leaves out the data of an array that is a view of another.
+    return array.nbytes + sum([max(sys.getsizeof(each), getattr(each, "nbytes", 0)) for each in array.flat])
 
 
 def _if_small(request: Request, body: Body) -> Body | None:

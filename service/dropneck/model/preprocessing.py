@@ -1,13 +1,12 @@
 """From checked rows to the encoder's input: each block's own steps, and the test for unfamiliar rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dropneck.errors import RowError
 from dropneck.model.inputs import Array, Drift, Inputs, Notice, joined, parts_of
 from dropneck.model.inputs.batches import batches
 from dropneck.model.inputs.block import Preparer
@@ -18,7 +17,6 @@ Familiar = NDArray[np.bool_] | None
 """For each row, whether it looks like the training rows. `None` if all do, or if the model cannot tell."""
 
 _PIECE_ROWS = 1024
-_MEASURED_ROWS = 16  # between two calls of `admit`
 _UNFAMILIAR = "the row is unlike those that the model was trained on, so its answer may be wrong"
 
 
@@ -48,25 +46,14 @@ class Preprocessor:
             routed.detector = self.detector.with_gpu(on_gpu.detector.default, _detect, row, most_rows)
         return routed
 
-    def measure(
-        self, array: NDArray[Any], is_query: bool = False, admit: Callable[[int], None] | None = None
-    ) -> NDArray[Any]:
-        """`admit` is told the cost so far, every few rows, and may raise to stop the work."""
+    def measure(self, array: NDArray[Any], is_query: bool = False) -> NDArray[Any]:
+        """Do what it takes to know each row's cost, such as tokenising its text."""
         if not self.has_costs:
             return array
-        pieces, total, step = [], 0, _MEASURED_ROWS if admit else len(array)
-        for start in range(0, len(array), step):
-            try:
-                parts = self._parts(array[start : start + step])
-                pieces.append(joined([preparer.measure(part, is_query) for preparer, part in parts]))
-            except RowError as error:
-                raise error.after(start) from None
-            if admit:
-                admit(total := total + self.cost(pieces[-1]))
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        return joined([preparer.measure(part, is_query) for preparer, part in self._parts(array)])
 
     def cost(self, array: NDArray[Any]) -> int:
-        """Of preparing all the rows, in tokens or in steps that take about as long."""
+        """The work of preparing all the rows, in tokens or in steps that take about as long."""
         return int(self._costs(array).sum()) if self.has_costs else 0
 
     def batches(self, array: NDArray[Any], most_rows: int, most_cost: int) -> Iterator[slice]:
