@@ -2,7 +2,6 @@
 
 import gc
 import shlex
-import time
 import tomllib
 import warnings
 from collections.abc import Iterator
@@ -12,10 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from dropneck.cli.inspect import finding_facts, model_facts
 from dropneck.cli.options import given, options_from
+from dropneck.cli.stages import StageDisplay
 from dropneck.cli.terminal import err, show_facts
 from dropneck.errors import OptionError
 from dropneck.model.folder import REPORT
@@ -174,24 +173,7 @@ def _importing() -> Iterator[None]:
 
 @contextmanager
 def _showing_stages() -> Iterator[None]:
-    """Progress as a bar on a terminal, and as one line a stage in a log."""
     from dropneck_training.progress import watching
 
-    columns = TextColumn("{task.description:<32}", markup=False), BarColumn(), TimeElapsedColumn()
-    # The bar gets no thread to refresh it, because training forks only while there is no other thread.
-    with Progress(
-        *columns, console=err, transient=True, auto_refresh=False, disable=not err.is_terminal
-    ) as bar:
-        task, shown = bar.add_task("Starting", total=1.001), 0.0  # never complete, so that the clock runs on
-
-        def show(stage: str, done: float) -> None:
-            nonlocal shown
-            is_new = stage != bar.tasks[0].description
-            if is_new and not err.is_terminal:
-                err.print(f"{stage}…")
-            if is_new or time.monotonic() > shown + 0.1:
-                bar.update(task, description=stage, completed=done, refresh=True)
-                shown = time.monotonic()
-
-        with watching(show):
-            yield
+    with StageDisplay(err) as display, watching(display.show):
+        yield
