@@ -27,12 +27,16 @@ FORMAT_2 = Path(__file__).parents[1] / "model/format_2"
 def gpu_wheel(monkeypatch):
     """onnxruntime-gpu, which lists CUDA whether or not it can start it, and computes on the CPU here.
 
-    The clock moves only when a session runs: by 1 µs a row or token on the CPU, and by `gpu_seconds` on CUDA.
+    The clock moves only when a session runs: by `cpu_seconds` or `gpu_seconds` of its rows or tokens.
     """
 
     class Fake(ort.InferenceSession):
         starts_cuda, error, failing_output, opened = True, 0.0, None, []
         now, runs, most_on_gpu = 0.0, [], np.inf
+
+        @staticmethod
+        def cpu_seconds(size):
+            return 1e-6 * size
 
         @staticmethod
         def gpu_seconds(size):
@@ -48,7 +52,7 @@ def gpu_wheel(monkeypatch):
 
         def run(self, outputs, feed):
             is_cpu, size = self.asked == [CPU], len(feed[self.get_inputs()[0].name])
-            Fake.now += 1e-6 * size if is_cpu else Fake.gpu_seconds(size)
+            Fake.now += Fake.cpu_seconds(size) if is_cpu else Fake.gpu_seconds(size)
             Fake.runs.append((outputs[0], "cpu" if is_cpu else "gpu", size))
             if is_cpu:
                 return super().run(outputs, feed)
@@ -191,10 +195,14 @@ def test_texts_go_to_the_gpu_by_their_tokens_and_the_small_graphs_by_their_rows(
     assert (devices_in(runs, "vectors"), devices_in(runs, "codes")) == ({"gpu"}, {"cpu"})
 
 
-def test_a_text_model_of_format_2_stays_on_the_cpu(gpu_wheel):
+def test_an_embedder_that_loops_over_its_texts_stays_on_the_cpu(gpu_wheel):
+    """As one of format 2 did on an H100, it wins on the sizes that are timed, but loses on larger ones."""
+    gpu_wheel.cpu_seconds = lambda size: 0.03 + 2e-4 * size
+    gpu_wheel.gpu_seconds = lambda size: 0.001 + 2.5e-4 * size
     assert Model.load(FORMAT_2 / "text", "auto").device == "cpu"
-    assert all(each.asked == [CPU] for each in gpu_wheel.opened)
     assert Model.load(FORMAT_2 / "text", "cuda").device == "cuda:0"
+    gpu_wheel.gpu_seconds = lambda size: 0.001 + 1e-5 * size
+    assert Model.load(FORMAT_2 / "text", "auto").device == "cuda:0"
 
 
 def test_the_server_sizes_its_batches_by_the_gpus_speed_on_a_large_one(gpu_wheel, queues):

@@ -41,21 +41,24 @@ class Router(Generic[T]):
     ) -> Self:
         """Time `run` on both copies of the stage, with 1, 2, 4 and more repeats of `row`.
 
-        The GPU gets the batches from the size at which it won and went on winning. If there is no such size,
-        the result does not hold the GPU's copy, and so frees its memory.
+        The GPU gets the batches from the size at which it won and went on winning. The last doubling must also
+        have added less to its time than to the CPU's, or it would lose on batches larger than those timed.
+        If it gets none, the result does not hold the GPU's copy, and so frees its memory.
         """
         rows, wins_from = 1, None
-        while rows <= most_rows:
+        on_cpu, on_gpu = [0.0], [0.0]
+        while rows <= most_rows and max(on_cpu[-1], on_gpu[-1]) <= _LONG_RUN_SECONDS:
             batch = row.repeat(rows, axis=0)
-            on_cpu, on_gpu = (_seconds(run, stage, batch) for stage in (self.default, gpu))
-            if on_gpu >= _MARGIN * on_cpu:
+            on_cpu.append(_seconds(run, self.default, batch))
+            on_gpu.append(_seconds(run, gpu, batch))
+            if on_gpu[-1] >= _MARGIN * on_cpu[-1]:
                 wins_from = None
             elif wins_from is None:
                 wins_from = rows
-            if max(on_cpu, on_gpu) > _LONG_RUN_SECONDS:
-                break
             rows *= 2
-        return self if wins_from is None else type(self)(self.default, gpu, wins_from * row_size)
+        if wins_from is None or on_gpu[-1] - on_gpu[-2] >= _MARGIN * (on_cpu[-1] - on_cpu[-2]):
+            return self
+        return type(self)(self.default, gpu, wins_from * row_size)
 
 
 def _seconds(run: Callable[[T, NDArray[Any]], object], stage: T, batch: NDArray[Any]) -> float:

@@ -85,7 +85,7 @@ class Runtime:
         """Under `auto`, the smallest batch that each stage sends to the GPU: rows, or tokens for a text."""
         self.gpu_failure: str | None = None
         """Why `auto` could not use a GPU although onnxruntime is built for one."""
-        for gpu in [] if self._embeds_text_by_text else gpus:
+        for gpu in gpus:
             try:
                 self._add_gpu(Runtime(name, self.files, gpu, threads))
             except (DeviceError, InferenceError, ModelError) as error:
@@ -115,11 +115,6 @@ class Runtime:
     def most_rows(self) -> int:
         """The most rows in one run that keep its memory small, however wide they are."""
         return max(1, _RUN_BYTES // (4 * self.inputs.width))
-
-    @property
-    def _embeds_text_by_text(self) -> bool:
-        """An embedder of format 2 runs attention in a loop over the texts, which leaves a GPU idle."""
-        return self.inputs.embedder is not None and self.manifest.format_version <= 2
 
     def check_id(self, model_id: str | None) -> None:
         """Refuse codes that are known to come from another model."""
