@@ -21,8 +21,7 @@ Progress = Callable[[float], None]
 """Told the share of a job that is done."""
 Computed = tuple[Chunk, list[NDArray[Any]], Findings]
 
-_SLOW_ROWS_ON_CPU = 64
-_SLOW_ROWS_ON_GPU = 1024
+_SLOW_ROWS = 64
 
 
 @dataclass
@@ -79,11 +78,10 @@ class Stream:
         if self._plan.from_codes or not self._model.preprocessor.has_costs:
             yield from chunks
             return
-        step = _SLOW_ROWS_ON_CPU if self._model.device == "cpu" else _SLOW_ROWS_ON_GPU
         for progress, group in groupby(chunks, lambda chunk: chunk.progress):
-            parts = [(chunk, at) for chunk in group for at in range(0, len(chunk), step)]
+            parts = [(chunk, at) for chunk in group for at in range(0, len(chunk), _SLOW_ROWS)]
             for done, (chunk, at) in enumerate(parts, 1):
-                yield chunk.take(slice(at, at + step), before + (progress - before) * done / len(parts))
+                yield chunk.take(slice(at, at + _SLOW_ROWS), before + (progress - before) * done / len(parts))
             before = progress
 
     def _compute(self, chunk: Chunk, rows: Any) -> Computed:

@@ -236,7 +236,9 @@ def _joined(jobs: list[Job]) -> Job:
     first = jobs[0]
     if len(jobs) == 1:
         return first
-    whole = Job(first.model, first.plan, np.concatenate([job.array for job in jobs]), first.read)
+    # Without `dtype`, numpy works out a common type for each array of records, which triples the time.
+    array = np.concatenate([job.array for job in jobs], dtype=first.array.dtype)
+    whole = Job(first.model, first.plan, array, first.read)
     whole.work = sum([job.work for job in jobs])
     return whole
 

@@ -45,10 +45,9 @@ class Inference(Job):
     reply_bytes: int = field(init=False)
     """The most that the reply can take."""
 
-    def held_bytes(self) -> int:
-        """The memory that it takes until it is answered."""
-        output_bytes = self.reply_bytes if self.is_binary else self.reply_bytes // _JSON_GROWTH
-        return self.kept_bytes + _bytes_of(self.array) + output_bytes
+    def bytes_beside_array(self) -> int:
+        """The rest of the memory that it takes until it is answered."""
+        return self.kept_bytes + (self.reply_bytes if self.is_binary else self.reply_bytes // _JSON_GROWTH)
 
 
 Reader = Callable[[Repository, Request, Body], Inference]
@@ -92,14 +91,14 @@ class Endpoint:
         job.array, job.work = job.model.measure(job.plan, job.array)
         if job.model.must_measure(job.plan):
             request.admit_tokens(job.work)
-        self._submit(request, job)
+        self._submit(request, job, job.array.nbytes)
 
     def _submit_large(self, request: Request, job: Inference) -> None:
         """Its texts are tokenised on a thread, in chunks, and the limits are checked after each chunk."""
         if not job.model.must_measure(job.plan):
             self._submit_small(request, job)
             return
-        held = job.held_bytes()
+        held = job.bytes_beside_array() + _bytes_of(job.array)
         request.hold(held)
 
         def admit(chunk: NDArray[Any], tokens: int) -> None:
@@ -108,11 +107,11 @@ class Endpoint:
             held += _bytes_of(chunk)
             request.hold(held)
 
-        done = _continuing(request, lambda request, _: self._submit(request, job))
+        done = _continuing(request, lambda request, _: self._submit(request, job, _bytes_of(job.array)))
         request.withdraw = self._scheduler.measure(job, admit, done)
 
-    def _submit(self, request: Request, job: Inference) -> None:
-        request.hold(job.held_bytes())
+    def _submit(self, request: Request, job: Inference, array_bytes: int) -> None:
+        request.hold(job.bytes_beside_array() + array_bytes)
         request.withdraw = self._scheduler.submit(job, partial(self._write, request, job))
 
     def _write(self, request: Request, job: Inference, outcome: Result | Exception) -> None:

@@ -54,11 +54,12 @@ class Preprocessor:
 
     def cost(self, array: NDArray[Any]) -> int:
         """The work of preparing all the rows, in tokens or in steps that take about as long."""
-        return int(self._costs(array).sum()) if self.has_costs else 0
+        return sum([_cost(preparer, part) for preparer, part in self._parts(array) if preparer.has_costs])
 
     def batches(self, array: NDArray[Any], most_rows: int, most_cost: int) -> Iterator[slice]:
         """Runs of rows that each take a bounded time to prepare."""
-        return batches(self._costs(array), most_rows, most_cost)
+        costs = sum(preparer.costs(part) for preparer, part in self._parts(array))
+        return batches(np.asarray(costs), most_rows, most_cost)
 
     def prepare(self, array: NDArray[Any], is_query: bool = False) -> tuple[Array, Familiar]:
         """The encoder's input, and which rows are familiar. A query is never called unfamiliar."""
@@ -110,20 +111,21 @@ class Preprocessor:
     def _parts(self, array: NDArray[Any]) -> Iterator[tuple[Preparer, NDArray[Any]]]:
         return zip(self._preparers, parts_of(array, len(self._preparers)), strict=True)
 
-    def _costs(self, array: NDArray[Any]) -> NDArray[np.int64]:
-        return np.asarray(sum(preparer.costs(part) for preparer, part in self._parts(array)))
-
 
 def _with_gpu(router: Router[Preparer], gpu: Preparer, row: NDArray[Any], most_rows: int) -> Router[Preparer]:
     """Only a slow preparer, such as an embedder, can gain from a GPU. Its batches are sized by their cost."""
     if not gpu.has_costs:
         return router
-    cost = int(gpu.costs(row).sum())
+    cost = _cost(gpu, row)
     return router.with_gpu(gpu, lambda preparer, part: preparer.prepare(part, False), row, most_rows, cost)
 
 
 def _for_part(router: Router[Preparer], part: NDArray[Any]) -> Preparer:
-    return router.for_size(int(router.default.costs(part).sum())) if router.gpu else router.default
+    return router.for_size(_cost(router.default, part)) if router.gpu else router.default
+
+
+def _cost(preparer: Preparer, part: NDArray[Any]) -> int:
+    return int(sum(preparer.costs(part).tolist()))  # for a few rows, numpy's own sum takes longer
 
 
 def _detect(detector: Session, values: Array) -> NDArray[np.bool_]:
