@@ -46,7 +46,10 @@ services:
     image: dropneck-train
     build: {dockerfile: service/Dockerfile, target: train}
     pull_policy: build
-    network_mode: none
+    environment:
+      - HF_HOME=/work/models/.huggingface  # keeps downloaded embedders; the server passes over this folder
+      - HF_ENDPOINT
+      - HF_TOKEN
     volumes: [".:/work:ro", "./models:/work/models"]
 
   prometheus:

@@ -1,5 +1,6 @@
 """Tests that need a package index, root, or programs beyond Python. `.ci/run` installs those."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -20,9 +21,18 @@ def clients_python():
     marker = folder / "installed.txt"
     if not marker.exists() or marker.read_text() != lock.read_text():
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", "--requirement", lock], check=True)
+        # Most of their modules are never imported, so compiling them all would only take time.
+        install = ["install", "--quiet", "--no-compile", "--requirement", lock]
+        subprocess.run([folder / "bin/pip", *install], check=True)
         marker.write_text(lock.read_text())
     return folder / "bin/python"
+
+
+@pytest.fixture(scope="session")
+def services():
+    """The Compose file's services, as Compose itself resolves them."""
+    command = ["docker-compose", "--profile=*", "config", "--format=json"]
+    return json.loads(subprocess.check_output(command, cwd=ROOT))["services"]
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import PurePosixPath
 from threading import Thread
 from urllib.parse import urlsplit
 
@@ -41,6 +42,7 @@ class Repository(BaseHTTPRequestHandler):
             self.send_header("X-Error-Code", "EntryNotFound")
         self.end_headers()
         if self.command == "GET":
+            self.server.downloads.append(file.name)
             self.wfile.write(body)
 
     def do_HEAD(self):
@@ -55,13 +57,13 @@ def hub(embedder, tmp_path):
     (folder / "model.safetensors").unlink()
     (folder / "README.md").write_text("---\nlicense: mit\n---\n")
     with ThreadingHTTPServer(("127.0.0.1", 0), Repository) as server:
-        server.folder, server.paths = folder, []
+        server.folder, server.paths, server.downloads = folder, [], []
         Thread(target=server.serve_forever).start()
         yield server
         server.shutdown()
 
 
-def exported(hub, working_folder):
+def exported(hub, working_folder, **settings):
     """In a process of its own, since the hub's address is read on import."""
     variables = {
         name: value for name, value in os.environ.items() if not name.startswith(("HF_", "DISABLE_"))
@@ -70,6 +72,7 @@ def exported(hub, working_folder):
         "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
         "HF_HOME": str(working_folder / "cache"),
         "no_proxy": "127.0.0.1",
+        **settings,
     }
     command = [sys.executable, "-c", EXPORT, NAME]
     return json.loads(subprocess.check_output(command, env=variables, cwd=working_folder, timeout=300))
@@ -86,3 +89,17 @@ def test_the_name_of_a_folder_is_not_sent_to_the_hub(hub, tmp_path):
     record = exported(hub, tmp_path / "disk")
     assert (record["revision"], record["licence"]) == (None, "mit")
     assert hub.paths == []
+
+
+def test_composes_training_job_downloads_an_embedder_once(services, hub, tmp_path):
+    """With no engine, a folder stands in for the job's writable volume, and each run gets a new home."""
+    job = services["train"]
+    assert ("network_mode" in job, list(job["networks"])) == (False, ["default"])
+    (volume,) = [each for each in job["volumes"] if not each.get("read_only")]
+    cache = PurePosixPath(job["environment"]["HF_HOME"]).relative_to(volume["target"])
+    assert cache.parts[0].startswith("."), "the server would take the cache for a model"
+    for run in ("first", "second"):
+        (home := tmp_path / run).mkdir()
+        record = exported(hub, home, HOME=str(home), HF_HOME=str(tmp_path / "volume" / cache))
+        assert record["revision"] == COMMIT
+        assert hub.downloads.count("pytorch_model.bin") == 1

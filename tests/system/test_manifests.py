@@ -1,6 +1,5 @@
 """The compose file and the Kubernetes manifests, checked by their own tools and schemas."""
 
-import json
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,12 +11,6 @@ import yaml
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "service" / "deploy"
 KUBERNETES_VERSIONS = ["1.30", "1.37"]
-
-
-@pytest.fixture(scope="module")
-def services():
-    command = ["docker-compose", "--profile=*", "config", "--format=json"]
-    return json.loads(subprocess.check_output(command, cwd=ROOT))["services"]
 
 
 def built(overlay, deploy=DEPLOY):
