@@ -22,7 +22,7 @@ test-newest: .venv/dev.installed
 test-system: .venv/dev.installed .venv/system.installed
 	$(BIN)/pytest tests/system -m "not large" $(ARGS)
 
-# Training, serving and equality with the CPU on an NVIDIA GPU, and the batch size from which the GPU wins.
+# Training, serving and equality with the CPU on an NVIDIA GPU, and the speeds of `cpu`, `cuda` and `auto`.
 # It has an environment of its own, of several gigabytes, since onnxruntime-gpu overwrites onnxruntime.
 test-gpu:
 	@nvidia-smi --list-gpus || { echo "make test-gpu needs an NVIDIA GPU and its driver, and found none."; exit 1; }

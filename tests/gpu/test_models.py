@@ -1,6 +1,7 @@
 """Every kind of model, trained and served on a real GPU and compared with the CPU. They never skip."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,11 +13,12 @@ from dropneck.model.session import agree
 from dropneck_training import DropBottleneckSelector, train
 from tests.samples import bars, clusters, customers
 from tests.server.process import serving
-from tests.texts import tickets
+from tests.texts import MAX_TOKENS, tickets
 
 DEVICE = os.environ.get("DROPNECK_TEST_DEVICE", "cuda")
 """With `cpu`, a machine without a GPU can at least check these tests themselves."""
 SERVED_ON = "cuda:0" if DEVICE == "cuda" else DEVICE
+FORMAT_2_TEXT = Path(__file__).parents[1] / "model/format_2/text"
 
 
 def table(rows, target, **options):
@@ -128,10 +130,34 @@ def test_codes_and_predictions_equal_the_cpus(folder, rows, count):
         assert all(agree(ours, theirs, test.spread) for ours, theirs, test in every)
 
 
-def test_the_server_runs_there_and_gives_the_cpus_answers(folder, rows):
+@pytest.mark.parametrize("count", [1, 7, 600])
+def test_auto_can_use_the_gpu_and_gives_the_cpus_codes(folder, rows, count):
+    """Which batches go there depends on timings, so `benchmarks.gpu` shows that, and whether it pays."""
+    auto, cpu = Model.load(folder, "auto"), Model.load(folder, "cpu")
+    assert auto.gpu_failure is None
+    assert auto.device == (SERVED_ON if auto.gpu_from else "cpu")
+    found, expected = (each.run_all(cpu.plan("float"), pieces(each, rows[:count]))[0] for each in (auto, cpu))
+    assert nearly_all_equal(found, expected)
+
+
+@pytest.mark.parametrize("device", [DEVICE, "auto"])
+@pytest.mark.parametrize("stored", [None, FORMAT_2_TEXT], ids=["new", "format 2"])
+def test_texts_of_every_length_get_the_cpus_vectors_in_a_batch_and_alone(queues, stored, device):
+    words, random = " ".join(tickets().body).split(), np.random.default_rng(0)
+    texts = [" ".join(random.choice(words, length)) for length in random.integers(0, 2 * MAX_TOKENS, 2500)]
+    model, cpu = Model.load(stored or queues, device), Model.load(stored or queues, "cpu")
+    found, expected = (np.concatenate(list(pieces(each, texts))) for each in (model, cpu))
+    assert agree(found, expected)
+    assert agree(np.concatenate([next(pieces(model, [text])) for text in texts[:50]]), found[:50])
+
+
+@pytest.mark.parametrize("device", [DEVICE, "auto"])
+def test_the_server_runs_there_and_gives_the_cpus_answers(folder, rows, device):
     cpu = Model.load(folder, "cpu")
-    with serving(folder, "--device", DEVICE) as server:
-        assert server.get("/models/model").json()["device"] == SERVED_ON, server.log.read_text()
+    with serving(folder, "--device", device) as server:
+        described, log = server.get("/models/model").json(), server.log.read_text()
+        assert described["device"] in {SERVED_ON, "cpu" if device == "auto" else None}, log
+        assert "gpu unusable" not in log
         for count in (1, 600):
             codes = server.post("/encode", {"inputs": rows[:count]}).json()["codes"]
             assert nearly_all_equal(codes, cpu.run_all(cpu.plan("float"), pieces(cpu, rows[:count]))[0])
