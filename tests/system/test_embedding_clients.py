@@ -1,4 +1,4 @@
-"""OpenAI's embeddings API through LangChain's and LlamaIndex's own clients, with the server's default limits."""
+"""OpenAI's embeddings API through LangChain's and LlamaIndex's own clients, at the default limits."""
 
 import json
 import subprocess

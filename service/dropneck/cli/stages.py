@@ -37,7 +37,7 @@ class StageDisplay:
         self._bar.stop()
 
     def show(self, stage: str, done: float) -> None:
-        """`done` is the share of the stage. If it falls, the stage has started again, as for another model."""
+        """`done` is the share of the stage. If it falls, the stage has started again."""
         bar, task, now = self._bar, self._task, self._console.get_time()
         is_new = stage != task.description
         if is_new or done < task.completed:

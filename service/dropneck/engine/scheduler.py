@@ -105,7 +105,7 @@ class Scheduler:
         return self._start(_on_thread(self._conversion_thread, function), done)
 
     def measure(self, job: Job, admit: Admit, done: Done[None]) -> Withdraw:
-        """Set a large job's `array` and `work` as `ServedModel.measure` does, taking turns with conversions."""
+        """Measure a large job, and set its `array` and `work`. Its chunks take turns with conversions."""
         self._enter()
         return self._start(self._measure_in_chunks(job, admit), done)
 

@@ -57,7 +57,7 @@ class RowReader:
                 parts.append(self._inputs.read(chunk, columns))
             except RowError as error:
                 raise error.after(start) from None
-        return np.concatenate(parts)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def some_rows(self, text: Text, columns: Sequence[str] | None, wanted: Iterable[int]) -> list[Any]:
         """A list of all rows, of which only the `wanted` are decoded."""

@@ -41,8 +41,8 @@ class Router(Generic[T]):
     ) -> Self:
         """Time `run` on both copies of the stage, with 1, 2, 4 and more repeats of `row`.
 
-        The GPU gets the batches from the size at which it won and went on winning. The last doubling must also
-        have added less to its time than to the CPU's, or it would lose on batches larger than those timed.
+        The GPU gets the batches from the size at which it won and went on winning. The last doubling must
+        also have added less to its time than to the CPU's, or it would lose on batches beyond those timed.
         If it gets none, the result does not hold the GPU's copy, and so frees its memory.
         """
         rows, wins_from = 1, None
