@@ -162,6 +162,8 @@ def _fit(
         # the heads. Otherwise noise would be calibrated as signal.
         (columns,) = selection.repeated(data, [~data.validates])
         code, size_notes = fit_code(data.only(columns), plan)
+        if code.name:
+            method.append(f"encoded by {code.name}")
         if not dataset.holdouts:  # a refit has trained on the test rows
             bounds = code.bounds(dataset.test.take(compared_rows(dataset)))
         with torch.no_grad():

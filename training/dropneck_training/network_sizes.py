@@ -123,6 +123,13 @@ def for_code(data: TrainingData, regularised: bool) -> Settings:
     return _cut_to(settings, batch * max(1, layers), share=0.75)  # the rest is for its last run, on all rows
 
 
+def for_distilling(data: TrainingData, dims: int) -> Settings:
+    """For a code of `dims` values that learns to repeat a linear model's outputs."""
+    outputs = data.labels.width
+    settings = Settings(steps=600, learning_rate=2e-2, batch=256, mixup=0.5)
+    return _cut_to(settings, settings.batch * _CLASS_COST * outputs * (CODE_HEAD_UNITS + 2 * dims), share=0.1)
+
+
 def _units(count: float) -> int:
     return 16 * round(count / 16)  # a multiple of 16 fills whole vector registers
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.utils.extmath import randomized_svd
 
 from dropneck.evaluation.metrics import mean_score
-from dropneck_training.baselines.full import FullModel, full_network
+from dropneck_training.baselines.full import FullModel, full_model
 from dropneck_training.data import Split
 from dropneck_training.learners.networks import quick_outputs
 from dropneck_training.training_data import QUICK_ROWS, TrainingData
@@ -87,5 +87,5 @@ def code_peers(data: TrainingData, test: Split, widths: tuple[int, ...]) -> Code
     return CodePeers(
         {name: [point(encode, size) for size in sizes] for name, encode in codes.items()},
         len(recall.collection),
-        full_network(data, test),
+        full_model(data, test),
     )

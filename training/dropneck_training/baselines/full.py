@@ -9,6 +9,7 @@ from dropneck.model.heads import Head
 from dropneck_training.codes.network import uncompressed
 from dropneck_training.data import Split
 from dropneck_training.heads.threshold import as_peer
+from dropneck_training.learners.probe import best_probe
 from dropneck_training.training_data import TrainingData
 
 
@@ -40,12 +41,18 @@ class FullModel(NamedTuple):
         )
 
 
-def full_network(data: TrainingData, test: Split) -> FullModel:
-    """A network with no bottleneck, trained with or without noise, whichever validates better."""
+def full_model(data: TrainingData, test: Split) -> FullModel:
+    """A linear model or a network with no bottleneck, with or without noise: whichever validates best."""
     choices = [False, True] if data.takes_noise else [False]
     pilots = (uncompressed(data, regularised) for regularised in choices)
-    best, _ = max(pilots, key=lambda pilot: pilot[1].score)
-    return FullModel.of("a quickly trained network with no bottleneck", data.heads, best.outputs(test), test)
+    (network, validation), probe = max(pilots, key=lambda pilot: pilot[1].score), best_probe(data)
+    if validation.score > probe.validation.score(data).score:
+        name, answers = "a quickly trained network with no bottleneck", network.outputs(test)
+    else:
+        outputs = probe.on_all_rows()(data.through(data.extractor.front, test))
+        name = "a linear model with no bottleneck"
+        answers = [link(outputs).cpu().numpy() for link in data.labels.links()]
+    return FullModel.of(name, data.heads, answers, test)
 
 
 def _score_as_peer(heads: Sequence[Head], outputs: Sequence[Values], test: Split) -> Influenced:

@@ -3,6 +3,7 @@
 from dropneck.train_options import TrainOptions
 from dropneck_training.codes.base import CodeMethod, FittedCode
 from dropneck_training.codes.codebooks import CodebookMethod
+from dropneck_training.codes.labelled import LabelledMethod
 from dropneck_training.codes.network import NetworkMethod
 from dropneck_training.codes.projection import ProjectionMethod
 from dropneck_training.codes.small_encoder import SmallEncoderMethod
@@ -10,7 +11,13 @@ from dropneck_training.training_data import TrainingData
 
 __all__ = ["METHODS", "CodeMethod", "FittedCode", "fit_code"]
 
-METHODS: list[type[CodeMethod]] = [SmallEncoderMethod, CodebookMethod, ProjectionMethod, NetworkMethod]
+METHODS: list[type[CodeMethod]] = [
+    SmallEncoderMethod,
+    CodebookMethod,
+    ProjectionMethod,
+    LabelledMethod,
+    NetworkMethod,
+]
 """The first one that suits the data and the options is used. The network suits everything, so it is last."""
 
 

@@ -14,7 +14,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from dropneck.evaluation.metrics import Estimate
 from dropneck.model.manifest import IntegerEncoder
@@ -40,6 +40,8 @@ class FittedCode(ABC):
 
     data: TrainingData
     """The rows that it was fitted on, with only the columns that it reads."""
+    name: ClassVar[str] = ""
+    """What the summary calls its encoder, if it is one of several that may compete."""
 
     @abstractmethod
     def networks(self) -> Networks:

@@ -16,6 +16,7 @@ from dropneck_training.codes.base import FittedCode
 from dropneck_training.compute import seeded
 from dropneck_training.data import Split
 from dropneck_training.heads.base import Validation
+from dropneck_training.learners.validation import OutOfFold
 from dropneck_training.network_sizes import for_code
 from dropneck_training.nn.extractors import Extractor
 from dropneck_training.nn.fitting import Learner, Settings, fit
@@ -31,6 +32,8 @@ _CODE_LIMIT = 256.0  # keeps the heads finite on float codes that no encoder mad
 
 class Compressor(Learner, FittedCode):
     """features → `body` → `projection` → `bottleneck` → `network`, whose outputs the objective scores."""
+
+    name = "a network"
 
     def __init__(
         self,
@@ -123,8 +126,13 @@ class Compressor(Learner, FittedCode):
         kept, successor = self.bottleneck.pruned()
         self._attach(pruned(self.projection, kept), successor)
 
+    @property
+    def validation(self) -> OutOfFold:
+        """The heads' outputs for the validation rows, repeated for each width of the code."""
+        return OutOfFold(torch.cat(self._outputs), self._validation_rows.repeat(len(self._outputs)))
+
     def networks(self) -> Networks:
-        if not self._answers:
+        if not self._codes:
             self._answer_validation_rows()
         served = self.bottleneck.deterministic()
         held_out = self._held_out()
@@ -169,17 +177,19 @@ class Compressor(Learner, FittedCode):
 
     @torch.no_grad()
     def _answer_validation_rows(self) -> None:
-        """Calibrate the heads on the validation rows, and keep their answers for those rows at each width."""
-        codes = list(map(self.bottleneck.deterministic().dequantiser, self._codes_by_width()))
+        """Calibrate the heads on the validation rows, and keep those rows' codes and outputs by width."""
+        self._codes = self._codes_by_width()
+        codes = list(map(self.bottleneck.deterministic().dequantiser, self._codes))
         self.objective.calibrate(self.network, codes[-1], self._validation_rows)
-        self._answers = [list(map(head, codes)) for head in self.objective.served(self.network)]
+        self._outputs = [self.data.labels.outputs(self.network, each) for each in codes if self.data.heads]
 
     def _held_out(self) -> dict[str, HeldOut]:
         """Each head's answers for the validation rows, at every width of the code."""
         rows = self._validation_rows.cpu().numpy()
-        codes = [each.cpu().numpy() for each in self._codes_by_width()]
+        codes = [each.cpu().numpy() for each in self._codes]
         held_out = {}
-        for head, answers in zip(self.data.heads, self._answers, strict=True):
+        for at, head in enumerate(self.data.heads):
+            answers = map(self.data.labels.links()[at], self._outputs)
             by_width = [HeldOut(rows, x, y.cpu().numpy()) for x, y in zip(codes, answers, strict=True)]
             held_out[head.name] = by_width[-1]._replace(shorter=tuple(by_width[:-1]))
         return held_out
@@ -202,6 +212,6 @@ class Compressor(Learner, FittedCode):
     def _attach(self, projection: nn.Linear, bottleneck: Bottleneck) -> None:
         """Take a new bottleneck with the layer that feeds it, and start new heads behind it."""
         self.projection, self.bottleneck = projection, bottleneck
-        self._answers = list[list[Tensor]]()
+        self._codes, self._outputs = list[Tensor](), list[Tensor]()
         self.network: nn.Module = self.objective.network(bottleneck, self.settings.head_layers)
         self.to(self.data.device)

@@ -38,7 +38,8 @@ class NetworkMethod(CodeMethod):
     def __init__(self, data: TrainingData, options: TrainOptions) -> None:
         super().__init__(data if data.heads else data.sample(similarity.MAX_ROWS), options)
         self._usual = Budget(options.bits or _USUAL_BITS, is_fixed=bool(options.bits))
-        self._features = self.data.features.shape[1]  # computed here once, before any pilot is forked
+        # This also computes the features, once, before any pilot is forked.
+        self._most_bytes = min(MAX_BYTES, self.data.features.shape[1])
         self._pilots = Remembered(self._pilot, data.device)
         self._regularised: bool | None = None
 
@@ -53,25 +54,26 @@ class NetworkMethod(CodeMethod):
     def size_search(self) -> SizeSearch | None:
         if self.options.beta is not None:
             return None
-        most = min(MAX_BYTES, self._features)
-        regularised = self._design_at(_TYPICAL_WIDTHS).regularised
-        # Without labels the score is a recall, and the full rows find all of their own neighbours.
-        reference = uncompressed(self.data, regularised)[1].score if self.data.heads else 1.0
-        worth_tuning = reference - _TOLERANCES_TO_TUNE * self.options.tolerance
-
-        def score(size: int) -> float:
-            design = self._design_at((size,))
-            if size == most or self._pilots(design)[0].score >= worth_tuning:
-                design = self._with_best_bits(design)
-            return self._pilots(design)[0].score
-
+        reference = self._reference_score()
         return SizeSearch(
-            doubling(1, most),
-            score,
+            doubling(1, self._most_bytes),
+            lambda size: self._score_at(size, reference),
             reference,
             "the uncompressed model",
             describe=lambda found: f"{found:.3f} against {reference:.3f} on validation rows",
         )
+
+    def _reference_score(self) -> float:
+        regularised = self._design_at(_TYPICAL_WIDTHS).regularised
+        # Without labels the score is a recall, and the full rows find all of their own neighbours.
+        return uncompressed(self.data, regularised)[1].score if self.data.heads else 1.0
+
+    def _score_at(self, size: int, reference: float) -> float:
+        design = self._design_at((size,))
+        worth_tuning = reference - _TOLERANCES_TO_TUNE * self.options.tolerance
+        if size == self._most_bytes or self._pilots(design)[0].score >= worth_tuning:
+            design = self._with_best_bits(design)
+        return self._pilots(design)[0].score
 
     def _design_for_beta(self) -> _Design:
         """No noise is added, so that the objective is exactly the one that β defines."""

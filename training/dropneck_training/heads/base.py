@@ -90,6 +90,10 @@ class HeadLoss(ABC):
         """(…, rows, `width`) outputs to each row's loss, as (…, rows)."""
 
     @abstractmethod
+    def distillation_losses(self, outputs: Tensor, teacher: Tensor) -> Tensor:
+        """How far each row's `outputs` are from the `teacher`'s, as (…, rows). It is 0 where they agree."""
+
+    @abstractmethod
     def nats(self, mean_loss: Tensor) -> Tensor:
         """A mean loss as −E log q(y | code), up to a constant. In this unit, β weighs it against the rate."""
 

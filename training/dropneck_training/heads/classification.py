@@ -12,6 +12,7 @@ from dropneck_training.heads.base import HeadLoss
 
 _MIN_VOTE = 0.02  # added to each vote, so that a row with no neighbour of its class has a finite loss
 _MAX_LOG_TEMPERATURE = math.log(5)
+_SHARPNESS, _SHARP_SHARE = 10.0, 0.3
 
 
 class ClassificationLoss(HeadLoss):
@@ -27,6 +28,11 @@ class ClassificationLoss(HeadLoss):
         logs = outputs.log_softmax(dim=-1)
         own = logs.gather(-1, targets.long().expand(outputs.shape[:-1]).unsqueeze(-1)).squeeze(-1)
         return -(own + label_smoothing * logs.mean(dim=-1) if label_smoothing else own)
+
+    def distillation_losses(self, outputs: Tensor, teacher: Tensor) -> Tensor:
+        """The KL divergence, plus a share of the one between sharpened logits, which settles close calls."""
+        sharp = _divergences(outputs * _SHARPNESS, teacher * _SHARPNESS)
+        return _divergences(outputs, teacher) + _SHARP_SHARE * sharp
 
     def nats(self, mean_loss: Tensor) -> Tensor:
         return mean_loss
@@ -56,3 +62,8 @@ class ClassificationLoss(HeadLoss):
             expected = ((outputs * math.exp(middle)).softmax(dim=-1) * outputs).sum(dim=-1).mean()
             low, high = (low, middle) if expected > wanted else (middle, high)
         return math.exp((low + high) / 2)
+
+
+def _divergences(logits: Tensor, teacher: Tensor) -> Tensor:
+    logs = teacher.log_softmax(dim=-1)
+    return (teacher.softmax(dim=-1) * (logs - logits.log_softmax(dim=-1))).sum(dim=-1)

@@ -51,6 +51,9 @@ class RegressionLoss(HeadLoss):
         capped = ratio.clamp(max=_MAX_LOG_RATIO)
         return 2 * (capped.expm1() * (1 + ratio - capped) - capped) / self._spread**2
 
+    def distillation_losses(self, outputs: Tensor, teacher: Tensor) -> Tensor:
+        return self.losses(outputs, teacher.squeeze(-1))
+
     def nats(self, mean_loss: Tensor) -> Tensor:
         """The negative log-likelihood at the best variance, which is the mean loss itself."""
         return (mean_loss + 1e-4).log() / 2

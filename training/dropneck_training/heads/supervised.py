@@ -62,9 +62,17 @@ class Supervised(Objective):
 
     def row_losses(self, outputs: Tensor, rows: Tensor, label_smoothing: float = 0.0) -> Tensor:
         """(members, rows, outputs) to (members, rows, heads), weighted."""
-        parts = zip(self.losses, outputs.split(self.widths, dim=-1), self.targets, strict=True)  # type: ignore[no-untyped-call]
+        parts = zip(self.losses, self.by_head(outputs), self.targets, strict=True)
         losses = torch.stack([loss.losses(own, y[rows], label_smoothing) for loss, own, y in parts], dim=-1)
         return losses if self._is_even else losses * self.weights.T[rows]
+
+    def distillation_losses(self, outputs: Tensor, teacher: Tensor) -> Tensor:
+        """(members, rows, outputs) and the teacher's (rows, outputs) to (members, rows, heads)."""
+        parts = zip(self.losses, self.by_head(outputs), self.by_head(teacher), strict=True)
+        return torch.stack([loss.distillation_losses(own, wanted) for loss, own, wanted in parts], dim=-1)
+
+    def by_head(self, outputs: Tensor) -> tuple[Tensor, ...]:
+        return torch.split(outputs, self.widths, dim=-1)
 
     def nats(self, losses: Tensor, weights: Tensor | None = None) -> Tensor:
         """(members, rows, heads) losses to each member's mean in nats. `weights` is (members, rows)."""
@@ -138,7 +146,10 @@ class Supervised(Objective):
     def validate(self, network: nn.Module, codes: Callable[[Tensor], Tensor], rows: Tensor) -> Validation:
         served = codes(rows)
         self.calibrate(network, served, rows)
-        outputs = network(served) * cast(_CodeHeads, network).inverse_temperature
+        return self.validation(network(served) * cast(_CodeHeads, network).inverse_temperature, rows)
+
+    def validation(self, outputs: Tensor, rows: Tensor) -> Validation:
+        """Of calibrated (widths, rows, outputs)."""
         loss = (self.row_losses(outputs, rows).mean(dim=1) + 0.01).log().mean()
         return Validation(self.score(outputs[-1], rows).score, float(loss))
 
@@ -147,7 +158,7 @@ class Supervised(Objective):
 
     def inverse_temperatures(self, outputs: Tensor, rows: Tensor) -> Tensor:
         """For each output, the factor that calibrates (members, rows, outputs) on these held-out `rows`."""
-        parts = zip(self.losses, outputs.split(self.widths, dim=-1), self.targets, strict=True)  # type: ignore[no-untyped-call]
+        parts = zip(self.losses, self.by_head(outputs), self.targets, strict=True)
         factors = [
             loss.inverse_temperature(own[:, known], y[rows][known]) if known.any() else 1.0
             for (loss, own, y), known in zip(parts, self.weights[:, rows] > 0, strict=True)
@@ -158,18 +169,18 @@ class Supervised(Objective):
         """(heads,) to (outputs,), with each head's value repeated for all of its outputs."""
         return by_head.repeat_interleave(torch.tensor(self.widths, device=by_head.device))
 
+    def outputs(self, network: nn.Module, codes: Tensor) -> Tensor:
+        """All heads' calibrated (rows, outputs), before their links."""
+        outputs: Tensor = cast(_CodeHeads, network).served()(codes)
+        return outputs
+
     def served(self, network: nn.Module) -> list[nn.Module]:
         shared = cast(_CodeHeads, network).served()
         return [nn.Sequential(shared, link) for link in self.links()]
 
     def relevance(self, network: nn.Module, codes: Tensor, y: NDArray[Any]) -> float | None:
         """H(Y) + E log q(y | code), averaged over the heads. A numeric Y is assumed Gaussian, or gamma."""
-        parts = zip(
-            self.losses,
-            cast(_CodeHeads, network).served()(codes).split(self.widths, dim=-1),
-            y.T,
-            strict=True,
-        )
+        parts = zip(self.losses, self.by_head(self.outputs(network, codes)), y.T, strict=True)
         gains = []
         for head, (loss, outputs, labels) in zip(self.heads, parts, strict=True):
             if not (known := labels >= (0 if head.classes else -np.inf)).any():

@@ -95,7 +95,7 @@ class LinearModels:
         return minimised(loss, start, iterations) * unit
 
 
-@torch.enable_grad()  # type: ignore[no-untyped-call]
+@torch.enable_grad()
 def minimised(loss: Callable[[Tensor], Tensor], start: Tensor, iterations: int, tol: float = 1e-5) -> Tensor:
     """Run L-BFGS. It stops early once a step lowers `loss` by less than the share `tol`."""
 
@@ -107,10 +107,11 @@ def minimised(loss: Callable[[Tensor], Tensor], start: Tensor, iterations: int, 
         found = loss(leaf)
         return found.item(), torch.autograd.grad(found, leaf)[0].double().cpu().numpy().ravel()
 
-    first, options = start.double().cpu().numpy().ravel(), {"maxiter": iterations}
-    return as_tensor(
-        minimize(loss_and_slopes, first, jac=True, method="L-BFGS-B", tol=tol, options=options).x
+    first = start.double().cpu().numpy().ravel()
+    found = minimize(
+        loss_and_slopes, first, jac=True, method="L-BFGS-B", tol=tol, options={"maxiter": iterations}
     )
+    return as_tensor(found.x)
 
 
 def _outputs(weights: Tensor, features: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ rows, because the features may have been fitted to their labels.
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -22,6 +23,7 @@ _CLEARLY_WORSE = 1.03  # or after one that raises every head's loss by this fact
 _MIN_ITERATIONS, _MAX_ITERATIONS = 10, 40
 _PRODUCTS_A_FIT = 2e9  # multiplications in the forward passes for one penalty; past it, iterations are cut
 _PRODUCTS_A_PASS = 4e9  # past this many multiplications in one pass, only a sample of the rows is fitted
+_UNEVEN = 0.2  # a range below this share of the largest one may be in another unit
 _MAX_AXES, _CELLS_FOR_AXES = 256, 4_000_000
 
 
@@ -111,6 +113,20 @@ class LinearProbe:
         return moved(minimised(loss, torch.zeros_like(start), iterations, tol=1e-4))
 
 
+def best_probe(data: TrainingData) -> LinearProbe:
+    """A probe in the features' own units, unless one on standardised features is clearly better.
+
+    That is tried only for an array whose values differ much in scale, as measurements in several units do.
+    """
+    probe = LinearProbe(data)
+    spreads = np.ptp(probe.space.sample.cpu().numpy(), axis=0)
+    spreads = spreads[spreads > 0] if spreads.any() else spreads
+    if _units(data) is None or data.inputs.embedder or np.quantile(spreads, 0.05) >= _UNEVEN * spreads.max():
+        return probe
+    standardised = LinearProbe(data, data.features)
+    return standardised if standardised.validation.beats(probe.validation, data) else probe
+
+
 class FeatureSpace:
     """Features as (x − `centre`) · `scale`, of mean variance 1, with their leading principal axes."""
 
@@ -120,7 +136,8 @@ class FeatureSpace:
         sample = features[:: 1 + features.numel() // _CELLS_FOR_AXES] - self.centre
         units = torch.ones_like(self.centre) if units is None else units.to(features.device)
         self.scale = units / (float((sample * units).square().mean().sqrt()) or 1.0)
-        sample *= self.scale
+        self.sample = sample.mul_(self.scale)
+        """Some of the rows, in this space."""
         with seeded(seed, features.device):
             self.axes = principal_axes(sample, _MAX_AXES)
         """(features, axes), the longest first."""
@@ -152,7 +169,7 @@ def _units(data: TrainingData) -> Tensor | None:
     return (spreads / spreads.max()).float()
 
 
-@torch.enable_grad()  # type: ignore[no-untyped-call]
+@torch.enable_grad()
 def _curvature(loss: Callable[[Tensor], Tensor], outputs: Tensor) -> Tensor:
     """For each output, the second derivative of `loss` summed over the rows, by Hutchinson's estimator."""
     signs = torch.randint(2, outputs.shape, generator=torch.Generator().manual_seed(0)).to(outputs) * 2 - 1

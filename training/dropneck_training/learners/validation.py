@@ -32,6 +32,9 @@ class OutOfFold(NamedTuple):
     def take(self, rows: slice) -> "OutOfFold":
         return OutOfFold(self.outputs[rows], self.rows[rows])
 
+    def repeated(self, times: int) -> "OutOfFold":
+        return OutOfFold(self.outputs.repeat(times, 1), self.rows.repeat(times))
+
     def score(self, data: TrainingData) -> Estimate:
         return data.labels.score(*self)
 
