@@ -140,7 +140,7 @@ class TrainOptions(ReadOptions):
     speedup: float | None = _option(
         BUDGET,
         None,
-        "With --text: cut the embedder until it is about this many times as fast. 1 keeps it whole, in float32.",
+        "With --text: cut the embedder to run about this many times as fast. 1 keeps it whole, in float32.",
         ge=1,
         le=1000,
     )

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 
 def trace(module: nn.Module, example: tuple[Tensor, ...], free_axes: int, opset: int) -> onnx.ModelProto:
-    """The first `free_axes` axes may have any length, which all inputs share. In the example it is above 1."""
+    """The first `free_axes` axes may have any length, which all inputs share. The example's are above 1."""
     axes = {axis: torch.export.Dim(f"axis_{axis}") for axis in range(free_axes)}
     free = [axes] * len(example)
     log = logging.getLogger("torch.onnx")

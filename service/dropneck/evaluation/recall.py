@@ -42,7 +42,7 @@ class Recall:
         distance: Distance | None = None,
         truth_from: Sequence[Array] = (),
     ) -> None:
-        """`truth_from` may hold other vectors of the queries and the collection, to take the ten nearest from."""
+        """`truth_from` may hold other vectors of the same rows, from which the true neighbours are found."""
         self.inputs, self.queries, self.collection = inputs, queries, collection
         self.distance: Distance = distance or ("cosine" if inputs.has_one_unit else "l2")
         self.points = self.vectors(queries), self.vectors(collection)

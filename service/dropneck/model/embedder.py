@@ -3,6 +3,8 @@
 from typing import Literal
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from dropneck.errors import MissingExtraError, ModelError
@@ -13,6 +15,9 @@ from dropneck.model.sharing import Shared
 
 PADDING_STEP = 16
 """An embedder's graph pads its texts to a multiple of this many tokens."""
+
+TokenIds = NDArray[np.object_]
+"""An array of int32 for each text."""
 
 
 class Prompt(Record):

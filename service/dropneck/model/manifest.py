@@ -83,7 +83,7 @@ class EmbedderTrial(Record):
     """What a cut has left."""
     has_words: bool = False
     score: float
-    """On the validation rows: a linear model's main score, or the recall of the whole embedder's neighbours."""
+    """On the validation rows: a linear model's main score, or recall of the whole embedder's neighbours."""
     test_score: float
     texts_a_second: float | None = None
     """On one core of the machine that trained it. Only the whole embedder and the chosen one are timed."""

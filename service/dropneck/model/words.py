@@ -4,13 +4,13 @@ A model stores hashed terms and no word. The scores follow the embedder's vector
 """
 
 import io
-from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import ModelError
+from dropneck.model.embedder import TokenIds
 from dropneck.model.folder import WORDS
 
 _BITS = 20
@@ -26,7 +26,7 @@ class Terms(NamedTuple):
     counts: NDArray[np.intp]
 
     @classmethod
-    def of(cls, texts: Sequence[NDArray[np.int32]]) -> Self:
+    def of(cls, texts: TokenIds) -> Self:
         """A term is a token, or a token with the one before it. A text's first token makes no pair."""
         lengths = np.fromiter(map(len, texts), np.intp, len(texts))
         tokens = np.concatenate(texts).astype(np.uint64) + np.uint64(1)
@@ -55,7 +55,7 @@ class WordScores:
         except (ValueError, IndexError, EOFError) as error:
             raise ModelError(f"{WORDS} cannot be read: {error}") from error
 
-    def __call__(self, texts: Sequence[NDArray[np.int32]]) -> NDArray[np.float32]:
+    def __call__(self, texts: TokenIds) -> NDArray[np.float32]:
         """(texts, scores). Each text needs a token."""
         found = Terms.of(texts)
         rows, starts = self._rows[found.terms], found.texts.searchsorted(np.arange(len(texts)))
@@ -63,7 +63,7 @@ class WordScores:
 
 
 def tf_idf(found: Terms, idf: NDArray[np.float32]) -> NDArray[np.float32]:
-    """A value for each of the terms found, such that each text's have length 1. `idf` is in the same order."""
+    """A value for each term found, such that each text's have length 1. `idf` is in the same order."""
     values = (1 + np.log(found.counts)) * idf
     lengths = np.sqrt(np.bincount(found.texts, values * values).clip(min=1e-30))
     return np.asarray(values / lengths[found.texts], np.float32)

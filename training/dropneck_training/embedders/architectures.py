@@ -65,7 +65,7 @@ def check_cuttable(name: str, model: Any) -> None:
 
 @torch.no_grad()
 def as_transformer(model: Any, outputs: int) -> Transformer:
-    """`outputs` is the width of the model's vectors. The result pools by the mean, whatever the model does."""
+    """`outputs` is the width of the model's vectors. The result always pools by the mean."""
     bert, tokens = model[0].auto_model, model.max_seq_length
     names, embeddings = _NAMES[bert.config.model_type], bert.embeddings
     first = getattr(embeddings, "padding_idx", -1) + 1  # RoBERTa and MPNet count positions from there
@@ -90,7 +90,7 @@ def _attention(layer: Any, names: _Names, heads: int, by_distance: Tensor | None
     scale = (query.out_features / heads) ** -0.5
 
     def by_head(*three: Tensor) -> Tensor:
-        return torch.stack([each.unflatten(0, (heads, -1)) for each in three], dim=1).flatten(0, 2)
+        return torch.stack([torch.unflatten(each, 0, (heads, -1)) for each in three], dim=1).flatten(0, 2)
 
     first = linear(
         by_head(query.weight * scale, key.weight, value.weight),

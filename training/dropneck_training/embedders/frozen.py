@@ -9,17 +9,16 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from dropneck.cores import usable_cores
 from dropneck.model import Runtime
-from dropneck.model.embedder import Embedder
+from dropneck.model.embedder import Embedder, TokenIds
 from dropneck.model.folder import WORDS, ModelFiles, digest
 from dropneck.model.inputs import Array, TextBlock, VectorBlock
 from dropneck.model.inputs.batches import batches
 from dropneck.model.inputs.text import Embedding
 from dropneck_training.compute import CPU
-from dropneck_training.embedders.padding import TokenIds, Whole, embedded
+from dropneck_training.embedders.padding import Whole, embedded
 from dropneck_training.progress import report_progress
 
 _SELF_TEST_VALUES = 16
@@ -71,13 +70,13 @@ class FrozenEmbedder:
         seen = dict[bytes, int]()
         firsts = [seen.setdefault(ids.tobytes(), row) for row, ids in enumerate(texts)]
         rows, copies = np.unique(firsts, return_inverse=True)
-        distinct = np.fromiter((texts[row] for row in rows), object, len(rows))
+        distinct = texts[rows]
         if device == CPU or self.source is None:
             return self._on_all_cores(distinct, stage, is_query)[copies]
         network, unpooled = deepcopy(Whole(self.source)).to(device), self.record.prompt_for(is_query).unpooled
         return np.asarray(embedded(network, distinct, unpooled, device, stage).numpy()[copies])
 
-    def _on_all_cores(self, texts: NDArray[np.object_], stage: str, is_query: bool) -> Array:
+    def _on_all_cores(self, texts: TokenIds, stage: str, is_query: bool) -> Array:
         lengths, vectors = np.fromiter(map(len, texts), np.int64, len(texts)), []
         parts = [texts[rows] for rows in batches(lengths, len(texts), _TOKENS_A_TASK)]
         with ThreadPoolExecutor(usable_cores()) as pool:

@@ -58,7 +58,7 @@ def with_int8_products(model: onnx.ModelProto) -> onnx.ModelProto:
         op("Mul", op("Mul", sums, scales[0] / 127), largest, output=node.output[0])
     (result,) = (each.name for each in model.graph.output)
     branches = {"then_branch": _branch(on_gpu, result, "gpu"), "else_branch": _branch(on_cpu, result, "cpu")}
-    rewrite.nodes = [helper.make_node("If", ["on_gpu"], [result], **branches)]  # type: ignore[arg-type]
+    rewrite.nodes = [helper.make_node("If", ["on_gpu"], [result], **branches)]
     return rewrite.model(helper.make_tensor_value_info("on_gpu", TensorProto.BOOL, []))
 
 

@@ -59,7 +59,7 @@ class _Packer:
             helper.make_tensor_value_info("unpooled", TensorProto.INT64, []),
         ]
         output = helper.make_tensor_value_info("vectors", TensorProto.FLOAT, ["rows", "dims"])
-        return helper.make_graph(self._nodes, "embedder", inputs, [output], self._constants.values())
+        return helper.make_graph(self._nodes, "embedder", inputs, [output], list(self._constants.values()))
 
     def _pad_inputs(self, max_tokens: int) -> tuple[str, str, str]:
         """Make the source's inputs. A slot is a place in the padded texts, and a spare one holds token 0.

@@ -1,19 +1,15 @@
 """Running an embedder in torch, on batches of texts that are padded to one length."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from dropneck.model.embedder import TokenIds
 from dropneck.model.inputs.batches import batches
 from dropneck_training.progress import report_progress
-
-TokenIds = Sequence[NDArray[np.int32]] | NDArray[np.object_]
-"""Each text's."""
 
 _TOKENS_A_PASS = {"cpu": 2048, "cuda": 32_768}
 
@@ -70,7 +66,7 @@ def embedded(
     lengths = np.array([len(text) for text in texts])
     order, vectors = lengths.argsort(kind="stable"), []
     for rows in batches(lengths[order], len(order), _TOKENS_A_PASS[device.type]):
-        vectors.append(network(*Padded.of([texts[at] for at in order[rows]], unpooled).to(device)).cpu())
+        vectors.append(network(*Padded.of(texts[order[rows]], unpooled).to(device)).cpu())
         if stage:
             report_progress(stage, lengths[order[: rows.stop]].sum() / lengths.sum())
     return torch.cat(vectors)[order.argsort()]

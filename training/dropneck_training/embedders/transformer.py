@@ -91,9 +91,8 @@ class Sublayer(nn.Module, ABC):
 
     def part_sizes(self) -> Tensor:
         """How large each part's weights are, which is the plain way to rank them."""
-        return self.first.weight.view(self.parts, -1).norm(dim=1) * (
-            self.second.weight.T.reshape(self.parts, -1).norm(dim=1)
-        )
+        first, second = self.first.weight.view(self.parts, -1), self.second.weight.T.reshape(self.parts, -1)
+        return (first.square().sum(dim=1) * second.square().sum(dim=1)).sqrt()
 
 
 class FeedForward(Sublayer):
@@ -166,8 +165,8 @@ class Transformer(nn.Module):
         x, spare = self.norm(x, dims), torch.where(is_real, 0.0, _MASKED)[:, None, None]
         for at, layer in enumerate(self.layers):
             x = layer(x, spare, None if masks is None else masks.parts[at], dims)
-        vectors = self.output((is_pooled.float()[:, None] @ x)[:, 0]).float()
-        return vectors / vectors.norm(dim=1, keepdim=True).clamp(min=1e-12)
+        vectors: Tensor = self.output((is_pooled.float()[:, None] @ x)[:, 0]).float()
+        return vectors / vectors.square().sum(dim=1, keepdim=True).sqrt().clamp(min=1e-12)
 
     @torch.no_grad()
     def cut(self, kept: Masks) -> Self:

@@ -33,18 +33,16 @@ def score_count(data: TrainingData) -> int:
 
 def sparse_scores(features: Any, data: TrainingData) -> SparseScores:
     """`features` is a CSR array of the training rows."""
-    folds = [held for held in data.random_folds(_FOLDS).validates.unique(dim=0).cpu().numpy()]
+    folds = np.unique(data.random_folds(_FOLDS).validates.cpu().numpy(), axis=0)
     weights, scores = [], []
     for at in range(len(data.heads)):
         fit = partial(_fit, features, data, at)
         tried = in_parallel([partial(fit, folds[0], each) for each in _STRENGTHS], data.device)
         best = int(np.argmin([each.loss for each in tried]))
-        fits = [
-            tried[best],
-            *in_parallel([partial(fit, held, _STRENGTHS[best]) for held in folds[1:]], data.device),
-        ]
+        others = in_parallel([partial(fit, held, _STRENGTHS[best]) for held in folds[1:]], data.device)
+        fits = [tried[best], *others]
         weights.append(np.mean([each.weights for each in fits], axis=0))
-        # The intercepts are left out, but not their differences, which make up for differences in the weights.
+        # Only the mean intercept is left out. A fold's own difference from it belongs with its weights.
         usual = np.mean([each.intercepts for each in fits], axis=0)
         scores.append(np.empty((data.rows, len(usual))))
         for held, each in zip(folds, fits, strict=True):
@@ -61,10 +59,8 @@ class _Fit(NamedTuple):
 
 def _fit(features: Any, data: TrainingData, at: int, held: Mask, strength: float) -> _Fit:
     """Ridge regression for a number, and for classes a support-vector machine of each against the rest."""
-    head, y, shares = (
-        data.heads[at],
-        *(own[at].cpu().numpy() for own in (data.labels.targets, data.labels.weights)),
-    )
+    head = data.heads[at]
+    y, shares = data.labels.targets[at].cpu().numpy(), data.labels.weights[at].cpu().numpy()
     classes = np.arange(head.width) if head.width > 2 else np.ones(1, int)
     trains = ~held & (shares > 0)
     weights, intercepts = np.zeros((features.shape[1], len(classes))), np.full(len(classes), -1.0)

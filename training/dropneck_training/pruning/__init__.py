@@ -1,1 +1,1 @@
-"""Cutting a BERT-like embedder down to one task: what its parts cost, which of them stay, and their tuning."""
+"""Cutting a BERT-like embedder down to one task: what its parts cost, which stay, and their tuning."""

@@ -31,7 +31,7 @@ def token_cost(
     They are each sublayer's number of parts, whether each sublayer is there, and the number of dimensions.
     """
     width = network.dims if dims is None else dims
-    total = _A_DIMENSION * width * 1.0
+    total: Tensor | float = _A_DIMENSION * width
     for at, layer in enumerate(network.layers):
         extra = _A_HEAD + _A_HEAD_AND_TOKEN * length if isinstance(layer, Attention) else _A_UNIT
         count = layer.parts if parts is None else parts[at]
@@ -49,8 +49,8 @@ def allowance(whole: Transformer, length: float, speedup: float) -> float:
 def width_for(whole: Transformer, length: float, cost: float) -> int:
     """How many hidden dimensions a network of this `cost` keeps.
 
-    The gates choose which. Left to choose how many, they keep nearly all, since the harm of closing one heals
-    only in the tuning that follows. Narrower networks score as well at the same cost, and are smaller to store.
+    The gates choose which. Left to choose how many, they keep nearly all, since the harm of closing one
+    heals only in the tuning that follows. At the same cost, a narrower network scores as well and is smaller.
     """
     share = max(cost, 0.0) / float(token_cost(whole, length))
     wanted = whole.dims * max(share**0.25, _LEAST_WIDTH)

@@ -45,9 +45,8 @@ def cut_by_gates(whole: Transformer, lesson: Lesson, cost: float, dims: int) -> 
         gated = _Gated(network, lesson, logits, before, after)
         with part_of("Cutting the embedder", stage, len(_STAGES)):
             fit(gated, Settings(_STAGES[stage], _WEIGHT_RATE, is_heavy=True, in_bfloat16=True), "")
-        network, logits = gated.cut(
-            cost if stage == len(_STAGES) - 1 else _SLACK * after.cost, round(after.dims)
-        )
+        is_last = stage == len(_STAGES) - 1
+        network, logits = gated.cut(cost if is_last else _SLACK * after.cost, round(after.dims))
     return network
 
 
@@ -68,7 +67,7 @@ class _Gated(Learner):
     def loss(self, progress: float) -> Tensor:
         self._hold(self._before.towards(self._after, min(1, progress / _FALLING)))
         rows = next(self._batches)
-        *parts, present = self.parts.relaxed_gates((len(rows),)).split(self._counts, dim=1)
+        *parts, present = torch.split(self.parts.relaxed_gates((len(rows),)), self._counts, dim=1)
         masks = Masks(
             [own * present[:, at, None] for at, own in enumerate(parts)],
             self.dims.relaxed_gates((len(rows),)),
@@ -82,32 +81,29 @@ class _Gated(Learner):
         too_many = bisect_right(
             range(len(rank) + 1), cost, key=lambda count: float(self._cost(self._usable(rank < count), dims))
         )
-        kept, kept_dims = (
-            self._usable(rank < too_many - 1),
-            self.dims.logits.argsort(stable=True).argsort() < dims,
-        )
-        smaller = self.network.cut(Masks(kept.split(self._counts)[:-1], kept_dims))
+        kept = self._usable(rank < too_many - 1)
+        kept_dims = self.dims.logits.argsort(stable=True).argsort() < dims
+        smaller = self.network.cut(Masks(torch.split(kept, self._counts)[:-1], kept_dims))
         return smaller, torch.cat([self.parts.logits[kept], self.dims.logits[kept_dims]])
 
     def _usable(self, is_open: Tensor) -> Tensor:
         """Close the parts of closed sublayers, and the sublayers that have no open part."""
-        *parts, present = is_open.split(self._counts)
+        *parts, present = torch.split(is_open, self._counts)
         present = present & torch.stack([own.any() for own in parts])
         return torch.cat([*(own & present[at] for at, own in enumerate(parts)), present])
 
     def _hold(self, size: _Size) -> None:
-        """A sublayer costs more when more of its parts are open, so the prices are the cost's present slopes."""
+        """A sublayer costs more when more of its parts are open, so the prices are the cost's slopes."""
         self.dims.set_budget(min(size.dims, self.dims.features))
         keep = (1 - self.parts.drop_probabilities).detach().requires_grad_()
         cost = self._cost(keep, size.dims)
         (prices,) = torch.autograd.grad(cost, keep)
         self.parts.prices, spent = prices, float(prices @ keep.detach())
-        self.parts.set_budget(
-            min(max(spent + size.cost - float(cost.detach()), spent / 2), float(prices.sum()))
-        )
+        wanted = spent + size.cost - float(cost.detach())
+        self.parts.set_budget(min(max(wanted, spent / 2), float(prices.sum())))
 
     def _cost(self, keep: Tensor, dims: float) -> Tensor:
-        *parts, present = keep.split(self._counts)
+        *parts, present = torch.split(keep, self._counts)
         sums = [own.sum() for own in parts]
         return torch.as_tensor(token_cost(self.network, self._lesson.length, sums, present, dims))
 

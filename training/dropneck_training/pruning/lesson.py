@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from dropneck.model.embedder import TokenIds
 from dropneck_training.embedders.padding import Padded
 
 DISTILLATION = 10.0
@@ -18,7 +17,7 @@ _SORTED_BATCHES = 16  # texts are sorted by length within so many batches, which
 
 @dataclass(frozen=True, eq=False)
 class Lesson:
-    texts: NDArray[np.object_]
+    texts: TokenIds
     """Each one's token ids."""
     unpooled: Tensor
     """(texts,): how many first tokens the pooling leaves out."""

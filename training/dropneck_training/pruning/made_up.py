@@ -1,4 +1,4 @@
-"""More texts to distil on, where there are few. Otherwise a cut would learn only the words that it has seen."""
+"""More texts to distil on, where there are few. Otherwise a cut would learn only the words in those."""
 
 import numpy as np
 import torch
@@ -6,14 +6,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from dropneck.model.embedder import TokenIds
+
 _ENOUGH_TOKENS, _MAX_A_TEXT = 100_000, 8
 _SWAPPED, _NEIGHBOURS = 0.2, 8
 
 
-def made_up_texts(texts: NDArray[np.object_], table: Tensor, seed: int) -> NDArray[np.object_]:
+def made_up_texts(texts: TokenIds, table: Tensor, seed: int) -> NDArray[np.object_]:
     """Each is the start of one text and the end of another, with some tokens swapped for near ones.
 
-    `table` is the embedder's table of tokens. Tokens that all texts have, such as a prompt's, are never swapped.
+    `table` is the embedder's table of tokens. A token that all texts have, such as a prompt's, always stays.
     """
     length = np.mean([len(text) for text in texts])
     count = int(np.clip(_ENOUGH_TOKENS / length - len(texts), 0, _MAX_A_TEXT * len(texts)))
@@ -29,9 +31,8 @@ def made_up_texts(texts: NDArray[np.object_], table: Tensor, seed: int) -> NDArr
         )
         at = tokens.searchsorted(ids)
         is_swapped = (random.random(len(ids)) < _SWAPPED) & (text_counts[at] < len(texts))
-        return np.where(is_swapped, near[at, random.integers(near.shape[1], size=len(ids))], ids).astype(
-            np.int32
-        )
+        others = near[at, random.integers(near.shape[1], size=len(ids))]
+        return np.where(is_swapped, others, ids).astype(np.int32)
 
     return np.fromiter((mixed(*pair) for pair in random.choice(texts, (count, 2))), object, count)
 

@@ -21,9 +21,8 @@ def first_layers(whole: Transformer, length: float, cost: float, dims: int) -> T
     def cut(step: int) -> Transformer:
         return first.cut(Masks([_largest(own, len(own) * step // _STEPS) for own in sizes], kept_dims))
 
-    return cut(
-        max(0, bisect_right(range(_STEPS + 1), cost, key=lambda step: token_cost(cut(step), length)) - 1)
-    )
+    too_large = bisect_right(range(_STEPS + 1), cost, key=lambda step: float(token_cost(cut(step), length)))
+    return cut(max(0, too_large - 1))
 
 
 def no_transformer(whole: Transformer, dims: int) -> Transformer:

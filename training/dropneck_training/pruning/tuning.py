@@ -22,11 +22,8 @@ def tuned(network: Transformer, lesson: Lesson, share: float) -> Transformer:
     student = _Student(network.with_offsets(_common_tokens(lesson)), lesson)
     # A nearly whole network has little to relearn, and a high rate would only undo its pretraining.
     rate = min(_LEARNING_RATE, _LEARNING_RATE * 0.08 / max(share, 1e-3))
-    fit(
-        student,
-        Settings(int(epochs * len(lesson.texts) / _BATCH) + 1, rate, in_bfloat16=True),
-        "Tuning the embedder",
-    )
+    steps = int(epochs * len(lesson.texts) / _BATCH) + 1
+    fit(student, Settings(steps, rate, in_bfloat16=True), "Tuning the embedder")
     return student.network
 
 

@@ -143,7 +143,8 @@ def _verdict(runs: Sequence[Run], least: Run, main: str) -> Verdict:
     return Verdict(
         True,
         f"Of these budgets, {least.name} was enough.",
-        f"{facts}. It is the {'fastest' if least.by_speed else 'smallest'} within {tolerance:g} of the best, which gets {best:.3f}.",
+        f"{facts}. It is the {'fastest' if least.by_speed else 'smallest'} within {tolerance:g} of the best, "
+        f"which gets {best:.3f}.",
     )
 
 

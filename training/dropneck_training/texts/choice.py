@@ -10,6 +10,7 @@ import onnx
 from numpy.typing import NDArray
 
 from dropneck.arrays import Values
+from dropneck.model.embedder import TokenIds
 from dropneck.model.findings import Finding
 from dropneck.model.folder import EMBEDDER, WORDS
 from dropneck.model.inputs import Array, Inputs
@@ -128,7 +129,7 @@ def _rounded_if_harmless(
     return whole, judge.whole
 
 
-def _in_parts(words: WordScores, texts: NDArray[np.object_]) -> Array:
+def _in_parts(words: WordScores, texts: TokenIds) -> Array:
     return np.concatenate([words(texts[start : start + 1024]) for start in range(0, len(texts), 1024)])
 
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch.nn import functional
 
 from dropneck.errors import ExportError
 from dropneck.model.columns import TextColumn
+from dropneck.model.embedder import TokenIds
 from dropneck.model.folder import EMBEDDER
 from dropneck_training.compute import CPU, in_parallel
 from dropneck_training.embedders.architectures import as_transformer
@@ -43,7 +43,7 @@ class Cut(NamedTuple):
 def cuts_for(
     speedup: float, embedder: FrozenEmbedder, texts: Vectors, judge: Judge, of_whole: Judgement
 ) -> list[Cut]:
-    """`texts` holds token ids. If no transformer at all is quick enough, only the mean of the tokens is tried."""
+    """`texts` holds token ids. If no transformer is quick enough, only the mean of the tokens is tried."""
     device = judge.data.device
     whole = as_transformer(embedder.source, judge.whole.train.shape[1]).to(device)
     lesson = _lesson(embedder, whole, texts.train, judge, of_whole)
@@ -68,11 +68,9 @@ def exported(cut: Cut, whole: FrozenEmbedder) -> FrozenEmbedder:
     graph = with_int8_table(graph_of(cut.network, whole.record.max_tokens)).SerializeToString()
     frozen = replace(whole, source=None).with_files({EMBEDDER: graph})
     example = frozen.embedding.measure(np.array([[TextColumn.example]], object))["ids"][:, 0]
-    (vector,), expected = (
-        frozen.embedding.embed(example),
-        embedded(cut.network, example, whole.record.prompt.unpooled, CPU),
-    )
-    if vector @ expected[0].numpy() < _LEAST_COSINE:
+    (vector,) = frozen.embedding.embed(example)
+    (expected,) = embedded(cut.network, example, whole.record.prompt.unpooled, CPU).numpy()
+    if vector @ expected < _LEAST_COSINE:
         raise ExportError("onnxruntime and torch disagree on the cut embedder; nothing was written")
     return frozen.expecting(vector)
 
@@ -80,7 +78,7 @@ def exported(cut: Cut, whole: FrozenEmbedder) -> FrozenEmbedder:
 def _lesson(
     embedder: FrozenEmbedder,
     whole: Transformer,
-    texts: NDArray[np.object_],
+    texts: TokenIds,
     judge: Judge,
     of_whole: Judgement,
 ) -> Lesson:

@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from dropneck.arrays import Values
@@ -26,8 +27,8 @@ _MAX_SEARCHED = 10_000
 class Vectors(NamedTuple):
     """Some features of the training rows and of the test rows."""
 
-    train: Array
-    test: Array
+    train: NDArray[Any]
+    test: NDArray[Any]
 
     def beside(self, other: "Vectors") -> "Vectors":
         return Vectors(*(np.hstack(pair) for pair in zip(self, other, strict=True)))
@@ -61,7 +62,7 @@ class Judge(ABC):
 
     @abstractmethod
     def is_harmless(self, validation_vectors: Array, whole: Judgement) -> bool:
-        """Whether these can stand in for the whole embedder's vectors of the validation rows, with no refit."""
+        """Whether these can replace the whole embedder's vectors of the validation rows, with no refit."""
 
     def label_loss(self, whole: Judgement) -> Callable[[Tensor, Tensor], Tensor] | None:
         """For a `Lesson`."""
@@ -76,11 +77,8 @@ class ByLabels(Judge):
         self.words = words
 
     def __call__(self, vectors: Vectors) -> Judgement:
-        plain, with_words = (
-            self.probe(vectors),
-            replace(self.probe(vectors.beside(self.words)), has_words=True),
-        )
-        return with_words if with_words.loss < plain.loss else plain
+        plain, with_words = self.probe(vectors), self.probe(vectors.beside(self.words))
+        return replace(with_words, has_words=True) if with_words.loss < plain.loss else plain
 
     @torch.no_grad()
     def probe(self, vectors: Vectors) -> Judgement:
@@ -111,9 +109,11 @@ class ByLabels(Judge):
         """Through the whole embedder's linear model, so that a cut learns what the word scores leave open."""
         head, labels = self._head(whole), self.data.labels
         length = float(np.linalg.norm(self.whole.train, axis=1).mean())  # a cut's vectors have length 1
-        return lambda vectors, rows: labels.nats(labels.row_losses(head(vectors * length, rows)[None], rows))[
-            0
-        ]
+
+        def loss(vectors: Tensor, rows: Tensor) -> Tensor:
+            return labels.nats(labels.row_losses(head(vectors * length, rows)[None], rows))[0]
+
+        return loss
 
     def _head(self, whole: Judgement) -> Callable[[Tensor, Tensor], Tensor]:
         assert whole.probed
@@ -138,9 +138,7 @@ class ByNeighbours(Judge):
         return recall >= 1 - _HARMLESS_RECALL
 
     def _recall(self, whole_queries: Array, queries: Array, train: Array) -> float:
-        searched, some = (
-            np.flatnonzero(~self.validates)[:_MAX_SEARCHED],
-            slice(None, None, 1 + len(queries) // MAX_QUERIES),
-        )
+        searched = np.flatnonzero(~self.validates)[:_MAX_SEARCHED]
+        some = slice(None, None, 1 + len(queries) // MAX_QUERIES)
         truth = Recall(self.data.inputs, whole_queries[some], self.whole.train[searched])
         return truth.of_codes(unit(queries[some]), unit(train[searched])).recall.score

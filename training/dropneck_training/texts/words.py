@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from dropneck.model.embedder import TokenIds
 from dropneck.model.inputs import Array
 from dropneck.model.words import TERMS, Terms, table_type, tf_idf
-from dropneck_training.embedders.padding import TokenIds
 from dropneck_training.learners.sparse import score_count, sparse_scores
 from dropneck_training.training_data import TrainingData
 
@@ -23,7 +23,7 @@ class Words(NamedTuple):
 
 
 def fit_words(texts: TokenIds, data: TrainingData, variance: float) -> Words:
-    """The scores' variances add up to `variance`, so that a penalty on weights treats them like the vector."""
+    """The scores' variances add up to `variance`, so that a penalty treats them like the vector."""
     found = Terms.of(texts)
     counts = np.bincount(found.terms, minlength=TERMS)
     known = np.argsort(-counts, kind="stable")[: _MAX_WEIGHTS // score_count(data)]

@@ -11,7 +11,7 @@ from pydantic import JsonValue
 from dropneck.errors import ModelError, RowError
 from dropneck.model.codes import Distance
 from dropneck.model.columns import Cells, Column, TextColumn, is_missing, type_name
-from dropneck.model.embedder import PADDING_STEP, Embedder, Tokenizer
+from dropneck.model.embedder import PADDING_STEP, Embedder, TokenIds, Tokenizer
 from dropneck.model.folder import EMBEDDER, WORDS, ModelFiles
 from dropneck.model.inputs.block import Block, Preparer
 from dropneck.model.inputs.notices import Notice
@@ -21,7 +21,7 @@ from dropneck.model.session import Session, agree
 from dropneck.model.words import WordScores
 
 _RUN_TOKENS = 768  # in one run of the graph; more would outgrow the processor's cache
-_RUN_TOKENS_ON_GPU = 32_768
+_RUN_TOKENS_ON_GPU, _STEP_ON_GPU = 65_536, 128  # there, one more run costs more than much padding
 _INT8_ERROR = 0.3  # of a vector's length. Rounding to int8 moves it by about 0.08, and another device anew.
 CHARACTERS_A_TOKEN = 32
 """At most, on average. It bounds the work on a text of which only the start will be used."""
@@ -135,8 +135,10 @@ class Embedding(Preparer):
         # The graph comes first: loading it briefly takes twice the memory of its table of tokens.
         self._session = Session.shared(files, EMBEDDER, embedder.files, device, threads)
         self._tokenizer = Tokenizer.shared(embedder, files)
-        self._run_tokens = _RUN_TOKENS_ON_GPU if device != "cpu" else _RUN_TOKENS
-        self._settings = {"on_gpu": np.array(device != "cpu")} if embedder.products == "int8" else {}
+        is_gpu = self._session.is_gpu
+        self._run_tokens = _RUN_TOKENS_ON_GPU if is_gpu else _RUN_TOKENS
+        self._step = _STEP_ON_GPU if is_gpu else PADDING_STEP
+        self._settings = {"on_gpu": np.array(is_gpu)} if embedder.products == "int8" else {}
         self._words = None
         if WORDS in embedder.files:
             files.check(WORDS, embedder.files)
@@ -177,15 +179,15 @@ class Embedding(Preparer):
             return vectors
         return np.concatenate([vectors, self._words(part["uncut_ids"][:, 0])], axis=1)
 
-    def embed(self, texts: NDArray[np.object_], is_query: bool = False) -> Array:
-        """Each run has only texts that the graph pads to the same length as it would pad each one alone."""
+    def embed(self, texts: TokenIds, is_query: bool = False) -> Array:
+        """On the CPU, each run has only texts that the graph pads as it would pad each one alone."""
         settings = {"unpooled": np.array(self._embedder.prompt_for(is_query).unpooled), **self._settings}
         by_steps = defaultdict[int, list[int]](list)
         for row, ids in enumerate(texts):
-            by_steps[-(-len(ids) // PADDING_STEP)].append(row)
+            by_steps[-(-len(ids) // self._step)].append(row)
         order, runs = [], []
         for steps, rows in by_steps.items():
-            size = max(1, self._run_tokens // (steps * PADDING_STEP))
+            size = max(1, self._run_tokens // (steps * self._step))
             for start in range(0, len(rows), size):
                 some = texts[rows[start : start + size]]
                 lengths = np.fromiter(map(len, some), np.int64, len(some))
