@@ -135,5 +135,7 @@ def mixed_folder(queues, tmp_path_factory):
     size = NumberColumn(name="size", low=0, high=10, typical=5, has_gaps=True)
     columns = ColumnsBlock(columns=(size, CategoryColumn(name="plan", categories=("basic", "pro"))))
     inputs = Inputs(blocks=(columns, *text.inputs.blocks), columns=("id", "size", "body", "plan"))
-    write_classifier(folder, inputs, embedder=FrozenEmbedder.of(text))
+    record = text.inputs.embedder
+    embedder = FrozenEmbedder("body", record, {name: text.files[name] for name in record.files})
+    write_classifier(folder, inputs, embedder=embedder)
     return folder

@@ -11,6 +11,8 @@ QUEUES = {
 FILLERS = ["my", "the", "please", "help", "is", "a", "with", "today", "why", "again"]
 MAX_TOKENS = 24
 PROMPTS = {"query": "find: ", "document": "this is a ticket: "}
+CUTTABLE = {"hidden_size": 128, "num_hidden_layers": 4, "num_attention_heads": 4, "intermediate_size": 512}
+"""Settings for an embedder that is slow enough for --speedup 2 to leave some of its transformer."""
 
 
 def tickets(rows=300, seed=0):
@@ -21,6 +23,15 @@ def tickets(rows=300, seed=0):
     )
     bodies = [" ".join(random.permutation(each)).capitalize() for each in words]
     return pd.DataFrame({"number": np.arange(rows), "body": bodies, "queue": queues})
+
+
+def features(model, texts, is_query=False):
+    """What a text model's encoder reads: the embedder's vector, and then any word scores."""
+    return np.concatenate([*model.preprocessor.pieces(model.inputs.read(texts), [], is_query)])
+
+
+def embed(frozen, texts):
+    return frozen.embed(frozen.embedding.measure(np.array(texts, object)[:, None])["ids"][:, 0], "")
 
 
 def write_embedder(folder, architecture="bert", pooling="mean", **settings):
@@ -43,8 +54,8 @@ def write_embedder(folder, architecture="bert", pooling="mean", **settings):
     transformers.BertTokenizer({word: at for at, word in enumerate(words)}).save_pretrained(folder)
     stages = [
         modules.Transformer(str(folder), max_seq_length=MAX_TOKENS),
-        modules.Pooling(32, pooling, include_prompt=False),
-        modules.Dense(32, 24),
+        modules.Pooling(config.hidden_size, pooling, include_prompt=False),
+        modules.Dense(config.hidden_size, 24),
         modules.Normalize(),
     ]
     SentenceTransformer(modules=stages, prompts=PROMPTS).save(str(folder), create_model_card=False)

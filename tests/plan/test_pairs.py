@@ -178,6 +178,7 @@ CASES = [
     ),
     Case("text", TEXT, lambda run: run.info.input_columns == (TEXT,)),
     Case("embedder", "tiny", lambda run: run.info.embedder.name == "tiny", WITH_TEXT),
+    Case("speedup", 3, lambda run: run.training.is_cut, WITH_TEXT),
     Case("prompt", "why: ", lambda run: run.info.embedder.prompt == "why: ", WITH_TEXT),
     Case(
         "query_prompt",

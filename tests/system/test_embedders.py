@@ -8,7 +8,7 @@ import pytest
 from sentence_transformers import SentenceTransformer
 
 from dropneck_training.embedders.export import export_embedder
-from tests.texts import tickets, write_embedder
+from tests.texts import embed, tickets, write_embedder
 
 TEXTS = [
     *tickets(20).body,
@@ -26,18 +26,16 @@ TINY = {
 
 
 def check(name, prompt=None, query_prompt=None):
-    frozen, texts = (
-        export_embedder(name, "body", prompt, True, query_prompt),
-        np.array(TEXTS, object)[:, None],
-    )
-    found, notices = frozen.embed(texts, "")
+    frozen = export_embedder(name, "body", prompt, True, query_prompt)
+    found, texts = embed(frozen, TEXTS), np.array(TEXTS, object)[:, None]
+    notices = frozen.embedding.notices(frozen.embedding.measure(texts))
     assert {each.code for each in notices} == {"text_cut", "empty_text", "unknown_tokens"}
     library = SentenceTransformer(name, device="cpu")
     np.testing.assert_allclose(found, library.encode_document(TEXTS, prompt=prompt, batch_size=1), atol=2e-5)
     queries = frozen.embedding.prepare(frozen.embedding.measure(texts, is_query=True), is_query=True)
     expected = library.encode_query(TEXTS, prompt=query_prompt, batch_size=1)
     np.testing.assert_allclose(queries, expected, atol=2e-5)
-    np.testing.assert_array_equal(found, [frozen.embed(text[None], "")[0][0] for text in texts])
+    np.testing.assert_array_equal(found, [embed(frozen, [text])[0] for text in TEXTS])
     graph = onnx.load_from_string(frozen.files["embedder.onnx"]).graph
     assert sum(node.op_type == "MatMul" for node in graph.node) >= 4, "the dense layers run text by text"
     return frozen.record

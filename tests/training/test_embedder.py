@@ -13,7 +13,7 @@ from dropneck import Model
 from dropneck.errors import ExportError, OptionError
 from dropneck_training import train
 from dropneck_training.embedders.export import export_embedder
-from tests.texts import tickets
+from tests.texts import embed, tickets
 
 TEXTS = tickets(20, seed=1).body.tolist()
 
@@ -87,7 +87,7 @@ def test_unused_weights_and_a_broken_card_are_no_obstacle_and_unit_vectors_keep_
     (folder / "README.md").write_text("---\nlicense: [\n---\n")
     update(folder / "config_sentence_transformers.json", similarity_fn_name="dot")
     frozen = export_embedder(str(folder), "body", None, for_search=False)
-    found, _ = frozen.embed(np.array(TEXTS, object)[:, None], "")
+    found = embed(frozen, TEXTS)
     np.testing.assert_allclose(found, SentenceTransformer(str(embedder)).encode(TEXTS), atol=1e-5)
     assert (frozen.record.licence, frozen.record.distance) == (None, "cosine")
 

@@ -17,7 +17,7 @@ from dropneck.model.inputs.batches import batches
 from dropneck.model.inputs.text import Embedding
 from dropneck_training import train
 from dropneck_training.progress import watching
-from tests.texts import MAX_TOKENS, PROMPTS, tickets
+from tests.texts import MAX_TOKENS, PROMPTS, features, tickets
 
 NEW = tickets(120, seed=1)
 TEXTS = NEW.body.tolist()
@@ -31,10 +31,6 @@ def model(queues):
 @pytest.fixture(scope="module")
 def finder(embedder):
     return train(tickets().body, task="similarity", bytes=8, embedder=str(embedder))
-
-
-def vectors(model, texts, is_query=False):
-    return np.concatenate([*model.preprocessor.pieces(model.inputs.read(texts), [], is_query)])
 
 
 def test_it_learns_from_text_and_reads_it_in_every_form(model):
@@ -59,16 +55,16 @@ def test_the_vectors_are_those_of_sentence_transformers(embedder, model, finder)
     from sentence_transformers import SentenceTransformer
 
     own, texts = SentenceTransformer(str(embedder)), [*TEXTS[:5], "", "Ünknown 字", "late parcel " * 40]
-    np.testing.assert_allclose(vectors(model, texts), own.encode(texts), atol=1e-5)
-    np.testing.assert_allclose(vectors(finder, texts), own.encode_document(texts), atol=1e-5)
-    np.testing.assert_allclose(vectors(finder, texts, is_query=True), own.encode_query(texts), atol=1e-5)
+    np.testing.assert_allclose(features(model, texts)[:, :24], own.encode(texts), atol=1e-5)
+    np.testing.assert_allclose(features(finder, texts), own.encode_document(texts), atol=1e-5)
+    np.testing.assert_allclose(features(finder, texts, is_query=True), own.encode_query(texts), atol=1e-5)
     assert finder.info.embedder.query_prompt == PROMPTS["query"]
 
 
 @settings(max_examples=25)
 @given(st.lists(st.sampled_from(TEXTS) | st.text(max_size=200), min_size=2, max_size=60))
 def test_a_text_has_the_same_vector_bit_for_bit_in_any_batch(model, texts):
-    np.testing.assert_array_equal(vectors(model, texts), [vectors(model, [each])[0] for each in texts])
+    np.testing.assert_array_equal(features(model, texts), [features(model, [each])[0] for each in texts])
 
 
 @given(st.lists(st.integers(1, 30), max_size=40), st.integers(1, 9), st.integers(1, 50))
@@ -89,7 +85,8 @@ def test_long_and_empty_texts_are_answered_with_a_warning(model):
     fits = "late " * (MAX_TOKENS - 2)
     with pytest.warns(DataWarning) as raised:
         codes = model.encode([fits, fits + "refund", fits + " " * 10**6 + "card", "", None, np.nan])
-    assert (codes[:3] == codes[0]).all()
+    np.testing.assert_array_equal(*features(model, [fits, fits + "refund"])[:, :24])
+    assert (codes[2] == codes[0]).all()
     assert (codes[3:] == codes[3]).all()
     said = "\n".join(str(each.message) for each in raised)
     assert "text_cut: column 'body', 2 of the rows from row 1" in said

@@ -127,6 +127,11 @@ class Training(Record):
         return next((each for each in self.embedders if each.is_chosen), None)
 
     @property
+    def is_cut(self) -> bool:
+        """Whether a cut of the embedder was chosen in place of the whole one."""
+        return any(each.is_chosen for each in self.embedders[1:])
+
+    @property
     def speedup(self) -> float | None:
         """The chosen embedder's measured speed over the whole one's, if they were timed."""
         chosen = self.chosen_embedder

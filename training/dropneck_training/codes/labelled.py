@@ -36,9 +36,15 @@ class LabelledMethod(NetworkMethod):
 
         if not all(self._is_out_of_reach(linear, widths) for linear in candidates()):
             network = super().fit(widths)
-            if any(network.validation.beats(linear, self.data) for linear in candidates()):
+            if any(self._beats(network.validation, linear, len(widths)) for linear in candidates()):
                 return network
         return self._linear(widths).on_all_rows()
+
+    def _beats(self, network: OutOfFold, linear: OutOfFold, widths: int) -> bool:
+        """Whether the network is clearly better at one of the widths, and better on their average."""
+        pairs, data = list(zip(network.parts(widths), linear.parts(widths), strict=True)), self.data
+        gain = sum(other.nats(data) - own.nats(data) for own, other in pairs)
+        return gain > 0 and any(own.beats(other, data) for own, other in pairs)
 
     def _is_out_of_reach(self, linear: OutOfFold, widths: tuple[int, ...]) -> bool:
         """Whether it leads the network's pilot by so much that a full training would be wasted."""

@@ -163,6 +163,7 @@ class _Rows:
             usable,
             groups=None if self._groups is None else self._groups[usable.rows],
             times=self._times(usable.rows),
+            texts=roles.inputs.texts,
         )
         found = find_copies([usable], list(roles.inputs.stamps.values()))
         self._repeats = None if found is None else len(found) - len(np.unique(found))
@@ -254,9 +255,7 @@ class _Rows:
 
         def described(split: Split) -> Split:
             y = np.where(np.isnan(split.y), np.nan, labels[split.rows])
-            return replace(
-                split, store=store, dtype=inputs.dtype, y=y, strata=strata(heads, y), texts=roles.inputs.texts
-            )
+            return replace(split, store=store, dtype=inputs.dtype, y=y, strata=strata(heads, y))
 
         required = set(inputs.owners if self.plan.old else roles.required)
         return Dataset(

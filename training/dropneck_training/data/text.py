@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import torch
 from numpy.typing import NDArray
 
 from dropneck.errors import DataError, OptionError
@@ -15,7 +14,6 @@ from dropneck.model.findings import Finding
 from dropneck.model.inputs import Array, Inputs, Rows
 from dropneck.model.inputs.text import read_texts
 from dropneck.train_options import EMBEDDER
-from dropneck_training.compute import training_device
 from dropneck_training.data.description import VisibleRows
 from dropneck_training.data.schema import ArraySchema
 from dropneck_training.embedders.frozen import FrozenEmbedder
@@ -56,7 +54,7 @@ class TextSchema(ArraySchema):
     """Training learns from the texts' vectors, which are the `array`."""
 
     embedder: FrozenEmbedder
-    device: torch.device
+    device: str
     strings: NDArray[Any]
 
     @classmethod
@@ -67,7 +65,9 @@ class TextSchema(ArraySchema):
         cells = texts.cells("text")
         with texts.origin.located():
             rows = read_texts(cells, texts.name)
-        device = training_device(plan.device)
+        from dropneck_training.compute import training_device  # only a text needs torch to be read
+
+        device = str(training_device(plan.device))
         vectors = _embedded(embedder, device, rows, texts.origin, "texts", findings)
         return cls(vectors, texts.origin, None, None, embedder, device, rows)
 
@@ -87,10 +87,10 @@ class TextSchema(ArraySchema):
 def _embedder(column: str, plan: Plan) -> FrozenEmbedder:
     """--like takes the old model's own, so it needs no download and cannot get a later revision.
 
-    --speedup starts from the original weights, so it fetches those at the old model's revision.
+    A cut suits only the task that it was made for, so the original is then fetched at the old revision.
     """
     old = FrozenEmbedder.of(plan.old) if plan.old and plan.embedder is None else None
-    if old and plan.speedup is None:
+    if plan.old and old and plan.speedup is None and not plan.old.manifest.training.is_cut:
         return replace(old, column=column)
     from dropneck_training.embedders.export import export_embedder  # its libraries take seconds to import
 
@@ -100,7 +100,7 @@ def _embedder(column: str, plan: Plan) -> FrozenEmbedder:
         prompts = old.record.prompt.text, old.record.query_prompt.text
         if revision is None:
             raise OptionError(
-                f"--speedup needs the original of the --like model's embedder {name!r}, which came from a "
+                f"training needs the original of the --like model's embedder {name!r}, which came from a "
                 "folder; name that folder with --embedder"
             )
     for_search, will_be_cut = plan.task == "similarity", (plan.speedup or 1) > 1
@@ -111,7 +111,7 @@ def _embedder(column: str, plan: Plan) -> FrozenEmbedder:
 
 def _embedded(
     embedder: FrozenEmbedder,
-    device: torch.device,
+    device: str,
     texts: NDArray[Any],
     origin: Origin,
     which: str,

@@ -8,7 +8,6 @@ from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from dropneck.cores import usable_cores
 from dropneck.model import Runtime
@@ -17,8 +16,6 @@ from dropneck.model.folder import WORDS, ModelFiles, digest
 from dropneck.model.inputs import Array, TextBlock, VectorBlock
 from dropneck.model.inputs.batches import batches
 from dropneck.model.inputs.text import Embedding
-from dropneck_training.compute import CPU
-from dropneck_training.embedders.padding import Whole, embedded
 from dropneck_training.progress import report_progress
 
 _SELF_TEST_VALUES = 16
@@ -61,7 +58,7 @@ class FrozenEmbedder:
         hashes = {name: digest(content) for name, content in kept.items()}
         return replace(self, record=self.record.changed(files=hashes, **fields), files=kept)
 
-    def embed(self, texts: TokenIds, stage: str, device: torch.device = CPU, is_query: bool = False) -> Array:
+    def embed(self, texts: TokenIds, stage: str, device: str = "cpu", is_query: bool = False) -> Array:
         """The vectors, without word scores. Texts with the same tokens are embedded once.
 
         A GPU runs the `source`, since training does not need onnxruntime's build for it.
@@ -71,8 +68,10 @@ class FrozenEmbedder:
         firsts = [seen.setdefault(ids.tobytes(), row) for row, ids in enumerate(texts)]
         rows, copies = np.unique(firsts, return_inverse=True)
         distinct = texts[rows]
-        if device == CPU or self.source is None:
+        if device == "cpu" or self.source is None:
             return self._on_all_cores(distinct, stage, is_query)[copies]
+        from dropneck_training.embedders.padding import Whole, embedded  # reading data does not import torch
+
         network, unpooled = deepcopy(Whole(self.source)).to(device), self.record.prompt_for(is_query).unpooled
         return np.asarray(embedded(network, distinct, unpooled, device, stage).numpy()[copies])
 

@@ -11,7 +11,7 @@ from dropneck.model.embedder import TokenIds
 from dropneck.model.inputs.batches import batches
 from dropneck_training.progress import report_progress
 
-_TOKENS_A_PASS = {"cpu": 2048, "cuda": 32_768}
+_TOKENS_A_PASS, _TOKENS_A_PASS_ON_GPU = 2048, 32_768
 
 
 class Padded(NamedTuple):
@@ -37,7 +37,7 @@ class Padded(NamedTuple):
         order = (~stays).argsort(dim=1, stable=True)[:, : int(stays.sum(dim=1).max())]
         return type(self)(*(each.gather(1, order) for each in (self.ids, stays, self.is_pooled & stays)))
 
-    def to(self, device: torch.device) -> Self:
+    def to(self, device: torch.device | str) -> Self:
         return type(self)(*(each.to(device) for each in self))
 
 
@@ -59,13 +59,12 @@ class Whole(nn.Module):
 
 
 @torch.no_grad()
-def embedded(
-    network: nn.Module, texts: TokenIds, unpooled: int, device: torch.device, stage: str = ""
-) -> Tensor:
+def embedded(network: nn.Module, texts: TokenIds, unpooled: int, device: str, stage: str = "") -> Tensor:
     """The texts' vectors, on the CPU. `network` is on `device`. Texts of like length go together."""
     lengths = np.array([len(text) for text in texts])
     order, vectors = lengths.argsort(kind="stable"), []
-    for rows in batches(lengths[order], len(order), _TOKENS_A_PASS[device.type]):
+    most = _TOKENS_A_PASS if device == "cpu" else _TOKENS_A_PASS_ON_GPU
+    for rows in batches(lengths[order], len(order), most):
         vectors.append(network(*Padded.of(texts[order[rows]], unpooled).to(device)).cpu())
         if stage:
             report_progress(stage, lengths[order[: rows.stop]].sum() / lengths.sum())

@@ -35,6 +35,9 @@ class OutOfFold(NamedTuple):
     def repeated(self, times: int) -> "OutOfFold":
         return OutOfFold(self.outputs.repeat(times, 1), self.rows.repeat(times))
 
+    def parts(self, count: int) -> list["OutOfFold"]:
+        return list(map(OutOfFold, self.outputs.chunk(count), self.rows.chunk(count)))
+
     def score(self, data: TrainingData) -> Estimate:
         return data.labels.score(*self)
 

@@ -77,7 +77,7 @@ def _figures(manifest: Manifest, evidence: Evidence) -> list[tuple[str, str]]:
         figures.append((f"{len(inputs.kept):,} of {len(inputs.names):,}", f"columns kept{cost}"))
     if shape := manifest.encoder.integer:
         figures.append((f"{shape.bytes / KB:.3g} KB", f"the encoder: {shape.layout}"))
-    if (speedup := training.speedup) and len(training.embedders) > 1:
+    if training.is_cut and (speedup := training.speedup):
         figures.append((f"{speedup:.3g}×", "the whole embedder's speed"))
     if evidence.codes:
         figures.append((manifest.code.layout, "the learned code"))

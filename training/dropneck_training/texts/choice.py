@@ -14,6 +14,7 @@ from dropneck.model.embedder import TokenIds
 from dropneck.model.findings import Finding
 from dropneck.model.folder import EMBEDDER, WORDS
 from dropneck.model.inputs import Array, Inputs
+from dropneck.model.inputs.text import Embedding
 from dropneck.model.manifest import EmbedderTrial
 from dropneck.model.words import WordScores
 from dropneck_training.data import Dataset, Split
@@ -27,7 +28,7 @@ from dropneck_training.texts.judging import ByLabels, ByNeighbours, Judge, Judge
 from dropneck_training.texts.words import fit_words
 from dropneck_training.training_data import TrainingData
 
-_TIMED_TOKENS, _TIMED_RUNS = 3000, 3
+_TIMED_TOKENS, _TIMED_ROUNDS = 3000, 2
 _WORTH_ROUNDING = 1.2  # int8 must be so many times as fast, which is well past the noise of the timing
 _NEAR_ENOUGH = 0.8  # of the speed that was asked for
 
@@ -143,13 +144,18 @@ def _to_time(strings: NDArray[Any], ids: NDArray[Any], judge: Judge) -> NDArray[
 
 def _texts_a_second(embedders: list[FrozenEmbedder], texts: NDArray[Any]) -> list[float]:
     """With tokenising and word scores, on one core. They take turns, so that other load slows them alike."""
-    least = [math.inf] * len(embedders)
-    for _ in range(_TIMED_RUNS):
-        for at, embedding in enumerate(each.embedding for each in embedders):
-            start = thread_time()
-            embedding.prepare(embedding.measure(texts))
-            least[at] = min(least[at], thread_time() - start)
-    return [len(texts) / max(seconds, 1e-6) for seconds in least]
+
+    def seconds(embedding: Embedding) -> float:
+        start = thread_time()
+        embedding.prepare(embedding.measure(texts))
+        return max(thread_time() - start, 1e-6)
+
+    # A turn has two runs, since the first finds the processor's caches full of another embedder's weights.
+    rounds = [
+        [min(seconds(each.embedding), seconds(each.embedding)) for each in embedders]
+        for _ in range(_TIMED_ROUNDS)
+    ]
+    return [len(texts) / min(own) for own in zip(*rounds, strict=True)]
 
 
 def _trial(name: str, shape: str, judgement: Judgement) -> EmbedderTrial:

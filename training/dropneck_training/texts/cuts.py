@@ -13,7 +13,7 @@ from dropneck.errors import ExportError
 from dropneck.model.columns import TextColumn
 from dropneck.model.embedder import TokenIds
 from dropneck.model.folder import EMBEDDER
-from dropneck_training.compute import CPU, in_parallel
+from dropneck_training.compute import in_parallel
 from dropneck_training.embedders.architectures import as_transformer
 from dropneck_training.embedders.export import graph_of
 from dropneck_training.embedders.frozen import FrozenEmbedder
@@ -56,7 +56,7 @@ def cuts_for(
     def finished(name: str) -> bytes:
         network = tuned(networks[name], lesson, share).served()
         unpooled = embedder.record.prompt.unpooled
-        vectors = Vectors(*(embedded(network, side, unpooled, device).numpy() for side in texts))
+        vectors = Vectors(*(embedded(network, side, unpooled, str(device)).numpy() for side in texts))
         # A forked process cannot hand back tensors as they are.
         return pickle.dumps(Cut(name, network.cpu(), judge(vectors)))
 
@@ -69,7 +69,7 @@ def exported(cut: Cut, whole: FrozenEmbedder) -> FrozenEmbedder:
     frozen = replace(whole, source=None).with_files({EMBEDDER: graph})
     example = frozen.embedding.measure(np.array([[TextColumn.example]], object))["ids"][:, 0]
     (vector,) = frozen.embedding.embed(example)
-    (expected,) = embedded(cut.network, example, whole.record.prompt.unpooled, CPU).numpy()
+    (expected,) = embedded(cut.network, example, whole.record.prompt.unpooled, "cpu").numpy()
     if vector @ expected < _LEAST_COSINE:
         raise ExportError("onnxruntime and torch disagree on the cut embedder; nothing was written")
     return frozen.expecting(vector)
@@ -91,7 +91,7 @@ def _lesson(
     for own, is_query in more:
         if len(own):
             every.append(own)
-            vectors.append(embedder.embed(own, "Embedding made-up texts", data.device, is_query))
+            vectors.append(embedder.embed(own, "Embedding made-up texts", str(data.device), is_query))
             unpooled += [record.prompt_for(is_query).unpooled] * len(own)
     return Lesson(
         np.concatenate(every),
