@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from dropneck.model.embedder import TokenIds
 
-_ENOUGH_TOKENS, _MAX_A_TEXT = 100_000, 8
+_ENOUGH_TOKENS, _MAX_A_TEXT = 100_000, 24
 _SWAPPED, _NEIGHBOURS = 0.2, 8
 
 

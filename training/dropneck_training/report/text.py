@@ -27,8 +27,8 @@ def embedders(trials: Sequence[EmbedderTrial], main: str, has_labels: bool) -> S
         for each in trials
     ]
     text = (
-        "Each is scored by a linear model on its features, before any code is made. The cut with the lowest "
-        "loss on the validation rows is chosen."
+        "Each is scored by a linear model on its features, before any code is made. The cut by gates is "
+        "chosen, unless another has a clearly lower loss on the validation rows."
         if has_labels
         else "Each is scored by the share of the whole embedder's ten nearest training rows that it finds, "
         "before any code is made. The cut that does best on the validation rows is chosen."

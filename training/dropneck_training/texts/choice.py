@@ -105,7 +105,9 @@ def _cuts(
     """All that were tried, and the one to use in place of the whole embedder."""
     if speedup and speedup > 1:
         cuts = cuts_for(speedup, whole, ids, judge, of_whole)
-        return cuts, min(cuts, key=lambda cut: cut.judgement.loss)
+        # The first is cut by gates, which do best on average. On few rows, another's small lead is chance.
+        best = min(cuts, key=lambda cut: cut.judgement.loss)
+        return cuts, best if judge.clearly_beats(best.judgement, cuts[0].judgement) else cuts[0]
     # Where the vector only distracts from the word scores, these take its place. They keep the mean of the
     # tokens beside them, by which unfamiliar texts are known.
     may_cut = speedup is None and whole.source is not None and not why_not_cuttable(whole.source)

@@ -64,6 +64,9 @@ class Judge(ABC):
     def is_harmless(self, validation_vectors: Array, whole: Judgement) -> bool:
         """Whether these can replace the whole embedder's vectors of the validation rows, with no refit."""
 
+    def clearly_beats(self, one: Judgement, other: Judgement) -> bool:
+        return one.loss < other.loss
+
     def label_loss(self, whole: Judgement) -> Callable[[Tensor, Tensor], Tensor] | None:
         """For a `Lesson`."""
         return None
