@@ -5,6 +5,7 @@ are very slow. So each network gets one thread, and spare cores run whole tasks 
 """
 
 import multiprocessing
+import os
 import signal
 import sys
 import threading
@@ -27,6 +28,11 @@ T = TypeVar("T")
 Key = TypeVar("Key")
 
 CPU = torch.device("cpu")
+
+# torch's oneDNN compiles a kernel for each shape of a product, and keeps 1,024 of them in each of two caches.
+# Batches of texts have so many shapes that these took 2 GB. The sizes are read when a cache is first used.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "256")
 
 _cores: ContextVar[int] = ContextVar("cores", default=1)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from dropneck.heap import trim
 from dropneck_training.bottlenecks.drop import BUDGET_TEMPERATURE, DropBottleneck
 from dropneck_training.embedders.transformer import Masks, Transformer
 from dropneck_training.nn.fitting import Learner, Settings, fit
@@ -47,6 +48,7 @@ def cut_by_gates(whole: Transformer, lesson: Lesson, cost: float, dims: int) -> 
             fit(gated, Settings(_STAGES[stage], _WEIGHT_RATE, is_heavy=True, in_bfloat16=True), "")
         is_last = stage == len(_STAGES) - 1
         network, logits = gated.cut(cost if is_last else _SLACK * after.cost, round(after.dims))
+        trim()  # batches of many shapes leave the heap in fragments
     return network
 
 
