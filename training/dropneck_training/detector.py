@@ -20,6 +20,7 @@ from dropneck_training.nn.scaler import Scaler, Scaling
 from dropneck_training.training_data import TrainingData
 
 _QUIET_AXES, _MAIN_AXES = 15, 32  # 15 axes and one for the length fill a vector register
+_QUIET_AXES_OF_TEXT = 63  # more tell subjects apart better, and cost nothing beside an embedder
 _MIN_ROWS, _MAX_ROWS, _CALIBRATION_ROWS = 50, 10_000, 1000
 _FOLDS = 5
 _ROWS_A_COLUMN, _MAX_COLUMNS = 1.1, 4096  # for the quiet directions; their cost grows with the columns cubed
@@ -69,13 +70,19 @@ def fit_detector(data: TrainingData) -> nn.Module | None:
     rows = in_chunks(front, torch.from_numpy(data.raw()))
     fold = torch.tensor(folds(data.split.with_groups_for(_FOLDS), _FOLDS, data.seed))
     fits, held_out = [], rows.new_empty(0, 2)
+    # An embedder's vectors are made inside the model, so no caller can have rounded them.
+    is_embedded = data.inputs.embedder is not None
+    axes = max(_QUIET_AXES, min(_QUIET_AXES_OF_TEXT, rows.shape[1] // 3) if is_embedded else 0)
     for held in (fold == each for each in range(int(fold.max()) + 1)):
-        fits.append(_fit(usual_rows(rows[~held])))
+        fits.append(_fit(usual_rows(rows[~held]), axes))
         held_out = torch.cat([held_out, in_chunks(fits[-1], rows[held]).nan_to_num(1e38, 1e38, -1e38)])
         if len(held_out) >= _CALIBRATION_ROWS or rows.shape[1] > _MAX_COLUMNS // 4:
             break
     short = float(np.quantile(held_out[:, 1], 0.998)) if data.inputs.has_one_unit else 0.0
-    limits = torch.tensor([_farthest(fits[0], held_out[:, 0], rows[:256]), _SHORTEST * short])
+    farthest = _farthest(fits[0], held_out[:, 0], rows[:256])
+    if fits[0].whole is None and not is_embedded:
+        farthest = max(farthest, len(fits[0].shift) - 1)  # harmless noise adds up to 1 for each quiet axis
+    limits = torch.tensor([farthest, _SHORTEST * short])
     return nn.Sequential(front, fits[0], AtMost(limits)) if limits.abs().max() < 1e35 else None
 
 
@@ -85,8 +92,7 @@ def _farthest(measures: Measures, usual: Tensor, rows: Tensor) -> float:
     noise = functional.normalize(torch.randn_like(rows)) * rows.norm(dim=1, keepdim=True)
     gap = float(np.quantile(measures(noise)[:, 0].nan_to_num(), 0.05)) - high
     margin = min(high - middle, gap) if gap > 0 else high - middle
-    harmless = len(measures.shift) - 1 if measures.whole is None else 0  # it adds 1 for each quiet axis
-    return float(max(high + margin / 2, harmless))
+    return float(high + margin / 2)
 
 
 def _front(data: TrainingData) -> nn.Module | None:
@@ -104,24 +110,24 @@ def _front(data: TrainingData) -> nn.Module | None:
     return Scaler(data.inputs, scalings) if any(are_numbers) else None
 
 
-def _fit(rows: Tensor) -> Measures:
+def _fit(rows: Tensor, quiet_axes: int) -> Measures:
     (count, columns), size = rows.shape, float(rows.abs().max()) or 1.0
     if count >= _ROWS_A_COLUMN * columns and columns <= _MAX_COLUMNS:
-        return _along_quiet_axes(rows, size)
+        return _along_quiet_axes(rows, size, quiet_axes)
     axes = principal_axes(rows / size, max(1, min(_MAIN_AXES, count // 4, columns // 2)))
     weights = torch.tensor([-1.0, 0.0]).repeat(axes.shape[1], 1)
     return Measures(axes, torch.zeros(len(weights)), weights, torch.tensor([1.0, -1.0]))
 
 
-def _along_quiet_axes(rows: Tensor, size: float) -> Measures:
+def _along_quiet_axes(rows: Tensor, size: float, count: int) -> Measures:
     """The length is taken along one more axis, which spares a second pass over the row."""
     centre = rows.double().mean(dim=0)
     centred = ((rows - centre) / size).float()
     variances, every = torch.linalg.eigh((centred.T @ centred).double() / len(rows))
     floor = _HARMLESS_NOISE * float(variances.mean()) or 1.0
     # Many axes may be equally quiet, as a picture's corners are. Random mixtures of them cover them all.
-    quiet = min(len(every), max(_QUIET_AXES, int((variances < floor / 100).sum())))
-    blend = torch.linalg.qr(torch.randn(quiet, min(quiet, _QUIET_AXES), dtype=torch.float64))[0]
+    quiet = min(len(every), max(count, int((variances < floor / 100).sum())))
+    blend = torch.linalg.qr(torch.randn(quiet, min(quiet, count), dtype=torch.float64))[0]
     axes = every[:, :quiet] / (size * (variances[:quiet].clamp(min=0) + floor).sqrt()) @ blend
     longest = centre / size if (centre / size).square().sum() > variances[-1] else every[:, -1]
     return Measures(
