@@ -16,6 +16,7 @@ from dropneck.model.folder import WORDS
 _BITS = 20
 TERMS = 2**_BITS
 _MIXER = 0x9E3779B97F4A7C15  # 2⁶⁴ over the golden ratio, for Fibonacci hashing
+_TRUE = np.ones(1, bool)
 
 
 class Terms(NamedTuple):
@@ -28,15 +29,17 @@ class Terms(NamedTuple):
     @classmethod
     def of(cls, texts: TokenIds) -> Self:
         """A term is a token, or a token with the one before it. A text's first token makes no pair."""
-        lengths = np.fromiter(map(len, texts), np.intp, len(texts))
-        tokens = np.concatenate(texts).astype(np.uint64) + np.uint64(1)
-        owners = np.arange(len(texts)).repeat(lengths)
+        tokens = np.concatenate(texts.tolist()).astype(np.uint64) + 1
+        owners = np.arange(len(texts)).repeat(list(map(len, texts)))
         is_pair = owners[1:] == owners[:-1]
         keys = np.concatenate([tokens, (tokens[:-1] << 32 | tokens[1:])[is_pair]])
-        terms = (keys * _MIXER >> 64 - _BITS).astype(np.intp)
-        owners = np.concatenate([owners, owners[1:][is_pair]])
-        found, counts = np.unique(owners << _BITS | terms, return_counts=True)
-        return cls(found >> _BITS, found & TERMS - 1, counts)
+        terms = (keys * _MIXER >> 64 - _BITS).view(np.int64)
+        every = np.concatenate([owners, owners[1:][is_pair]]) << _BITS | terms
+        # For a short text, `np.unique` takes twice as long as these three steps.
+        every.sort()
+        edges = np.concatenate([_TRUE, every[1:] != every[:-1], _TRUE]).nonzero()[0]
+        found = every[edges[:-1]]
+        return cls(found >> _BITS, found & TERMS - 1, edges[1:] - edges[:-1])
 
 
 class WordScores:
@@ -59,13 +62,15 @@ class WordScores:
         """(texts, scores). Each text needs a token."""
         found = Terms.of(texts)
         rows, starts = self._rows[found.terms], found.texts.searchsorted(np.arange(len(texts)))
-        return np.add.reduceat(self._weights[rows] * tf_idf(found, self._idf[rows])[:, None], starts)
+        return np.add.reduceat(
+            self._weights.take(rows, axis=0) * tf_idf(found, self._idf[rows])[:, None], starts
+        )
 
 
 def tf_idf(found: Terms, idf: NDArray[np.float32]) -> NDArray[np.float32]:
     """A value for each term found, such that each text's have length 1. `idf` is in the same order."""
     values = (1 + np.log(found.counts)) * idf
-    lengths = np.sqrt(np.bincount(found.texts, values * values).clip(min=1e-30))
+    lengths = np.sqrt(np.maximum(np.bincount(found.texts, values * values), 1e-30))
     return np.asarray(values / lengths[found.texts], np.float32)
 
 

@@ -15,7 +15,7 @@ _A_UNIT = 40  # its activation
 _A_DIMENSION = 50  # its normalisation, in each sublayer and after the table of tokens
 _TOKENISING = 130_000  # with the word scores
 _A_TEXT = 1_500_000  # reading it, its code and its heads
-_MARGIN = 1.3  # a lone text gains less than a batch, because every call has a fixed cost
+_MARGIN = 1.4  # a lone text gains less than a batch, because every call has a fixed cost
 _LEAST_WIDTH, _WIDTH_STEP = 1 / 3, 16  # 16 floats fill a vector register
 
 
