@@ -115,7 +115,7 @@ def _fasttext(rows: pd.DataFrame, embed: Embed, setting: Figures, seed: int) -> 
             maxn=5 if setting["has_characters"] else 0,
             dim=50,
             bucket=200_000,
-            thread=1,
+            thread=10,  # each thread initialises a tenth of the weights, so fewer leave some unset
             seed=seed,
             verbose=0,
         )
