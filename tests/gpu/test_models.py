@@ -13,7 +13,7 @@ from dropneck.model.session import agree
 from dropneck_training import DropBottleneckSelector, train
 from tests.samples import bars, clusters, customers
 from tests.server.process import serving
-from tests.texts import MAX_TOKENS, tickets
+from tests.texts import CUTTABLE, MAX_TOKENS, tickets, write_embedder
 
 DEVICE = os.environ.get("DROPNECK_TEST_DEVICE", "cuda")
 """With `cpu`, a machine without a GPU can at least check these tests themselves."""
@@ -37,6 +37,12 @@ def unlabelled(rows, **options):
 def text(request):
     embedder = str(request.getfixturevalue("embedder"))
     return [tickets()], {"text": "body", "target": "queue", "embedder": embedder, "bytes": 2, "abstain": 0.1}
+
+
+def cut_text(request):
+    embedder = write_embedder(request.getfixturevalue("tmp_path_factory").mktemp("embedder"), **CUTTABLE)
+    data, options = text(request)
+    return data, {**options, "embedder": str(embedder), "speedup": 2}
 
 
 def own_extractor(freeze):
@@ -67,6 +73,7 @@ JOBS = {
     "search-by-beta": unlabelled(600, beta=0.01),
     "convolution": lambda request: (bars(side=16), {"bytes": 2}),
     "text": text,
+    "cut-text": cut_text,
 }
 
 
