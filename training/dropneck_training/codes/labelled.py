@@ -1,4 +1,8 @@
-"""A code for labels, from a linear model or a network. The network must be clearly better to be chosen."""
+"""A code for labels, from a linear model or a network.
+
+One that is clearly better on the validation rows wins. A tie goes to the code that keeps more of a row
+beyond its label. That is the linear one, unless it has more scores than the code has values.
+"""
 
 from collections.abc import Iterator
 
@@ -13,6 +17,7 @@ from dropneck_training.progress import report_progress
 from dropneck_training.training_data import TrainingData
 
 _GAIN_AFTER_PILOT = 0.1  # the share by which a full training usually lowers a pilot's loss, at most
+_TIED_NATS = 0.02  # a distilled code validates about so much better, beside the network, than it tests
 
 
 class LabelledMethod(NetworkMethod):
@@ -37,6 +42,10 @@ class LabelledMethod(NetworkMethod):
         if not all(self._is_out_of_reach(linear, widths) for linear in candidates()):
             network = super().fit(widths)
             if any(self._beats(network.validation, linear, len(widths)) for linear in candidates()):
+                return network
+            code = self._linear(widths)
+            is_crowded = self.data.labels.width - len(self.data.heads) > code.bottleneck.budget.dims[0]
+            if is_crowded and not code.validation.beats(network.validation, self.data, 1, _TIED_NATS):
                 return network
         return self._linear(widths).on_all_rows()
 
