@@ -72,7 +72,7 @@ def fit_detector(data: TrainingData) -> nn.Module | None:
     fits, held_out = [], rows.new_empty(0, 2)
     # An embedder's vectors are made inside the model, so no caller can have rounded them.
     is_embedded = data.inputs.embedder is not None
-    axes = max(_QUIET_AXES, min(_QUIET_AXES_OF_TEXT, rows.shape[1] // 3) if is_embedded else 0)
+    axes = max(_QUIET_AXES, min(_QUIET_AXES_OF_TEXT, rows.shape[1] // 3)) if is_embedded else _QUIET_AXES
     for held in (fold == each for each in range(int(fold.max()) + 1)):
         fits.append(_fit(usual_rows(rows[~held]), axes))
         held_out = torch.cat([held_out, in_chunks(fits[-1], rows[held]).nan_to_num(1e38, 1e38, -1e38)])

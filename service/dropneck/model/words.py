@@ -35,7 +35,7 @@ class Terms(NamedTuple):
         keys = np.concatenate([tokens, (tokens[:-1] << 32 | tokens[1:])[is_pair]])
         terms = (keys * _MIXER >> 64 - _BITS).view(np.int64)
         every = np.concatenate([owners, owners[1:][is_pair]]) << _BITS | terms
-        # For a short text, `np.unique` takes twice as long as these three steps.
+        # These steps do what `np.unique` does. Its fixed cost would slow a cut model by 3% on a single text.
         every.sort()
         edges = np.concatenate([_TRUE, every[1:] != every[:-1], _TRUE]).nonzero()[0]
         found = every[edges[:-1]]

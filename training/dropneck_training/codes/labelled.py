@@ -41,13 +41,15 @@ class LabelledMethod(NetworkMethod):
 
         if not all(self._is_out_of_reach(linear, widths) for linear in candidates()):
             network = super().fit(widths)
-            if any(self._beats(network.validation, linear, len(widths)) for linear in candidates()):
-                return network
-            code = self._linear(widths)
-            is_crowded = self.data.labels.width - len(self.data.heads) > code.bottleneck.budget.dims[0]
-            if is_crowded and not code.validation.beats(network.validation, self.data, 1, _TIED_NATS):
+            is_better = any(self._beats(network.validation, linear, len(widths)) for linear in candidates())
+            if is_better or self._wins_tie(network.validation, self._linear(widths)):
                 return network
         return self._linear(widths).on_all_rows()
+
+    def _wins_tie(self, network: OutOfFold, code: LinearCode) -> bool:
+        """Whether the linear code has more scores than values, and does not clearly beat the network."""
+        is_crowded = self.data.labels.width - len(self.data.heads) > code.bottleneck.budget.dims[0]
+        return is_crowded and not code.validation.beats(network, self.data, margin=_TIED_NATS)
 
     def _beats(self, network: OutOfFold, linear: OutOfFold, widths: int) -> bool:
         """Whether the network is clearly better at one of the widths, and better on their average."""

@@ -105,7 +105,7 @@ def _cuts(
     """All that were tried, and the one to use in place of the whole embedder."""
     if speedup and speedup > 1:
         cuts = cuts_for(speedup, whole, ids, judge, of_whole)
-        # The first is cut by gates, which do best on average. On few rows, another's small lead is chance.
+        # A tie goes to the first, which is cut by gates. On few rows, another's small lead is chance.
         best = min(cuts, key=lambda cut: cut.judgement.loss)
         return cuts, best if judge.clearly_beats(best.judgement, cuts[0].judgement) else cuts[0]
     # Where the vector only distracts from the word scores, these take its place. They keep the mean of the
