@@ -67,7 +67,7 @@ class Model(Runtime):
         """Float codes as (rows, dims) `float32`, or packed ones as (rows, bytes) `uint8`."""
         plan = self.plan(format, bytes=bytes)
         with self._reading(rows, columns) as pieces:
-            return _tagged(self.run_all(plan, pieces)[0], self.model_id)
+            return _tagged(self.run_all(plan, pieces)[0], self.stored_id)
 
     def queries(
         self, rows: Rows | DataFrame, *, columns: Sequence[str] | None = None, bytes: int | None = None
@@ -127,7 +127,7 @@ class Model(Runtime):
         targets = {head.name: Predictions(classes=head.classes, **answer) for head, answer in answers}  # type: ignore[arg-type]
         if len(targets) == 1:
             return targets.popitem()[1]
-        types = [(name, each.predictions.dtype) for name, each in targets.items()]
+        types = [(name, each.predictions.dtype, each.predictions.shape[1:]) for name, each in targets.items()]
         return Predictions(
             np.rec.fromarrays([each.predictions for each in targets.values()], types), targets=targets
         )

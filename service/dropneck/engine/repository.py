@@ -162,8 +162,23 @@ class Repository:
         if name is None and not self._where.is_single:
             raise OptionError("say which model with `model` or `model_id`; GET /models lists them")
         model = self.named(self._only_name if name is None else name)
-        model.runtime.check_id(model_id)
+        model.check_pin(model_id)
         return model
+
+    def for_codes(self, name: str | None, model_id: str) -> ServedModel:
+        """The model that answers for codes which were stored under `model_id`.
+
+        Without a name it is the one with that id. If that is not served, it is one that extends it: the one
+        that has replaced the fewest of its heads, then the nearest descendant, then the first by name.
+        """
+        if (model := self.models.get(name or "")) and model_id in model.runtime.known_ids:
+            return model
+        heirs = [each for each in self.models.values() if model_id in each.runtime.known_ids]
+        if name is None and heirs:
+            return min(heirs, key=lambda each: _changes_since(each.runtime, model_id))
+        if model and heirs and heirs[0].runtime.code_id == model.runtime.code_id:
+            return model
+        return self.find(name, model_id)
 
     def refresh(self) -> list[DropneckError]:
         """Load what has changed and drop what is gone. A failed load leaves the model before it in place."""
@@ -234,6 +249,12 @@ class Repository:
         models = {**self.models, name: model}
         self.models = {name: model for name, model in sorted(models.items()) if model}
         metrics.models_loaded.set(len(self.models))
+
+
+def _changes_since(runtime: Runtime, model_id: str) -> tuple[int, int]:
+    """How many heads of that ancestor have been replaced, and in how many steps it was extended."""
+    steps = runtime.known_ids.index(model_id)
+    return len(runtime.manifest.extends[steps - 1].replaced) if steps else 0, steps
 
 
 def _may_be_model(folder: Path) -> bool:

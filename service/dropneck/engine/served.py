@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from dropneck.engine.drift import InputCounts, prediction_counts
 from dropneck.engine.metrics import ModelMetrics
-from dropneck.errors import DropneckError, InferenceError, RowError
+from dropneck.errors import DropneckError, InferenceError, RowError, WrongModelError
 from dropneck.model import Plan, Runtime
 from dropneck.model.preprocessing import Familiar
 
@@ -43,6 +43,11 @@ class ServedModel:
         self._batches = metrics.batch_rows.labels(*metrics.labels)
         self._input_counts = InputCounts(metrics, runtime.preprocessor)
         self._prediction_counts = prediction_counts(metrics, runtime.manifest.targets)
+
+    def check_pin(self, model_id: str | None) -> None:
+        """Refuse a request that asks for another model, even one that this one extends."""
+        if model_id is not None and model_id != (own := self.runtime.model_id):
+            raise WrongModelError(f"the model {self.name!r} has the model_id {own}, not {model_id[:80]!r}")
 
     def must_measure(self, plan: Plan) -> bool:
         """Whether it takes time to know a job's work, as texts must first be tokenised."""

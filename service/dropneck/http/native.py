@@ -80,7 +80,9 @@ def _find(
             raise OptionError("/encode takes rows; send codes to /predict")
         if options.model_id is None:
             raise OptionError("codes need the `model_id` that /encode returned with them")
-    request.model = model = repository.find(options.model, options.model_id)
+        request.model = model = repository.for_codes(options.model, options.model_id)
+    else:
+        request.model = model = repository.find(options.model, options.model_id)
     # The model keeps what was prepared last, since the next request is likely to be of the same kind.
     key = predicts, options, request.headers.get(b"accept", b"")
     prepared: _Prepared | None = model.cache.get(_Prepared)
@@ -131,9 +133,23 @@ def _prepare(runtime: Runtime, predicts: bool, options: fields.Options, accept: 
         columns=columns,
         matrix_shapes=shapes if inputs.is_numeric else (),
         read_matrix=inputs.read if columns is None else partial(inputs.read, columns=columns),
-        write=partial(_write_npy if is_binary else _write_json, runtime, plan),
+        write=partial(_write_npy, runtime, plan)
+        if is_binary
+        else partial(_write_json, runtime, plan, _lone_head(runtime, options.model_id)),
         is_binary=is_binary,
     )
+
+
+def _lone_head(runtime: Runtime, model_id: str | None) -> str | None:
+    """If the codes are from an ancestor with one head, that head's name.
+
+    Its fields then stand at the top of the reply too, where the ancestor's clients read them.
+    """
+    ancestor = next((each for each in runtime.manifest.extends if each.model_id == model_id), None)
+    if ancestor is None:
+        return None
+    names = [*ancestor.targets, *(head.name for head in runtime.heads if head.kind == "reconstruct")]
+    return names[0] if len(names) == 1 else None
 
 
 def _from_array(request: Request, runtime: Runtime, array: NDArray[Any], prepared: _Prepared) -> Array:
@@ -188,7 +204,7 @@ def _write_with_nearest(
     return write(result)
 
 
-def _write_json(runtime: Runtime, plan: Plan, result: Result) -> Reply:
+def _write_json(runtime: Runtime, plan: Plan, lone_head: str | None, result: Result) -> Reply:
     content: dict[str, object] = {"model": runtime.name, "model_id": runtime.model_id}
     output = result.outputs[0]
     if plan.formats == ("float",):
@@ -199,7 +215,8 @@ def _write_json(runtime: Runtime, plan: Plan, result: Result) -> Reply:
         content |= _json_fields(runtime.heads[0], answers[0])
     else:
         pairs = zip(runtime.heads, answers, strict=True)
-        content["targets"] = {head.name: _json_fields(head, answer) for head, answer in pairs}
+        targets = {head.name: _json_fields(head, answer) for head, answer in pairs}
+        content |= {**(targets[lone_head] if lone_head else {}), "targets": targets}
     if result.notices:
         content["warnings"] = [notice.model_dump() for notice in result.notices]
     return json_reply(content)

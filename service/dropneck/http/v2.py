@@ -136,10 +136,13 @@ def read(repository: Repository, request: Request, body: Body) -> Inference:
     request.model, runtime = model, model.runtime
     message, located = _parse(request, body)
     parameters = message.parameters or V2Parameters()
-    runtime.check_id(parameters.model_id)
     request.admit_rows(max(tensor.shape[0] for tensor in message.inputs))
     name = _matrix_name(runtime.inputs, located)
     from_codes = name in _FORMATS and name != runtime.inputs.array_name
+    if from_codes and parameters.model_id is not None:
+        repository.for_codes(model.name, parameters.model_id)
+    else:
+        model.check_pin(parameters.model_id)
     if from_codes and parameters.model_id is None and "version" not in path:
         raise OptionError("codes need their model_id, as the model's version or the parameter `model_id`")
     offered = output_names(runtime, parameters, from_codes)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from operator import not_
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -144,11 +145,22 @@ class Training(Record):
         return self.options.get("group_by") or self.groups
 
 
+class Ancestor(Record):
+    """A model whose encoder was taken over with `--extend`."""
+
+    model_id: str
+    targets: tuple[str, ...]
+    replaced: tuple[str, ...] = ()
+    """Those of its `targets` whose heads have been fitted again since."""
+
+
 class Manifest(Record):
     format_version: int = FORMAT_VERSION
     model_id: str
     code_id: str
     """A hash of what decides a code. Models that share it differ only in their heads."""
+    extends: tuple[Ancestor, ...] = Field((), exclude_if=not_)
+    """The model that it extends, then the one that that extends, and so on."""
     inputs: Inputs
     encoder: Encoder
     code: Code
@@ -166,8 +178,9 @@ class Manifest(Record):
     def _check(self) -> Self:
         if not len(self.heads) == len({head.name for head in self.heads}) == len(self.self_test.heads):
             raise ValueError("each head needs a name of its own, and a self-test")
-        if self.code.decoded_from == "packed" and [head.kind for head in self.heads] != ["reconstruct"]:
-            raise ValueError("this kind of code has one head, which rebuilds the row")
+        rebuilding = ["reconstruct"] if self.code.decoded_from == "packed" else []
+        if [head.kind for head in self.heads[len(self.targets) :]] != rebuilding:
+            raise ValueError("a codebook code, and no other, has a last head that rebuilds the row")
         return self
 
     @property

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dropneck.errors import DeviceError, InferenceError, ModelError, OptionError, RowError, WrongModelError
+from dropneck.errors import DeviceError, InferenceError, ModelError, OptionError, RowError
 from dropneck.model.codes import CodeFormat
+from dropneck.model.contract import Contract, Plan
 from dropneck.model.folder import DECODER, DETECTOR, ENCODER, MANIFEST, SPREAD, ModelFiles
-from dropneck.model.heads import Answer, AnswerOptions, RegressionHead
 from dropneck.model.info import ModelInfo
 from dropneck.model.inputs import Array
 from dropneck.model.manifest import parse_manifest
@@ -32,19 +32,6 @@ _WIDE_COLUMNS = 64
 _RUN_BYTES = 8 * 2**20  # of the encoder's input. onnxruntime takes several times as much, and keeps it.
 
 
-class Plan(NamedTuple):
-    """What to compute, from `Runtime.plan`. Requests with equal plans can share a batch."""
-
-    formats: tuple[CodeFormat, ...]
-    predicts: bool
-    bytes: int | None
-    from_codes: bool
-    options: AnswerOptions
-    is_query: bool
-    is_unquantised: bool
-    """Whether the encoder's values before rounding take the place of the float code."""
-
-
 def as_near(found: NDArray[Any], expected: NDArray[Any], rows: NDArray[Any]) -> bool:
     """Whether rebuilt rows are about as near to `rows` as those expected.
 
@@ -59,7 +46,7 @@ def as_near(found: NDArray[Any], expected: NDArray[Any], rows: NDArray[Any]) -> 
     return bool(error <= 1.1 * usual + 0.01 * spread)
 
 
-class Runtime:
+class Runtime(Contract):
     """`run` takes the features that the `preprocessor` makes of `inputs.read`, or codes from `code.read`.
 
     One instance may be used from several threads.
@@ -67,17 +54,11 @@ class Runtime:
 
     def __init__(self, name: str, files: Mapping[str, bytes], device: str = "cpu", threads: int = 1) -> None:
         """Check and open the `files` of a model folder, given by name."""
-        self.name = name
         self.files = files if isinstance(files, ModelFiles) else ModelFiles(files)
         if MANIFEST not in files:
             raise ModelError(f"{MANIFEST} is missing")
-        self.manifest = manifest = parse_manifest(files[MANIFEST])
-        self.model_id, self.code_id = manifest.model_id, manifest.code_id
-        self.inputs, self.code, self.heads = manifest.inputs, manifest.code, manifest.heads
+        super().__init__(name, parse_manifest(files[MANIFEST]))
         self._head_outputs = [head.output for head in self.heads]
-        self._spread_outputs = [
-            head.output for head in self.heads if head.kind == "regress" and head.intervals
-        ]
         self.device, *gpus = devices_for(device)
         """Where it runs. Under `auto` this names the GPU if any batch goes there."""
         self._start(threads)
@@ -107,64 +88,9 @@ class Runtime:
         return ModelInfo.of(self.name, self.manifest, self.device)
 
     @property
-    def takes_queries(self) -> bool:
-        """Whether it reads a search query differently from a row, as with a prompt of its own."""
-        return bool(self.inputs.embedder) and not self.manifest.targets
-
-    @property
     def most_rows(self) -> int:
         """The most rows in one run that keep its memory small, however wide they are."""
         return max(1, _RUN_BYTES // (4 * self.inputs.width))
-
-    def check_id(self, model_id: str | None) -> None:
-        """Refuse codes that are known to come from another model."""
-        if model_id is not None and model_id != self.model_id:
-            raise WrongModelError(
-                f"the model {self.name!r} has the model_id {self.model_id}, not {model_id[:80]!r}; "
-                "codes mean something only to the model that made them"
-            )
-
-    def plan(
-        self,
-        *formats: CodeFormat,
-        predicts: bool = False,
-        bytes: int | None = None,
-        from_codes: bool = False,
-        interval: float | None = None,
-        top_k: int | None = None,
-        is_query: bool = False,
-        for_float_store: bool = False,
-    ) -> Plan:
-        """Refuse what this model cannot compute, before any row is read.
-
-        A search model's float code is left unquantised where rounding would lose recall and save nothing: for
-        a store of floats, and for a query. A query that is compared by Hamming distance is still quantised.
-        """
-        for format in ("float", *formats):
-            self.code.width(format, bytes)
-        if predicts and not self.heads:
-            raise OptionError(
-                f"the model {self.name!r} was trained for similarity as a scalar code, so it has nothing to "
-                "predict; encode the rows and compare their codes"
-            )
-        if from_codes and formats:
-            raise OptionError("codes can be predicted from, but not encoded again")
-        if interval is not None:
-            self._check_interval(interval, predicts)
-        if top_k is not None:
-            self._check_top_k(top_k, predicts)
-        # The values of a categorical code are logits, which no distance compares.
-        has_vectors = not self.manifest.targets and self.manifest.encoder.bottleneck != "categorical"
-        wants_vectors = for_float_store or (is_query and self.code.metric != "hamming")
-        return Plan(
-            formats,
-            predicts,
-            bytes,
-            from_codes,
-            AnswerOptions(interval, top_k),
-            is_query and self.takes_queries,
-            has_vectors and wants_vectors and "float" in formats,
-        )
 
     def run(self, plan: Plan, array: Array) -> list[NDArray[Any]]:
         """The codes in each of the plan's formats, and then each head's outputs if it predicts."""
@@ -182,25 +108,6 @@ class Runtime:
             outputs = self._decode(self._head_outputs, codes := self.code.pad(found[-1]))
             found[-1:] = outputs if plan.options.interval is None else self._with_spreads(codes, outputs)
         return found
-
-    def answers(self, plan: Plan, outputs: Sequence[NDArray[Any]]) -> list[Answer]:
-        """What `run` gave, as each head's named fields. Every reply, result and file is made from these."""
-        own = outputs[len(plan.formats) :]
-        return [head.answer(each, plan.options) for head, each in zip(self.heads, own, strict=True)]
-
-    def blank_answers(self, options: AnswerOptions) -> list[Answer]:
-        """The answers for zero rows, from which a caller can learn the fields and their types."""
-        widths = (
-            head.width + 2 if head.output in self._spread_outputs else head.width for head in self.heads
-        )
-        return [
-            head.answer(np.empty((0, width), head.dtype), options)
-            for head, width in zip(self.heads, widths, strict=True)
-        ]
-
-    def field_name(self, at: int, field: str) -> str:
-        """A field's name in a file or a list of outputs. With several heads, it starts with its head's."""
-        return field if len(self.heads) == 1 else f"{self.heads[at].name}.{field}"
 
     def run_all(self, plan: Plan, rows: Array | Iterable[Array]) -> list[NDArray[Any]]:
         """`run` for any number of rows, in pieces: onnxruntime keeps the memory of its largest batch."""
@@ -256,36 +163,6 @@ class Runtime:
         is_on_cpu = not self._encoder.for_size(rows).is_gpu
         is_wide = self.inputs.width >= _WIDE_COLUMNS
         return min(_WIDE_ROWS if is_wide and is_on_cpu else _BATCH_ROWS, self.most_rows)
-
-    def _check_interval(self, level: float, predicts: bool) -> None:
-        regressions = [head for head in self.heads if isinstance(head, RegressionHead)]
-        if not (predicts and regressions):
-            raise OptionError(
-                f"`interval` is for regression, and the model {self.name!r} has no such target"
-                if predicts
-                else "`interval` is for predictions, not for codes"
-            )
-        if not 0 < level < 1:
-            raise OptionError(f"`interval` is a share between 0 and 1, such as 0.9, not {level:g}")
-        for head in regressions:
-            if head.intervals is None:
-                raise OptionError(
-                    f"the model {self.name!r} has no intervals for {head.name!r}: it is from an older "
-                    "release, or from too few rows; train it again"
-                )
-            if level > head.intervals.max_level:
-                raise OptionError(
-                    f"`interval` is at most {head.intervals.max_level:g} for {head.name!r}: a higher level "
-                    "takes more training rows"
-                )
-
-    def _check_top_k(self, count: int, predicts: bool) -> None:
-        if not predicts:
-            raise OptionError("`top_k` is for predictions, not for codes")
-        if not any(head.classes for head in self.heads):
-            raise OptionError(f"`top_k` is for classes, and the model {self.name!r} predicts none")
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise OptionError("`top_k` is a whole number, 1 or more")
 
     def _with_spreads(self, codes: Array, outputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
         """Each regression's output, with the spreads of its interval as two more columns.

@@ -1,0 +1,148 @@
+"""What a model can be asked, and how its outputs become answers. The manifest alone decides all of it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dropneck.errors import OptionError, WrongModelError
+from dropneck.model.codes import CodeFormat
+from dropneck.model.heads import Answer, AnswerOptions, RegressionHead
+from dropneck.model.manifest import Manifest
+
+
+class Plan(NamedTuple):
+    """What to compute, from `Contract.plan`. Requests with equal plans can share a batch."""
+
+    formats: tuple[CodeFormat, ...]
+    predicts: bool
+    bytes: int | None
+    from_codes: bool
+    options: AnswerOptions
+    is_query: bool
+    is_unquantised: bool
+    """Whether the encoder's values before rounding take the place of the float code."""
+
+
+class Contract:
+    """A model without its graphs."""
+
+    def __init__(self, name: str, manifest: Manifest) -> None:
+        self.name, self.manifest = name, manifest
+        self.model_id, self.code_id = manifest.model_id, manifest.code_id
+        self.inputs, self.code, self.heads = manifest.inputs, manifest.code, manifest.heads
+        self.known_ids = (self.model_id, *(each.model_id for each in manifest.extends))
+        """The ids under which it takes codes: its own, and those of the models that it extends."""
+        self.stored_id = self.known_ids[-1]
+        """The id that goes with its codes in files and arrays. It is that of the model whose encoder it has,
+        so that all the models with that encoder take them."""
+        self.is_for_search = not (manifest.extends[-1].targets if manifest.extends else manifest.targets)
+        """Whether its code was trained to keep a row's neighbours, and not for a label."""
+        self._spread_outputs = [
+            head.output for head in self.heads if head.kind == "regress" and head.intervals
+        ]
+
+    @property
+    def takes_queries(self) -> bool:
+        """Whether it reads a search query differently from a row, as with a prompt of its own."""
+        return bool(self.inputs.embedder) and self.is_for_search
+
+    def check_id(self, model_id: str | None) -> None:
+        """Refuse codes that are known to come from another encoder."""
+        if model_id is not None and model_id not in self.known_ids:
+            raise WrongModelError(
+                f"the model {self.name!r} has the model_id {self.model_id}, not {model_id[:80]!r}; "
+                "codes mean something only to the model that made them, and to those that extend it"
+            )
+
+    def plan(
+        self,
+        *formats: CodeFormat,
+        predicts: bool = False,
+        bytes: int | None = None,
+        from_codes: bool = False,
+        interval: float | None = None,
+        top_k: int | None = None,
+        is_query: bool = False,
+        for_float_store: bool = False,
+    ) -> Plan:
+        """Refuse what this model cannot compute, before any row is read.
+
+        A search model's float code is left unquantised where rounding would lose recall and save nothing: for
+        a store of floats, and for a query. A query that is compared by Hamming distance is still quantised.
+        """
+        for format in ("float", *formats):
+            self.code.width(format, bytes)
+        if predicts and not self.heads:
+            raise OptionError(
+                f"the model {self.name!r} was trained for similarity as a scalar code, so it has nothing to "
+                "predict; encode the rows and compare their codes"
+            )
+        if from_codes and formats:
+            raise OptionError("codes can be predicted from, but not encoded again")
+        if interval is not None:
+            self._check_interval(interval, predicts)
+        if top_k is not None:
+            self._check_top_k(top_k, predicts)
+        # The values of a categorical code are logits, which no distance compares.
+        has_vectors = self.is_for_search and self.manifest.encoder.bottleneck != "categorical"
+        wants_vectors = for_float_store or (is_query and self.code.metric != "hamming")
+        return Plan(
+            formats,
+            predicts,
+            bytes,
+            from_codes,
+            AnswerOptions(interval, top_k),
+            is_query and self.takes_queries,
+            has_vectors and wants_vectors and "float" in formats,
+        )
+
+    def answers(self, plan: Plan, outputs: Sequence[NDArray[Any]]) -> list[Answer]:
+        """`Runtime.run`'s outputs as each head's named fields, which every reply and file is made from."""
+        own = outputs[len(plan.formats) :]
+        return [head.answer(each, plan.options) for head, each in zip(self.heads, own, strict=True)]
+
+    def blank_answers(self, options: AnswerOptions) -> list[Answer]:
+        """The answers for zero rows, from which a caller can learn the fields and their types."""
+        widths = (
+            head.width + 2 if head.output in self._spread_outputs else head.width for head in self.heads
+        )
+        return [
+            head.answer(np.empty((0, width), head.dtype), options)
+            for head, width in zip(self.heads, widths, strict=True)
+        ]
+
+    def field_name(self, at: int, field: str) -> str:
+        """A field's name in a file or a list of outputs. With several heads, it starts with its head's."""
+        return field if len(self.heads) == 1 else f"{self.heads[at].name}.{field}"
+
+    def _check_interval(self, level: float, predicts: bool) -> None:
+        regressions = [head for head in self.heads if isinstance(head, RegressionHead)]
+        if not (predicts and regressions):
+            raise OptionError(
+                f"`interval` is for regression, and the model {self.name!r} has no such target"
+                if predicts
+                else "`interval` is for predictions, not for codes"
+            )
+        if not 0 < level < 1:
+            raise OptionError(f"`interval` is a share between 0 and 1, such as 0.9, not {level:g}")
+        for head in regressions:
+            if head.intervals is None:
+                raise OptionError(
+                    f"the model {self.name!r} has no intervals for {head.name!r}: it is from an older "
+                    "release, or from too few rows; train it again"
+                )
+            if level > head.intervals.max_level:
+                raise OptionError(
+                    f"`interval` is at most {head.intervals.max_level:g} for {head.name!r}: a higher level "
+                    "takes more training rows"
+                )
+
+    def _check_top_k(self, count: int, predicts: bool) -> None:
+        if not predicts:
+            raise OptionError("`top_k` is for predictions, not for codes")
+        if not any(head.classes for head in self.heads):
+            raise OptionError(f"`top_k` is for classes, and the model {self.name!r} predicts none")
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise OptionError("`top_k` is a whole number, 1 or more")
