@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from dropneck.model.codes import FloatCode, Quantiser, ScalarCode
 from dropneck.model.inputs import Inputs, Ranges, VectorBlock
-from dropneck_training.detector import AtMost, Measures
+from dropneck_training.detector import Detector, Measures
 from dropneck_training.export.folder import save
 from dropneck_training.export.model import export
 from dropneck_training.nn.graph import Graph, Networks
@@ -35,8 +35,8 @@ def write_compress_model(folder: Path, checks_rows: bool = True) -> Path:
     encoder = nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 32))
     quantiser = Quantiser(low=_LOW, step=_STEP)
     code = ScalarCode(dims=32, bits=8, bytes=32, widths=(32,), quantiser=quantiser, metric="l2")
-    measures = Measures(torch.randn(784, 16), torch.zeros(16), torch.ones(16, 2))
-    detector = nn.Sequential(measures, AtMost(torch.full([2], 1e30))) if checks_rows else None
+    measures = Measures(torch.randn(784, 16).numpy(), np.zeros(16), np.ones((16, 2)))
+    detector = Detector(None, measures, np.full(2, 1e30)) if checks_rows else None
     save(export(Networks(_inputs(range(784)), code, encoder, _Levels(), detector=detector), ROWS), folder)
     return folder
 

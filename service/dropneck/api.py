@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 
 from dropneck.errors import DataWarning
 from dropneck.io import is_frame, read_rows
+from dropneck.io.codes import StoredCodes
 from dropneck.model import Plan, Runtime
 from dropneck.model.codes import CodeFormat, Codes
-from dropneck.model.heads import Label
+from dropneck.model.contract import Contract
+from dropneck.model.heads import Answer, Label
 from dropneck.model.inputs import Array, Notice, Rows
 
 
@@ -23,6 +25,9 @@ class DataFrame(Protocol):
 
     @property
     def columns(self) -> Any: ...
+
+
+AnyCodes = Codes | Mapping[str, Any] | DataFrame | str | Path
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,6 +48,15 @@ class Predictions:
     """(rows, `top_k`), the likeliest first. They take the place of `probabilities`."""
     unsure: NDArray[np.bool_] | None = None
     """(rows,), for a model that was trained to `abstain`."""
+
+    @classmethod
+    def of(cls, model: Contract, answers: Sequence[Answer]) -> "Predictions":
+        pairs = zip(model.heads, answers, strict=True)
+        targets = {head.name: cls(classes=head.classes, **answer) for head, answer in pairs}  # type: ignore[arg-type]
+        if len(targets) == 1:
+            return targets.popitem()[1]
+        types = [(name, each.predictions.dtype, each.predictions.shape[1:]) for name, each in targets.items()]
+        return cls(np.rec.fromarrays([each.predictions for each in targets.values()], types), targets=targets)
 
 
 class Model(Runtime):
@@ -67,7 +81,7 @@ class Model(Runtime):
         """Float codes as (rows, dims) `float32`, or packed ones as (rows, bytes) `uint8`."""
         plan = self.plan(format, bytes=bytes)
         with self._reading(rows, columns) as pieces:
-            return _tagged(self.run_all(plan, pieces)[0], self.stored_id)
+            return tagged(self.run_all(plan, pieces)[0], self.stored_id)
 
     def queries(
         self, rows: Rows | DataFrame, *, columns: Sequence[str] | None = None, bytes: int | None = None
@@ -93,7 +107,7 @@ class Model(Runtime):
 
     def decode(
         self,
-        codes: Codes | Mapping[str, Any] | DataFrame | str | Path,
+        codes: AnyCodes,
         *,
         model_id: str | None = None,
         interval: float | None = None,
@@ -104,33 +118,11 @@ class Model(Runtime):
         Another model's codes are refused wherever their origin is known: in what `encode` returned, in a
         reply of `/encode`, in a file that `dropneck encode` wrote or a DataFrame of it, and by `model_id`.
         """
-        self.check_id(model_id)
         plan = self.plan(predicts=True, from_codes=True, interval=interval, top_k=top_k)
-        if isinstance(codes, str | Path) or is_frame(codes):
-            from dropneck.bulk.jobs import StoredCodes
-
-            stored = StoredCodes(self, Path(codes) if isinstance(codes, str) else codes, None)
-            return self._predict(plan, self.code.read(stored.rows(stored.source.whole(stored.names))))
-        if isinstance(codes, Mapping):
-            self.check_id(codes.get("model_id"))
-            codes = codes.get("codes", ())
-        self.check_origin(codes)
-        return self._predict(plan, self.code.read(cast(Codes, codes)))
-
-    def check_origin(self, codes: object) -> None:
-        """Refuse what another model's `encode` returned, whole or as a list of its rows."""
-        for each in codes if isinstance(codes, list | tuple) else [codes]:
-            self.check_id(getattr(each, "model_id", None))
+        return self._predict(plan, self.code.read(codes_for(self, codes, model_id)))
 
     def _predict(self, plan: Plan, rows: Array | Iterator[Array]) -> Predictions:
-        answers = zip(self.heads, self.answers(plan, self.run_all(plan, rows)), strict=True)
-        targets = {head.name: Predictions(classes=head.classes, **answer) for head, answer in answers}  # type: ignore[arg-type]
-        if len(targets) == 1:
-            return targets.popitem()[1]
-        types = [(name, each.predictions.dtype, each.predictions.shape[1:]) for name, each in targets.items()]
-        return Predictions(
-            np.rec.fromarrays([each.predictions for each in targets.values()], types), targets=targets
-        )
+        return Predictions.of(self, self.answers(plan, self.run_all(plan, rows)))
 
     @contextmanager
     def _reading(
@@ -140,10 +132,35 @@ class Model(Runtime):
         array, cells = read_rows(rows, columns, self.inputs)
         notices: list[Notice] = []
         yield self.preprocessor.pieces(array, notices, is_query)
-        for notice in self.inputs.explained(notices, cells, columns):
-            column = f"column {notice.column!r}, " if notice.column else ""
-            place = f"{column}{notice.count} of the rows from row {notice.row}"
-            warnings.warn(f"{notice.code}: {place}: {notice.message}", DataWarning, stacklevel=4)
+        warn_of(self.inputs.explained(notices, cells, columns), stacklevel=4)
+
+
+def warn_of(notices: Sequence[Notice], stacklevel: int) -> None:
+    for notice in notices:
+        column = f"column {notice.column!r}, " if notice.column else ""
+        place = f"{column}{notice.count} of the rows from row {notice.row}"
+        warnings.warn(f"{notice.code}: {place}: {notice.message}", DataWarning, stacklevel=stacklevel + 1)
+
+
+def codes_for(model: Contract, codes: Any, model_id: str | None = None, assumed: str | None = None) -> Codes:
+    """The codes in any of the forms of `AnyCodes`, unless they are known to be another model's.
+
+    If nothing says which model made them, they are taken to be from the one with the `assumed` id.
+    """
+    model.check_id(model_id)
+    if isinstance(codes, str | Path) or is_frame(codes):
+        stored = StoredCodes(model, Path(codes) if isinstance(codes, str) else codes, None)
+        return stored.rows(stored.source.whole(stored.names))
+    origins = [model_id]
+    if isinstance(codes, Mapping):
+        origins.append(codes.get("model_id"))
+        codes = codes.get("codes", ())
+    origins += [
+        getattr(each, "model_id", None) for each in (codes if isinstance(codes, list | tuple) else [codes])
+    ]
+    for origin in dict.fromkeys(origins if any(origins) else [assumed]):
+        model.check_id(origin)
+    return cast(Codes, codes)
 
 
 class CodeArray(np.ndarray[Any, Any]):
@@ -164,14 +181,14 @@ class CodeArray(np.ndarray[Any, Any]):
         result = super().__array_function__(function, types, args, kwargs)
         if function in (np.concatenate, np.vstack, np.stack) and args:
             origins = {getattr(part, "model_id", None) or "" for part in args[0]} - {""}
-            result = _tagged(result, " and ".join(sorted(origins)) or None)
+            result = tagged(result, " and ".join(sorted(origins)) or None)
         return result
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _tagged, (np.asarray(self), self.model_id)
+        return tagged, (np.asarray(self), self.model_id)
 
 
-def _tagged(array: NDArray[Any], model_id: str | None) -> CodeArray:
+def tagged(array: NDArray[Any], model_id: str | None) -> CodeArray:
     codes = array.view(CodeArray)
     codes.model_id = model_id
     return codes

@@ -46,7 +46,7 @@ class InferenceError(DropneckError):
 
 
 class OverflowingRowError(RowError, InferenceError):
-    """A row's values are finite, but so large that the model's arithmetic is not."""
+    """A row's values are finite, but too large for the model's arithmetic or its tables."""
 
 
 class DeviceError(DropneckError):
@@ -59,6 +59,14 @@ class ExportError(DropneckError):
 
 class OutputError(DropneckError):
     """A result cannot be written where it was asked for, or would replace something."""
+
+
+class ServerError(DropneckError):
+    """A server cannot be reached, or refuses a request for a cause that has no class of its own here."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class ClusterError(DropneckError):

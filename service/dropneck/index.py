@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dropneck.api import DataFrame, Model
+from dropneck.api import DataFrame, Model, codes_for
 from dropneck.errors import MissingExtraError, OptionError, RowError, WrongModelError
 from dropneck.model.codes import Codes, FloatCodes, PackedCodes
 from dropneck.model.inputs import Rows
@@ -59,7 +59,7 @@ class Index:
 
     def add(self, packed: Codes) -> None:
         """A `uint8` array, or a sequence of `bytes` or base64. Longer codes are cut to the index's width."""
-        self.model.check_origin(packed)
+        packed = codes_for(self.model, packed)
         array = self.model.code.stacked(packed)
         if array.dtype != np.uint8 or not self.bytes <= array.shape[1] <= self.model.code.bytes:
             raise RowError(
@@ -123,13 +123,14 @@ class _Scalar:
     def __init__(self, model: Model, bytes: int) -> None:
         self._code = code = model.code
         assert code.quantiser
-        dims, self._levels = code.dims_at(bytes), code.quantiser.values(np.arange(2**code.bits))
-        corners = np.eye(len(self._levels), dtype=np.float32) * np.float32(0.5**0.5)
-        self._centroids = corners if code.metric == "hamming" else self._levels[:, None]
+        dims, count = code.dims_at(bytes), 2**code.bits
+        of_each = code.quantiser.values(np.arange(count)[:, None].repeat(dims, axis=1)).T
+        self._levels, self._corners = of_each[0], np.eye(count, dtype=np.float32) * np.float32(0.5**0.5)
+        centroids = np.tile(self._corners, (dims, 1, 1)) if code.metric == "hamming" else of_each
         values = 4 // code.bits if code.bits < 3 and dims * code.bits % 4 == 0 else 1
         self._groups, self._bits = dims // values, values * code.bits
-        levels = np.array(list(product(range(len(self._levels)), repeat=values)))
-        self._table = np.tile(self._centroids[levels].ravel(), self._groups)
+        levels = np.array(list(product(range(count), repeat=values)))
+        self._table = centroids.reshape(self._groups, values, count, -1)[:, np.arange(values), levels].ravel()
 
     def index(self, lists: int | None) -> Any:
         faiss, width = _faiss(), len(self._table) >> self._bits
@@ -153,7 +154,7 @@ class _Scalar:
     def placed(self, codes: FloatCodes) -> FloatCodes:
         if self._code.metric != "hamming":
             return codes
-        return self._centroids[np.searchsorted(self._levels[:-1] + np.diff(self._levels) / 2, codes)].reshape(
+        return self._corners[np.searchsorted(self._levels[:-1] + np.diff(self._levels) / 2, codes)].reshape(
             len(codes), -1
         )
 

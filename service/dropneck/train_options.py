@@ -4,7 +4,7 @@ They live outside the training package so that `dropneck train --help` works wit
 """
 
 import csv
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
@@ -19,7 +19,7 @@ from dropneck.model.manifest import Mode, Task
 
 MAX_BYTES = 1024
 TOLERANCE = 0.01
-PATH_OPTIONS = {"labels", "test", "like"}
+PATH_OPTIONS = {"labels", "test", "like", "extend"}
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
 # The headings of `--help`.
@@ -30,7 +30,7 @@ _CODE = "The kind of code"
 _TEXT = "Text"
 _DECISIONS = "Scores and decisions"
 READING = "Reading and splitting the data"
-_RUN = "Repeating a training"
+_RUN = "Building on a model, and repeating a training"
 
 _MAX_COST = 1e15
 
@@ -41,6 +41,28 @@ def _as_names(value: Any) -> Any:
 
 def _as_labels(value: Any) -> Any:
     return _as_names(value) if value is None or isinstance(value, list | tuple) else (value,)
+
+
+def _as_list(value: Any) -> Any:
+    """Text with commas, or any array. A set is refused, since it has no order."""
+    if isinstance(value, Set):
+        raise ValueError("give a list, whose order counts")
+    if isinstance(value, list | tuple) and len(value) == 1 and isinstance(value[0], str):
+        value = value[0]
+    if isinstance(value, str):
+        return [cell.strip() for cell in next(csv.reader([value], skipinitialspace=True))]
+    if isinstance(value, list | tuple):
+        return [each.tolist() if hasattr(each, "tolist") else each for each in value]
+    return () if value is None else value.tolist() if hasattr(value, "tolist") else value
+
+
+def _as_classes(value: Any) -> Any:
+    """Typed as `0,1,2`, they are numbers, as they would be in a CSV file."""
+    from dropneck.io.field import literals
+
+    classes = _as_list(value)
+    is_typed = isinstance(value, str) or (isinstance(value, list) and len(value) == 1)
+    return list(map(read, classes)) if is_typed and (read := literals(classes)) else classes
 
 
 def _as_numbers(value: Any) -> Any:
@@ -115,7 +137,17 @@ def _option(job: str, default: Any, description: str, **limits: Any) -> Any:
     return Field(default, description=description, json_schema_extra={"job": job}, **limits)
 
 
-class TrainOptions(ReadOptions):
+class _Options(ReadOptions):
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """Like `model_validate`, with an `OptionError` that names the option as the command line does."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise _option_error(error) from None
+
+
+class TrainOptions(_Options):
     """Each option is checked alone here. `dropneck_training.plan` has the rules for combining them."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -209,24 +241,34 @@ class TrainOptions(ReadOptions):
         READING, (), "COLUMN=KIND: number, category, date, time or boolean. May be repeated."
     )
 
+    extend: Path | None = _option(
+        _RUN, None, "A model folder: keep its encoder and heads, and fit --target from rows or stored codes."
+    )
     like: Path | None = _option(_RUN, None, "A model folder: repeat its options, and keep its columns.")
     seed: int = _option(
         _RUN, 0, "On one CPU machine, the same seed and data give the same model.", ge=0, lt=2**32
     )
     device: Literal["auto", "cpu", "cuda"] = _option(_RUN, "auto", "Where to train.")
 
-    @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Self:
-        """Like `model_validate`, with an `OptionError` that names the option as the command line does."""
-        try:
-            return cls.model_validate(given)
-        except ValidationError as error:
-            raise _option_error(error) from None
-
     @property
     def widths(self) -> tuple[int, ...]:
         """The sizes that `bytes` names, rising and each once."""
         return tuple(sorted(set(self.bytes or ())))
+
+
+class ImportOptions(_Options):
+    """Of `dropneck import` and `from_torch`."""
+
+    classes: Annotated[tuple[Label, ...], BeforeValidator(_as_classes)] = Field(
+        (), description="The class of each of the decoder's outputs, in order, with commas between them."
+    )
+    columns: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = Field(
+        (), description="The encoder's inputs in order, with commas. Default: all columns but the targets."
+    )
+    target: Annotated[tuple[str, ...], BeforeValidator(_as_names)] = Field(
+        (), description="What is predicted, and the sample's column for it. Repeat it for several amounts."
+    )
+    bits: int | None = Field(None, ge=1, le=8, description="Add a packed code, of so many bits a value.")
 
 
 def flag(name: str) -> str:

@@ -167,7 +167,7 @@ def test_help_lists_every_option_under_its_job_and_fits_80_columns(command):
         [*DROPNECK, command, "--help"], env={**os.environ, "COLUMNS": "80"}, text=True
     )
     general, _, by_job = printed.partition("What to predict" if command == "train" else "The budget")
-    for name in TrainOptions.model_fields:
+    for name in TrainOptions.model_fields.keys() - ({"extend"} if command == "sweep" else set()):
         assert f"│ {flag(name)} " in by_job
     assert "--out" in general
     assert "…" not in printed.replace(",…", "").replace(", …", "").replace(" …", "")

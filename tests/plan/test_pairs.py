@@ -136,8 +136,8 @@ def has_threshold(method):
 
 
 def is_array_read(run):
-    """--text and --like each name other columns to read."""
-    return len(run.info.input_columns) == 7 or {"text", "like"} & run.options.keys()
+    """--text, --like and --extend each name other columns to read."""
+    return len(run.info.input_columns) == 7 or {"text", "like", "extend"} & run.options.keys()
 
 
 def having(name):
@@ -198,13 +198,14 @@ CASES = [
     Case("no_header", True, lambda run: SIGNAL in run.info.input_columns or run.info.embedder),
     Case("sheet", "rows", lambda run: SIGNAL in run.info.input_columns or run.info.embedder),
     Case("like", "old", lambda run: run.dataset.inputs.kept_names == OLD_COLUMNS),
+    Case("extend", "old", lambda run: run.info.extends and run.info.kept_columns == OLD_COLUMNS),
     Case("seed", 7, lambda run: 7 in run.seeds),
     Case("device", "cpu", lambda run: ("training_device", "cpu") in run.calls),
     # This is no option. It makes the input a column of vectors, and so an array.
     Case("vectors", True, is_array_read),
 ]
 # These are refused once the data is open.
-REFUSED_BY_THE_DATA = [{"kind", "text"}, {"kind", "vectors"}]
+REFUSED_BY_THE_DATA = [{"kind", "text"}, {"kind", "vectors"}, {"kind", "extend"}]
 
 
 def options_of(cases):
@@ -233,7 +234,9 @@ def fit_together(cases):
     options = options_of(cases)
     is_distinct = len({case.option for case in cases}) == len(cases)
     is_readable = not any(names <= options.keys() for names in REFUSED_BY_THE_DATA)
-    return is_distinct and is_readable and refusal(cases) is None
+    # The plan allows more beside --kind, which might be about a target. Here it is about an input.
+    others = [case for case in cases if case.option != "kind"]
+    return is_distinct and is_readable and refusal(cases) is None and refusal(others) is None
 
 
 def packed(pairs):

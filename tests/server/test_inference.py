@@ -152,7 +152,7 @@ def test_a_codebook_model_predicts_the_rebuilt_rows_from_any_prefix(server, mode
 
 def test_a_scalar_similarity_model_says_why_it_has_nothing_to_predict(server, models):
     reply = server.post("/predict", models["similarity"].info.example)
-    assert (reply.status_code, "trained for similarity" in reply.text) == (422, True)
+    assert (reply.status_code, "has no head" in reply.text) == (422, True)
 
 
 def test_an_image_may_be_nested_in_its_own_shape_and_no_other(server, models):

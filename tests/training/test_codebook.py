@@ -16,7 +16,8 @@ from dropneck_training import train
 from dropneck_training.bottlenecks.codebook import BeamSearch, Block, Grid, Lookup, cosine_tilts
 from dropneck_training.bottlenecks.codebook_fitting import _centroids, blocks
 from dropneck_training.compute import CPU, computing
-from dropneck_training.nn.graph import Graph, port
+from dropneck_training.graphs.builder import port
+from dropneck_training.nn.graph import Graph
 from dropneck_training.plan import make_plan
 from tests.samples import clusters, customers
 

@@ -81,7 +81,7 @@ def test_files_get_them_from_rows_and_from_codes(spend, cli):
 def test_a_model_from_before_intervals_says_so():
     folders = (Path(__file__).parents[1] / "model/format_1").glob("*/manifest.json")
     model = next(each for path in folders if (each := Model.load(path.parent)).info.task == "regress")
-    with pytest.raises(OptionError, match="train it again"):
+    with pytest.raises(OptionError, match=r"older release.*--extend"):
         model.predict(model.info.example["inputs"], interval=0.9)
 
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from importlib.metadata import version
 
 import numpy as np
 import torch
@@ -16,15 +15,16 @@ from dropneck.evaluation.metrics import Estimate
 from dropneck.evaluation.scores import head_scores, narrower_scores, recall_scores
 from dropneck.io import listed
 from dropneck.model.findings import Finding
-from dropneck.model.manifest import Training
 from dropneck_training.baselines.columns import pooled
 from dropneck_training.codes import FittedCode, fit_code
 from dropneck_training.compute import in_parallel
 from dropneck_training.data import Dataset
 from dropneck_training.decisions import decide
 from dropneck_training.detector import fit_detector
-from dropneck_training.export.model import BATCH_SIZES, annotated, export
+from dropneck_training.export.assembly import annotated
+from dropneck_training.export.model import BATCH_SIZES, export
 from dropneck_training.export.scores import answers, no_better_than_base_rate, score_findings, target_scores
+from dropneck_training.learners.candidates import LEARNERS, learners_for_codes
 from dropneck_training.learners.links import log_links, with_log_links
 from dropneck_training.plan import Plan
 from dropneck_training.preparation import Prepared
@@ -109,8 +109,7 @@ def fit_model(prepared: Prepared, plan: Plan) -> Trained:
         message = f"To bound time and memory, it learned from a random {kept.rows:,} of the training rows."
         findings.append(Finding.note("rows_sampled", message))
     counts = Counter(name for names in tested.chosen for name in names)
-    training = Training(
-        dropneck=version("dropneck"),
+    training = dataset.record.changed(
         options=plan.stored(),
         groups=None if plan.group_by else dataset.group_by,
         split=dataset.split,
@@ -168,9 +167,12 @@ def _fit(
             bounds = code.bounds(dataset.test.take(compared_rows(dataset)))
         with torch.no_grad():
             networks, kept = code.networks(), code.data
-        networks = replace(networks, detector=fit_detector(kept))
+        networks = replace(networks, detector=fit_detector(kept.inputs, kept.split, kept.stored, kept.seed))
     else:
-        (networks, learners), kept = fit_heads(data, selection), data.only(selection.columns)
+        (networks, learners), kept = (
+            fit_heads(data, selection, learners_for_codes(data) if plan.extend else LEARNERS),
+            data.only(selection.columns),
+        )
         method += [
             f"{head.name} predicted by {name}" for head, name in zip(data.heads, learners, strict=True)
         ]

@@ -101,6 +101,21 @@ def for_heads(data: TrainingData, columns: int, members: int) -> Settings:
     return _affordable(settings, members, columns, data.labels.width)
 
 
+def for_stored_codes(data: TrainingData, members: int) -> Settings:
+    """For wide networks that learn new classes from a frozen code, with noise on its values."""
+    settings = Settings(
+        steps=min(3000, 300 + data.rows // 3),
+        learning_rate=1e-2,
+        weight_decay=0.05,
+        batch=256,
+        hidden=(256,),
+        noise=0.35,  # a standard deviation of 0.2
+        mixup=0.25,
+        checks=1,
+    )
+    return _affordable(settings, members, data.columns, data.labels.width)
+
+
 def for_code(data: TrainingData, regularised: bool) -> Settings:
     """For a compressor. `regularised` adds noise and label smoothing.
 

@@ -8,6 +8,8 @@ import onnx.inliner
 import torch
 from torch import Tensor, nn
 
+from dropneck_training.graphs.parts import forget_origins
+
 
 def trace(module: nn.Module, example: tuple[Tensor, ...], free_axes: int, opset: int) -> onnx.ModelProto:
     """The first `free_axes` axes may have any length, which all inputs share. The example's are above 1."""
@@ -25,15 +27,5 @@ def trace(module: nn.Module, example: tuple[Tensor, ...], free_axes: int, opset:
         log.setLevel(level)
     model: onnx.ModelProto = program.model_proto  # type: ignore[union-attr]
     model = onnx.inliner.inline_local_functions(model) if model.functions else model
-    _forget_origins(model.graph)
+    forget_origins(model.graph)
     return model
-
-
-def _forget_origins(graph: onnx.GraphProto) -> None:
-    """The exporter notes stack traces on nodes and weights, with the paths of the machine that trained."""
-    for item in (graph, *graph.node, *graph.initializer, *graph.value_info, *graph.input, *graph.output):
-        item.ClearField("metadata_props")
-        item.ClearField("doc_string")
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        if attribute.HasField("g"):
-            _forget_origins(attribute.g)

@@ -1,7 +1,9 @@
 """`train`: data in, a checked and scored model out."""
 
 import warnings
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,7 +16,8 @@ from dropneck_training.compute import computing, training_device
 from dropneck_training.data import load_dataset
 from dropneck_training.data.text import are_texts
 from dropneck_training.export.folder import ReplacedError, add_report, check_destination, save
-from dropneck_training.model_fitting import fit_model
+from dropneck_training.extension import extend_model, extension_report
+from dropneck_training.model_fitting import Trained, fit_model
 from dropneck_training.plan import Plan, make_plan
 from dropneck_training.plan.rules import NO_REPORT
 from dropneck_training.preparation import prepare
@@ -51,7 +54,7 @@ def train(
     kind, or an `(X, y)` pair. `extractor` is a module to compress with in place of the default; `freeze`
     leaves its weights as they are. With `out`, the model folder is written there, and then its report.
     """
-    if are_texts(data) and not (options.get("text") or options.get("like")):
+    if are_texts(data) and not any(map(options.get, ("text", "like", "extend"))):
         options["text"] = "text"
     facts = [] if report and out is not None else [NO_REPORT]
     plan = make_plan(*facts, y=y, test=test, extractor=extractor, freeze=freeze, **options)
@@ -72,13 +75,15 @@ def run_training(data: Any, plan: Plan, out: Path | None, force: bool) -> Outcom
     plan = dataset.plan
     with computing(plan.seed, device), ExitStack() as running:
         prepared = prepare(dataset, device, [plan])
-        reporter = running.enter_context(Reporter(prepared)) if plan.writes_report else None
-        trained = fit_model(prepared, plan)
+        report: Callable[[Trained], tuple[str, Verdict]] = partial(extension_report, prepared)
+        if plan.writes_report and not plan.base:  # its peers train while the model does
+            report = running.enter_context(Reporter(prepared)).report
+        trained = extend_model(prepared, plan, plan.base) if plan.base else fit_model(prepared, plan)
         model = trained.model if out is None else save(trained.model, out, force)
-        if reporter is None or out is None:
+        if not plan.writes_report or out is None:
             return Outcome(model)
         try:
-            page, verdict = reporter.report(trained)
+            page, verdict = report(trained)
             return Outcome(Model(model.name, add_report(model.files, out, page)), verdict)
         except ReplacedError:
             raise

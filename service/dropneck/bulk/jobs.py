@@ -1,24 +1,18 @@
 """What a bulk job reads from a chunk, and the columns that it makes of that."""
 
-import base64
-import json
-import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dropneck.errors import DataError, WrongModelError
-from dropneck.io import Chunk, Features, ReadOptions, open_source
+from dropneck.io import Features, ReadOptions
+from dropneck.io.codes import CODE, MODEL_ID, StoredCodes
 from dropneck.model import Plan, Runtime
 from dropneck.model.codes import CodeFormat
 from dropneck.model.heads import Answer, as_matrix
-
-CODE, MODEL_ID = "code", "model_id"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +24,7 @@ class BulkJob(ABC):
     read: ReadOptions | None = field(default=None, repr=False)
     allow_drift: bool = field(default=False, repr=False)
 
-    def open(self, model: Runtime, data: Path) -> "Features | StoredCodes":
+    def open(self, model: Runtime, data: Path) -> Features | StoredCodes:
         return Features.open(data, model.inputs, self.read)
 
     @abstractmethod
@@ -59,10 +53,10 @@ class Encode(BulkJob):
         return model.plan(self.format or ("packed" if model.code.widths else "float"), bytes=self.bytes)
 
     def columns(self, model: Runtime, outputs: list[NDArray[Any]]) -> dict[str, NDArray[Any]]:
-        return {CODE: outputs[0], MODEL_ID: np.full(len(outputs[0]), model.model_id, object)}
+        return {CODE: outputs[0], MODEL_ID: np.full(len(outputs[0]), model.stored_id, object)}
 
     def about(self, model: Runtime) -> dict[str, Any]:
-        return {MODEL_ID: model.model_id, "holds": f"{self.plan(model).formats[0]} codes"}
+        return {MODEL_ID: model.stored_id, "holds": f"{self.plan(model).formats[0]} codes"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,81 +110,8 @@ def _named_columns(model: Runtime, answers: list[Answer]) -> dict[str, NDArray[A
 
 @dataclass(frozen=True, kw_only=True)
 class PredictCodes(Predict):
-    def open(self, model: Runtime, data: Path) -> "StoredCodes":
+    def open(self, model: Runtime, data: Path) -> StoredCodes:
         return StoredCodes(model, data, self.read)
 
     def plan(self, model: Runtime) -> Plan:
         return model.plan(predicts=True, from_codes=True, interval=self.interval, top_k=self.top_k)
-
-
-class StoredCodes:
-    """A file that `Encode` wrote, read back only for the same model. It stands in for `Features`."""
-
-    def __init__(self, model: Runtime, data: Any, options: ReadOptions | None) -> None:
-        self._model = model
-        self.source = open_source(data, options, [MODEL_ID])
-        match = self.source.names.match
-        spread = list(takewhile(bool, (match(f"{CODE}_{at}") for at in count()))) if not match(CODE) else []
-        self._is_spread = bool(spread)
-        wanted = [match(MODEL_ID), *(spread or [match(CODE)])]
-        self.names = [name for name in wanted if name]
-        if self.source.array is not None:
-            self._check(_recorded_id(data), str(data))
-        elif None in wanted:
-            raise DataError(
-                f"{self.source.title} lacks the columns {CODE!r} and {MODEL_ID!r} that `dropneck encode` "
-                "writes; if it holds rows, give it without --codes"
-            )
-
-    def rows(self, chunk: Chunk) -> NDArray[Any] | list[bytes]:
-        """What `code.read` takes."""
-        if chunk.array is not None:
-            return chunk.array
-        model_ids, *codes = (chunk.fields[name] for name in self.names)
-        ids = model_ids.cells("category")
-        row = int((ids != self._model.model_id).argmax())
-        if ids[row] is None:
-            raise chunk.origin.error(
-                "every code needs its model_id; delete a row that has none", row, MODEL_ID
-            )
-        self._check(ids[row], f"{self.source.title}, {chunk.origin.place(row)}")
-        if self._is_spread:
-            return np.column_stack([field.cells("number") for field in codes])
-        if codes[0].is_nested:
-            return codes[0].matrix()
-        return [_decoded(text, row, chunk) for row, text in enumerate(codes[0].cells("category"))]
-
-    def _check(self, model_id: object, place: str) -> None:
-        if model_id != self._model.model_id:
-            raise WrongModelError(
-                f"{place}: these codes are from the model {model_id}, and {self._model.name!r} is "
-                f"{self._model.model_id}; use that model, or encode the rows again"
-            )
-
-
-def sidecars(path: Path) -> list[Path]:
-    """The JSON file beside an `.npy` file. For a link there are two: beside its target, and beside itself."""
-    arrays = [Path(os.path.realpath(path)), path] if path.is_symlink() else [path]
-    return [array.with_name(f"{array.name}.json") for array in arrays]
-
-
-def _recorded_id(path: Path) -> object:
-    try:
-        about = json.loads(next(filter(Path.exists, sidecars(path))).read_bytes())
-        model_id, holds = about[MODEL_ID], about.get("holds", "codes")
-    except (StopIteration, ValueError, KeyError, TypeError):
-        raise DataError(
-            f"nothing says which model made the codes in {path}; `dropneck encode` writes "
-            f'{path.name}.json beside them, with {{"{MODEL_ID}": "…"}}'
-        ) from None
-    if not str(holds).endswith("codes"):
-        raise DataError(f"{path} holds {holds}, not codes")
-    return model_id
-
-
-def _decoded(text: object, row: int, chunk: Chunk) -> bytes:
-    try:
-        # In CSV, a code that starts with + was escaped like any text that could be a formula.
-        return base64.b64decode(str(text or "?").removeprefix("'"), validate=True)
-    except ValueError:
-        raise chunk.origin.error("expected a packed code in base64", row, CODE) from None

@@ -3,10 +3,11 @@
 import json
 from pathlib import Path
 
-from dropneck.bulk.jobs import BulkJob, sidecars
+from dropneck.bulk.jobs import BulkJob
 from dropneck.bulk.stream import Outcome, Progress, Stream
 from dropneck.cores import MAX_THREADS, usable_cores
 from dropneck.errors import OptionError, OutputError
+from dropneck.io.codes import sidecars
 from dropneck.io.output import whole_files, write_npy, writer_for
 from dropneck.model import Runtime
 

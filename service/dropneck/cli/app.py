@@ -13,25 +13,14 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from dropneck.cli import bulk, curve, export, inspect, serve, train
+from dropneck.cli import bulk, curve, export, importing, inspect, serve, train
 from dropneck.cli.terminal import complain
 from dropneck.errors import DropneckError, MissingExtraError, OptionError
 
 _EXTRA_OF_PACKAGE = {
     **dict.fromkeys(["narwhals", "pandas", "pyarrow", "python_calamine"], "files"),
-    **dict.fromkeys(
-        [
-            "torch",
-            "onnx",
-            "onnxscript",
-            "matplotlib",
-            "jinja2",
-            "sentence_transformers",
-            "transformers",
-            "tqdm",
-        ],
-        "train",
-    ),
+    **dict.fromkeys(["torch", "onnx", "onnxscript", "matplotlib", "jinja2"], "train"),
+    **dict.fromkeys(["sentence_transformers", "transformers", "tqdm"], "train"),
     **dict.fromkeys(["sklearn", "scipy"], "evaluate"),
     **dict.fromkeys(["dask", "distributed"], "cluster"),
 }
@@ -50,6 +39,7 @@ class _Command(TyperCommand):
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     train.train,
+    importing.import_,
     serve.serve,
     bulk.encode,
     bulk.predict,
@@ -59,7 +49,7 @@ for command in (
     train.sweep,
     curve.curve,
 ):
-    app.command(cls=_Command)(command)
+    app.command(command.__name__.removesuffix("_"), cls=_Command)(command)
 
 
 @app.callback()

@@ -26,6 +26,6 @@ def export(
             ("Model", f"{loaded.name} ({loaded.model_id})"),
             *encoder_facts(loaded),
             ("Wrote", " and ".join(map(str, paths))),
-            ("Post codes to", f"/predict?input=codes&model_id={loaded.model_id}"),
+            ("Post codes to", f"/predict?input=codes&model_id={loaded.stored_id}"),
         ]
     )

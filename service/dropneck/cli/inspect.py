@@ -131,12 +131,16 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
     if info.code.distance:
         job += f" by {info.code.distance}"
     sizes = choice(info.code.widths or [info.code.bytes], ", ")
+    is_selected = bool({"keep", "max_cost", "encoder_kb"} & training.options.keys()) or (
+        model.manifest.is_imported and not model.inputs.keeps_all
+    )
     facts = [
         ("Model", f"{info.name} ({info.model_id})"),
+        *([("Extends", f"{', '.join(info.extends)}, whose codes it takes")] if info.extends else []),
         ("Task", job),
         *_text_facts(info),
         *_embedder_facts(model),
-        ("Kept", _kept(info, bool({"keep", "max_cost", "encoder_kb"} & training.options.keys()))),
+        ("Kept", _kept(info, is_selected)),
         *_selection_facts(info, training),
         ("Size", f"{info.input_bytes:,} → {sizes} bytes a row"),
         *encoder_facts(model),
@@ -144,7 +148,7 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
     ]
     if training.searched:
         facts.append(("Recall", f"measured among {training.searched:,} rows; it is lower among more"))
-    if info.mode == "compress" and info.target and "recall_at_10" in info.scores:
+    if not model.is_for_search and "recall_at_10" in info.scores:
         lost = 1 - info.scores["recall_at_10"]
         facts.append(
             (
@@ -160,6 +164,8 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
         facts.append(("Bounds", f"rate at most {bounds['rate_bits']:.2f} bits{relevance}"))
     if split := training.split:
         facts.append(("Split", f"{split} Brackets hold 95% intervals." if training.intervals else split))
+    if made := info.training:
+        facts.append(("Data", f"{made.rows:,} rows with the SHA-256 {made.data_hash[:16]}…, on {made.date}"))
     return facts + finding_facts(info.findings)
 
 
@@ -193,9 +199,9 @@ def _embedder_facts(model: Runtime) -> list[tuple[str, str]]:
         if chosen is not whole:
             speed += f", {speedup:.3g} times the whole embedder's {whole.texts_a_second:,.0f}"
         facts.append(("Speed", speed))
-    if chosen is not whole:
+    if chosen is not whole and not model.manifest.extends:  # an extended model's main score is another
         main, before = next(iter(model.manifest.scores)), "with a linear model and no code"
-        if not model.manifest.targets:
+        if model.is_for_search:
             before = "among the training rows, with no code"
         scores = ", ".join(f"{each.name} {score_text(each.test_score)}" for each in training.embedders)
         facts.append(("Compared", f"test {main} {before}: {scores}"))

@@ -90,7 +90,7 @@ def _listing(text: str) -> Any:
     return typer.Option(help=text, metavar="A,B,…", rich_help_panel=BUDGET)
 
 
-@options_from(TrainOptions, without={*BUDGETS, "bottleneck", "speedup"}, other_job=READING)
+@options_from(TrainOptions, without={*BUDGETS, "bottleneck", "speedup", "extend"}, other_job=READING)
 def sweep(
     data: Data,
     out: Annotated[Path, typer.Option(help="The folder to write: a model a budget, a table and a report.")],

@@ -26,7 +26,7 @@ class ServedModel:
         self.runtime = runtime
         self.name = runtime.name
         self.loaded_at = int(time())
-        self.cache: dict[type, Any] = {}
+        self.cache: dict[object, Any] = {}
         """Holds what a wire format derives from the model, so that it is freed with the model."""
         self._failures = 0
         self._output_bytes: dict[Plan, int] = {}
@@ -73,7 +73,7 @@ class ServedModel:
         if (size := self._output_bytes.get(plan)) is None:
             if len(self._output_bytes) > _MAX_PLANS:  # clients make a new plan with each `interval`
                 self._output_bytes = {}
-            size = self._output_bytes[plan] = _output_bytes(self.runtime, plan)
+            size = self._output_bytes[plan] = self.runtime.output_bytes(plan)
         return size
 
     def run(self, plan: Plan, array: NDArray[Any]) -> tuple[list[NDArray[Any]], Familiar]:
@@ -117,14 +117,3 @@ class ServedModel:
         start = perf_counter()
         self.run(runtime.plan("float", predicts=bool(runtime.heads)), array)
         return (perf_counter() - start) / (runtime.preprocessor.cost(array) or len(array))
-
-
-def _output_bytes(runtime: Runtime, plan: Plan) -> int:
-    size = sum(runtime.code.width(each, plan.bytes) * (4 if each == "float" else 1) for each in plan.formats)
-    for head in runtime.heads if plan.predicts else ():
-        longest_label = max((len(str(each)) for each in head.classes or ()), default=4)
-        labels = 1 + min(plan.options.top_k or 0, head.width)
-        size += 4 * head.width + labels * longest_label
-        if head.kind == "regress" and plan.options.interval is not None:
-            size += 16  # `lower` and `upper`
-    return size

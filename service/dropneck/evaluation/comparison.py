@@ -94,7 +94,7 @@ def compare(
                 decisions.append(found)
     if not differences:
         raise DataError(f"no row has a label of a target that {new.name!r} and {old.name!r} share")
-    failures = _broken_decisions(new.manifest, old.manifest) + [
+    failures = broken_decisions(new.manifest, old.manifest) + [
         f"Its {each.score} for {each.target!r} is clearly lower: {each.new:.3f} against {each.old:.3f}."
         for each in differences + decisions
         if each.verdict == "worse"
@@ -148,10 +148,10 @@ def changes_for_clients(new: Manifest, old: Manifest) -> list[str]:
         f"It predicts {listed(thresholded)} by a threshold, and no longer the likelier class.": thresholded,
         f"It has no codes of {', '.join(map(str, widths))} bytes.": widths,
     }
-    return [sentence for sentence, applies in changes.items() if applies] + _broken_decisions(new, old)
+    return [sentence for sentence, applies in changes.items() if applies] + broken_decisions(new, old)
 
 
-def _broken_decisions(new: Manifest, old: Manifest) -> list[str]:
+def broken_decisions(new: Manifest, old: Manifest) -> list[str]:
     """Changes to which rows are flagged that a score such as ROC AUC cannot see."""
     broken = []
     for ours, theirs in _shared_targets(new, old):

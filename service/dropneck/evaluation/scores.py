@@ -30,13 +30,12 @@ _MIN_ROWS_FOR_RECALL = 25
 
 
 def outputs_to_score(model: Runtime, rows: Array | Iterable[Array], *formats: CodeFormat) -> list[Values]:
-    """Codes in the `formats`, and then each head's outputs with what the model decided (see `metrics`)."""
+    """Codes in the `formats`, and then each target's outputs with what the model decided (see `metrics`)."""
     levels = [each.max_interval or 0 for each in model.info.targets if each.task == "regress"]
     plan = model.plan(*formats, predicts=True, interval=_LEVEL if min(levels, default=0) >= _LEVEL else None)
     found = model.run_all(plan, rows)
-    for at, (head, answer) in enumerate(
-        zip(model.heads, model.answers(plan, found), strict=True), len(formats)
-    ):
+    targets = model.manifest.targets
+    for at, (head, answer) in enumerate(zip(targets, model.answers(plan, found), strict=False), len(formats)):
         if isinstance(head, ClassificationHead):
             decided = answer.get("unsure", np.zeros(len(found[at]))), head.choices(found[at])
             found[at] = np.column_stack([found[at], np.array(decided, np.float32).T])
@@ -45,7 +44,7 @@ def outputs_to_score(model: Runtime, rows: Array | Iterable[Array], *formats: Co
             found[at] = np.column_stack(
                 [answer.get(name, unknown) for name in ("predictions", "lower", "upper")]
             )
-    return found
+    return found[: len(formats) + len(targets)]
 
 
 def head_scores(
@@ -295,7 +294,7 @@ def with_positives(model: Runtime) -> list[Head]:
         head.model_copy(update={"positive": int(outputs.argmin())})
         if isinstance(head, ClassificationHead) and head.width == 2 and head.positive is None
         else head
-        for head, outputs in zip(model.manifest.targets, typical, strict=True)
+        for head, outputs in zip(model.manifest.targets, typical, strict=False)
     ]
 
 

@@ -50,7 +50,7 @@ def service_for(repository: Repository, options: AppOptions) -> Service:
         exception_handlers={HTTPException: _pass_on, Exception: _pass_on},
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    api.state.repository = repository
+    api.state.repository, api.state.options = repository, options
     scheduler = Scheduler(options.max_batch_rows, options.max_queue)
     endpoints = {path: Endpoint(read, repository, scheduler) for path, read in _READERS.items()}
     api.include_router(routes.router)

@@ -52,16 +52,25 @@ class BodyOptions(_SharedOptions, frozen=True):
     ] = None
 
 
-class QueryOptions(_SharedOptions, frozen=True):
-    columns: Annotated[Literal["kept"] | None, Meta(description="Rows hold only the kept columns.")] = None
+class _QueryOnlyOptions(_SharedOptions, frozen=True):
     input: Annotated[Literal["rows", "codes"] | None, Meta(description="What a binary body holds.")] = None
+    cells: Annotated[
+        Literal["numbers"] | None,
+        Meta(description="Categories, booleans, dates and times come as the numbers that the encoder reads."),
+    ] = None
+    warnings: Annotated[
+        Literal["appended"] | None, Meta(description="In an .npy reply, their JSON list follows the array.")
+    ] = None
 
 
-class Options(_SharedOptions, frozen=True):
+class QueryOptions(_QueryOnlyOptions, frozen=True):
+    columns: Annotated[Literal["kept"] | None, Meta(description="Rows hold only the kept columns.")] = None
+
+
+class Options(_QueryOnlyOptions, frozen=True):
     """The options of the body and of the query together."""
 
     columns: tuple[str, ...] | Literal["kept"] | None = None
-    input: Literal["rows", "codes"] | None = None
 
 
 # `warnings` is let through, so that any reply of /encode is a request for /predict.
@@ -122,7 +131,7 @@ def read_object(body: bytes, query: bytes) -> tuple[Options, msgspec.Raw]:
         raise OptionError("send the rows in `inputs`, or else their `codes` to /predict")
     given["input"] = "codes" if codes else "rows"
     for name, value in msgspec.structs.asdict(query_options(query)).items() if query else ():
-        if given[name] is None:
+        if given.get(name) is None:
             given[name] = value
         elif value not in (None, given[name]):
             raise OptionError(f"the query and the body disagree on `{name}`")

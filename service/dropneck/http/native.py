@@ -24,7 +24,7 @@ from dropneck.http.request import Body, Request
 from dropneck.model import Plan, Runtime
 from dropneck.model.columns import OUT_OF_RANGE
 from dropneck.model.heads import Answer, AnyHead, as_matrix
-from dropneck.model.inputs import Array
+from dropneck.model.inputs import Array, Inputs
 
 _BARE_CODES = b"application/octet-stream"
 
@@ -38,6 +38,8 @@ class _Prepared:
 
     key: object
     plan: Plan
+    inputs: Inputs
+    rows: RowReader
     columns: tuple[str, ...] | None
     matrix_shapes: tuple[tuple[int, ...] | None, ...]
     """The shapes that a row of a JSON matrix may have. A matrix of another shape is read again row by row,
@@ -87,14 +89,14 @@ def _find(
     key = predicts, options, request.headers.get(b"accept", b"")
     prepared: _Prepared | None = model.cache.get(_Prepared)
     if prepared is None or prepared.key != key:
-        prepared = model.cache[_Prepared] = _prepare(model.runtime, *key)
+        prepared = model.cache[_Prepared] = _prepare(model, *key)
     return model, prepared
 
 
 def _inference(model: ServedModel, prepared: _Prepared, array: Array, data: _Data, body: Body) -> Inference:
-    if prepared.is_binary or model.runtime.inputs.is_numeric:
+    if prepared.is_binary or prepared.inputs.is_numeric:
         return Inference(model, prepared.plan, array, None, prepared.write, prepared.is_binary)
-    write = partial(_write_with_nearest, prepared.write, model, data, prepared.columns)
+    write = partial(_write_with_nearest, prepared, data)
     return Inference(model, prepared.plan, array, None, write, is_binary=False, kept_bytes=len(body))
 
 
@@ -110,8 +112,11 @@ def _read_binary(body: Body, media_type: bytes, runtime: Runtime, plan: Plan) ->
     return npy.read_npy(body)
 
 
-def _prepare(runtime: Runtime, predicts: bool, options: fields.Options, accept: bytes) -> _Prepared:
-    inputs = runtime.inputs
+def _prepare(model: ServedModel, predicts: bool, options: fields.Options, accept: bytes) -> _Prepared:
+    runtime = model.runtime
+    if options.cells and options.model_id is None:
+        raise OptionError("`cells=numbers` needs the `model_id`, since each model numbers its own categories")
+    inputs = runtime.inputs.numbered if options.cells else runtime.inputs
     formats = () if predicts else (options.format or "float",)
     plan = runtime.plan(
         *formats,
@@ -130,10 +135,12 @@ def _prepare(runtime: Runtime, predicts: bool, options: fields.Options, accept: 
     return _Prepared(
         key=(predicts, options, accept),
         plan=plan,
+        inputs=inputs,
+        rows=model.cache.setdefault((RowReader, options.cells), RowReader(inputs)),
         columns=columns,
         matrix_shapes=shapes if inputs.is_numeric else (),
         read_matrix=inputs.read if columns is None else partial(inputs.read, columns=columns),
-        write=partial(_write_npy, runtime, plan)
+        write=partial(_write_npy, runtime, plan, bool(options.warnings))
         if is_binary
         else partial(_write_json, runtime, plan, _lone_head(runtime, options.model_id)),
         is_binary=is_binary,
@@ -155,7 +162,9 @@ def _lone_head(runtime: Runtime, model_id: str | None) -> str | None:
 def _from_array(request: Request, runtime: Runtime, array: NDArray[Any], prepared: _Prepared) -> Array:
     request.admit_rows(len(array))
     return (
-        runtime.code.read(array) if prepared.plan.from_codes else runtime.inputs.read(array, prepared.columns)
+        runtime.code.read(array)
+        if prepared.plan.from_codes
+        else prepared.inputs.read(array, prepared.columns)
     )
 
 
@@ -165,19 +174,12 @@ def _from_json(request: Request, model: ServedModel, data: _Data, prepared: _Pre
     if prepared.plan.from_codes:
         return read_codes(model.runtime.code, data, request.admit_rows)
     try:
-        return _row_reader(model).read(data, prepared.columns, request.admit_rows)
+        return prepared.rows.read(data, prepared.columns, request.admit_rows)
     except RowError as error:
         # Python's `json` writes a missing value as NaN, which is read as a number that is out of range.
         if error.problem == OUT_OF_RANGE and model.runtime.inputs.takes_missing:
             raise RowError(f"{OUT_OF_RANGE}, or null for a missing value", error.row, error.column) from None
         raise
-
-
-def _row_reader(model: ServedModel) -> RowReader:
-    if RowReader not in model.cache:
-        model.cache[RowReader] = RowReader(model.runtime.inputs)
-    reader: RowReader = model.cache[RowReader]
-    return reader
 
 
 def _bare_codes(body: Body, width: int) -> NDArray[np.uint8]:
@@ -190,18 +192,13 @@ def _bare_codes(body: Body, width: int) -> NDArray[np.uint8]:
     return np.frombuffer(body, np.uint8).reshape(-1, width)
 
 
-def _write_with_nearest(
-    write: Callable[[Result], Reply],
-    model: ServedModel,
-    data: _Data,
-    columns: tuple[str, ...] | None,
-    result: Result,
-) -> Reply:
+def _write_with_nearest(prepared: _Prepared, data: _Data, result: Result) -> Reply:
     """Suggest spellings for unseen categories. Their rows are read again, as the array has only numbers."""
     if unseen := [each.row for each in result.notices if each.code == "unseen_category"]:
-        rows = _row_reader(model).some_rows(data, columns, unseen) if isinstance(data, msgspec.Raw) else data
-        result.notices = model.runtime.inputs.explained(result.notices, rows, columns)
-    return write(result)
+        columns = prepared.columns
+        rows = prepared.rows.some_rows(data, columns, unseen) if isinstance(data, msgspec.Raw) else data
+        result.notices = prepared.inputs.explained(result.notices, rows, columns)
+    return prepared.write(result)
 
 
 def _write_json(runtime: Runtime, plan: Plan, lone_head: str | None, result: Result) -> Reply:
@@ -234,11 +231,14 @@ def _json_fields(head: AnyHead, answer: Answer) -> Mapping[str, object]:
     return {**{name: orjson.Fragment(msgspec.json.encode(each)) for name, each in labels.items()}, **answer}
 
 
-def _write_npy(runtime: Runtime, plan: Plan, result: Result) -> Reply:
+def _write_npy(runtime: Runtime, plan: Plan, appends_warnings: bool, result: Result) -> Reply:
     output = result.outputs[0]
     if plan.predicts:
         output = as_matrix(runtime.answers(plan, result.outputs))
         if output.shape[1] == 1 and runtime.manifest.task == "regress":
             output = output[:, 0]
     headers = (b"x-model-id", runtime.model_id.encode()), (b"x-warning-count", b"%d" % len(result.notices))
-    return Reply(npy.write_npy(output), npy.MEDIA_TYPE, headers=headers)
+    body = npy.write_npy(output)
+    if appends_warnings and result.notices:
+        body += orjson.dumps([notice.model_dump() for notice in result.notices])
+    return Reply(body, npy.MEDIA_TYPE, headers=headers)

@@ -17,9 +17,11 @@ from dropneck.engine.served import ServedModel
 from dropneck.http import v2
 from dropneck.http.errors import UnknownRouteError
 from dropneck.http.openai import takes_text
+from dropneck.http.request import Limits
 from dropneck.model import Runtime
 from dropneck.model.folder import REPORT
 from dropneck.model.info import ModelInfo
+from dropneck.model.offer import Offer, RequestLimits
 from dropneck.model.record import Record
 
 V2_TAG, OPENAI_TAG = "Open Inference Protocol", "OpenAI"
@@ -135,6 +137,18 @@ async def show_report(name: str, repository: Models) -> HTMLResponse:
     if report is None:
         raise UnknownRouteError(f"the folder of the model {name!r} has no {REPORT}")
     return HTMLResponse(report, headers={"content-security-policy": _REPORT_POLICY, **_NO_SNIFFING})
+
+
+@router.get("/contract", tags=["models"], summary="What a client needs to know")
+async def show_contract(repository: Models, request: Request, model: str | None = None) -> Offer:
+    """The manifest of the model that answers under this name, and the server's limits on a request."""
+    runtime, limits = repository.find(model, None).runtime, Limits(request.app.state.options)
+    return Offer(
+        name=runtime.name,
+        device=runtime.device,
+        limits=RequestLimits(**{name: getattr(limits, name) for name in RequestLimits.model_fields}),
+        manifest=runtime.manifest.model_dump(mode="json", exclude={"training": {"options"}}),
+    )
 
 
 @router.get("/health/live", tags=["operations"], summary="Is the process answering?")

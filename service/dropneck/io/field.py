@@ -88,7 +88,7 @@ class Field:
         words = pc.unique(self.filled).drop_null()
         if not (_are_booleans(words) or NUMBERS.readable(words).all()):
             return _objects(pc.if_else(pc.is_in(self.text, pa.array(["", "?", "#N/A"])), None, self.text))
-        return _objects(self.filled, _literals(words.to_pylist()) if self.untyped else None)
+        return _objects(self.filled, literals(words.to_pylist()) if self.untyped else None)
 
     @cached_property
     def vector_length(self) -> int:
@@ -217,13 +217,16 @@ def _objects(values: pa.Array, meaning: Callable[[Any], Any] | None = None) -> N
     return np.asarray(objects[coded.indices.fill_null(-1).to_numpy()])
 
 
-def _literals(words: list[str]) -> Callable[[str], Any] | None:
+def literals(words: list[str]) -> Callable[[str], Any] | None:
     """The words as numbers or booleans, if that loses no spelling: `7` and `true`, but not `07` or `1.10`."""
     try:
         values = {word: json.loads(word) for word in words}
     except ValueError:
         return None
-    exact = all(json.dumps(value) == word and abs(value) < 2**63 for word, value in values.items())
+    exact = all(
+        isinstance(value, int | float) and json.dumps(value) == word and abs(value) < 2**63
+        for word, value in values.items()
+    )
     return values.get if exact else None
 
 

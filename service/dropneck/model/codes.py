@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from dropneck.errors import OptionError, RowError
 from dropneck.model.columns import LARGEST, OUT_OF_RANGE, type_name
@@ -20,20 +20,28 @@ CodeFormat = Literal["float", "packed"]
 Distance = Literal["cosine", "dot", "l2"]
 Metric = Literal[Distance, "hamming"]
 
-_NOT_PACKED = "a select model's code is not quantised, so it has no packed form and no choice of bytes"
+_NOT_PACKED = "this model's code is not quantised, so it has no packed form and no choice of bytes"
 
 
 class Quantiser(Record):
-    """value = low + step · level, for the levels 0 to 2^bits − 1."""
+    """value = low + step · level, for the levels 0 to 2^bits − 1.
 
-    low: float
-    step: float = Field(gt=0)
+    An imported encoder's values each have a scale of their own, so each has its own `low` and `step`.
+    """
+
+    low: float | tuple[float, ...]
+    step: PositiveFloat | tuple[PositiveFloat, ...]
     signed: bool = Field(
         False, exclude_if=not_, description="Whether each byte holds level − 128 as an int8."
     )
 
+    @property
+    def arrays(self) -> tuple[FloatCodes, FloatCodes]:
+        return np.array(self.low, np.float32), np.array(self.step, np.float32)
+
     def values(self, levels: NDArray[Any]) -> FloatCodes:
-        return levels.astype(np.float32) * np.float32(self.step) + np.float32(self.low)
+        low, step = self.arrays
+        return levels.astype(np.float32) * step + low
 
 
 class _Code(Record):
@@ -127,7 +135,7 @@ class _Code(Record):
 
 
 class FloatCode(_Code):
-    """One float32 for each kept column."""
+    """One float32 for each kept column, or for each output of an imported encoder."""
 
     kind: Literal["float"] = "float"
 
@@ -148,6 +156,8 @@ class ScalarCode(_Code):
             raise ValueError("dims, bits and bytes disagree")
         if self.bits > 8 or self.widths[-1:] != (self.bytes,):
             raise ValueError("a scalar code has at most 8 bits a value, and `bytes` as its last width")
+        if {each.shape for each in self.quantiser.arrays} not in ({()}, {(self.dims,)}):
+            raise ValueError("a quantiser has one `low` and `step`, or one for each value")
         if self.quantiser.signed and self.bits != 8:
             raise ValueError("only a code of 8 bits a value can be signed")
         return self

@@ -76,8 +76,8 @@ class Contract:
             self.code.width(format, bytes)
         if predicts and not self.heads:
             raise OptionError(
-                f"the model {self.name!r} was trained for similarity as a scalar code, so it has nothing to "
-                "predict; encode the rows and compare their codes"
+                f"the model {self.name!r} has no head, so it has nothing to predict; encode the rows and "
+                "compare their codes, or give it a head with `dropneck train --extend`"
             )
         if from_codes and formats:
             raise OptionError("codes can be predicted from, but not encoded again")
@@ -113,6 +113,17 @@ class Contract:
             for head, width in zip(self.heads, widths, strict=True)
         ]
 
+    def output_bytes(self, plan: Plan) -> int:
+        """The size of one row's codes and predictions, in binary."""
+        size = sum(self.code.width(each, plan.bytes) * (4 if each == "float" else 1) for each in plan.formats)
+        for head in self.heads if plan.predicts else ():
+            longest_label = max((len(str(each)) for each in head.classes or ()), default=4)
+            labels = 1 + min(plan.options.top_k or 0, head.width)
+            size += 4 * head.width + labels * longest_label
+            if head.kind == "regress" and plan.options.interval is not None:
+                size += 16  # `lower` and `upper`
+        return size
+
     def field_name(self, at: int, field: str) -> str:
         """A field's name in a file or a list of outputs. With several heads, it starts with its head's."""
         return field if len(self.heads) == 1 else f"{self.heads[at].name}.{field}"
@@ -130,8 +141,8 @@ class Contract:
         for head in regressions:
             if head.intervals is None:
                 raise OptionError(
-                    f"the model {self.name!r} has no intervals for {head.name!r}: it is from an older "
-                    "release, or from too few rows; train it again"
+                    f"the model {self.name!r} has no intervals for {head.name!r}: it is imported, from "
+                    "an older release, or from too few rows; `dropneck train --extend` fits a head with them"
                 )
             if level > head.intervals.max_level:
                 raise OptionError(

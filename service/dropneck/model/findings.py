@@ -18,6 +18,7 @@ FindingCode = Literal[
     "similar_spellings",
     "time_columns",
     "unusual_texts",
+    "unusual_rows",
     # The rows and their labels
     "rows_left_out",
     "rows_sampled",
@@ -32,6 +33,7 @@ FindingCode = Literal[
     "unseen_class",
     "few_groups",
     "recall_overestimated",
+    "encoder_may_know_rows",
     # The scores
     "no_signal",
     "too_few_rows",
@@ -45,6 +47,9 @@ FindingCode = Literal[
     "abstain_missed",
     # The model
     "size_chosen",
+    "shorter_codes",
+    "weights_removed",
+    "cost_of_bits",
     "speedup_missed",
     "refit_changed_columns",
     "clients_affected",

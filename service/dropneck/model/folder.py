@@ -12,7 +12,8 @@ from dropneck.errors import ModelError
 MANIFEST, ENCODER, DECODER, SPREAD = "manifest.json", "encoder.onnx", "decoder.onnx", "spread.onnx"
 EXAMPLE, REPORT = "example.json", "report.html"
 EMBEDDER, TOKENIZER, WORDS, DETECTOR = "embedder.onnx", "tokenizer.json", "words.npy", "detector.onnx"
-FILES = (MANIFEST, EMBEDDER, TOKENIZER, WORDS, DETECTOR, ENCODER, DECODER, SPREAD, EXAMPLE, REPORT)
+HEADS = "heads.onnx"
+FILES = (MANIFEST, EMBEDDER, TOKENIZER, WORDS, DETECTOR, ENCODER, DECODER, HEADS, SPREAD, EXAMPLE, REPORT)
 
 _MAX_HELD_BYTES = 2**20
 

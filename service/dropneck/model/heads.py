@@ -177,3 +177,16 @@ def as_matrix(answers: Sequence[Answer]) -> NDArray[Any]:
         if name == "probabilities" or "probabilities" not in answer
     ]
     return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+
+def from_matrix(heads: Sequence[AnyHead], matrix: NDArray[Any], options: AnswerOptions) -> list[Answer]:
+    """The reverse of `as_matrix`."""
+    answers, rest = [], matrix.reshape(len(matrix), -1)
+    for head in heads:
+        has_ends = head.kind == "regress" and options.interval is not None
+        own, rest = np.hsplit(rest, [3 if has_ends else head.width])
+        if has_ends:
+            answers.append(dict(zip(("predictions", "lower", "upper"), own.T.copy(), strict=True)))
+        else:
+            answers.append(head.answer(np.ascontiguousarray(own, head.dtype), options))
+    return answers

@@ -10,7 +10,7 @@ from dropneck.model.columns import CategoryColumn, Column, RangedColumn
 from dropneck.model.findings import Finding
 from dropneck.model.heads import ClassificationHead, Head, Label
 from dropneck.model.inputs import Inputs
-from dropneck.model.manifest import Manifest, Mode, Task
+from dropneck.model.manifest import Manifest, Mode, Task, Training
 from dropneck.model.record import Record
 
 LATER = "_on_later_rows"
@@ -101,11 +101,25 @@ class EmbedderInfo(Record):
         )
 
 
+class TrainingInfo(Record):
+    date: str = Field(description="The day in UTC on which the model was made, as YYYY-MM-DD.")
+    rows: int = Field(description="How many rows its data had, with those that were held out or left out.")
+    data_hash: str = Field(description="The SHA-256 of the data, followed by any labels that came apart.")
+
+    @classmethod
+    def of(cls, training: Training) -> Self | None:
+        fields = {name: getattr(training, name) for name in cls.model_fields}
+        return None if None in fields.values() else cls(**fields)
+
+
 class ModelInfo(Record):
     name: str
     model_id: str
     code_id: str = Field(
         description="Models that share it make the same codes, and differ only in their heads."
+    )
+    extends: tuple[str, ...] = Field(
+        description="The ids of the models that it extends, the nearest first. It takes their codes."
     )
     mode: Mode
     task: Task
@@ -129,6 +143,7 @@ class ModelInfo(Record):
     code: Code
     scores: dict[str, float] = Field(description="On rows held out of training; the main score first.")
     score_names: dict[str, str] = Field(description="Each score's name in words, as the report has it.")
+    training: TrainingInfo | None = Field(description="A model of format 1 or 2 has no such record.")
     findings: tuple[Finding, ...] = Field(description="What training found. Warnings come first.")
     notes: tuple[str, ...] = Field(description="The message of each of `findings`.")
     example: dict[str, JsonValue] = Field(description="A request body with one synthetic row.")
@@ -140,6 +155,7 @@ class ModelInfo(Record):
             name=name,
             model_id=manifest.model_id,
             code_id=manifest.code_id,
+            extends=tuple(each.model_id for each in manifest.extends),
             mode=manifest.mode,
             task=manifest.task,
             bottleneck=manifest.encoder.bottleneck,
@@ -156,6 +172,7 @@ class ModelInfo(Record):
             code=manifest.code,
             scores=manifest.scores,
             score_names={key: score_name(key) for key in manifest.scores},
+            training=TrainingInfo.of(manifest.training),
             findings=manifest.training.findings,
             notes=tuple(finding.message for finding in manifest.training.findings),
             example={"model_id": manifest.model_id, "inputs": [inputs.example()]},

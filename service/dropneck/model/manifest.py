@@ -19,6 +19,7 @@ from dropneck.model.record import Record
 
 FORMAT_VERSION = 3
 KB = 1024
+IMPORTED = "imported"
 
 Mode = Literal["select", "compress"]
 Task = Literal["classify", "regress", "similarity"]
@@ -101,6 +102,10 @@ class Training(Record):
     model_config = ConfigDict(extra="ignore")
 
     dropneck: str = ""
+    date: str | None = None
+    rows: int | None = None
+    data_hash: str | None = None
+    """These three are described in `ModelInfo`. Formats 1 and 2 lack them."""
     options: dict[str, JsonValue] = Field(default_factory=dict)
     split: str = ""
     groups: str | None = None
@@ -185,7 +190,12 @@ class Manifest(Record):
 
     @property
     def mode(self) -> Mode:
-        return "compress" if self.code.widths else "select"
+        return "compress" if self.code.widths or (self.is_imported and self.inputs.keeps_all) else "select"
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether its encoder is a user's own network."""
+        return self.encoder.bottleneck == IMPORTED
 
     @property
     def task(self) -> Task:

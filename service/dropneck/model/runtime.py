@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dropneck.errors import DeviceError, InferenceError, ModelError, OptionError, RowError
 from dropneck.model.codes import CodeFormat
 from dropneck.model.contract import Contract, Plan
-from dropneck.model.folder import DECODER, DETECTOR, ENCODER, MANIFEST, SPREAD, ModelFiles
+from dropneck.model.folder import DECODER, DETECTOR, ENCODER, HEADS, MANIFEST, SPREAD, ModelFiles
 from dropneck.model.info import ModelInfo
 from dropneck.model.inputs import Array
 from dropneck.model.manifest import parse_manifest
@@ -58,7 +58,9 @@ class Runtime(Contract):
         if MANIFEST not in files:
             raise ModelError(f"{MANIFEST} is missing")
         super().__init__(name, parse_manifest(files[MANIFEST]))
-        self._head_outputs = [head.output for head in self.heads]
+        self._head_outputs = outputs = [head.output for head in self.heads]
+        # A codebook decoder only rebuilds the row. Any other heads read that, in a graph of their own.
+        self._decoder_outputs = outputs[-1:] if self.code.decoded_from == "packed" else outputs
         self.device, *gpus = devices_for(device)
         """Where it runs. Under `auto` this names the GPU if any batch goes there."""
         self._start(threads)
@@ -105,7 +107,7 @@ class Runtime(Contract):
                 for format, codes in zip(formats, found, strict=True)
             ]
         if plan.predicts:
-            outputs = self._decode(self._head_outputs, codes := self.code.pad(found[-1]))
+            outputs = self._decode(self._decoder_outputs, codes := self.code.pad(found[-1]))
             found[-1:] = outputs if plan.options.interval is None else self._with_spreads(codes, outputs)
         return found
 
@@ -179,25 +181,32 @@ class Runtime(Contract):
         ]
 
     def _run_through_packed(self, plan: Plan, array: NDArray[Any]) -> list[NDArray[Any]]:
-        """`run` where the float code and the one head's output are both the row that the decoder rebuilds."""
+        """`run` where both the float code and the last head's output are the rebuilt row."""
         if plan.from_codes and array.dtype != np.uint8:
             if plan.bytes not in (None, self.code.bytes):
                 raise RowError(
                     "a float code is the rebuilt row, and cannot be cut; send it without `bytes`", 0
                 )
-            return [array.copy()]
+            return self._from_rebuilt(plan, array.copy())
         encoded = ["packed", "unquantised"] if plan.is_unquantised else ["packed"]
         found = dict(zip(encoded, [array] if plan.from_codes else self._encode(encoded, array), strict=True))
         found["packed"] = np.ascontiguousarray(found["packed"][:, : plan.bytes])
         names = _UNQUANTISED_OUTPUTS if plan.is_unquantised else _ENCODER_OUTPUTS
-        wanted = [names[each] for each in plan.formats] + (["codes"] if plan.predicts else [])
-        if "codes" in wanted:
-            (found["codes"],) = self._decode(self._head_outputs, found["packed"])
-        return [found[each] for each in wanted]
+        wanted = [names[each] for each in plan.formats]
+        if plan.predicts or "codes" in wanted:
+            (found["codes"],) = self._decode(self._decoder_outputs, found["packed"])
+        outputs = self._from_rebuilt(plan, found["codes"]) if plan.predicts else []
+        return [*(found[each] for each in wanted), *outputs]
+
+    def _from_rebuilt(self, plan: Plan, rows: NDArray[Any]) -> list[NDArray[Any]]:
+        """Each head's outputs, from the rows that a codebook decoder has rebuilt."""
+        outputs = [*self._labeller.run(self._head_outputs[:-1], rows), rows] if self._labeller else [rows]
+        return outputs if plan.options.interval is None else self._with_spreads(rows, outputs)
 
     def _start(self, threads: int) -> None:
         self._encoder = Router(self._open(ENCODER, threads))
         self._decoder = Router(self._open(DECODER, threads)) if self.heads else None
+        self._labeller = self._open(HEADS, threads) if self._head_outputs != self._decoder_outputs else None
         self._spread = self._open(SPREAD, threads) if self._spread_outputs else None
         detector = self._open(DETECTOR, threads) if DETECTOR in self.manifest.files else None
         preparers = [block.open(self.files, self.device, threads) for block in self.inputs.blocks]
@@ -219,7 +228,7 @@ class Runtime(Contract):
             (code,) = self._encode(outputs, row)
             decoder = self._decoder.with_gpu(
                 on_gpu._decoder.default,
-                lambda session, codes: session.run(self._head_outputs, codes),
+                lambda session, codes: session.run(self._decoder_outputs, codes),
                 code,
                 most_rows,
             )
@@ -245,17 +254,20 @@ class Runtime(Contract):
             raise ModelError(f"the self-test vectors in {MANIFEST} are ragged") from None
         if not agree(self.unquantised(rows), values):
             raise ModelError(f"{ENCODER} fails its self-test on {self.device}")
-        codes = codes.astype(np.uint8) if is_searched else codes
-        found = self._decode(self._head_outputs, codes)
+        found = self._decode(self._decoder_outputs, codes.astype(np.uint8) if is_searched else codes)
+        if self._labeller:
+            codes = expected[-1].astype(np.float32)
+            found[:0] = self._labeller.run(self._head_outputs[:-1], codes)
         if not all(map(agree, found, expected, (head.spread for head in test.heads))):
-            raise ModelError(f"{DECODER} fails its self-test on {self.device}")
+            names = f"{DECODER} or {HEADS}" if self._labeller else DECODER
+            raise ModelError(f"{names} fails its self-test on {self.device}")
         if self._spread:
             stored = [
                 np.c_[head.outputs, np.reshape(head.intervals, (len(codes), -1))] for head in test.heads
             ]
             if not all(map(agree, self._with_spreads(codes, expected), stored)):
                 raise ModelError(f"{SPREAD} fails its self-test on {self.device}")
-        if is_searched and not as_near(self.run(self.plan("float"), rows)[0], expected[0], values):
+        if is_searched and not as_near(self.run(self.plan("float"), rows)[0], expected[-1], values):
             raise ModelError(
                 f"{ENCODER} fails its self-test on {self.device}: its codes are not near their rows"
             )

@@ -9,6 +9,7 @@ from contextlib import redirect_stdout
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ _CUDA_OPTIONS = {
     "use_tf32": 0,  # TF32 rounds products to 10 bits, so the GPU's codes would differ from the CPU's
     "cudnn_conv_algo_search": "HEURISTIC",  # the default times every algorithm, anew for each batch size
 }
+_NO_OTHERS: Mapping[str, NDArray[Any]] = MappingProxyType({})
 _ERRORS_ONLY = 3
 _FATAL_ONLY = 4  # failures reach us as exceptions, so onnxruntime need not print them too
 
@@ -79,11 +81,7 @@ class Session:
 
     def run(self, outputs: list[str], array: NDArray[Any], **others: NDArray[Any]) -> list[NDArray[Any]]:
         """`array` is the graph's first input, and `others` are the rest by name."""
-        others[self._input] = array
-        try:
-            results: list[NDArray[Any]] = self._session.run(outputs, others)
-        except Exception as error:  # onnxruntime's errors share no narrower base
-            raise InferenceError(f"onnxruntime failed: {error}") from error
+        results = self.unchecked(outputs, array, others)
         for result in results:
             if result.dtype.kind == "f" and not np.isfinite(result).all():
                 row = int(np.isfinite(result).reshape(len(result), -1).all(axis=1).argmin())
@@ -91,6 +89,17 @@ class Session:
                     "the values are too large for the model to give a finite answer", row
                 )
         return results
+
+    def unchecked(
+        self, outputs: list[str], array: NDArray[Any], others: Mapping[str, NDArray[Any]] = _NO_OTHERS
+    ) -> list[NDArray[Any]]:
+        """Like `run`, but the results may hold infinities and NaN."""
+        try:
+            return self._session.run(outputs, {self._input: array, **others})  # type: ignore[no-any-return]
+        except Exception as error:  # onnxruntime's errors share no narrower base
+            if "indices element out of data bounds" in str(error):  # an imported network may look values up
+                raise OverflowingRowError("a value is past the end of one of the model's tables") from error
+            raise InferenceError(f"onnxruntime failed: {error}") from error
 
 
 _sessions = Shared[Session]()

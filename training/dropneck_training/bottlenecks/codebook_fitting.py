@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dropneck_training.bottlenecks.codebook import ENTRIES, REACH, Block, argmax, products
-from dropneck_training.nn.layers import in_chunks, principal_axes
+from dropneck_training.nn.layers import principal_axes
 
 MIN_ROWS = 5
 """The fewest distinct rows that an entry is fitted to. With fewer, it would nearly reveal a row of the data,
@@ -34,20 +34,6 @@ working on a few axes at a time."""
 _BATCH, _MIN_BATCHES = 3000, 10
 _LEARNING_RATE = 1.2  # 1 would move an entry to the mean of its rows in a full batch; the rate falls to zero
 _DECAY_ROWS = 3  # the same shrinkage as `_PRIOR_ROWS`, during training
-
-_OUTLIER = 16
-"""A row is an outlier if it is this many times as far from the median as nine rows in ten are. Outliers are
-left out, since they would make the grid coarser for all rows."""
-
-
-def usual_rows(vectors: Tensor) -> Tensor:
-    """The rows without copies and without outliers. Copies would otherwise count towards `MIN_ROWS`."""
-    last = {hash(row.tobytes()): at for at, row in enumerate(vectors.numpy())}
-    rows = vectors if len(last) == len(vectors) else vectors[list(last.values())]
-    middle = rows[:: 1 + len(rows) // 1024].double().median(dim=0).values
-    lengths = in_chunks(lambda part: (part - middle).norm(dim=1), rows)
-    is_usual = lengths <= _OUTLIER * lengths.quantile(0.9)
-    return rows if is_usual.all() else rows[is_usual]
 
 
 def blocks(residuals: Tensor, size: int) -> Iterator[Block]:

@@ -1,6 +1,8 @@
 """Drop-Bottleneck (Kim, Kim, Woo and Kim, ICLR 2021), as a torch module for any network."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -20,7 +22,8 @@ class DropBottleneck(OwnLearningRate):
     Training mode computes Zᵢ = b · Bernoulli(1 − pᵢ) · Xᵢ with b = d / (d − Σp), the Bernoulli relaxed at
     `temperature` so that p has a gradient. Evaluation mode is the paper's deterministic one: it keeps the
     features with pᵢ < 0.5, scaled by d / kept. Add `beta * gate.rate(x)` to the loss, or else hold the
-    expected number of features with `set_budget`.
+    expected number of features with `set_budget`. In evaluation mode it exports to ONNX as one
+    multiplication by constants, which are 0 for the dropped features.
 
     With `copies`, there are that many independent sets of probabilities, along a new first axis.
     """
@@ -43,6 +46,7 @@ class DropBottleneck(OwnLearningRate):
         self.register_buffer("budget", torch.zeros(()))
         self.register_buffer("prices", torch.ones(features), persistent=False)
         self.register_buffer("lowest_budget_met", torch.full(shape, math.inf))
+        self._note_real_state()
 
     @property
     def drop_probabilities(self) -> Tensor:
@@ -56,10 +60,7 @@ class DropBottleneck(OwnLearningRate):
     @property
     def kept(self) -> Tensor:
         """A boolean mask: the budget's worth of lowest p, or else p < 0.5 and at least one."""
-        by_p = self.logits.argsort(dim=-1, stable=True)
-        rank = by_p.argsort(dim=-1)
-        spent = self.prices[by_p].cumsum(dim=-1).gather(-1, rank)
-        return (rank == 0) | (spent <= self.budget.round() if self.budget else self.logits < 0)
+        return _kept(self.logits, self.prices, self.budget)
 
     @property
     def order(self) -> Tensor:
@@ -70,8 +71,12 @@ class DropBottleneck(OwnLearningRate):
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
             return x * self.relaxed_mask(x.shape[:-1])
-        kept = self.kept
-        return x * kept * (self.features / kept.sum(dim=-1, keepdim=True))
+        if torch.compiler.is_exporting() or torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+            # An exporter traces this thread alone, so what another computes enters its graph as a constant.
+            with ThreadPoolExecutor(1) as other:
+                factors = other.submit(lambda: _factors(_kept(*self._real_state)).tolist()).result()
+            return x * torch.tensor(factors, dtype=x.dtype, device=x.device)
+        return x * _factors(self.kept).to(x.dtype)
 
     def sample(self, x: Tensor) -> Tensor:
         """The paper's stochastic mode: the channel itself, with no relaxation."""
@@ -131,8 +136,35 @@ class DropBottleneck(OwnLearningRate):
         drift = (slope * (self.logits - self.logits.detach())).sum(dim=-1, keepdim=True)
         return self.logits - drift / slope.sum(dim=-1, keepdim=True)
 
+    def _note_real_state(self) -> None:
+        """An exporter swaps the tensors for placeholders without values, so these references are kept too."""
+        self._real_state = self.logits, self.prices, self.budget
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in ("logits", "prices", "budget") and hasattr(self, "_real_state"):
+            self._note_real_state()
+
+    def _apply(self, *arguments: Any, **named: Any) -> Self:
+        """Moving a module to another device or type replaces its buffers."""
+        super()._apply(*arguments, **named)  # type: ignore[no-untyped-call]
+        self._note_real_state()
+        return self
+
     def extra_repr(self) -> str:
         return f"features={self.features}, temperature={self.temperature}"
+
+
+def _kept(logits: Tensor, prices: Tensor, budget: Tensor) -> Tensor:
+    by_p = logits.argsort(dim=-1, stable=True)
+    rank = by_p.argsort(dim=-1)
+    spent = prices[by_p].cumsum(dim=-1).gather(-1, rank)
+    return (rank == 0) | (spent <= budget.round() if budget else logits < 0)
+
+
+def _factors(kept: Tensor) -> Tensor:
+    """d / kept for a kept feature, and 0 for a dropped one."""
+    return kept * (kept.shape[-1] / kept.sum(dim=-1, keepdim=True))
 
 
 def _scale(logits: Tensor) -> Tensor:

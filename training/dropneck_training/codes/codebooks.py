@@ -26,8 +26,9 @@ from dropneck_training.bottlenecks.codebook import (
     cosine_tilts,
     errors_by_size,
 )
-from dropneck_training.bottlenecks.codebook_fitting import blocks, usual_rows
+from dropneck_training.bottlenecks.codebook_fitting import blocks
 from dropneck_training.codes.base import CodeMethod, FittedCode, SizeSearch
+from dropneck_training.data.usual import usual_rows
 from dropneck_training.nn import extractors
 from dropneck_training.nn.graph import Networks
 from dropneck_training.nn.layers import Cast, UnitLength, in_chunks
@@ -143,6 +144,6 @@ def _as_compared(distance: Distance) -> nn.Module:
 
 def _start_fitting(vectors: Tensor, size: int, device: torch.device) -> tuple[Grid, Iterator[Block]]:
     """The grid for these vectors, and an iterator that fits each block of codebooks when it is asked for."""
-    rows = usual_rows(vectors)
+    rows = torch.from_numpy(usual_rows(vectors.numpy()))  # an outlier would make the grid coarser for all
     grid = Grid.around(rows)
     return grid, blocks(in_chunks(grid, rows).to(device), size)

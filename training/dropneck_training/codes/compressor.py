@@ -203,7 +203,8 @@ class Compressor(Learner, FittedCode):
     def _float_codes(self, rows: Tensor) -> Tensor:
         served = self.bottleneck.deterministic()
         levels: Tensor = served.quantiser(in_chunks(self, self.features[rows])[:, : served.inputs])
-        return served.code.quantiser.low + served.code.quantiser.step * levels
+        low, step = map(float, served.code.quantiser.arrays)
+        return low + step * levels
 
     def _served_codes(self, rows: Tensor) -> Tensor:
         codes: Tensor = self.bottleneck.deterministic().dequantiser(self._float_codes(rows))

@@ -99,6 +99,8 @@ def _why_no_input(plan: Plan, named: NamedColumns, targets: Collection[str], nam
     for option, names in roles.items():
         if name in names:
             return f"it is a column of {option}"
+    if plan.extend:
+        return "--extend reads rows as that model does"
     if named.text:
         return "--text names the only one"
     return "the --like model does not read it" if plan.old else "only the array is read"

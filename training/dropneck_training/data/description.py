@@ -9,7 +9,7 @@ import numpy as np
 from dropneck.arrays import Floats, Positions
 from dropneck.errors import DataError
 from dropneck.io import listed
-from dropneck.io.field import MISSING_WORDS
+from dropneck.io.field import MISSING_WORDS, Field
 from dropneck.model.columns import (
     DAY,
     LARGEST,
@@ -114,14 +114,25 @@ def _as_number(
     common: dict[str, Any] = {"name": column.name, "has_gaps": len(present) < len(numbers)}
     if column.kind == "boolean":
         return BooleanColumn(**common)
-    unit = {"date": DAY, "time": 60}.get(column.kind, 1)
-    common |= rounded_range(present.min(), present.max(), thinned(present), unit)
+    if column.kind == "number":
+        return number_column(column.field, present, common["has_gaps"])
+    common |= rounded_range(
+        present.min(), present.max(), thinned(present), DAY if column.kind == "date" else 60
+    )
     if column.kind == "time":
         return TimeColumn(**common)
-    if column.kind == "date":
-        return DateColumn(style=column.field.style("date"), **common)
+    return DateColumn(style=column.field.style("date"), **common)
+
+
+def number_column(field: Field, present: Floats, has_gaps: bool) -> NumberColumn:
+    """`present` are the numbers that the field's training rows hold."""
     return NumberColumn(
-        floor=floor_of(present.min()), style=column.field.style("number"), unit=column.field.unit, **common
+        name=field.name,
+        has_gaps=has_gaps,
+        floor=floor_of(present.min()),
+        style=field.style("number"),
+        unit=field.unit,
+        **rounded_range(present.min(), present.max(), thinned(present)),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dropneck.evaluation.scores import label_fields, read_targets, weights_in
-from dropneck.io import Features, Origin, check_count
+from dropneck.io import Origin, check_count
 from dropneck.io.field import Field
 from dropneck.model.findings import Finding
 from dropneck.model.heads import Head
@@ -32,7 +32,7 @@ def read_test(
     findings: list[Finding],
 ) -> tuple[Split, Origin]:
     data, labels = test if isinstance(test, tuple) and len(test) == 2 else (test, None)
-    features = Features.open(as_table(data, options.text) if options.text else data, inputs, options)
+    features = roles.inputs.open_test(as_table(data, options.text) if options.text else data, inputs, options)
     source = features.source
     group = None if roles.group is None else source.names.match(roles.group.name)
     chunk = source.whole(list(dict.fromkeys([*features.names, *filter(None, [group])])))
@@ -59,7 +59,7 @@ def read_test(
             message = f"The test data has no column {name!r}, so it may share groups with training."
             findings.append(Finding.warning("test_lacks_column", message, columns=[name]))
     stamps = [at for at, name in enumerate(inputs.feature_names) if name in roles.inputs.stamps]
-    return _new_rows(held, train, stamps, findings), chunk.origin
+    return _new_rows(held, train, stamps, findings) if roles.inputs.shows_copies else held, chunk.origin
 
 
 def _new_groups(

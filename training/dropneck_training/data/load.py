@@ -13,10 +13,11 @@ from dropneck.io import Origin, counted, listed
 from dropneck.model.findings import Finding
 from dropneck.model.heads import Head
 from dropneck.model.inputs import Inputs
+from dropneck.model.manifest import Training
 from dropneck_training.data import holdout
 from dropneck_training.data.association import find_leaks, target_evidence
 from dropneck_training.data.checks import check_heads
-from dropneck_training.data.copies import find_copies, with_copies_together
+from dropneck_training.data.copies import with_copies_together
 from dropneck_training.data.description import VisibleRows
 from dropneck_training.data.given_test import read_test
 from dropneck_training.data.holdout import SplitScheme
@@ -56,6 +57,8 @@ class Dataset:
     """Positions in `inputs.features` of the columns that must be kept."""
     units: tuple[Unit, ...]
     embedder: FrozenEmbedder | None
+    record: Training
+    """The date, and which data it is."""
     holdouts: tuple["Dataset", ...] = ()
     """If there are any, `train` has every row, and the scores come from repeating the training on these.
 
@@ -165,7 +168,7 @@ class _Rows:
             times=self._times(usable.rows),
             texts=roles.inputs.texts,
         )
-        found = find_copies([usable], list(roles.inputs.stamps.values()))
+        found = roles.inputs.copies(usable)
         self._repeats = None if found is None else len(found) - len(np.unique(found))
         self._copies = np.zeros(len(values), np.intp)
         """For each row of the data, a number that its copies share."""
@@ -267,6 +270,7 @@ class _Rows:
             tuple(at for at, name in enumerate(inputs.owners) if name in required),
             units_of(inputs, self.plan),
             roles.embedder,
+            roles.record,
         )
 
 

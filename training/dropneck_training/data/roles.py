@@ -11,12 +11,16 @@ from numpy.typing import NDArray
 from dropneck.errors import DataError, OptionError
 from dropneck.evaluation.scores import label_fields
 from dropneck.io import Chunk, Kind, Names, Source, check_count, listed, open_source, read_labels
+from dropneck.io.codes import CODE
 from dropneck.io.field import Field, infer_kind
+from dropneck.model import Runtime
 from dropneck.model.findings import Finding
-from dropneck.model.manifest import Manifest, Task
+from dropneck.model.manifest import Manifest, Task, Training
 from dropneck_training.data.checks import NamedColumns, check_columns, check_heads
+from dropneck_training.data.codes import CodedRows, CodeSchema, holds_columns, refuse_codes
 from dropneck_training.data.keys import key_field, order_ranks
 from dropneck_training.data.labels import usable_rows
+from dropneck_training.data.record import training_record
 from dropneck_training.data.schema import ArraySchema, Schema, TableSchema
 from dropneck_training.data.table_column import Role, TableColumn
 from dropneck_training.data.targets import describe_target
@@ -42,6 +46,7 @@ class Roles:
     weight: Field | None
     findings: list[Finding]
     embedder: FrozenEmbedder | None
+    record: Training
 
 
 class _Input(NamedTuple):
@@ -57,14 +62,19 @@ class _Input(NamedTuple):
 
 
 def read_roles(data: Any, plan: Plan) -> Roles:
-    if plan.text:
+    coded = CodedRows(plan.base, data, plan) if plan.base else None
+    if coded:
+        source = coded.source
+    elif plan.text:
         source = open_source(as_table(data, plan.text), plan, expected=[plan.text])
     else:
-        source = open_source(data, plan)
+        refuse_codes(data, source := open_source(data, plan), plan.ignore)
     target_columns = _target_columns(source, plan)
-    chunk = source.whole(_columns_to_read(source, target_columns, plan))
+    chunk = source.whole(source.names.unique if coded else _columns_to_read(source, target_columns, plan))
     targets, target_columns = _read_targets(source, chunk, target_columns, plan)
-    found, findings = _find_input(source, chunk, target_columns, plan)
+    found, findings = (
+        _frozen_input(coded.model) if coded else _find_input(source, chunk, target_columns, plan)
+    )
     plan = plan.knowing(found.kind)
 
     target_names = [target.name for target in targets]
@@ -80,7 +90,9 @@ def read_roles(data: Any, plan: Plan) -> Roles:
 
     inputs: Schema
     embedder = None
-    if named.text:
+    if coded:
+        inputs = CodeSchema(coded, chunk, _columns_beside(coded, chunk, named, target_columns), findings)
+    elif named.text:
         _check_before_embedding(plan, targets, tasks, order, weight, len(chunk))
         inputs = texts = TextSchema.embed(chunk.fields[named.text], plan, findings)
         embedder = texts.embedder
@@ -90,7 +102,10 @@ def read_roles(data: Any, plan: Plan) -> Roles:
         columns = _input_columns(source, chunk, candidates, named, plan)
         columns += _spare_columns(source, chunk, named, target_columns, plan)
         inputs = TableSchema(columns, found.names, chunk.origin)
-    return Roles(plan, inputs, named.required, targets, tasks, group, order, weight, findings, embedder)
+    record = training_record(data, chunk, plan.y, targets)
+    return Roles(
+        plan, inputs, named.required, targets, tasks, group, order, weight, findings, embedder, record
+    )
 
 
 def _target_columns(source: Source, plan: Plan) -> list[str]:
@@ -166,7 +181,7 @@ def _find_input(
         return _Input(TEXT, (text,)), _not_read(unread, message)
     free = {name: field for name, field in chunk.fields.items() if name not in taken}
     array, findings = chunk.array, []
-    if vector := _vector_column(free):
+    if vector := vector_column(free):
         array = free.pop(vector).matrix()
         message = f"The vectors in {vector!r} are the only input; --ignore them to use {listed(free)}."
         findings = _not_read(free, message)
@@ -177,11 +192,31 @@ def _find_input(
     return _as_before(found, plan.old.manifest, source.title) if plan.old else found, findings
 
 
+def _frozen_input(model: Runtime) -> tuple[_Input, list[Finding]]:
+    """With --extend, the only input is the code. A select model's counts as the table that it stands for."""
+    is_table = holds_columns(model) and not model.inputs.array_shape
+    return _Input(TABLE if is_table else ARRAY, (CODE,)), []
+
+
+def _columns_beside(
+    coded: CodedRows, chunk: Chunk, named: NamedColumns, target_columns: list[str]
+) -> list[TableColumn]:
+    """With --extend, any column may name the rows' groups, and a date that the model reads their times."""
+    inputs, taken = coded.model.inputs, {named.group, named.order, named.weight, *target_columns}
+    dates = _present(coded.source, [column.name for column in inputs.kept if column.kind == "date"])
+    taken |= set(coded.names) - set(dates)
+    return [
+        TableColumn(field, Role(is_ignored=name not in dates))
+        for name, field in chunk.fields.items()
+        if name not in taken
+    ]
+
+
 def _not_read(columns: Collection[str], message: str) -> list[Finding]:
     return [Finding.note("columns_not_read", message, columns=columns)] if columns else []
 
 
-def _vector_column(fields: dict[str, Field]) -> str | None:
+def vector_column(fields: dict[str, Field]) -> str | None:
     # A short vector, such as [latitude, longitude], is not worth giving up as many other columns.
     least = min(_MAX_POINT_LENGTH, len(fields) - 1)
     vectors = [name for name, field in fields.items() if field.vector_length > least]
@@ -203,8 +238,8 @@ def _candidates(
     found: _Input, chunk: Chunk, named: NamedColumns, target_columns: list[str], plan: Plan
 ) -> list[str]:
     """The columns that a model may read, as far as the options say."""
-    if named.text:
-        return [named.text]
+    if named.text or plan.extend:
+        return list(found.names)
     ruled_out = {named.group, named.weight, *named.ignored}
     if named.order and named.order not in named.required:
         # Later rows bring new values of this column. Those help only to predict a target, and only if they
@@ -226,7 +261,7 @@ def _task(target: str, named: NamedColumns, plan: Plan) -> Task | None:
         return plan.task
     if kind is not None:
         return "regress" if kind == "number" else "classify"
-    old_tasks = {head.name: head.kind for head in plan.old.manifest.targets} if plan.old else {}
+    old_tasks = {head.name: head.kind for head in plan.earlier.manifest.targets} if plan.earlier else {}
     return plan.task or old_tasks.get(target)
 
 

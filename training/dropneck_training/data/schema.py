@@ -5,24 +5,35 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.arrays import Floats, Positions
 from dropneck.errors import DataError
-from dropneck.io import Origin, rows_for
+from dropneck.io import Chunk, Features, Origin, ReadOptions, Source, rows_for
 from dropneck.io.field import Field
 from dropneck.model.findings import Finding
 from dropneck.model.inputs import Array, ColumnsBlock, Inputs, Ranges, Rows, VectorBlock
 from dropneck_training.data.association import input_evidence
+from dropneck_training.data.copies import find_copies
 from dropneck_training.data.description import VisibleRows, describe_column, summary_findings
 from dropneck_training.data.ranges import needs_float64, rounded_range, thinned
+from dropneck_training.data.splits import Split
 from dropneck_training.data.table_column import Reason, TableColumn
 
 _MIN_REPEATED_SHARE = 0.03  # of the rows; if fewer repeat an identifier, they hardly move a score
 _PIECE_CELLS = 1_000_000  # of an array at a time, since it may be larger than memory
+
+
+class RowReader(Protocol):
+    """What `Features` offers."""
+
+    source: Source
+    names: list[str]
+
+    def rows(self, chunk: Chunk) -> Rows: ...
 
 
 class Schema(ABC):
@@ -32,6 +43,9 @@ class Schema(ABC):
     text does, its schema takes it for all the rows.
     """
 
+    shows_copies = True
+    """Whether equal features mean that one row copies another."""
+
     @property
     @abstractmethod
     def values(self) -> NDArray[Any]:
@@ -40,6 +54,13 @@ class Schema(ABC):
     @abstractmethod
     def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
         """The inputs as the `train` rows show them, all the rows' (rows, `width`) features, and notes."""
+
+    def copies(self, rows: Split) -> Positions | None:
+        """For each of the `rows` of `values`, the first that it copies; `None` if there are no copies."""
+        return find_copies([rows], list(self.stamps.values()))
+
+    def open_test(self, data: Any, inputs: Inputs, options: ReadOptions) -> RowReader:
+        return Features.open(data, inputs, options)
 
     def read_test(self, inputs: Inputs, rows: Rows, origin: Origin, findings: list[Finding]) -> NDArray[Any]:
         """The features of other rows, such as those of --test, for the `inputs` that `describe` gave."""
@@ -154,13 +175,17 @@ class TableSchema(Schema):
         candidates = [column for column in self._all if column.repeated_share >= _MIN_REPEATED_SHARE]
         if not candidates:
             return None
-        steady = [
-            at for at, each in enumerate(self._telling) if each.name not in self.stamps or each in candidates
-        ]
-        some, inputs = input_evidence(self.values[:, steady], rows)
+        some, inputs = input_evidence(self._attributes(candidates), rows)
         targets = targets[rows.searchsorted(some)]
         merits = {each: merit for each in candidates if (merit := each.merit_as_group(some, inputs, targets))}
         return max(merits, key=merits.__getitem__).as_groups() if merits else None
+
+    def _attributes(self, candidates: Sequence[TableColumn]) -> NDArray[Any]:
+        """The `values` that may be the same in all the rows of one identifier."""
+        steady = [
+            at for at, each in enumerate(self._telling) if each.name not in self.stamps or each in candidates
+        ]
+        return self.values[:, steady]
 
     def date(self, rows: Positions, y: Floats) -> tuple[str, Floats] | None:
         """Of several, the one along which the targets `y` change least: a model could memorise by it."""
@@ -191,6 +216,11 @@ class TableSchema(Schema):
         inputs = Inputs(blocks=(block,), columns=self._names)
         with self._origin.located():
             store = inputs.read(cells)
-        if any(each.kind == "date" for each in kept) or any(map(needs_float64, store[thinned(train.rows)].T)):
-            return inputs, store, notes
-        return inputs.changed(blocks=(block.changed(dtype="float32"),)), store.astype(np.float32), notes
+        return *narrowed(inputs, store, store[thinned(train.rows)]), notes
+
+
+def narrowed(inputs: Inputs, rows: Array, sample: Array) -> tuple[Inputs, Array]:
+    """A table's inputs and rows in float32, unless the `sample` of those rows needs their float64."""
+    if any(each.kind == "date" for each in inputs.kept) or any(map(needs_float64, sample.T)):
+        return inputs, rows
+    return inputs.changed(blocks=(inputs.blocks[0].changed(dtype="float32"),)), rows.astype(np.float32)

@@ -65,11 +65,11 @@ def seen_in_training(head: Head, y: Floats) -> Head:
         low, high = math.floor(values[0] / step) * step, math.ceil(values[-1] / step) * step
         return head.model_copy(update={"range": (float(f"{low:.15g}"), float(f"{high:.15g}"))})
     classes = tuple(head.classes[int(position)] for position in values)
-    positive = _positive(classes, counts) if len(classes) == 2 else None
+    positive = positive_class(classes, counts) if len(classes) == 2 else None
     return ClassificationHead(name=head.name, classes=classes, positive=positive)
 
 
-def _positive(classes: Sequence[Label], counts: Positions) -> Literal[0, 1]:
+def positive_class(classes: Sequence[Label], counts: Positions) -> Literal[0, 1]:
     """Which of two classes is positive: 1, true or yes, as in scikit-learn, and otherwise the rarer."""
     keys = list(map(category_key, classes))
     for no, yes in _NO_AND_YES:
@@ -89,8 +89,8 @@ def with_options(heads: Sequence[Head], plan: Plan) -> tuple[Head, ...]:
             # ROC AUC hardly sees a rare class's precision, and PR AUC is too noisy to size by.
             changes["metric"] = "log_loss"
         positive = named_positive(head, plan.positive)
-        if positive is None and plan.old:
-            positive = _old_positive(head, plan.old.manifest)
+        if positive is None and plan.earlier:
+            positive = _old_positive(head, plan.earlier.manifest)
         if positive is not None:
             changes["positive"] = positive
         changed.append(head.model_copy(update=changes))
@@ -115,7 +115,7 @@ def named_positive(head: Head, labels: Sequence[Label]) -> int | None:
 
 
 def _old_positive(head: Head, old: Manifest) -> int | None:
-    """With --like, the positive class stays the same even if the other class has become the rarer."""
+    """With --like or --extend, the positive class stays even if the other class has become the rarer."""
     for before in old.targets:
         if before.kind == "classify" and (before.name, before.classes) == (head.name, head.classes):
             return before.positive

@@ -67,7 +67,7 @@ def c_sources(model: Runtime) -> dict[str, str]:
     values = (value for table in tables.values() for value in table.ravel().tolist())
     units, features = tables["hidden_weights"].shape
     fields = {
-        "model_id": model.model_id,
+        "model_id": model.stored_id,
         "inputs": model.inputs,
         "columns": model.inputs.kept,
         "takes_missing": model.inputs.takes_missing,

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dropneck_training.graphs.scaling import WEEK, YEAR, Scaling
 from dropneck_training.nn.graph import Graph
-from dropneck_training.nn.scaler import WEEK, YEAR, Scaler, Scaling
+from dropneck_training.nn.scaler import Scaler
 from dropneck_training.nn.soft_limit import emit_unbent, unbent
 
 _SPANS = 3.0
@@ -63,7 +64,7 @@ class Extrapolation(nn.Module):
         return y.clamp(min=self.floor)
 
     def emit(self, graph: Graph, x: str) -> str:
-        values = graph.op("Gather", x, self.columns, axis=1)
+        values = graph.columns(x, self.columns)
         values = graph.op("Where", graph.op("Equal", values, self.missing), 0.0, values)
         values = emit_unbent(graph, graph.clip(values, -self.reach, self.reach), self.softness)
         past = graph.op("Mul", graph.op("Sub", values, self.edge), self.side)

@@ -13,10 +13,11 @@ from scipy.stats import rankdata
 
 from dropneck.io import listed
 from dropneck.model.columns import RangedColumn
+from dropneck_training.graphs.scaling import YEAR, Scaling
 from dropneck_training.learners.blends import best_head
 from dropneck_training.learners.candidates import BOOSTING, LINEAR, CrossValidation
 from dropneck_training.learners.validation import OutOfFold
-from dropneck_training.nn.scaler import YEAR, Scaler, Scaling
+from dropneck_training.nn.scaler import Scaler
 from dropneck_training.progress import report_progress
 from dropneck_training.training_data import QUICK_ROWS, TrainingData
 

@@ -15,12 +15,14 @@ from dropneck_training.learners.linear import LinearModels
 from dropneck_training.learners.networks import Ensemble
 from dropneck_training.learners.trees import BoostedTrees, Forest, tree_features
 from dropneck_training.learners.validation import OutOfFold, validation_rows
-from dropneck_training.network_sizes import for_comparing, for_heads
+from dropneck_training.network_sizes import for_comparing, for_heads, for_stored_codes
+from dropneck_training.nn.fitting import Settings
 from dropneck_training.nn.layers import Slice
 from dropneck_training.progress import report_progress
 from dropneck_training.training_data import Columns, Folds, TrainingData
 
 LINEAR, NETWORKS, BOOSTING, FOREST = "a linear model", "small networks", "boosted trees", "extra trees"
+NOISY = "networks trained with noise"
 
 _ROWS_TO_GIVE_UP = 1000  # trees that have not helped on this many validation rows skip the remaining folds
 _MAX_LINEAR_OUTPUTS = 500_000  # rows × outputs; with more, a linear model is slow to fit and seldom wins
@@ -75,6 +77,15 @@ def small_networks(setup: CrossValidation) -> Candidate:
         )
     else:
         settings, stage = for_heads(data, len(sets[0]), len(folds)), "Fitting the heads"
+    return _of_networks(setup, settings, stage)
+
+
+def noisy_networks(setup: CrossValidation) -> Candidate:
+    return _of_networks(setup, for_stored_codes(setup.data, len(setup.folds)), "Fitting the heads")
+
+
+def _of_networks(setup: CrossValidation, settings: Settings, stage: str) -> Candidate:
+    data, sets, folds = setup.data, setup.sets, setup.folds
     ensemble = Ensemble(data, sets, folds, settings).learn(stage)
 
     @cache
@@ -149,12 +160,23 @@ LEARNERS: dict[str, Learner] = {
 earlier."""
 
 
+def learners_for_codes(data: TrainingData) -> list[str]:
+    """For --extend. Classes are learned from a learned code by networks with noise, in place of the others.
+
+    The rows that the encoder was trained on lie in tighter clusters than new rows will. Validation rows are
+    among them, so they cannot show that noise is needed to fill the space between the clusters.
+    """
+    is_noisy = data.inputs.has_one_unit and all(head.classes for head in data.heads)
+    return [NOISY if is_noisy and name == NETWORKS else name for name in LEARNERS]
+
+
 def candidates(setup: CrossValidation, names: Iterable[str] = LEARNERS) -> dict[str, Candidate]:
     """Cross-validate each of the named learners that suits the data."""
     found: dict[str, Candidate] = {}
     for name in names:
         rivals = [*setup.rivals, *(each.found for each in found.values())]
-        if candidate := LEARNERS[name](setup._replace(rivals=rivals)):
+        learner = noisy_networks if name == NOISY else LEARNERS[name]
+        if candidate := learner(setup._replace(rivals=rivals)):
             found[name] = candidate
     return found
 

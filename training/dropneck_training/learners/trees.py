@@ -13,8 +13,9 @@ from sklearn.tree import ExtraTreeRegressor
 from torch import Tensor, nn
 
 from dropneck.arrays import Values
+from dropneck_training.graphs.builder import ML_DOMAIN
 from dropneck_training.nn.features import FeatureEncoder
-from dropneck_training.nn.graph import ML_DOMAIN, Graph
+from dropneck_training.nn.graph import Graph
 from dropneck_training.training_data import Columns, TrainingData
 
 _MAX_ROUNDS, _QUICK_ROUNDS = 500, 60

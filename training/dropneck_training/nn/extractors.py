@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from dropneck.errors import ExportError
 from dropneck.model.columns import RangedColumn
 from dropneck.model.inputs import Array, Inputs
+from dropneck_training.graphs.scaling import Scaling
 from dropneck_training.nn.features import FeatureEncoder
 from dropneck_training.nn.graph import Graph
 from dropneck_training.nn.layers import SkipLayer, UnitLength, in_chunks
-from dropneck_training.nn.scaler import Scaler, Scaling
+from dropneck_training.nn.scaler import Scaler
 from dropneck_training.nn.traced import Traced
 
 _MIN_IMAGE_SIDE = 8

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from dropneck.model.columns import DAY, ROWS_FOR_STATISTICS, SOFT_LIMIT, level_count
+from dropneck_training.graphs.scaling import WEEK, YEAR, Scaling
 from dropneck_training.nn.graph import Graph
-from dropneck_training.nn.scaler import WEEK, YEAR, Scaler, Scaling
+from dropneck_training.nn.scaler import Scaler
 from dropneck_training.nn.soft_limit import emit_unbent, unbent
 
 _HARMONICS = {DAY: 4, WEEK: 3, YEAR: 3}
@@ -62,7 +63,7 @@ class _PiecewiseLinear(_Block):
         )
 
     def write(self, graph: Graph, scaled: str, filled: str) -> str:
-        clipped = graph.clip(graph.op("Gather", filled, self.column, axis=1), self.low, self.high)
+        clipped = graph.clip(graph.columns(filled, self.column), self.low, self.high)
         return graph.op("Mul", graph.op("Sub", clipped, self.shift), self.scale)
 
 
@@ -74,7 +75,7 @@ class _Straight(_Block):
         return unbent(values, self.scale)
 
     def write(self, graph: Graph, scaled: str, filled: str) -> str:
-        values = graph.clip(graph.op("Gather", filled, self.column, axis=1), self.low, self.high)
+        values = graph.clip(graph.columns(filled, self.column), self.low, self.high)
         return emit_unbent(graph, values, self.scale)
 
 
@@ -85,7 +86,7 @@ class _OneHot(_Block):
         return (scaled.index_select(1, self.column) == self.low).float() - self.shift
 
     def write(self, graph: Graph, scaled: str, filled: str) -> str:
-        same = graph.op("Equal", graph.op("Gather", scaled, self.column, axis=1), self.low)
+        same = graph.op("Equal", graph.columns(scaled, self.column), self.low)
         return graph.op("Sub", graph.cast(same, np.float32), self.shift)
 
 
@@ -96,7 +97,7 @@ class _Periodic(_Block):
         return (filled.index_select(1, self.column) * self.scale + self.shift).sin()
 
     def write(self, graph: Graph, scaled: str, filled: str) -> str:
-        angle = graph.op("Mul", graph.op("Gather", filled, self.column, axis=1), self.scale)
+        angle = graph.op("Mul", graph.columns(filled, self.column), self.scale)
         return graph.op("Sin", graph.op("Add", angle, self.shift))
 
 
@@ -108,7 +109,7 @@ class _Phase(_Block):
         return turns - turns.floor()
 
     def write(self, graph: Graph, scaled: str, filled: str) -> str:
-        turns = graph.op("Mul", graph.op("Gather", filled, self.column, axis=1), self.scale)
+        turns = graph.op("Mul", graph.columns(filled, self.column), self.scale)
         turns = graph.op("Add", turns, self.shift)
         return graph.op("Sub", turns, graph.op("Floor", turns))
 

@@ -18,10 +18,11 @@ from torch import Tensor, nn
 
 from dropneck.model.columns import ROWS_FOR_STATISTICS, Column, level_count
 from dropneck.model.inputs import Array, Inputs
+from dropneck_training.graphs.scaling import Scaling
 from dropneck_training.nn.features import periods
 from dropneck_training.nn.graph import Graph
 from dropneck_training.nn.integer_layers import TOP, Tables, power_of_two
-from dropneck_training.nn.scaler import Scaler, Scaling
+from dropneck_training.nn.scaler import Scaler
 
 _FLAG = 64  # about two standard deviations of a number's feature, so that both need weights of one size
 _KNEE, _CROWDED = 16, 0.25  # a ramp is bent if over a quarter of the values fall in its first 16 steps
@@ -196,7 +197,7 @@ class IntegerFeatures(nn.Module):
 
         real, (integer, limit) = self.inputs.dtype, _WHOLE[self.inputs.dtype]
         if f"{block.kind}_column" in self.tables:
-            x = graph.op("Gather", x, graph.cast(table("column"), np.int64), axis=1)
+            x = graph.columns(x, graph.cast(table("column"), np.int64))
         scaled, offset = x, table("offset")
         if block.exponent.any():
             scaled = graph.op("Mul", x, power_of_two(graph, table("exponent"), real))

@@ -6,7 +6,9 @@ from torch import Tensor, nn
 
 from dropneck.errors import DropneckError, ExportError, first_line
 from dropneck.model.session import Session, agree
-from dropneck_training.nn.graph import OPSET, Graph, port
+from dropneck_training.graphs.builder import OPSET, port
+from dropneck_training.graphs.pruning import Pruner
+from dropneck_training.nn.graph import Graph
 from dropneck_training.tracing import trace
 
 
@@ -28,7 +30,8 @@ class Traced(nn.Module):
             raise ExportError(
                 f"torch cannot export the extractor to ONNX: {first_line(error.__cause__ or error)}"
             ) from error
-        return graph.include(model.graph, x)
+        model, kept = Pruner(model, np.zeros((3, self.inputs), np.float32)).pruned()
+        return graph.include(model, x if kept.all() else graph.columns(x, np.flatnonzero(kept)))[0]
 
     @torch.no_grad()
     def check(self, rows: Tensor) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ConfigDict, JsonValue
 
+from dropneck.cores import MAX_THREADS, usable_cores
 from dropneck.errors import OptionError
 from dropneck.model import Runtime
 from dropneck.train_options import PATH_OPTIONS, TrainOptions, flag
@@ -27,6 +28,7 @@ class Request:
     """Python's `y`, `test`, `extractor` and `freeze`."""
     old: Runtime | None
     facts: frozenset[str]
+    base: Runtime | None = None
 
 
 class Plan(TrainOptions):
@@ -52,12 +54,22 @@ class Plan(TrainOptions):
         return self.request.old
 
     @property
+    def base(self) -> Runtime | None:
+        """The model of --extend."""
+        return self.request.base
+
+    @property
+    def earlier(self) -> Runtime | None:
+        """The model of --like or --extend, whose clients the new one may inherit."""
+        return self.old or self.base
+
+    @property
     def facts(self) -> frozenset[str]:
         return self.request.facts
 
     @property
     def chooses_columns(self) -> bool:
-        return self.mode == "select" or bool(self.keep or self.max_cost)
+        return not self.extend and (self.mode == "select" or bool(self.keep or self.max_cost))
 
     @property
     def makes_code(self) -> bool:
@@ -85,15 +97,22 @@ def make_plan(
     *facts: str, y: Any = None, test: Any = None, extractor: Any = None, freeze: bool = False, **options: Any
 ) -> Plan:
     """`options` are the fields of `TrainOptions`, and `facts` are those of `rules` about the run."""
+    base = options.get("extend")
+    if isinstance(base, Runtime):  # Python may give a loaded model in place of its folder
+        options["extend"] = base.name
     typed = TrainOptions.of(options)
+    if typed.extend and not isinstance(base, Runtime):
+        base = Runtime.load(typed.extend, threads=min(usable_cores(), MAX_THREADS))
     old, inherited = None, {}
     if typed.like:
         old = Runtime.load(typed.like)
+        if old.manifest.is_imported:
+            raise OptionError("the --like model was imported, so it has no training to repeat; try --extend")
         repeated = repeated_options(old.manifest, typed, has_labels=y is not None or typed.labels is not None)
         inherited = {name: value for name, value in repeated.items() if name not in options}
         facts = (*facts, *facts_about(old.manifest, typed))
     arguments = {"y": y, "test": test, "extractor": extractor, "freeze": freeze}
-    return _resolve(Request(options, inherited, arguments, old, frozenset(facts)))
+    return _resolve(Request(options, inherited, arguments, old, frozenset(facts), base))
 
 
 def _resolve(request: Request) -> Plan:
@@ -140,7 +159,7 @@ def _mode(terms: Iterable[str]) -> str | None:
     held = set(terms)
     if held.intersection(rules.COMPRESSING):
         return "compress"
-    if held.intersection(rules.SELECTING):
+    if held.intersection(rules.SELECTING) or "--extend" in held:  # new heads are fitted as a select model's
         return "select"
     return next((mode for fact, mode in rules.DEFAULT_MODES.items() if fact in held), None)
 

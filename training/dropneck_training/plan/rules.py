@@ -78,10 +78,20 @@ _CODE_OF_ANY_COLUMNS = ("--encoder-kb", "--bytes", "--bits", *_NOISY_BOTTLENECKS
 _CODE_OF_WHOLE_ROWS = (*_CODEBOOK, *_SIMILARITY, "`extractor`", "--mode compress")
 COMPRESSING = (*_CODE_OF_ANY_COLUMNS, *_CODE_OF_WHOLE_ROWS, "--text")
 
+_ABOUT_THE_ENCODER = (
+    *("--beta", "--tolerance", "--bottleneck", "--distance", "--ignore", "--like", "`freeze`"),
+    *("--embedder", "--prompt", "--query-prompt", "--speedup"),
+)
+
 _CHOOSE_ONE = "{0} selects columns, and {1} compresses; choose one"
 
 RULES: tuple[Conflict | Need, ...] = (
-    # Retraining
+    # Extending and retraining
+    Conflict(
+        ("--extend",),
+        (*_ABOUT_THE_ENCODER, *COMPRESSING, *SELECTING, SWEEP),
+        "{0} keeps that model's inputs and code and fits only a head, so it takes no {1}",
+    ),
     Conflict(
         ("--like",),
         (*COLUMN_OPTIONS, "--ignore"),

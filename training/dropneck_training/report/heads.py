@@ -1,4 +1,7 @@
-"""How a head did on the test rows that have its label."""
+"""What every report shows: the scores, and how each head did on the test rows that have its label."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from sklearn.metrics import precision_recall_curve
@@ -6,16 +9,55 @@ from sklearn.metrics import precision_recall_curve
 from dropneck.arrays import Values
 from dropneck.evaluation.metrics import choices, measure
 from dropneck.model.heads import ClassificationHead, Head
+from dropneck.model.info import score_name, score_text
+from dropneck.model.manifest import Manifest
 from dropneck_training.report import charts
 from dropneck_training.report.charts import Line
-from dropneck_training.report.page import Section
+from dropneck_training.report.page import Section, Table
 
 _MAX_CLASSES = 26
 _MAX_POINTS = 1000
 _BINS, _MIN_EXPECTED_A_BIN = 10, 6
 
 
-def head_sections(head: Head, outputs: Values, y: Values, weights: Values) -> list[Section]:
+def purpose(manifest: Manifest) -> str:
+    if not manifest.targets:
+        return "to find neighbours"
+    return f"to predict {', '.join(head.name for head in manifest.targets)}"
+
+
+def size_and_score(manifest: Manifest, test_rows: int) -> list[tuple[str, str]]:
+    """The last of the large numbers at the top of a page, each with its caption."""
+    training = manifest.training
+    figures = [(f"{manifest.inputs.raw_bytes:,} → {manifest.code.bytes:,}", "bytes a row")]
+    for main, value in list(manifest.scores.items())[:1]:
+        rows = "cross-validated rows" if training.folds else "test rows"
+        ends = training.intervals.get(main)
+        within = " ({} to {})".format(*map(score_text, ends)) if ends else ""
+        figures.append((f"{value:.3f}", f"{score_name(main)}{within} on {test_rows:,} {rows}"))
+    return figures
+
+
+def all_scores(manifest: Manifest) -> Section:
+    rows = [
+        (score_name(name), score_text(value, manifest.training.intervals.get(name)))
+        for name, value in manifest.scores.items()
+    ]
+    text = f"Each is from an exported model, run by onnxruntime. {manifest.training.split}"
+    return Section("All scores", text, table=Table(("Score", "Value, with its 95% interval"), rows))
+
+
+def target_sections(
+    heads: Sequence[Head], outputs: Sequence[Values], y: Values, weights: Values | None
+) -> Iterator[Section]:
+    weights = np.ones(len(y)) if weights is None else weights
+    for head, own, labels in zip(heads, outputs, y.T, strict=True):
+        known = ~np.isnan(labels)
+        for section in _head_sections(head, own[known], labels[known], weights[known]) if known.any() else ():
+            yield replace(section, title=f"{section.title}: {head.name}") if len(heads) > 1 else section
+
+
+def _head_sections(head: Head, outputs: Values, y: Values, weights: Values) -> list[Section]:
     if not isinstance(head, ClassificationHead):
         return [_residuals(outputs, y)]
     sections = []

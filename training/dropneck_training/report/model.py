@@ -1,7 +1,6 @@
 """The report of one model."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from dropneck.arrays import Values
 from dropneck.evaluation.scores import RECALL, RESCORED, at_width
 from dropneck.io import counted
-from dropneck.model.info import score_name, score_text
+from dropneck.model.info import score_name
 from dropneck.model.inputs import Inputs
 from dropneck.model.manifest import KB, IntegerEncoder, Manifest, Training
 from dropneck_training.baselines.codes import CodePeers, CodeScores
@@ -19,7 +18,7 @@ from dropneck_training.codes.base import EncoderScore
 from dropneck_training.nn.extractors import channel_axis
 from dropneck_training.report import charts
 from dropneck_training.report.charts import Line
-from dropneck_training.report.heads import head_sections
+from dropneck_training.report.heads import all_scores, purpose, size_and_score, target_sections
 from dropneck_training.report.page import Bar, Section, Table, Verdict, render
 from dropneck_training.report.text import embedders, plain_models
 from dropneck_training.report.verdict import spent, spent_text, verdict
@@ -58,15 +57,13 @@ def model_report(manifest: Manifest, evidence: Evidence) -> tuple[str, Verdict]:
         found,
         _figures(manifest, evidence),
         manifest.training.findings,
-        [*_budget_sections(manifest, evidence), *_target_sections(manifest, evidence), _all_scores(manifest)],
+        [
+            *_budget_sections(manifest, evidence),
+            *target_sections(manifest.targets, evidence.outputs, evidence.y, evidence.weights),
+            all_scores(manifest),
+        ],
     )
     return page, found
-
-
-def purpose(manifest: Manifest) -> str:
-    if not manifest.targets:
-        return "to find neighbours"
-    return f"to predict {', '.join(head.name for head in manifest.targets)}"
 
 
 def _figures(manifest: Manifest, evidence: Evidence) -> list[tuple[str, str]]:
@@ -81,12 +78,7 @@ def _figures(manifest: Manifest, evidence: Evidence) -> list[tuple[str, str]]:
         figures.append((f"{speedup:.3g}×", "the whole embedder's speed"))
     if evidence.codes:
         figures.append((manifest.code.layout, "the learned code"))
-    figures.append((f"{inputs.raw_bytes:,} → {manifest.code.bytes:,}", "bytes a row"))
-    main, value = next(iter(manifest.scores.items()))
-    rows = "cross-validated rows" if training.folds else "test rows"
-    within = " ({} to {})".format(*map(score_text, ends)) if (ends := training.intervals.get(main)) else ""
-    figures.append((f"{value:.3f}", f"{score_name(main)}{within} on {evidence.test_rows:,} {rows}"))
-    return figures
+    return figures + size_and_score(manifest, evidence.test_rows)
 
 
 def _budget_sections(manifest: Manifest, evidence: Evidence) -> Iterator[Section]:
@@ -110,28 +102,6 @@ def _budget_sections(manifest: Manifest, evidence: Evidence) -> Iterator[Section
         yield embedders(training.embedders, score_name(main), bool(manifest.targets))
     if evidence.codes:
         yield _codes(manifest, evidence.codes)
-
-
-def _target_sections(manifest: Manifest, evidence: Evidence) -> Iterator[Section]:
-    weights = np.ones(len(evidence.y)) if evidence.weights is None else evidence.weights
-    for head, outputs, y in zip(manifest.targets, evidence.outputs, evidence.y.T, strict=True):
-        if not (known := ~np.isnan(y)).any():
-            continue
-        for section in head_sections(head, outputs[known], y[known], weights[known]):
-            yield (
-                replace(section, title=f"{section.title}: {head.name}")
-                if len(manifest.targets) > 1
-                else section
-            )
-
-
-def _all_scores(manifest: Manifest) -> Section:
-    rows = [
-        (score_name(name), score_text(value, manifest.training.intervals.get(name)))
-        for name, value in manifest.scores.items()
-    ]
-    text = f"Each is from an exported model, run by onnxruntime. {manifest.training.split}"
-    return Section("All scores", text, table=Table(("Score", "Value, with its 95% interval"), rows))
 
 
 def _pixels(usable: Inputs, kept: Inputs) -> Section:

@@ -15,7 +15,7 @@ from dropneck.model.findings import Finding
 from dropneck.model.info import score_name
 from dropneck_training.plan import Plan
 from dropneck_training.report.charts import Line, chart, lines, plot
-from dropneck_training.report.model import purpose
+from dropneck_training.report.heads import purpose
 from dropneck_training.report.page import Bar, Section, Table, Verdict, render
 from dropneck_training.report.verdict import UNJUDGED, lacks_signal
 

@@ -1,12 +1,14 @@
 """The heads of a model whose code is its columns: for each target, the blend that validates best."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 
 from dropneck.model.codes import FloatCode
 from dropneck.model.heads import AnyHead
 from dropneck_training.learners.blends import best_blend
-from dropneck_training.learners.candidates import CrossValidation, candidates
+from dropneck_training.learners.candidates import LEARNERS, CrossValidation, candidates
 from dropneck_training.learners.validation import OutOfFold, validation_rows
 from dropneck_training.network_sizes import between
 from dropneck_training.nn.graph import Graph, HeldOut, Networks
@@ -16,7 +18,9 @@ from dropneck_training.training_data import MAX_VALIDATION_ROWS, TrainingData
 _MAX_OUTPUTS = 5000  # members × outputs; with thousands of classes, one long training beats five short ones
 
 
-def fit_heads(data: TrainingData, selection: Selection) -> tuple[Networks, list[str]]:
+def fit_heads(
+    data: TrainingData, selection: Selection, learners: Iterable[str] = LEARNERS
+) -> tuple[Networks, list[str]]:
     """The model on the selected columns, and what kind of head each target got.
 
     Where selection bias matters, each fold chooses its own columns. Otherwise columns that fit the labels by
@@ -32,7 +36,7 @@ def fit_heads(data: TrainingData, selection: Selection) -> tuple[Networks, list[
         )
     else:
         columns, setup = tuple(range(kept.columns)), CrossValidation.on_all_columns(kept, folds)
-    tried = candidates(setup._replace(is_quick=False))
+    tried = candidates(setup._replace(is_quick=False), learners)
     late_rows = sum(map(len, validation_rows(data, folds.late)))
     heads, held_out, names = dict[AnyHead, nn.Module](), dict[str, HeldOut](), []
     for at, (head, loss) in enumerate(zip(kept.heads, kept.losses, strict=True)):

@@ -19,10 +19,11 @@ function job({ targets }) {
 function facts(model) {
   const { code, input_bytes: before } = model;
   const [kept, unit] = {
-    float: [model.kept_columns.length, `of ${count(model.input_columns.length)} columns`],
+    select: [model.kept_columns.length, `of ${count(model.input_columns.length)} columns`],
+    float: [code.dims, "learned features"],
     scalar: [code.dims, `learned ${code.bits}-bit features`],
     codebook: [code.bytes, "learned codebooks"],
-  }[code.kind];
+  }[model.mode === "select" ? "select" : code.kind];
   const [main, score] = Object.entries(model.scores)[0] ?? [];
   return {
     h2: model.name,
@@ -32,8 +33,8 @@ function facts(model) {
     ".keeps-of": unit,
     ".size": `${count(before)} → ${count(code.bytes)}`,
     ".ratio": code.bytes < before ? `${count(before / code.bytes, 1)}× smaller` : "",
-    ".score": score?.toFixed(3),
-    ".score-name": model.score_names[main],
+    ".score": score?.toFixed(3) ?? "–",
+    ".score-name": model.score_names[main] ?? "not scored",
   };
 }
 

@@ -61,7 +61,7 @@ export function setUpTrial(form, model) {
   }
 
   function startOver() {
-    const format = model.mode === "compress" && packed.checked ? "packed" : undefined;
+    const format = model.code.widths.length && packed.checked ? "packed" : undefined;
     const options = route === "predict" ? { interval: intervalFor(model) } : { format };
     if (!isHandWritten) json.value = laidOut(JSON.stringify({ model: model.name, ...options, inputs: [editor.row()] }));
     packed.disabled = isHandWritten;
@@ -75,7 +75,7 @@ export function setUpTrial(form, model) {
   find(".editor").append(editor.view);
   if (!predicts(model)) find("[value=predict]").remove();
   find(".actions").prepend(Object.assign(find(`[value=${route}]`), { className: "primary" })); // Enter presses the first
-  find(".packed").hidden = model.mode === "select";
+  find(".packed").hidden = !model.code.widths.length;
   form.addEventListener("input", ({ target }) => {
     isHandWritten = target === json;
     startOver();

@@ -124,6 +124,11 @@ class Inputs(Record):
         layout = self._layout_of(columns)
         return joined([block.read(rows, layout) for block in self.blocks])
 
+    @cached_property
+    def numbered(self) -> Self:
+        """The inputs of a caller who has applied `read` already, and sends the result."""
+        return self.changed(blocks=tuple(block.numbered for block in self.blocks))
+
     def is_usual(self, array: NDArray[Any]) -> bool:
         """Whether `read` would return the array as it is, and no block would have a notice about it."""
         return self.array_shape is not None and self.blocks[0].is_usual(array)

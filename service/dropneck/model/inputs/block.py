@@ -150,6 +150,11 @@ class Block(Record, Preparer, ABC):
             raise OptionError(f"the features of {self.kept_names[0]!r} can only be kept or dropped together")
         return self
 
+    @property
+    def numbered(self) -> "Block":
+        """A block that takes what this one's `read` gives, such as a category's number."""
+        return self
+
     def open(self, files: ModelFiles, device: str, threads: int) -> Preparer:
         return self
 

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from dropneck.model.columns import UNSEEN, CategoryColumn, Cells, Column, NumberColumn, RangedColumn
+from dropneck.errors import RowError
+from dropneck.model.columns import DAY, UNSEEN, CategoryColumn, Cells, Column, NumberColumn, RangedColumn
 from dropneck.model.inputs.block import Block
 from dropneck.model.inputs.notices import Drift, FarColumn, Notice
 from dropneck.model.inputs.numbers import Precision, as_limits, checked
@@ -34,6 +35,11 @@ class ColumnsBlock(Block):
 
     def keeping(self, positions: Sequence[int]) -> Self:
         return self.changed(columns=tuple(self.columns[at] for at in positions))
+
+    @property
+    def numbered(self) -> Block:
+        numbers = (NumberColumn(name=name, low=0, high=0, typical=0) for name in self.kept_names)
+        return _NumberedColumns(columns=tuple(numbers), dtype=self.dtype, meant=self.columns)
 
     def read_array(self, array: NDArray[Any], layout: Layout) -> NDArray[Any]:
         if array.dtype.kind in "fiu" and self._limits.are_numbers:
@@ -108,6 +114,33 @@ class ColumnsBlock(Block):
     @cached_property
     def _limits(self) -> "_Limits":
         return _Limits(self.columns, self.dtype)
+
+
+class _NumberedColumns(ColumnsBlock):
+    """Every cell is sent as the number that the encoder reads for it."""
+
+    meant: tuple[Column, ...]
+
+    def _checked(self, numbers: NDArray[Any]) -> Array:
+        array = super()._checked(numbers)
+        for column, cells in zip(self.meant, array.T, strict=True):
+            if column.kind == "time":
+                is_bad, expected = (cells < 0) | (cells > DAY), "the seconds since midnight"
+            elif column.kind == "boolean" or column.kind == "category":
+                low, high = (
+                    (0, 1)
+                    if column.kind == "boolean"
+                    else (UNSEEN, len(column.categories) - 1 + column.has_other)
+                )
+                is_bad = (cells < low) | (cells > high) | (cells > np.floor(cells))
+                expected = f"a whole number from {low:g} to {high}"
+            else:
+                continue
+            if is_bad.any():
+                raise RowError(
+                    f"with `cells=numbers`, expected {expected}", int(is_bad.argmax()), column.name
+                )
+        return array
 
 
 class _Limits:

@@ -1,5 +1,6 @@
 """The block of one column of text, which an embedder turns into a vector."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal
@@ -25,6 +26,7 @@ _RUN_TOKENS_ON_GPU, _STEP_ON_GPU = 65_536, 128  # there, one more run costs more
 _INT8_ERROR = 0.3  # of a vector's length. Rounding to int8 moves it by about 0.08, and another device anew.
 CHARACTERS_A_TOKEN = 32
 """At most, on average. It bounds the work on a text of which only the start will be used."""
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _MUCH_UNKNOWN = 0.15  # of a text's bytes: one emoji among about four words
 _UNKNOWN = "much of the text is tokens that the embedder does not know, and it reads them all alike"
 
@@ -116,7 +118,9 @@ def read_texts(cells: Cells, column: str) -> NDArray[np.object_]:
     for row, cell in enumerate(cells):
         if not (isinstance(cell, str) or is_missing(cell)):
             raise RowError(f"this model takes a text, not {type_name(cell)}", row, column)
-        texts[row, 0] = cell.strip() if isinstance(cell, str) else ""
+        texts[row, 0] = text = cell.strip() if isinstance(cell, str) else ""
+        if not text.isascii() and _SURROGATE.search(text):
+            raise RowError("the text is not valid Unicode: it holds half of a surrogate pair", row, column)
     return texts
 
 
@@ -150,11 +154,7 @@ class Embedding(Preparer):
         tokens = np.empty((len(part), 1), _TOKENS)
         for row, text in enumerate(part[:, 0]):
             prompted = prompt + text[:reach]
-            try:
-                encoding = self._tokenizer.encode(prompted)
-            except (TypeError, UnicodeError):
-                problem = "the text is not valid Unicode: it holds half of a surrogate pair"
-                raise RowError(problem, row, self._column) from None
+            encoding = self._tokenizer.encode(prompted)
             ids = encoding.ids
             is_unknown = self._tokenizer.unknown_id in ids and self._is_much_unknown(
                 encoding, prompted, prompt

@@ -1,0 +1,1 @@
+"""Building, joining and cutting ONNX graphs. Nothing here imports torch."""

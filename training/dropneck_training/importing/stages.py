@@ -1,0 +1,137 @@
+"""An imported encoder and decoder as the graphs of a model folder, without what their gates drop."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from dropneck import Model
+from dropneck.errors import ExportError, InferenceError, ModelError
+from dropneck.model.codes import FloatCode, ScalarCode
+from dropneck.model.columns import RangedColumn
+from dropneck.model.folder import DECODER, DETECTOR, ENCODER
+from dropneck.model.inputs import Array, Inputs
+from dropneck.model.manifest import IMPORTED, Encoder, HeadTest, SelfTest, repeated_to_width
+from dropneck.model.session import Session
+from dropneck_training.export.assembly import (
+    Draft,
+    assembled,
+    code_outputs,
+    detector_graph,
+    spread_of,
+    synthetic_rows,
+    with_nulls,
+)
+from dropneck_training.graphs.builder import Builder, Exportable, port
+from dropneck_training.graphs.pruning import Pruner
+from dropneck_training.importing.heads import Heads
+from dropneck_training.importing.quantising import emit_levels
+
+
+@dataclass(frozen=True)
+class Stages:
+    """The networks, each from (rows, values) to (rows, values), and the sample on its way through them."""
+
+    inputs: Inputs
+    rows: Array
+    encoder: onnx.ModelProto
+    values: NDArray[np.float32]
+    decoder: onnx.ModelProto | None
+    outputs: NDArray[np.float32] | None
+
+    @property
+    def weights(self) -> int:
+        graphs = (each.graph for each in (self.encoder, self.decoder) if each)
+        tensors = (each for graph in graphs for each in graph.initializer)
+        return sum(math.prod(each.dims) for each in tensors if each.data_type != onnx.TensorProto.INT64)
+
+    def pruned(self) -> Self:
+        """A value leaves the code if a gate drops it in the encoder, or at the start of the decoder."""
+        encoder = Pruner(self.encoder, filled(self.inputs, self.rows[:3]))
+        kept, decoder = encoder.live_outputs, self.decoder
+        if decoder is not None:
+            if not kept.all():  # the same gate again, so that the decoder's first layer loses its weights too
+                graph, source = Builder(), port("codes", np.float32, len(kept))
+                gated = graph.op("Mul", source.name, kept.astype(np.float32))
+                fixed = np.where(kept, np.float32(0), encoder.some_output)
+                (result,) = graph.include(decoder, graph.op("Add", gated, fixed) if fixed.any() else gated)
+                decoder = graph.finish("decoder", source, [(result, port("result", np.float32, "width"))])
+            decoder, kept = Pruner(decoder, self.values).pruned()
+        model, read = encoder.pruned(kept)
+        return replace(
+            self,
+            inputs=self.inputs if read.all() else self.inputs.keeping(np.flatnonzero(read).tolist()),
+            rows=self.rows if read.all() else np.ascontiguousarray(self.rows[:, read]),
+            encoder=model,
+            values=self.values[:, kept],
+            decoder=decoder,
+        )
+
+    def model(self, heads: Heads | None, code: ScalarCode | None, detector: Exportable | None) -> Model:
+        """Without a scalar `code`, the code is the encoder's own values."""
+        inputs, served = self.inputs, code or FloatCode.of(self.values.shape[1])
+        graph, source = Builder(), port("inputs", inputs.dtype, inputs.width)
+        x = source.name
+        if inputs.takes_missing:
+            x = graph.op("Where", graph.op("IsNaN", x), _fills(inputs), x)
+        (values,) = graph.include(self.encoder, x)
+        levels = emit_levels(graph, values, code) if code else None
+        graphs = {
+            ENCODER: graph.finish("encoder", source, code_outputs(graph, served, values, served.dims, levels))
+        }
+        if heads:
+            graphs[DECODER] = self._decoder_graph(heads)
+        if detector:
+            graphs[DETECTOR] = detector_graph(detector, inputs)
+        try:
+            test = self._self_test(graphs, heads, "unquantised" if code else "codes")
+            return assembled(
+                Draft(inputs, Encoder(bottleneck=IMPORTED), served, heads.heads if heads else (), test),
+                graphs,
+                {},
+            )
+        except (ModelError, InferenceError) as error:
+            raise ExportError(
+                f"the network fails on made-up rows within the sample's ranges, which a model needs for its "
+                f"self-test: {error}"
+            ) from error
+
+    def _decoder_graph(self, heads: Heads) -> onnx.ModelProto:
+        assert self.decoder is not None
+        graph, source = Builder(), port("codes", np.float32, self.values.shape[1])
+        found = [x := heads.emit(graph, *graph.include(self.decoder, source.name))]
+        if not heads.heads[0].classes:
+            found = [
+                graph.cast(graph.op("Slice", x, [at], [at + 1], [1]), np.float64) for at in range(heads.width)
+            ]
+        ports = (port(head.output, head.dtype, head.width) for head in heads.heads)
+        return graph.finish("decoder", source, list(zip(found, ports, strict=True)))
+
+    def _self_test(self, graphs: dict[str, onnx.ModelProto], heads: Heads | None, unrounded: str) -> SelfTest:
+        sessions = {name: Session(graph.SerializeToString(), "cpu", 1) for name, graph in graphs.items()}
+        rows = synthetic_rows(self.inputs)
+        values, codes = (
+            sessions[ENCODER].run([name], repeated_to_width(rows, self.inputs.width))[0]
+            for name in (unrounded, "codes")
+        )
+        tests = []
+        for head in heads.heads if heads else ():
+            made_up, real = (
+                sessions[DECODER].run([head.output], each)[0] for each in (codes, self.values[:1000].copy())
+            )
+            tests.append(HeadTest(outputs=made_up.tolist(), spread=spread_of(real)))
+        return SelfTest(inputs=with_nulls(rows), values=values.tolist(), codes=codes.tolist(), heads=tests)
+
+
+def filled(inputs: Inputs, rows: Array) -> Array:
+    """The rows as the user's network gets them."""
+    return np.where(np.isnan(rows), _fills(inputs), rows) if inputs.takes_missing else rows
+
+
+def _fills(inputs: Inputs) -> Array:
+    """A missing value stays NaN only in a column in which the network expects one."""
+    usual = (each.typical if isinstance(each, RangedColumn) else 0 for each in inputs.features)
+    return np.where([each.has_gaps for each in inputs.features], np.nan, list(usual)).astype(inputs.dtype)
