@@ -47,7 +47,7 @@ def _as_list(value: Any) -> Any:
     """Text with commas, or any array. A set is refused, since it has no order."""
     if isinstance(value, Set):
         raise ValueError("give a list, whose order counts")
-    if isinstance(value, list | tuple) and len(value) == 1 and isinstance(value[0], str):
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str):
         value = value[0]
     if isinstance(value, str):
         return [cell.strip() for cell in next(csv.reader([value], skipinitialspace=True))]
@@ -187,6 +187,9 @@ class TrainOptions(_Options):
         BUDGET, None, "Where the budget does not say: tables select and arrays compress."
     )
 
+    columns: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = _option(
+        _COLUMNS, (), "A,B,C: use only these columns, beside any --text. `all` uses every one."
+    )
     ignore: ColumnNames = _option(_COLUMNS, (), "Never use this column. May be repeated.")
     require: ColumnNames = _option(
         _COLUMNS, (), "Always keep this column, as one of --keep. May be repeated."
@@ -209,7 +212,9 @@ class TrainOptions(_Options):
         _CODE, None, "What a codebook code keeps: by default cosine for an array, and l2 for a table."
     )
 
-    text: ColumnName = _option(_TEXT, None, "A column of text to embed and compress, as the only input.")
+    text: ColumnNames = _option(
+        _TEXT, (), "A column of text to embed. May be repeated; --columns adds others."
+    )
     embedder: str | None = _option(
         _TEXT, None, f"A sentence-transformers model's name or folder. Default: {EMBEDDER}."
     )

@@ -130,6 +130,22 @@ class Calls(nn.Module):
 
 
 X = clusters(60)[0]
+
+
+def test_a_head_that_gives_one_probability_gets_no_second_sigmoid():
+    labels = torch.tensor(X[:, 0] > 0).long()
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(torch.tensor(X), labels), 16)
+    encoder = nn.Sequential(nn.Linear(24, 5), gate(5, [1, 2]), Calls(nn.functional.normalize))
+    head = nn.Sequential(nn.Linear(5, 2), Calls(lambda logits: logits.softmax(dim=1)[:, 1].clamp(0.01, 0.99)))
+    model = from_torch(encoder, head, sample=loader, classes=["no", "yes"])
+    assert_close(model.predict(X).probabilities[:, 1], in_torch(X, encoder, head))
+    assert (model.code.dims, model.info.training.rows, model.info.score_names["roc_auc"]) == (
+        2,
+        60,
+        "ROC AUC",
+    )
+
+
 WRONG = {
     "is a torch.nn.Module, not a str": lambda: from_torch("encoder.pt", sample=X),
     "`head` is a torch.nn.Module": lambda: from_torch(nn.ReLU(), torch.relu, sample=X),

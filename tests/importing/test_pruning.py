@@ -41,6 +41,14 @@ class RandomNetwork:
             self.op("Conv", kernel, self.weights(outputs), pads=[is_padded] * 2, group=groups)
             self.shape[0] = outputs
 
+    def transposed_convolution(self):
+        if len(self.shape) == 2:
+            self.op("ConvTranspose", self.weights(self.shape[0], 4, 3), self.weights(4), pads=[1, 1])
+            self.shape[0] = 4
+
+    def unit_length(self):
+        self.op("Div", self.graph.op("Add", self.graph.op("ReduceL2", self.x, [-1]), 0.1))
+
     def reshape(self):
         size = int(np.prod(self.shape))
         self.shape = [size // 3, 3] if len(self.shape) == 1 and size % 3 == 0 else [size]
@@ -83,7 +91,7 @@ class RandomNetwork:
 
 
 LAYERS = ["convolution", "transpose", "mean", "batch_norm", "layer_norm", "silu", "sigmoid", "residual"]
-LAYERS += ["branch", *["gate", "linear", "reshape"] * 3]
+LAYERS += ["branch", "transposed_convolution", "unit_length", *["gate", "linear", "reshape"] * 3]
 
 
 def run(model, rows):

@@ -126,7 +126,7 @@ def test_a_new_block_reads_every_form_of_row_and_is_one_column_to_the_budget():
     size = ColumnsBlock(columns=[NumberColumn(name="size", low=0, high=9, typical=1)])
     inputs = Inputs.model_construct(blocks=(LettersBlock(name="word"), size))
     for rows in ([{"word": "abba", "size": 7}], [["abba", 7]], {"word": ["abba"], "size": [7]}):
-        features, _ = Preprocessor(inputs, inputs.blocks, None).prepare(inputs.read(rows))
+        features, _ = Preprocessor(inputs, {}, "cpu", 1, None).prepare(inputs.read(rows))
         assert (features.tolist(), features.dtype) == ([[2, 2, 0, 7]], np.float32)
     assert units_of(inputs, TrainOptions(cost={"word": 5})) == (Unit((0, 1, 2), 5, size=1), Unit((3,)))
     with pytest.raises(OptionError, match="'word' can only be kept or dropped together"):

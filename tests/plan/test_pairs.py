@@ -31,6 +31,7 @@ ROWS = 160
 SIGNAL, PAIR, LEVELS, CLOCK, IGNORED = "x1", ("x2", "x4"), "x3", "x5", "x6"
 TEXT, SHOP, DAY, WEIGHT, LABEL = "x7", "x8", "x9", "x10", "x11"
 OLD_COLUMNS = (SIGNAL, LEVELS, CLOCK)
+LISTED = (SIGNAL, *PAIR, LEVELS, CLOCK)
 SCALE = np.float32(1.2345)
 
 
@@ -104,7 +105,9 @@ def is_ordered(run):
 
 def is_ignored(run):
     return IGNORED not in (
-        said(run, "columns_not_read") if run.info.embedder else run.dataset.inputs.kept_names
+        said(run, "columns_not_read")
+        if run.dataset.inputs.columns is None and run.embedder
+        else run.dataset.inputs.kept_names
     )
 
 
@@ -136,8 +139,8 @@ def has_threshold(method):
 
 
 def is_array_read(run):
-    """--text, --like and --extend each name other columns to read."""
-    return len(run.info.input_columns) == 7 or {"text", "like", "extend"} & run.options.keys()
+    """--text, --columns, --like and --extend each name other columns to read."""
+    return len(run.info.input_columns) == 7 or {"text", "columns", "like", "extend"} & run.options.keys()
 
 
 def having(name):
@@ -160,6 +163,7 @@ CASES = [
     Case("beta", 0.05, is_sized_by_beta),
     Case("tolerance", 0.9, lambda run: "within 0.9 " in said(run, "size_chosen")),
     *(Case("mode", mode, having("mode")) for mode in ("select", "compress")),
+    Case("columns", LISTED, lambda run: set(run.dataset.inputs.kept_names) - {TEXT} == set(LISTED)),
     Case("ignore", IGNORED, is_ignored),
     Case("require", CLOCK, lambda run: CLOCK in kept(run) and run.dataset.required),
     Case("together", PAIR, lambda run: len(kept(run) & set(PAIR)) != 1 and cost_is_right(run)),
@@ -176,14 +180,18 @@ CASES = [
         lambda run: SCALE.tobytes() in run.model.files["encoder.onnx"],
         {"extractor": Scaled()},
     ),
-    Case("text", TEXT, lambda run: run.info.input_columns == (TEXT,)),
-    Case("embedder", "tiny", lambda run: run.info.embedder.name == "tiny", WITH_TEXT),
+    Case(
+        "text",
+        TEXT,
+        lambda run: run.dataset.inputs.embedder and ("columns" in run.options or kept(run) == {TEXT}),
+    ),
+    Case("embedder", "tiny", lambda run: run.embedder.name == "tiny", WITH_TEXT),
     Case("speedup", 3, lambda run: run.training.is_cut, WITH_TEXT),
-    Case("prompt", "why: ", lambda run: run.info.embedder.prompt == "why: ", WITH_TEXT),
+    Case("prompt", "why: ", lambda run: run.embedder.prompt.text == "why: ", WITH_TEXT),
     Case(
         "query_prompt",
         "help: ",
-        lambda run: run.info.embedder.query_prompt == "help: ",
+        lambda run: run.embedder.query_prompt.text == "help: ",
         WITH_TEXT | SIMILARITY,
     ),
     Case("metric", "pr_auc", lambda run: next(iter(run.info.scores)) == "pr_auc"),
@@ -354,6 +362,7 @@ def run_with(monkeypatch):
             options=options_of(cases),
             model=model,
             info=model.info,
+            embedder=seen.dataset.inputs.embedder,  # selection may drop it from the model
             training=model.manifest.training,
             kinds={column.name: column.kind for column in seen.dataset.inputs.kept},
         )

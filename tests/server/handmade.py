@@ -23,4 +23,4 @@ def write_classifier(folder, inputs, classes=3, pooled=False, embedder=None):
     head = ClassificationHead(name="label", classes=tuple(range(classes)))
     network = nn.Sequential(nn.Linear(dims, classes), nn.Softmax(dim=1))
     networks = Networks(inputs, FloatCode.of(dims), encoder, heads={head: network})
-    return save(export(networks, rows, embedder=embedder), folder)
+    return save(export(networks, rows, files=embedder and embedder.files), folder)

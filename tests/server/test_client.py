@@ -228,7 +228,7 @@ def test_a_wrong_address_key_or_name_is_named(strict):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         assert "no reply from 127.0.0.1" in failure(f"http://127.0.0.1:{closed.getsockname()[1]}")
-    for arguments in [("localhost:8000",), (None,), (strict.url, "two\nlines")]:
+    for arguments in [("localhost:8000",), (None,), (strict.url, 3), (strict.url, "two\nlines")]:
         with pytest.raises(OptionError):
             Client(*arguments)
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from dropneck import Client, Index, Model
-from dropneck.errors import OptionError, WrongModelError
+from dropneck.errors import DataError, OptionError, WrongModelError
 from dropneck_training import save, train
 from tests.samples import clusters, customers
 from tests.server.process import serving
@@ -108,7 +108,7 @@ def test_a_select_model_gains_a_regression_with_intervals_and_then_a_threshold(c
 def test_search_codes_gain_classes_and_still_search(neighbours):
     old, (X, y) = Model.load(neighbours), clusters(200, seed=3)
     packed = old.encode(X, format="packed")
-    new = train(packed, y, extend=old)
+    new = train({"model_id": old.model_id, "codes": list(map(bytes, packed))}, y, extend=old)
     assert_old_answers_stay(old, new, X)
     assert np.mean(new.decode(packed[:, :4]).predictions["y"] == y) > 0.9
     assert new.info.scores["recall_at_10"] == old.info.scores["recall_at_10"]
@@ -152,3 +152,5 @@ def test_what_would_change_the_code_and_foreign_codes_are_refused(digits, neighb
         train(codes, SHAPES, extend=digits, bytes=2)
     with pytest.raises(WrongModelError):
         train(codes, SHAPES, extend=neighbours)
+    with pytest.raises(DataError, match="nothing says that it holds codes"):
+        train(np.asarray(codes), SHAPES, extend=digits)

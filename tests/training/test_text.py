@@ -48,7 +48,7 @@ def test_it_learns_from_text_and_reads_it_in_every_form(model):
     for rows in (*forms, [f" {each}\n" for each in TEXTS]):
         np.testing.assert_array_equal(model.encode(rows), codes)
     assert model.info.input_columns == ("body",)
-    assert "The text in 'body' is the only input. Not read: 'number'." in model.info.notes
+    assert "Only the text in 'body' is read; --columns adds others. Not read: 'number'." in model.info.notes
 
 
 def test_the_vectors_are_those_of_sentence_transformers(embedder, model, finder):
@@ -215,7 +215,7 @@ def test_an_embedders_own_code_is_never_run(embedder, tmp_path):
         ({"embedder": "some/model"}, "needs --text"),
         ({"query_prompt": "find: "}, "needs --text"),
         ({"text": "body", "query_prompt": "find: "}, "needs --task similarity"),
-        ({"text": "queue"}, "which is a target"),
+        ({"text": "queue"}, "--text and --target both name"),
         ({"text": "bdy"}, "did you mean 'body'"),
         ({"text": "same"}, "the same text in every row"),
         ({"text": "body", "embedder": "/no/such/folder"}, "cannot load the embedder"),

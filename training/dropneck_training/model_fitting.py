@@ -116,7 +116,7 @@ def fit_model(prepared: Prepared, plan: Plan) -> Trained:
         folds=dataset.folds,
         method=fitted.method,
         embedders=prepared.scored.choice.trials,
-        cost=data.cost(data.named(kept.inputs.feature_names)) if data.is_priced or plan.max_cost else None,
+        cost=data.cost(data.named(kept.inputs.kept_names)) if data.is_priced or plan.max_cost else None,
         chosen=dict(counts.most_common()) if dataset.folds and fitted.selection.method else {},
         intervals={name: each.interval(name) for name, each in estimates.items()},
         searched=tested.searched,
@@ -178,7 +178,7 @@ def _fit(
         ]
     networks, findings = decide(kept.calibrated(networks, flat), kept, plan)
     report_progress("Exporting and scoring", 0)
-    model = export(networks, kept.sample(max(BATCH_SIZES)).raw(), plan.bottleneck, dataset.embedder)
+    model = export(networks, kept.sample(max(BATCH_SIZES)).raw(), plan.bottleneck, dataset.files)
     findings += _size_findings(selection.notes)
     return _Fitted(model, kept, selection, "; ".join(method), bounds, code, findings, size_notes)
 
@@ -190,18 +190,18 @@ def _refit(scored: _Fitted, dataset: Dataset, data: TrainingData, plan: Plan) ->
     no budget, columns are only added.
     """
     report_progress("Refitting on all rows", 0)
-    data, names = with_log_links(data, log_links(scored.kept)), scored.kept.inputs.feature_names
+    data, names = with_log_links(data, log_links(scored.kept)), scored.kept.inputs.kept_names
     columns, is_timed = data.named(names), data.split.times is not None
     chosen: Selection | None = replace(scored.selection, columns=columns)
     if is_timed and scored.selection.curve:
         units = (unit for unit in data.optional if unit.columns[0] in columns)
         more = choose_columns(replace(data, required=data.with_required(units)), plan)
         chosen = chosen if more.columns == columns else more
-    elif is_timed or len(columns) < len(names):
+    elif is_timed or data.size(columns) < len(names):
         chosen = None
     size = {"bytes": (scored.model.code.bytes,)} if scored.size_notes else {}
     fitted = _fit(dataset, data, plan.model_copy(update=size), chosen=chosen)
-    if plan.chooses_columns and fitted.kept.inputs.feature_names != names:
+    if plan.chooses_columns and fitted.kept.inputs.kept_names != names:
         message = f"The refit changed the columns. The scores are of a model on {listed(names)}."
         fitted.findings.append(Finding.note("refit_changed_columns", message, columns=names))
     return fitted
@@ -210,8 +210,8 @@ def _refit(scored: _Fitted, dataset: Dataset, data: TrainingData, plan: Plan) ->
 def _fit_holdout(holdout: Prepared, plan: Plan) -> _Fitted:
     """With fewer rows, a holdout may have fewer usable columns than --keep. It then keeps what it has."""
     data = replace(holdout.data)  # a copy, so that the tensors which it caches are freed after the fit
-    if plan.keep and data.columns < plan.keep:
-        plan = plan.model_copy(update={"keep": data.columns})
+    if plan.keep and (usable := len(data.inputs.kept_names)) < plan.keep:
+        plan = plan.model_copy(update={"keep": usable})
     return _fit(holdout.dataset, data, plan)
 
 
@@ -219,7 +219,7 @@ def _test(fitted: _Fitted, dataset: Dataset, plan: Plan) -> _Tested:
     model, kept, test = fitted.model, fitted.kept, dataset.test
     codes, *outputs = answers(model, kept, test) if kept.heads else [np.empty(0)]
     if not plan.makes_code:
-        return _Tested(outputs, [kept.inputs.feature_names])
+        return _Tested(outputs, [kept.inputs.kept_names])
     scores, findings = {}, []
     if kept.heads:
         main = next(iter(head_scores(model.manifest.targets, outputs, test.y)))
@@ -229,7 +229,7 @@ def _test(fitted: _Fitted, dataset: Dataset, plan: Plan) -> _Tested:
         findings.append(Finding.note("recall_overestimated", message))
     recall = kept.recall(test, model.code.distance)
     scores |= recall_scores(model, recall, plan.widths or [model.code.bytes])
-    return _Tested(outputs, [kept.inputs.feature_names], scores, len(recall.collection), findings)
+    return _Tested(outputs, [kept.inputs.kept_names], scores, len(recall.collection), findings)
 
 
 def _cross_validate(prepared: Prepared, plan: Plan) -> _Tested:

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
 
 from dropneck import Model
 from dropneck.errors import ExportError, OptionError, first_line
@@ -21,7 +22,7 @@ from dropneck_training.importing.network import Network
 from dropneck_training.importing.sample import Sample
 from dropneck_training.tracing import trace
 
-_COMPARED_ROWS = 64
+_COMPARED_ROWS, _MAX_LOADED_ROWS = 64, 2000
 
 
 def from_torch(
@@ -36,7 +37,8 @@ def from_torch(
     """Make a model that answers as `head(encoder(rows))` does in evaluation mode. It changes neither.
 
     `sample` is rows as the encoder takes them: a tensor, an array, a data frame or a path, or a pair of those
-    and their labels. `options` are those of `dropneck import`: `classes`, `columns`, `target` and `bits`.
+    and their labels, or a `Dataset` or `DataLoader` of such pairs.
+    `options` are those of `dropneck import`: `classes`, `columns`, `target` and `bits`.
     """
     for name, module in {"encoder": encoder, "head": nn.Identity() if head is None else head}.items():
         if not isinstance(module, nn.Module):
@@ -48,7 +50,7 @@ def from_torch(
         if not isinstance(out, str | os.PathLike):
             raise OptionError(f"`out` is the path of the model folder to write, not a {type(out).__name__}")
         check_destination(Path(out), force)
-    data, labels = sample if isinstance(sample, tuple) and len(sample) == 2 else (sample, None)
+    data, labels = _rows_and_labels(sample)
     read = Sample.read(_plain(data), _plain(labels), checked)
     rows = np.nan_to_num(read.rows[:: 1 + len(read.rows) // _COMPARED_ROWS])
     first, codes = _traced(encoder, "the encoder", torch.tensor(rows).reshape(-1, *read.shape))
@@ -57,16 +59,39 @@ def from_torch(
     return model if out is None else save(model, out, force)
 
 
+def _rows_and_labels(sample: Any) -> tuple[Any, Any]:
+    if isinstance(sample, Dataset):
+        sample = DataLoader(sample, batch_size=256)
+    if isinstance(sample, DataLoader):
+        batches, rows = [], 0
+        for batch in sample:
+            batches.append(batch if isinstance(batch, list | tuple) else [batch])
+            if not all(isinstance(each, Tensor) for each in batches[-1]) or len(batches[-1]) > 2:
+                raise OptionError(
+                    "a batch of the `sample` must be a tensor of rows, or that and one of labels"
+                )
+            if (rows := rows + len(batches[-1][0])) >= _MAX_LOADED_ROWS:
+                break
+        data, *labels = [torch.cat(each) for each in zip(*batches, strict=True)] or [torch.empty(0)]
+        return data, labels[0] if labels else None
+    # A loader's batch is a list, and so are two rows. Those would have one shape.
+    is_batch = isinstance(sample, list) and len({getattr(each, "shape", None) for each in sample}) == 2
+    return sample if (is_batch or isinstance(sample, tuple)) and len(sample) == 2 else (sample, None)
+
+
 def _plain(data: Any) -> Any:
     if not isinstance(data, Tensor):
         return data
-    return (data.float() if data.dtype == torch.bfloat16 else data).numpy(force=True)
+    return (data.float() if data.dtype == torch.bfloat16 else data).to_dense().numpy(force=True)
 
 
 def _traced(module: nn.Module, title: str, batch: Tensor) -> tuple[onnx.ModelProto, Tensor]:
     """Its graph and its outputs for the batch, on which the two agree. A copy runs on the CPU."""
     try:
         module = deepcopy(module).cpu().eval()
+    except (RuntimeError, TypeError) as error:
+        raise ExportError(f"{title} cannot be copied: {first_line(error)}") from error
+    try:
         is_double = any(each.dtype == torch.float64 for each in module.parameters())
         module, batch = (module.double(), batch.double()) if is_double else (module.float(), batch.float())
         batch, expected = _outputs(module, batch)

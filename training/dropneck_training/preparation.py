@@ -14,6 +14,7 @@ from dropneck_training.learners.calendar import with_what_holds
 from dropneck_training.learners.links import log_links, with_best_links, with_log_links
 from dropneck_training.plan import Plan
 from dropneck_training.select.budget import ColumnBudget
+from dropneck_training.summaries import summarised
 from dropneck_training.texts.choice import Choice, choose_features
 from dropneck_training.training_data import TrainingData
 
@@ -43,17 +44,38 @@ def prepare(dataset: Dataset, device: torch.device, plans: Sequence[Plan]) -> Pr
     data = _in_memory(dataset, device)
     for plan in plans:
         _check_budget(data, plan)
-    least_columns, speedup = max(plan.keep or 1 for plan in plans), plans[0].speedup
-    if len(dataset.holdouts) != 1:  # a refit takes the links of the model that was scored
+    least_columns = max(plan.keep or 1 for plan in plans)
+    holdouts = list[Prepared]()
+    for each in dataset.holdouts:
+        holdouts.append(_summarised(each, _in_memory(each, device), plans[0], holdouts))
+    whole = _summarised(dataset, data, plans[0], holdouts)
+    data, held = whole.data, [each.data for each in holdouts]
+    if len(holdouts) != 1:  # a refit takes the links of the model that was scored
         data = with_best_links(data)
     data = with_what_holds(data, least_columns)
-    held = [_in_memory(holdout, device) for holdout in dataset.holdouts]
     held = _with_links_by_fold(held) if dataset.folds else list(map(with_best_links, held))
-    holdouts = (
-        Prepared(*choose_features(holdout, with_what_holds(rows, least_columns), speedup))
-        for holdout, rows in zip(dataset.holdouts, held, strict=True)
+    finished = (
+        _with_text_features(each, with_what_holds(rows, least_columns))
+        for each, rows in zip(holdouts, held, strict=True)
     )
-    return Prepared(*choose_features(dataset, data, speedup), tuple(holdouts))
+    return replace(_with_text_features(whole, data), holdouts=tuple(finished))
+
+
+def _summarised(dataset: Dataset, data: TrainingData, plan: Plan, earlier: Sequence[Prepared]) -> Prepared:
+    """Of the plan, only its speed counts. A sweep may ask for another than the data was loaded with."""
+    dataset = replace(dataset, plan=dataset.plan.model_copy(update={"speedup": plan.speedup}))
+    return (
+        Prepared(*summarised(dataset, data, earlier[0].choice if earlier else None))
+        if dataset.plan.joins_inputs
+        else Prepared(dataset, data, Choice())
+    )
+
+
+def _with_text_features(prepared: Prepared, data: TrainingData) -> Prepared:
+    is_lone_text = prepared.dataset.embedder and not prepared.dataset.plan.joins_inputs
+    return (
+        Prepared(*choose_features(prepared.dataset, data)) if is_lone_text else replace(prepared, data=data)
+    )
 
 
 def _in_memory(dataset: Dataset, device: torch.device) -> TrainingData:

@@ -40,7 +40,7 @@ class Reporter(ExitStack):
         if budget := ColumnBudget.of(plan):
             self._column_peers = self._start_column_peers(budget, {})
         elif plan.bytes:
-            self._code_peers = self._start_code_peers(prepared.data.inputs.feature_names, plan.widths)
+            self._code_peers = self._start_code_peers(prepared.data.inputs.kept_names, plan.widths)
 
     def report(self, trained: Trained) -> tuple[str, "Verdict"]:
         """The page, and the verdict that it opens with."""
@@ -50,7 +50,7 @@ class Reporter(ExitStack):
         model, data, trials = trained.model, self._data, self._trials
         columns = codes = None
         if self._plan.chooses_columns:
-            budget = ColumnBudget(cost=data.cost(data.named(model.inputs.feature_names)))
+            budget = ColumnBudget(cost=data.cost(data.named(model.inputs.kept_names)))
             peers = self._column_peers or self._start_column_peers(budget, trained.curve)
             columns = column_evidence(model, data, trials, trained.chosen, trained.estimate, peers.result)
         if model.code.widths:

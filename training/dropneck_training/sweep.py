@@ -85,7 +85,7 @@ def _choose_again(data: TrainingData, plan: Plan, number: int) -> frozenset[str]
     repeat, left_out = divmod(number, _FOLDS)
     fold = folds(data.split, _FOLDS, plan.seed + repeat)
     rest = replace(data, split=data.split.take(np.flatnonzero(fold != left_out % (fold.max() + 1))))
-    return frozenset(data.inputs.feature_names[at] for at in choose_columns(rest, plan).columns)
+    return frozenset(data.inputs.owners[at] for at in choose_columns(rest, plan).columns)
 
 
 def _table(runs: Sequence[Run]) -> bytes:

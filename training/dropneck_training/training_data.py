@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Self
 
 import numpy as np
@@ -98,9 +98,12 @@ class TrainingData:
 
     @classmethod
     def of(cls, dataset: Dataset, seed: int, device: torch.device) -> Self:
-        data = cls._of(dataset.inputs, dataset.heads, dataset.train, seed, device)
-        required = (unit for unit in dataset.units if set(unit.columns) & set(dataset.required))
-        return replace(data, units=dataset.units, required=data.with_required(required))
+        return cls._of(dataset.inputs, dataset.heads, dataset.train, seed, device).with_units(dataset)
+
+    def with_units(self, dataset: Dataset) -> Self:
+        """With the dataset's units, and the whole of each that holds a required column."""
+        required = (unit.columns for unit in dataset.units if set(unit.columns) & set(dataset.required))
+        return replace(self, units=dataset.units, required=tuple(sorted(chain(*required))))
 
     @classmethod
     def of_numbers(
@@ -206,14 +209,18 @@ class TrainingData:
             required=moved(self.required),
         )
 
-    def with_features(self, inputs: Inputs, split: Split) -> Self:
-        """The same rows, labels and folds. `split` has those rows in a store of other features."""
-        stored, scaler = tuple(range(inputs.width)), Scaler.by_column(inputs, split.array())
-        units, required = tuple(Unit((at,)) for at in stored), stored if self.required else ()
-        return replace(self, split=split, scaler=scaler, stored=stored, units=units, required=required)
+    def with_features(self, dataset: Dataset) -> Self:
+        """The same rows, labels and folds, with the other features that the `dataset` has for them."""
+        inputs, train = dataset.inputs, dataset.train
+        split = replace(self.split, store=train.store, dtype=train.dtype, whole=train.whole)
+        scaler = Scaler.by_column(inputs, split.array())
+        return replace(self, split=split, scaler=scaler, stored=tuple(range(inputs.width))).with_units(
+            dataset
+        )
 
     def named(self, names: Collection[str]) -> Columns:
-        return tuple(at for at, name in enumerate(self.inputs.feature_names) if name in names)
+        """The features that come from these columns of the user's."""
+        return tuple(at for at, name in enumerate(self.inputs.owners) if name in names)
 
     def for_head(self, at: int) -> Self:
         """The same rows with one target."""

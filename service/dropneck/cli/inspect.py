@@ -176,7 +176,8 @@ def finding_facts(findings: Iterable[Finding]) -> list[tuple[str, str]]:
 def _text_facts(info: ModelInfo) -> list[tuple[str, str]]:
     if (embedder := info.embedder) is None:
         return []
-    text = f"{info.input_columns[0]}, by {embedder.name}: up to {embedder.max_tokens:,} tokens"
+    names = ", ".join(column.name for column in info.columns if column.kind == "text")
+    text = f"{names}, by {embedder.name}: up to {embedder.max_tokens:,} tokens"
     if embedder.prompt:
         text += f", after the prompt {embedder.prompt!r}"
     if embedder.query_prompt != embedder.prompt:
@@ -192,7 +193,7 @@ def _embedder_facts(model: Runtime) -> list[tuple[str, str]]:
         return []
     whole, size = training.embedders[0], sum(map(model.files.size, model.files))
     form = f"whole, with {record.products} products" if chosen is whole else f"{chosen.name} ({chosen.shape})"
-    words = "with" if chosen.has_words else "without"
+    words = "with" if record.words_file else "without"
     facts = [("Features", f"{form}, {words} word scores; the folder takes {size / 1e6:.1f} MB")]
     if speedup := training.speedup:
         speed = f"{chosen.texts_a_second:,.0f} texts a second on one core"
@@ -261,7 +262,7 @@ def _kept(info: ModelInfo, is_selected: bool) -> str:
     columns = f"{len(kept)} of {len(info.input_columns)} columns: {names}"
     if info.mode == "select":
         return columns
-    if info.embedder:
+    if info.embedder and len(info.input_columns) == 1:
         return f"{code.layout}, learned from {info.embedder.dims} embedded values"
     source = columns if is_selected else f"{len(kept)} columns"
     return f"{code.layout}, learned from {source}"

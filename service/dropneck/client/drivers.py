@@ -27,7 +27,7 @@ class _Base(Generic[Http]):
         api_key: str | None = None,
         model: str | None = None,
         *,
-        timeout: float = 300,
+        timeout: float | httpx.Timeout | None = 300,
         retries: int = 5,
         **options: Any,
     ) -> None:
@@ -43,8 +43,20 @@ class _Base(Generic[Http]):
             raise OptionError(
                 "the server's address starts with http:// or https://, as http://localhost:8000 does"
             )
-        limits = httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
-        self._http: Http = self._kind(base_url=address, timeout=limits, **options)
+        if isinstance(timeout, int | float) and timeout > 0:
+            timeout = httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
+        if not isinstance(timeout, httpx.Timeout | None):
+            raise OptionError(
+                "`timeout` is a number of seconds above 0, an httpx.Timeout, or None for no limit"
+            )
+        if not (
+            isinstance(api_key, str | None) and isinstance(model, str | None) and isinstance(retries, int)
+        ):
+            raise OptionError("`api_key` and `model` are text, and `retries` is a whole number")
+        try:
+            self._http: Http = self._kind(base_url=address, timeout=timeout, **options)
+        except TypeError as error:
+            raise OptionError(f"httpx does not take these options: {error}") from error
         if api_key:
             if not (key := api_key.strip()).isprintable():  # httpx would quote it in its own error
                 raise OptionError("the API key holds a line break or another control character")

@@ -64,12 +64,13 @@ class RemoteModel(Contract):
         return np.concatenate(outputs), self._all_notices(plan, array, list(notices.values()))
 
     def _most_rows(self, plan: Plan, array: NDArray[Any]) -> int:
-        limits, embedder = self._limits, None if plan.from_codes else self.inputs.embedder
+        limits, embedders = self._limits, (block.embedded_by for block in self.inputs.blocks)
+        tokens = 0 if plan.from_codes else sum(each.max_tokens for each in embedders if each)
         most = min(
             limits.rows,
             limits.reply_bytes // self.output_bytes(plan),
             (limits.body_bytes - 1024) // array[:1].nbytes,  # the rest is for the .npy header
-            limits.tokens // embedder.max_tokens if embedder else limits.rows,
+            limits.tokens // tokens if tokens else limits.rows,
         )
         return max(1, most)
 

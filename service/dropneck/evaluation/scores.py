@@ -31,7 +31,7 @@ _MIN_ROWS_FOR_RECALL = 25
 
 def outputs_to_score(model: Runtime, rows: Array | Iterable[Array], *formats: CodeFormat) -> list[Values]:
     """Codes in the `formats`, and then each target's outputs with what the model decided (see `metrics`)."""
-    levels = [each.max_interval or 0 for each in model.info.targets if each.task == "regress"]
+    levels = [each.max_interval for each in model.info.targets if each.max_interval]
     plan = model.plan(*formats, predicts=True, interval=_LEVEL if min(levels, default=0) >= _LEVEL else None)
     found = model.run_all(plan, rows)
     targets = model.manifest.targets

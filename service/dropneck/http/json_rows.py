@@ -31,6 +31,10 @@ class RowReader:
 
     def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
+        self._vectors = {inputs.array_name: len(inputs.names)} if inputs.array_name else {}
+        """The length of each vector that a row holds in one cell, by its column."""
+        if not inputs.is_numeric:
+            self._vectors = {column.name: column.size for column in inputs.kept if column.kind == "vector"}
 
     # The decoders of objects have a field for each kept column, which takes long to build for a wide array.
 
@@ -41,8 +45,7 @@ class RowReader:
     @cached_property
     def _decode_object(self) -> Callable[[Text], Any]:
         cells = dict.fromkeys(self._inputs.kept_names, json_text.nested(0))
-        if name := self._inputs.array_name:
-            cells[name] = msgspec.Raw
+        cells |= dict.fromkeys(self._vectors, msgspec.Raw)
         return msgspec.json.Decoder(TypedDict("Row", cells, total=False)).decode  # type: ignore[operator]
 
     def read(self, text: Text, columns: Sequence[str] | None, admit: Callable[[int], None]) -> Array:
@@ -70,9 +73,13 @@ class RowReader:
         inputs = self._inputs
         if memoryview(text)[0] == ord("{"):
             row = json_text.decode(self._decode_object, text)
-            if inputs.array_name in row:
-                row[inputs.array_name] = json_text.decode_cells(row[inputs.array_name], [len(inputs.names)])
-            return row
+            return row | {
+                name: json_text.decode_cells(row[name], [size])
+                for name, size in self._vectors.items()
+                if name in row
+            }
+        if self._vectors and not inputs.array_name:
+            return json_text.decode_cells(text, [len(columns or inputs.names), max(self._vectors.values())])
         if inputs.nested_shape and columns is None and json_text.is_nested(text):
             return json_text.decode_cells(text, inputs.nested_shape)
         return json_text.decode_cells(text, [len(columns or inputs.names)])
@@ -131,7 +138,8 @@ def _typed_decoder(inputs: Inputs) -> Callable[[Text], list[Any]] | None:
     elif inputs.is_numeric:
         types = dict.fromkeys(inputs.kept_names, float | None)
     else:
-        types = {column.name: float | None if column.kind == "number" else Scalar for column in inputs.kept}
+        by_kind = {"number": float | None, "vector": list[float] | str}
+        types = {column.name: by_kind.get(column.kind, Scalar) for column in inputs.kept}
     names = {f"column{position}": name for position, name in enumerate(types)}
     try:
         row = msgspec.defstruct("Row", list(zip(names, types.values(), strict=True)), rename=names, gc=False)

@@ -219,8 +219,15 @@ def _metadata(runtime: Runtime) -> ModelMetadata:
             (inputs.array_name or "inputs", v2.datatype_of(np.dtype(inputs.dtype)), [-1, len(inputs.names)])
         ]
     else:
-        datatypes = {"number": "FP64", "boolean": "BOOL"}
-        given = [(column.name, datatypes.get(column.kind, "BYTES"), [-1]) for column in inputs.kept]
+        datatypes = {"number": "FP64", "boolean": "BOOL", "vector": "FP32"}
+        given = [
+            (
+                column.name,
+                datatypes.get(column.kind, "BYTES"),
+                [-1, column.size] if column.kind == "vector" else [-1],
+            )
+            for column in inputs.kept
+        ]
     # The outputs are taken from a real run, so that the metadata cannot disagree with them.
     plan = v2.plan_for(runtime, names, v2.V2Parameters())
     outputs = runtime.run(plan, runtime.preprocessor.example_features())

@@ -227,6 +227,8 @@ def _rows(inputs: Inputs, located: _Located, name: str | None) -> Array:
 
 def _column(column: Column, tensor: V2Input, binary: memoryview | None) -> Cells:
     """A binary tensor has no null, so empty text and NaN stand for a missing value of any kind."""
+    if column.kind == "vector" and tensor.datatype != "BYTES":
+        return _read_tensor(tensor, binary)
     if tensor.shape[1:] not in ([], [1]):
         raise RowError("a column's tensor has the shape [rows] or [rows, 1]", column=tensor.name)
     cells = _read_tensor(tensor, binary).ravel()

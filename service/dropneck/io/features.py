@@ -64,7 +64,9 @@ class Features:
         if self._vector is not None:
             return chunk.fields[self._vector].matrix(self._width)
         return {
-            column.name: replace(chunk.fields[own], styles=self._styles).cells(column.kind)
+            column.name: chunk.fields[own].matrix(column.size)
+            if column.kind == "vector"
+            else replace(chunk.fields[own], styles=self._styles).cells(column.kind)
             for own, column in self._columns.items()
         }
 

@@ -354,8 +354,19 @@ class TextColumn(_Column):
     example: ClassVar[str] = "This is an example of a text."
 
 
+class VectorColumn(_Column):
+    """Each cell is a list of `size` numbers. As with a text, a block of its own reads them."""
+
+    kind: Literal["vector"] = "vector"
+    size: int
+
+    @property
+    def example(self) -> JsonValue:
+        return [0] * self.size
+
+
 Column = Annotated[
-    NumberColumn | CategoryColumn | DateColumn | TimeColumn | BooleanColumn | TextColumn,
+    NumberColumn | CategoryColumn | DateColumn | TimeColumn | BooleanColumn | TextColumn | VectorColumn,
     Field(discriminator="kind"),
 ]
 

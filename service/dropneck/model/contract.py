@@ -1,6 +1,7 @@
 """What a model can be asked, and how its outputs become answers. The manifest alone decides all of it."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,6 +73,8 @@ class Contract:
         A search model's float code is left unquantised where rounding would lose recall and save nothing: for
         a store of floats, and for a query. A query that is compared by Hamming distance is still quantised.
         """
+        if not isinstance(bytes, int | np.integer | None):
+            raise OptionError(f"`bytes` is a whole number, not {bytes!r}")
         for format in ("float", *formats):
             self.code.width(format, bytes)
         if predicts and not self.heads:
@@ -136,15 +139,15 @@ class Contract:
                 if predicts
                 else "`interval` is for predictions, not for codes"
             )
-        if not 0 < level < 1:
-            raise OptionError(f"`interval` is a share between 0 and 1, such as 0.9, not {level:g}")
+        if not (isinstance(level, Real) and 0 < float(level) < 1):
+            raise OptionError(f"`interval` is a share between 0 and 1, such as 0.9, not {level!r}")
+        if not self._spread_outputs:
+            raise OptionError(
+                f"the model {self.name!r} has no intervals for {regressions[0].name!r}: it is imported, from "
+                "an older release, or from too few rows; `dropneck train --extend` fits a head with them"
+            )
         for head in regressions:
-            if head.intervals is None:
-                raise OptionError(
-                    f"the model {self.name!r} has no intervals for {head.name!r}: it is imported, from "
-                    "an older release, or from too few rows; `dropneck train --extend` fits a head with them"
-                )
-            if level > head.intervals.max_level:
+            if head.intervals and level > head.intervals.max_level:
                 raise OptionError(
                     f"`interval` is at most {head.intervals.max_level:g} for {head.name!r}: a higher level "
                     "takes more training rows"

@@ -45,6 +45,10 @@ class Embedder(Record):
     self_test: tuple[float, ...]
     """The first values of the example text's vector."""
 
+    @property
+    def words_file(self) -> str | None:
+        return next((name for name in self.files if name.startswith("words")), None)
+
     def prompt_for(self, is_query: bool) -> Prompt:
         return self.query_prompt if is_query else self.prompt
 

@@ -183,7 +183,7 @@ def from_matrix(heads: Sequence[AnyHead], matrix: NDArray[Any], options: AnswerO
     """The reverse of `as_matrix`."""
     answers, rest = [], matrix.reshape(len(matrix), -1)
     for head in heads:
-        has_ends = head.kind == "regress" and options.interval is not None
+        has_ends = head.kind == "regress" and head.intervals and options.interval is not None
         own, rest = np.hsplit(rest, [3 if has_ends else head.width])
         if has_ends:
             answers.append(dict(zip(("predictions", "lower", "upper"), own.T.copy(), strict=True)))

@@ -34,7 +34,7 @@ _SCORE_NAMES = {
 
 class ColumnInfo(Record):
     name: str
-    kind: str = Field(description="`number`, `category`, `date`, `time`, `boolean` or `text`.")
+    kind: str = Field(description="`number`, `category`, `date`, `time`, `boolean`, `text` or `vector`.")
     has_missing: bool = Field(description="Whether it had missing values in training.")
     range: tuple[JsonValue, JsonValue] | None = Field(
         None, description="For a number, a date or a time: its training values' range, rounded."

@@ -1,12 +1,13 @@
 """From checked rows to the encoder's input: each block's own steps, and the test for unfamiliar rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from copy import copy
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dropneck.model.folder import ModelFiles
 from dropneck.model.inputs import Array, Drift, Inputs, Notice, joined, parts_of
 from dropneck.model.inputs.batches import batches
 from dropneck.model.inputs.block import Preparer
@@ -23,8 +24,16 @@ _UNFAMILIAR = "the row is unlike those that the model was trained on, so its ans
 class Preprocessor:
     """`measure` takes what `Inputs.read` gave, and the other methods take what `measure` gave."""
 
-    def __init__(self, inputs: Inputs, preparers: Sequence[Preparer], detector: Session | None) -> None:
+    def __init__(
+        self, inputs: Inputs, files: ModelFiles, device: str, threads: int, detector: Session | None
+    ) -> None:
+        preparers = [block.open(files, device, threads) for block in inputs.blocks]
         self.inputs, self._preparers = inputs, preparers
+        self._summaries = {
+            at: block.summary.open(files, block.width)
+            for at, block in enumerate(inputs.blocks)
+            if block.summary
+        }
         self._routers = [Router(each) for each in preparers]
         self.detector = Router(detector) if detector else None
         self.has_costs = any(each.has_costs for each in preparers)
@@ -65,6 +74,8 @@ class Preprocessor:
         """The encoder's input, and which rows are familiar. A query is never called unfamiliar."""
         parts = zip(self._routers, parts_of(array, len(self._routers)), strict=True)
         prepared = [_for_part(router, part).prepare(part, is_query) for router, part in parts]
+        for at, summary in self._summaries.items():
+            prepared[at] = summary(prepared[at])
         values = np.asarray(prepared[0] if len(prepared) == 1 else np.hstack(prepared), self.inputs.dtype)
         if self.detector is None or is_query:
             return values, None

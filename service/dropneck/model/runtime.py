@@ -92,7 +92,7 @@ class Runtime(Contract):
     @property
     def most_rows(self) -> int:
         """The most rows in one run that keep its memory small, however wide they are."""
-        return max(1, _RUN_BYTES // (4 * self.inputs.width))
+        return max(1, _RUN_BYTES // (4 * sum(block.width for block in self.inputs.blocks)))
 
     def run(self, plan: Plan, array: Array) -> list[NDArray[Any]]:
         """The codes in each of the plan's formats, and then each head's outputs if it predicts."""
@@ -209,8 +209,7 @@ class Runtime(Contract):
         self._labeller = self._open(HEADS, threads) if self._head_outputs != self._decoder_outputs else None
         self._spread = self._open(SPREAD, threads) if self._spread_outputs else None
         detector = self._open(DETECTOR, threads) if DETECTOR in self.manifest.files else None
-        preparers = [block.open(self.files, self.device, threads) for block in self.inputs.blocks]
-        self.preprocessor = Preprocessor(self.inputs, preparers, detector)
+        self.preprocessor = Preprocessor(self.inputs, self.files, self.device, threads, detector)
         self._self_test()
 
     def _add_gpu(self, on_gpu: "Runtime") -> None:

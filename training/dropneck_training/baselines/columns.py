@@ -102,7 +102,7 @@ def column_peers(data: TrainingData, trials: Trials, budget: ColumnBudget, curve
         curve = sizes.curve
     by_trees = [_by_tree_importance(each, budget) for each in free]
     at_random = np.mean([_quick(some, draw) for draw in draws], axis=0)
-    size, per = ("", " for their cost") if data.is_priced else (f"{len(draws[0][0])} ", "")
+    size, per = ("", " for their cost") if data.is_priced else (f"{free[0].size(draws[0][0])} ", "")
     choices = [
         Choice(f"the top {size}by tree importance{per}", _QUICK, _quick(some, by_trees)),
         Choice(f"{size}at random (mean of {_RANDOM_DRAWS})", _QUICK, Estimate(*at_random.tolist())),
@@ -110,9 +110,11 @@ def column_peers(data: TrainingData, trials: Trials, budget: ColumnBudget, curve
     full = []
     for name, outputs in _on_all_columns(trials):
         estimate = _score(data, outputs, trials.test).over_folds(len(trials.pairs))
-        choices.append(Choice(f"all {data.columns}", name.removeprefix("a "), estimate))
+        choices.append(Choice(f"all {len(data.inputs.kept_names)}", name.removeprefix("a "), estimate))
         full.append(
-            FullModel.of(f"{name} with all {data.columns:,} columns", data.heads, outputs, trials.test)
+            FullModel.of(
+                f"{name} with all {len(data.inputs.kept_names):,} columns", data.heads, outputs, trials.test
+            )
         )
     best = max(full, key=lambda each: each.score.score, default=None)
     return ColumnPeers(curve, min(data.rows, QUICK_ROWS), choices, best)
@@ -127,10 +129,10 @@ def column_evidence(
     peers: Callable[[], ColumnPeers],
 ) -> ColumnEvidence:
     """`chosen` has each trial's columns. `peers` is called last, since they may still be running."""
-    columns = data.named(model.inputs.feature_names)
+    columns = data.named(model.inputs.kept_names)
     name = (
-        f"these {len(columns)}"
-        if chosen == [model.inputs.feature_names]
+        f"these {data.size(columns)}"
+        if chosen == [model.inputs.kept_names]
         else "those chosen without the test rows"
     )
     sets = [own.named(names) for (own, _), names in zip(trials.pairs, chosen, strict=True)]
@@ -139,7 +141,7 @@ def column_evidence(
         Choice(name, _QUICK, _quick(trials.sample(QUICK_ROWS), sets), is_ours=True),
     ]
     importances = _importances(model, data.only(columns), trials.test)
-    facts = zip(model.inputs.features, importances, _stand_ins(data, columns), strict=True)
+    facts = zip(model.inputs.kept, importances, _stand_ins(data, columns), strict=True)
     ranking = [
         KeptColumn(column.name, column.kind, importance, others) for column, importance, others in facts
     ]
@@ -168,7 +170,7 @@ def _importances(model: Runtime, data: TrainingData, test: Split) -> list[float]
         return _score(data, outputs_to_score(model, rows), test).score
 
     whole, losses = score(), []
-    for at in range(data.columns):
+    for at in (list(data.named({name})) for name in data.inputs.kept_names):
         original = rows[:, at].copy()
         rows[:, at] = random.permutation(original)
         losses.append(whole - score())
@@ -187,15 +189,15 @@ def _stand_ins(data: TrainingData, columns: Columns) -> list[list[tuple[str, flo
     spans = [_span(scaled[:, at], level_count(column) > 0) for at, column in enumerate(kept)]
     sizes = np.array([span.shape[1] for span in spans])
     everything, owner = np.hstack(spans), np.repeat(np.arange(len(spans)), sizes)
-    chance, found = sizes / len(scaled), []
-    for at in columns:
+    chance, found, owners = sizes / len(scaled), [], data.inputs.owners
+    # A text or a vector is represented by its first feature, which is its score for the target.
+    firsts = {name: at for at, name in reversed(list(enumerate(owners)))}
+    for at in (at for at in columns if firsts[owners[at]] == at):
         inside = np.bincount(owner, np.square(spans[at].T @ everything).sum(axis=0), len(spans))
         shares = (inside / max(1, sizes[at]) - chance) / (1 - chance)
-        shares[list(columns)] = 0
+        shares[[*columns, *(set(range(len(spans))) - set(firsts.values()))]] = 0
         best = np.argsort(-shares)[:_MAX_STAND_INS]
-        found.append(
-            [(kept[other].name, float(shares[other])) for other in best if shares[other] >= _MIN_SHARE]
-        )
+        found.append([(owners[other], float(shares[other])) for other in best if shares[other] >= _MIN_SHARE])
     return found
 
 

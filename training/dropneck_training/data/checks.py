@@ -20,7 +20,9 @@ from dropneck_training.plan.rules import TABLE
 class NamedColumns:
     """The columns that the options name, spelled as the data spells them."""
 
-    text: str | None
+    texts: list[str]
+    listed: list[str] | None
+    """Those of --columns, unless that takes them all."""
     group: str | None
     order: str | None
     weight: str | None
@@ -42,7 +44,8 @@ class NamedColumns:
 
         kinds = [(name, kind) for name, kind in plan.kind if plan.was_typed("kind") or names.match(name)]
         return cls(
-            text=one(plan.text),
+            texts=several(plan.text),
+            listed=several(plan.columns) if names_some(plan) else None,
             group=one(plan.group_by),
             order=one(plan.order_by),
             weight=one(plan.weight),
@@ -52,6 +55,11 @@ class NamedColumns:
             priced=several([name for name, _ in plan.cost]),
             kinds={names.find(name, title): kind for name, kind in kinds},
         )
+
+
+def names_some(plan: Plan) -> bool:
+    """Whether --columns lists columns, and does not just say `all`."""
+    return [name.casefold() for name in plan.columns] not in ([], ["all"])
 
 
 def check_columns(
@@ -65,10 +73,15 @@ def check_columns(
         raise OptionError(
             f"--group-by names the target {named.group!r}, so no test row's label would be known"
         )
-    if named.text in targets:
-        raise OptionError(f"--text names {named.text!r}, which is a target")
-    if named.text in named.ignored:
-        raise OptionError(f"--text and --ignore both name {named.text!r}")
+    for option, own in {"--text": named.texts, "--columns": named.listed or []}.items():
+        for other, names in {
+            "--target": targets,
+            "--ignore": named.ignored,
+            "--group-by": [named.group],
+            "--weight": [named.weight],
+        }.items():
+            if both := [name for name in own if name in names]:
+                raise OptionError(f"{option} and {other} both name {both[0]!r}")
     if heads and plan.y is None and (both := [name for name in named.ignored if name in targets]):
         raise OptionError(f"--target and --ignore both name {both[0]!r}")
     about_inputs = {
@@ -81,8 +94,9 @@ def check_columns(
         if plan.was_typed(option) and (others := [name for name in names if name not in inputs]):
             why = _why_no_input(plan, named, targets, others[0])
             raise OptionError(f"{flag(option)} names {others[0]!r}, which is no input: {why}")
-    if plan.was_typed("kind") and about_inputs["kind"] and TABLE not in plan.facts:
-        how = "the column of --text is read as text" if named.text else "an array holds only numbers"
+    is_text = bool(set(about_inputs["kind"]) & set(named.texts))
+    if plan.was_typed("kind") and about_inputs["kind"] and (is_text or TABLE not in plan.facts):
+        how = "a column of --text is read as text" if is_text else "an array holds only numbers"
         raise OptionError(f"--kind is for targets and the inputs of a table, and {how}")
     if not inputs:
         raise DataError("no column is left to learn from")
@@ -101,8 +115,10 @@ def _why_no_input(plan: Plan, named: NamedColumns, targets: Collection[str], nam
             return f"it is a column of {option}"
     if plan.extend:
         return "--extend reads rows as that model does"
-    if named.text:
-        return "--text names the only one"
+    if named.listed is not None:
+        return "--columns does not name it"
+    if named.texts and not plan.old:
+        return "without --columns, only --text is read"
     return "the --like model does not read it" if plan.old else "only the array is read"
 
 

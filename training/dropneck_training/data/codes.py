@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dropneck.api import codes_for, tagged
 from dropneck.arrays import Positions
 from dropneck.errors import DataError, OptionError
 from dropneck.io import Chunk, Features, Findings, Origin, ReadOptions, Source, counted, open_source
 from dropneck.io.codes import CODE, MODEL_ID, StoredCodes, maker_of
 from dropneck.model import Runtime
 from dropneck.model.findings import Finding
-from dropneck.model.inputs import Array, Inputs, Notice
+from dropneck.model.inputs import Array, ColumnsBlock, Inputs, Notice
 from dropneck_training.data.description import VisibleRows
 from dropneck_training.data.schema import ArraySchema, TableSchema
 from dropneck_training.data.splits import Split
@@ -61,6 +62,8 @@ class CodedRows:
         """After `rows`, the width of the codes."""
         self.raw: NDArray[Any] | None = None
         """After `rows`, the encoder's input, unless they were codes already."""
+        if isinstance(data, Mapping) and data.keys() >= {"codes", MODEL_ID}:
+            data = tagged(model.code.stacked(codes_for(model, data)), model.stored_id)
         if model.inputs.embedder:
             data = as_table(data, model.inputs.kept_names[0])
         # Only a file whose header is found by the column of ids can be one of codes.
@@ -71,6 +74,12 @@ class CodedRows:
             else Features.open(data, model.inputs, options)
         )
         self.source, self.names = self._reader.source, self._reader.names
+        if not self.are_codes and (array := self.source.array) is not None and _fits_codes(model, array):
+            raise DataError(
+                f"{self.source.title} has {array.shape[1]} values a row, as this model's codes do, and "
+                'nothing says that it holds codes. Give codes as {"model_id": …, "codes": …}, or in a file '
+                "with their model_id, as `dropneck encode` writes it. If these are rows, encode them first"
+            )
 
     def rows(self, chunk: Chunk) -> Array:
         model, rows = self.model, self._reader.rows(chunk)
@@ -109,6 +118,15 @@ class CodedRows:
         ]
 
 
+def _fits_codes(model: Runtime, array: NDArray[Any]) -> bool:
+    code = model.code
+    is_packed = array.dtype == np.uint8 or (code.is_signed and array.dtype == np.int8)
+    if code.decoded_from == "packed" and not is_packed:  # a rebuilt row is much the same as the row
+        return False
+    sizes = code.widths if is_packed else {code.dims, *map(code.dims_at, code.widths)}
+    return array.ndim == 2 and array.shape[1] in sizes
+
+
 class CodeSchema(TableSchema):
     """The table's own `columns` are no inputs. They may only give the rows' groups and times."""
 
@@ -144,7 +162,10 @@ class CodeSchema(TableSchema):
 
     def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
         if holds_columns(self._model):
-            return self._model.inputs, self._features, []
+            inputs = self._model.inputs
+            if inputs.files:  # a summary's numbers are then columns like the others
+                inputs = Inputs(blocks=(ColumnsBlock(columns=inputs.features, dtype=inputs.dtype),))
+            return inputs, self._features, []
         return ArraySchema(self._features, self._origin, None, None).describe(train)
 
     def open_test(self, data: Any, inputs: Inputs, options: ReadOptions) -> CodedRows:

@@ -87,7 +87,7 @@ def _equal_rows(splits: Sequence[Split], columns: Positions) -> Positions | None
         return None
     is_copied = counts > 1
     if splits[0].texts is not None:  # an empty text is a missing value, and no copy of another
-        is_copied[patterns[np.concatenate([each.own_texts[:, 0] == "" for each in splits])]] = False
+        is_copied[patterns[np.concatenate([(each.own_texts == "").all(axis=1) for each in splits])]] = False
     for pattern in np.flatnonzero(counts > max(_MANY_REPEATS, _DEFAULT_ROW_SHARE * rows)):
         is_copied[pattern] = not _is_default_row(splits, columns, first, pattern)
     # If the rows were drawn from this many equally likely patterns, `by_chance` of them would be repeats.

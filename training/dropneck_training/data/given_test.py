@@ -11,7 +11,7 @@ from dropneck.io import Origin, check_count
 from dropneck.io.field import Field
 from dropneck.model.findings import Finding
 from dropneck.model.heads import Head
-from dropneck.model.inputs import Inputs
+from dropneck.model.inputs import Inputs, parts_of
 from dropneck.train_options import TrainOptions
 from dropneck_training.data.copies import find_copies, joined_groups
 from dropneck_training.data.holdout import unseen
@@ -32,7 +32,9 @@ def read_test(
     findings: list[Finding],
 ) -> tuple[Split, Origin]:
     data, labels = test if isinstance(test, tuple) and len(test) == 2 else (test, None)
-    features = roles.inputs.open_test(as_table(data, options.text) if options.text else data, inputs, options)
+    features = roles.inputs.open_test(
+        as_table(data, options.text[0]) if options.text else data, inputs, options
+    )
     source = features.source
     group = None if roles.group is None else source.names.match(roles.group.name)
     chunk = source.whole(list(dict.fromkeys([*features.names, *filter(None, [group])])))
@@ -50,7 +52,8 @@ def read_test(
     ]
     held = labelled(store, inputs.dtype, heads, y, weights, findings)
     if roles.embedder:
-        held = replace(held, texts=inputs.read(rows))
+        parts = zip(inputs.blocks, parts_of(inputs.read(rows), len(inputs.blocks)), strict=True)
+        held = replace(held, texts=np.hstack([part for block, part in parts if block.embedded_by]))
     if roles.group is not None:
         name = roles.group.name
         if group or (array is not None and name in inputs.names):

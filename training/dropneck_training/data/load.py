@@ -1,7 +1,7 @@
 """From data and a plan to a `Dataset`: choose the rows, split them, and describe the inputs."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,8 @@ class Dataset:
     """The test rows that come after all training rows, if only some do."""
     outliers: tuple[Outliers, ...] = ()
     """The outliers among the test rows, for each head. They count in every score."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """Those that the blocks of `inputs` need, once their features are chosen."""
     group_by: str | None = None
     split: str = ""
     """A sentence on how the rows were split."""
@@ -89,8 +91,9 @@ def load_dataset(data: Any, plan: Plan) -> Dataset:
             raise DataError(
                 f"no test row has a label in {head.name!r}, so it cannot be scored; label more rows"
             )
-    if TABLE in dataset.plan.facts:
-        findings += _leaks(dataset.inputs, dataset.heads, rows.distinct(dataset.train), plan.seed)
+    if TABLE in dataset.plan.facts and (first := dataset.inputs.blocks[0]).name is None:
+        table = replace(dataset.train, store=dataset.train.store[:, : first.width])
+        findings += _leaks(dataset.inputs, dataset.heads, rows.distinct(table), plan.seed)
     return replace(
         dataset,
         group_by=rows.group.name if rows.group else None,
@@ -198,7 +201,8 @@ class _Rows:
         if group is not None:
             how = f"in whole groups of {group.name!r}"
         # A code is never cross-validated, because its recall must be measured among one model's codes.
-        only_selects = not self.plan.makes_code
+        # Nor is a model with a cut embedder, since each cut takes minutes.
+        only_selects = not self.plan.makes_code and (self.plan.speedup or 1) == 1
         labels = zip(self.heads, rows.y.T, strict=True)
         rarer = [second_class_size(own) for head, own in labels if is_binary(head)]
         if only_selects and is_too_few_to_hold_out(rows, rarer):

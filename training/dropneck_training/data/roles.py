@@ -16,8 +16,9 @@ from dropneck.io.field import Field, infer_kind
 from dropneck.model import Runtime
 from dropneck.model.findings import Finding
 from dropneck.model.manifest import Manifest, Task, Training
-from dropneck_training.data.checks import NamedColumns, check_columns, check_heads
+from dropneck_training.data.checks import NamedColumns, check_columns, check_heads, names_some
 from dropneck_training.data.codes import CodedRows, CodeSchema, holds_columns, refuse_codes
+from dropneck_training.data.joined import JoinedSchema, check_summaries
 from dropneck_training.data.keys import key_field, order_ranks
 from dropneck_training.data.labels import usable_rows
 from dropneck_training.data.record import training_record
@@ -27,7 +28,7 @@ from dropneck_training.data.targets import describe_target
 from dropneck_training.data.text import TextSchema, as_table
 from dropneck_training.embedders.frozen import FrozenEmbedder
 from dropneck_training.plan import Plan
-from dropneck_training.plan.rules import ARRAY, TABLE, TEXT
+from dropneck_training.plan.rules import ARRAY, JOINED, TABLE, TEXT
 
 _MAX_POINT_LENGTH = 3
 
@@ -59,6 +60,8 @@ class _Input(NamedTuple):
     array: NDArray[Any] | None = None
     vector: str | None = None
     """The table's column that holds the array, if one does."""
+    vectors: tuple[str, ...] = ()
+    """A table's columns of vectors, if they stand beside other inputs."""
 
 
 def read_roles(data: Any, plan: Plan) -> Roles:
@@ -66,16 +69,18 @@ def read_roles(data: Any, plan: Plan) -> Roles:
     if coded:
         source = coded.source
     elif plan.text:
-        source = open_source(as_table(data, plan.text), plan, expected=[plan.text])
+        source = open_source(as_table(data, plan.text[0]), plan, expected=plan.text)
     else:
-        refuse_codes(data, source := open_source(data, plan), plan.ignore)
+        refuse_codes(
+            data, source := open_source(data, plan, plan.columns if names_some(plan) else ()), plan.ignore
+        )
     target_columns = _target_columns(source, plan)
     chunk = source.whole(source.names.unique if coded else _columns_to_read(source, target_columns, plan))
     targets, target_columns = _read_targets(source, chunk, target_columns, plan)
     found, findings = (
         _frozen_input(coded.model) if coded else _find_input(source, chunk, target_columns, plan)
     )
-    plan = plan.knowing(found.kind)
+    plan = plan.knowing(found.kind, *([JOINED] if found.vectors else []))
 
     target_names = [target.name for target in targets]
     known = Names(dict.fromkeys([*found.names, *source.names, *target_names]))
@@ -88,20 +93,31 @@ def read_roles(data: Any, plan: Plan) -> Roles:
         for name in (named.group, named.order, named.weight)
     )
 
+    texts = list[TextSchema]()
+    check_summaries([*named.texts, *found.vectors])
+    if named.texts:
+        _check_before_embedding(plan, targets, tasks, order, weight, len(chunk))
+    if found.kind == TABLE and not coded:  # its cells may be refused, so it comes before the slow embedding
+        own = [name for name in candidates if name not in {*named.texts, *found.vectors}]
+        columns = _input_columns(source, chunk, own, named, plan)
+        columns += _spare_columns(source, chunk, named, target_columns, plan)
+    if named.texts:
+        fields = [replace(chunk.fields[source.find(name)], name=name) for name in named.texts]
+        texts = TextSchema.of_each(fields, plan, findings)
+
     inputs: Schema
-    embedder = None
     if coded:
         inputs = CodeSchema(coded, chunk, _columns_beside(coded, chunk, named, target_columns), findings)
-    elif named.text:
-        _check_before_embedding(plan, targets, tasks, order, weight, len(chunk))
-        inputs = texts = TextSchema.embed(chunk.fields[named.text], plan, findings)
-        embedder = texts.embedder
+    elif found.kind == TEXT:
+        (inputs,) = texts
     elif found.array is not None:
         inputs = ArraySchema(found.array, chunk.origin, candidates, found.vector)
     else:
-        columns = _input_columns(source, chunk, candidates, named, plan)
-        columns += _spare_columns(source, chunk, named, target_columns, plan)
         inputs = TableSchema(columns, found.names, chunk.origin)
+        if plan.joins_inputs:
+            vectors = [replace(chunk.fields[source.find(name)], name=name) for name in found.vectors]
+            inputs = JoinedSchema(inputs, texts, vectors, found.names)
+    embedder = texts[0].embedder if texts else None
     record = training_record(data, chunk, plan.y, targets)
     return Roles(
         plan, inputs, named.required, targets, tasks, group, order, weight, findings, embedder, record
@@ -132,17 +148,24 @@ def _key_columns(source: Source, plan: Plan) -> list[str]:
     return _present(source, [plan.group_by, plan.order_by, plan.weight])
 
 
+def _left_out(source: Source, plan: Plan) -> list[str]:
+    """The columns that --ignore names, or that --columns does not."""
+    if not names_some(plan):
+        return _present(source, plan.ignore)
+    wanted = set(_present(source, [*plan.columns, *plan.text]))
+    return [name for name in source.names if name not in wanted]
+
+
 def _columns_to_read(source: Source, target_columns: list[str], plan: Plan) -> list[str]:
     """A column that is not needed is not parsed, so it may hold anything."""
     wanted = {*target_columns, *_key_columns(source, plan)}
-    if plan.text:
-        wanted.add(source.find(plan.text))
-    elif plan.old and not plan.old.inputs.array_shape:
+    wanted |= set(map(source.find, plan.text))
+    if plan.old and not plan.old.inputs.array_shape:
         old = plan.old.manifest
         wanted |= {*map(source.find, old.inputs.kept_names), *_present(source, [old.training.groups])}
-    elif source.array is None:
+    elif source.array is None and (plan.columns or not plan.text):
         # An ignored column may still name the rows' groups, so it is read unless its name is ambiguous.
-        ambiguous = [name for name in plan.ignore if name not in source.names.unique]
+        ambiguous = [name for name in _left_out(source, plan) if name not in source.names.unique]
         wanted |= set(source.names) - set(_present(source, ambiguous))
     return [name for name in source.names if name in wanted]
 
@@ -172,21 +195,32 @@ def _read_targets(
 def _find_input(
     source: Source, chunk: Chunk, target_columns: list[str], plan: Plan
 ) -> tuple[_Input, list[Finding]]:
-    """A text, an array or a column of vectors is the only input. Otherwise the input is the table."""
-    taken = {*target_columns, *_key_columns(source, plan), *_present(source, plan.ignore)}
-    if plan.text:
-        text = source.find(plan.text)
-        unread = [name for name in source.names if name not in {text, *taken}]
-        message = f"The text in {text!r} is the only input. Not read: {listed(unread)}."
-        return _Input(TEXT, (text,)), _not_read(unread, message)
+    """Texts, an array or a column of vectors are the only input, unless --columns puts others beside them."""
+    texts = tuple(dict.fromkeys(map(source.find, plan.text)))
+    taken = {*target_columns, *_key_columns(source, plan), *_left_out(source, plan), *texts}
+    if texts and not (plan.columns or (plan.old and plan.joins_inputs)):
+        unread = [name for name in source.names if name not in taken]
+        message = (
+            f"Only the text in {listed(texts)} is read; --columns adds others. Not read: {listed(unread)}."
+        )
+        return _Input(TABLE if plan.joins_inputs else TEXT, texts), _not_read(unread, message)
     free = {name: field for name, field in chunk.fields.items() if name not in taken}
-    array, findings = chunk.array, []
-    if vector := vector_column(free):
+    array, findings, vector, beside = None if texts else chunk.array, [], None, list[str]()
+    if plan.old and plan.joins_inputs:
+        beside = [column.name for column in plan.old.inputs.kept if column.kind == "vector"]
+    elif plan.columns and len(free) + len(texts) > 1:
+        beside = [name for name, field in free.items() if field.vector_length]
+    elif vector := vector_column(free):
         array = free.pop(vector).matrix()
-        message = f"The vectors in {vector!r} are the only input; --ignore them to use {listed(free)}."
+        message = (
+            f"The vectors in {vector!r} are the only input. `--columns all` puts {listed(free)} beside them, "
+            "and --ignore leaves the vectors out."
+        )
         findings = _not_read(free, message)
     if array is None:
-        found = _Input(TABLE, tuple(name for name in source.names if name not in target_columns))
+        found = _Input(
+            TABLE, tuple(name for name in source.names if name not in target_columns), vectors=tuple(beside)
+        )
     else:
         found = _Input(ARRAY, tuple(f"x{at}" for at in range(array[0].size)), array, vector)
     return _as_before(found, plan.old.manifest, source.title) if plan.old else found, findings
@@ -221,7 +255,9 @@ def vector_column(fields: dict[str, Field]) -> str | None:
     least = min(_MAX_POINT_LENGTH, len(fields) - 1)
     vectors = [name for name, field in fields.items() if field.vector_length > least]
     if len(vectors) > 1:
-        raise OptionError(f"the columns {listed(vectors)} each hold vectors; --ignore all but one")
+        raise OptionError(
+            f"the columns {listed(vectors)} each hold vectors; --ignore all but one, or add `--columns all`"
+        )
     return next(iter(vectors), None)
 
 
@@ -238,9 +274,11 @@ def _candidates(
     found: _Input, chunk: Chunk, named: NamedColumns, target_columns: list[str], plan: Plan
 ) -> list[str]:
     """The columns that a model may read, as far as the options say."""
-    if named.text or plan.extend:
+    if found.kind == TEXT or plan.extend:
         return list(found.names)
     ruled_out = {named.group, named.weight, *named.ignored}
+    if named.listed is not None and found.vector not in named.listed:
+        ruled_out |= set(found.names) - {*named.listed, *named.texts}
     if named.order and named.order not in named.required:
         # Later rows bring new values of this column. Those help only to predict a target, and only if they
         # are dates or numbers in a table.
@@ -287,7 +325,7 @@ def _old_kinds(old: Manifest) -> dict[str, Kind]:
     return {
         column.name: column.kind
         for column in old.inputs.kept
-        if column.kind != "text" and not getattr(column, "has_other", False)
+        if column.kind != "text" and column.kind != "vector" and not getattr(column, "has_other", False)
     }
 
 
@@ -299,7 +337,7 @@ def _spare_columns(
     taken = {named.group, named.order, named.weight, *target_columns}
     return [
         TableColumn(chunk.fields[name], Role(is_ignored=True))
-        for name in [*old_groups, *named.ignored]
+        for name in [*old_groups, *_left_out(source, plan)]
         if name in chunk.fields and name not in taken
     ]
 
@@ -319,7 +357,8 @@ def _check_before_embedding(
     if order is not None:
         order_ranks(order, usable.rows)
     if isinstance(plan.test, str | Path):
-        test = open_source(plan.test, plan, expected=[str(plan.text)])
-        test.find(str(plan.text))
+        test = open_source(plan.test, plan, expected=plan.text)
+        for name in plan.text:
+            test.find(name)
         if heads:
             label_fields(test, None, [head.name for head in heads], plan)

@@ -69,7 +69,7 @@ class Schema(ABC):
 
     @property
     def texts(self) -> NDArray[Any] | None:
-        """(rows, 1) of `str`, if the features were made from texts."""
+        """(rows, columns of text) of `str`, if features were made from texts."""
         return None
 
     @property
@@ -198,6 +198,13 @@ class TableSchema(Schema):
         return name, dates[name]
 
     def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
+        found, notes = self.usable(train)
+        if found is None:
+            raise DataError(" ".join(["no column is left to learn from.", *(each.message for each in notes)]))
+        return *found, notes
+
+    def usable(self, train: VisibleRows) -> tuple[tuple[Inputs, Array] | None, list[Finding]]:
+        """As `describe`, with `None` if every column is left out."""
         kept, cells, notes, codes = [], {}, list[Finding](), []
         left_out = defaultdict(list)
         for each in self._columns:
@@ -211,12 +218,12 @@ class TableSchema(Schema):
                 codes.append(each.name)
         notes += summary_findings(left_out, codes)
         if not kept:
-            raise DataError(" ".join(["no column is left to learn from.", *(each.message for each in notes)]))
+            return None, notes
         block = ColumnsBlock(columns=tuple(kept), dtype="float64")
         inputs = Inputs(blocks=(block,), columns=self._names)
         with self._origin.located():
             store = inputs.read(cells)
-        return *narrowed(inputs, store, store[thinned(train.rows)]), notes
+        return narrowed(inputs, store, store[thinned(train.rows)]), notes
 
 
 def narrowed(inputs: Inputs, rows: Array, sample: Array) -> tuple[Inputs, Array]:

@@ -40,7 +40,7 @@ class Split:
     weights: Floats | None = None
     """For each of `rows`, how much it counts."""
     texts: NDArray[Any] | None = None
-    """(all rows, 1) of `str`, if `store` was made from texts."""
+    """(all rows, columns of text) of `str`, if `store` was made from texts."""
     whole: NDArray[Any] | None = None
     """The whole embedder's vectors of those texts, if `store` holds other features. Recall is of their
     neighbours."""

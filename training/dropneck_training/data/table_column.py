@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -126,8 +126,9 @@ class TableColumn:
             return "category", field.cells("category")
         return kind, cells
 
-    def cells(self, kind: Kind | Literal["text"]) -> NDArray[Any]:
-        return self._cells if kind == self.kind else replace(self.field).cells(kind)
+    def cells(self, kind: str) -> NDArray[Any]:
+        """`kind` is that of a column of the table's block."""
+        return self._cells if kind == self.kind else replace(self.field).cells(cast(Kind, kind))
 
     @cached_property
     def present(self) -> Floats:

@@ -58,18 +58,24 @@ class TextSchema(ArraySchema):
     strings: NDArray[Any]
 
     @classmethod
-    def embed(cls, texts: Field, plan: Plan, findings: list[Finding]) -> Self:
-        if len(texts.text.drop_null().unique()) < 2:
-            raise DataError(f"the column {texts.name!r} of --text has the same text in every row")
-        embedder = _embedder(texts.name, plan)
-        cells = texts.cells("text")
-        with texts.origin.located():
-            rows = read_texts(cells, texts.name)
+    def of_each(cls, columns: Sequence[Field], plan: Plan, findings: list[Finding]) -> list[Self]:
+        """They share one embedder."""
+        strings = []
+        for texts in columns:
+            if len(texts.text.drop_null().unique()) < 2:
+                raise DataError(f"the column {texts.name!r} of --text has the same text in every row")
+            cells = texts.cells("text")
+            with texts.origin.located():
+                strings.append(read_texts(cells, texts.name))
         from dropneck_training.compute import training_device  # only a text needs torch to be read
 
-        device = str(training_device(plan.device))
-        vectors = _embedded(embedder, device, rows, texts.origin, "texts", findings)
-        return cls(vectors, texts.origin, None, None, embedder, device, rows)
+        shared, device, schemas = _embedder(columns[0].name, plan), str(training_device(plan.device)), []
+        for texts, rows in zip(columns, strings, strict=True):
+            embedder = replace(shared, column=texts.name)
+            which = "texts" if len(columns) == 1 else f"texts in {texts.name!r}"
+            vectors = _embedded(embedder, device, rows, texts.origin, which, findings)
+            schemas.append(cls(vectors, texts.origin, None, None, embedder, device, rows))
+        return schemas
 
     @property
     def texts(self) -> NDArray[Any]:
@@ -81,6 +87,10 @@ class TextSchema(ArraySchema):
     def read_test(self, inputs: Inputs, rows: Rows, origin: Origin, findings: list[Finding]) -> NDArray[Any]:
         with origin.located():
             texts = inputs.read(rows)
+        return self.embedded(texts, origin, findings)
+
+    def embedded(self, texts: NDArray[Any], origin: Origin, findings: list[Finding]) -> Array:
+        """The vectors of test texts."""
         return _embedded(self.embedder, self.device, texts, origin, "test texts", findings)
 
 

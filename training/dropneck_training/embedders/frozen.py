@@ -37,7 +37,7 @@ class FrozenEmbedder:
         for block in model.inputs.blocks:
             if record := block.embedded_by:
                 files = {name: model.files[name] for name in record.files}
-                return cls(str(block.name), record, files).with_files({WORDS: None})
+                return cls(str(block.name), record, files).with_files({record.words_file or WORDS: None})
         return None
 
     def block(self, vector: VectorBlock) -> TextBlock:
@@ -61,8 +61,12 @@ class FrozenEmbedder:
     def embed(self, texts: TokenIds, stage: str, device: str = "cpu", is_query: bool = False) -> Array:
         """The vectors, without word scores. Texts with the same tokens are embedded once.
 
+        If `texts` has several columns, a row's vectors stand side by side.
+
         A GPU runs the `source`, since training does not need onnxruntime's build for it.
         """
+        if texts.ndim > 1:
+            return self.embed(texts.ravel(), stage, device, is_query).reshape(len(texts), -1)
         report_progress(stage, 0)
         seen = dict[bytes, int]()
         firsts = [seen.setdefault(ids.tobytes(), row) for row, ids in enumerate(texts)]

@@ -79,10 +79,13 @@ def detector_graph(detector: Exportable, inputs: Inputs) -> onnx.ModelProto:
     return graph.finish("detector", source, [(detector.emit(graph, source.name), port("passed", bool, 2))])
 
 
-def synthetic_rows(inputs: Inputs) -> Array:
-    """For the self-test. They are drawn within each column's range, so that no real row is stored."""
+def synthetic_rows(inputs: Inputs, reach: float = 0.25) -> Array:
+    """For the self-test. They are drawn within each column's range, so that no real row is stored.
+
+    `reach` is how far a value may go from its typical one towards the ends of that range.
+    """
     random = np.random.default_rng(0)
-    cells = [_synthetic(column, random) for column in inputs.features[:MAX_RANGES]]
+    cells = [_synthetic(column, reach, random) for column in inputs.features[:MAX_RANGES]]
     return np.stack(cells, axis=1).astype(inputs.dtype)
 
 
@@ -134,10 +137,11 @@ def _pack(graph: Builder, levels: str, code: Code) -> str:
     return graph.cast(total, np.uint8)
 
 
-def _synthetic(column: Column, random: np.random.Generator) -> NDArray[np.float64]:
+def _synthetic(column: Column, reach: float, random: np.random.Generator) -> NDArray[np.float64]:
     if isinstance(column, RangedColumn):
         cells = (
-            column.typical + (random.uniform(column.low, column.high, _SELF_TEST_ROWS) - column.typical) / 4
+            column.typical
+            + (random.uniform(column.low, column.high, _SELF_TEST_ROWS) - column.typical) * reach
         )
     else:
         cells = random.integers(level_count(column) - column.has_gaps, size=_SELF_TEST_ROWS).astype(

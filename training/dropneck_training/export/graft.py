@@ -10,7 +10,7 @@ from dropneck import Model
 from dropneck.errors import ExportError, InferenceError, ModelError, OptionError
 from dropneck.io import Names
 from dropneck.model import Runtime
-from dropneck.model.folder import DECODER, DETECTOR, EMBEDDER, ENCODER, HEADS, SPREAD, TOKENIZER, WORDS
+from dropneck.model.folder import DECODER, DETECTOR, ENCODER, HEADS, SPREAD
 from dropneck.model.heads import AnswerOptions, AnyHead, Head, RegressionHead
 from dropneck.model.manifest import Ancestor, HeadTest
 from dropneck_training.data.codes import features_of
@@ -50,7 +50,7 @@ def grafted(base: Runtime, fitted: Mapping[int, Runtime]) -> Model:
         _ancestors(base, {place.head.name for place in places if place.is_new}),
         base.code_id,
     )
-    others = {name: base.files[name] for name in (EMBEDDER, TOKENIZER, WORDS) if name in base.files}
+    others = {name: base.files[name] for name in base.inputs.files}
     try:
         return assembled(draft, graphs, others)
     except (ModelError, InferenceError) as error:

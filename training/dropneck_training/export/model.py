@@ -1,5 +1,6 @@
 """Trained networks to a model in memory: ONNX graphs that are checked against torch, and a manifest."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,6 @@ from dropneck.model.manifest import (
 )
 from dropneck.model.runtime import as_near
 from dropneck.model.session import agree
-from dropneck_training.embedders.frozen import FrozenEmbedder
 from dropneck_training.export.assembly import (
     Draft,
     assembled,
@@ -37,9 +37,12 @@ BATCH_SIZES = (1, 2, 7, 1000)
 
 
 def export(
-    networks: Networks, rows: Array, bottleneck: str = "drop", embedder: FrozenEmbedder | None = None
+    networks: Networks, rows: Array, bottleneck: str = "drop", files: Mapping[str, bytes] | None = None
 ) -> Model:
-    """`rows` are raw values of the features, on which onnxruntime must agree with torch."""
+    """`rows` are raw values of the features, on which onnxruntime must agree with torch.
+
+    Of the `files`, the model takes those that its input blocks need.
+    """
     vectors, inputs = _self_test(networks, rows), networks.inputs
     graphs = {ENCODER: encoder_graph(networks, len(vectors.values[0]))}
     if networks.heads:
@@ -56,7 +59,7 @@ def export(
     if networks.detector:
         graphs[DETECTOR] = detector_graph(networks.detector, inputs)
     try:
-        model = assembled(draft, graphs, embedder.files if embedder else {})
+        model = assembled(draft, graphs, {name: (files or {})[name] for name in inputs.files})
         _check(model, networks, rows)
     except (ModelError, InferenceError) as error:
         raise ExportError(f"the exported model does not work, so nothing was written: {error}") from error

@@ -84,8 +84,8 @@ def product_of(node: onnx.NodeProto, shapes: Shapes) -> Product | None:
         return Product(1, 1, 0, 1) if attributes.get("transB") else Product(1, 0, 1, 1)
     if node.op_type == "MatMul" and len(shapes[0]) > 1 and len(shapes[1]) == 2:
         return Product(len(shapes[0]) - 1, 0, 1, len(shapes[0]) - 1)
-    if node.op_type == "Conv" and attributes.get("group", 1) == 1:
-        return Product(1, 1, 0, 1)
+    if node.op_type in ("Conv", "ConvTranspose") and attributes.get("group", 1) == 1:
+        return Product(1, 1, 0, 1) if node.op_type == "Conv" else Product(1, 0, 1, 1)
     return None
 
 
@@ -112,7 +112,7 @@ def links_of(
     if kind in _ELEMENTWISE:
         return list(map(broadcast, shapes))
     if product := product_of(node, shapes):
-        bias = [Link(0) if kind == "Conv" else broadcast(shape) for shape in shapes[2:]]
+        bias = [Link(0) if kind.startswith("Conv") else broadcast(shape) for shape in shapes[2:]]
         return [None, Link(product.out_weights), *bias] if axis == product.out_output else None
     is_depthwise = kind == "Conv" and attributes["group"] == shapes[0][1] == output[1]
     if is_depthwise or kind in (*_POOLS, "BatchNormalization", "InstanceNormalization"):

@@ -83,6 +83,8 @@ class Pruner:
         needs[self._result].append(Cut(1, outputs))
         for node in reversed(self._nodes):
             steps.append(step := self._step(node, _union(needs[node.output[0]])))
+            if node.op_type == "Shape":  # any channels can fill the places of those that are gone
+                continue
             is_open = self._open_part(node)
             for name, cut in zip(node.input, step.takes, strict=True):
                 needs[name].append(self._within(cut, is_open, name, node.output[0]) if is_open else cut)
@@ -115,6 +117,14 @@ class Pruner:
             return is_open
         if not any(map(self._live.get, node.input)):
             return None
+        # Channels of zeros stay so when they are scaled, as when a code is brought to unit length.
+        for name in node.input[: {"Mul": 2, "Div": 1}.get(node.op_type, 0)]:
+            if (
+                (own := self._live.get(name))
+                and self._shape(name) == self._shape(output)
+                and not self._values[name].compress(~own.kept, own.axis).any()
+            ):
+                return own
         for axis in self._fixed_axes[output]:
             if (links := self._links(node, axis)) is None:
                 continue
@@ -174,7 +184,7 @@ class Pruner:
         dead = np.moveaxis(self._values[node.input[0]], live.axis, 0)[~live.kept]
         dead, attributes = dead.reshape(len(dead), -1), attributes_of(node)
         is_padded = any(attributes.get("pads", ())) or attributes.get("auto_pad", b"").startswith(b"SAME")
-        if (dead != (0 if is_padded else dead[:, :1])).any():
+        if (dead != (0 if is_padded or node.op_type == "ConvTranspose" else dead[:, :1])).any():
             return None
         weights = np.moveaxis(
             self._constants[node.input[1]], (product.out_weights, product.in_weights), (0, 1)

@@ -16,6 +16,8 @@ from dropneck.train_options import ImportOptions
 from dropneck_training.data.targets import positive_class
 from dropneck_training.graphs.builder import Builder
 
+_LINEAR = "Gemm", "MatMul", "Add", "Conv"
+
 
 class Heads(NamedTuple):
     heads: tuple[Head, ...]
@@ -98,7 +100,7 @@ def _classifier(
     if head.width == 2:
         counts = np.bincount(y[y >= 0].astype(np.intp), minlength=2)
         head = head.changed(positive=1 if width == 1 else positive_class(head.classes, counts))
-    are_probabilities = outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=1e-3)
-    return Heads(
-        (head,), y[:, None], width, last_operator != "Sigmoid" if width == 1 else not are_probabilities
-    )
+    # Logits that all lie between 0 and 1 come only from a linear layer that has hardly been trained.
+    adds_up = np.allclose(outputs.sum(axis=1), 1, atol=1e-3) if width > 1 else last_operator not in _LINEAR
+    are_probabilities = adds_up and outputs.min() >= 0 and outputs.max() <= 1.001
+    return Heads((head,), y[:, None], width, not are_probabilities)

@@ -109,7 +109,7 @@ class Network:
         except DropneckError as error:
             raise ExportError(
                 f"{self.title} fails on a batch of {counted(len(rows), 'row')} from the sample, as it would "
-                f"with a fixed batch axis inside it: {error}"
+                f"with a fixed batch axis inside it, or a squeeze() without an axis: {error}"
             ) from error
         if len(found) != len(rows) or not found.size:
             raise ExportError(
@@ -194,7 +194,7 @@ def _last_operator(graph: onnx.GraphProto) -> str:
     name = graph.output[0].name
     for node in reversed(graph.node):
         if name in node.output:
-            if node.op_type not in (*RESHAPES, "Cast"):
+            if node.op_type not in (*RESHAPES, "Cast", "Gather", "Slice"):
                 return str(node.op_type)
             name = node.input[0]
     return ""

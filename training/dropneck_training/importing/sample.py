@@ -10,6 +10,7 @@ from dropneck.errors import DataError, OptionError
 from dropneck.evaluation.scores import label_fields
 from dropneck.io import Chunk, Origin, check_count, listed, open_source, read_labels
 from dropneck.io.field import Field, infer_kind
+from dropneck.io.frames import FrameTable
 from dropneck.model.columns import LARGEST, BooleanColumn, Column
 from dropneck.model.inputs import Array, ColumnsBlock, Inputs
 from dropneck.model.manifest import Training
@@ -35,13 +36,18 @@ class Sample:
     @classmethod
     def read(cls, data: Any, labels: Any, options: ImportOptions) -> Self:
         source = open_source(data, options, options.columns)
-        targets = [source.names.match(name) for name in options.target] or [None]
-        if source.array is not None:
-            targets[0] = targets[0] or (source.names.match("y") if len(targets) == 1 else None)
-            names = []
-        else:
+        targets, names = [source.names.match(name) for name in options.target or ("y",)], []
+        if source.array is None:
             names = list(map(source.find, options.columns) if options.columns else source.names)
             names = [name for name in names if options.columns or name not in targets]
+        elif len(targets) == 1:  # an array's labels are `y`, whatever they are to be called
+            targets = [targets[0] or source.names.match("y")]
+        if isinstance(labels, np.ndarray) and labels.shape[1:] == (len(options.target),):
+            labels = (
+                FrameTable.of_cells(options.target, len(labels), labels.T.__getitem__)
+                if len(targets) > 1
+                else labels
+            )
         if len(set(names or options.columns)) < len(names or options.columns):
             raise OptionError("two of the encoder's columns have the same name")
         chunk = source.whole(list(dict.fromkeys([*names, *filter(None, targets)])))

@@ -95,8 +95,8 @@ class Stages:
             )
         except (ModelError, InferenceError) as error:
             raise ExportError(
-                f"the network fails on made-up rows within the sample's ranges, which a model needs for its "
-                f"self-test: {error}"
+                f"the network must give finite values for a row of the sample's rounded medians, which a "
+                f"model stores for its self-test: {error}"
             ) from error
 
     def _decoder_graph(self, heads: Heads) -> onnx.ModelProto:
@@ -113,6 +113,12 @@ class Stages:
     def _self_test(self, graphs: dict[str, onnx.ModelProto], heads: Heads | None, unrounded: str) -> SelfTest:
         sessions = {name: Session(graph.SerializeToString(), "cpu", 1) for name, graph in graphs.items()}
         rows = synthetic_rows(self.inputs)
+        if not np.isfinite(
+            sessions[ENCODER].unchecked([unrounded], repeated_to_width(rows, self.inputs.width))[0]
+        ).all():
+            rows = synthetic_rows(
+                self.inputs, reach=0
+            )  # it may need related columns to agree, as a low and a high do
         values, codes = (
             sessions[ENCODER].run([name], repeated_to_width(rows, self.inputs.width))[0]
             for name in (unrounded, "codes")

@@ -91,7 +91,14 @@ def _clocks(data: TrainingData) -> list[int]:
     for at, column in enumerate(data.inputs.features):
         known = ~np.isnan(raw[:, at])
         values, times = raw[known, at], data.split.times[known]
-        if isinstance(column, RangedColumn) and known.any() and np.ptp(values) and np.ptp(times):
+        is_own_column = column.name == data.inputs.owners[at]  # a text's features stay together
+        if (
+            isinstance(column, RangedColumn)
+            and is_own_column
+            and known.any()
+            and np.ptp(values)
+            and np.ptp(times)
+        ):
             closeness[at] = abs(np.corrcoef(rankdata(values), rankdata(times))[0, 1])
     return sorted(
         (at for at in closeness if closeness[at] >= _MIN_CORRELATION), key=lambda at: -closeness[at]

@@ -73,7 +73,7 @@ def small_networks(setup: CrossValidation) -> Candidate:
     if setup.is_quick:
         settings, stage = (
             for_comparing(data, len(sets[0]), len(folds)),
-            f"Trying {len(sets[0])} of the columns",
+            f"Trying {data.size(sets[0])} of the columns",
         )
     else:
         settings, stage = for_heads(data, len(sets[0]), len(folds)), "Fitting the heads"

@@ -11,14 +11,15 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
 from dropneck.arrays import Floats, Mask
+from dropneck.model.heads import Head
 from dropneck_training.compute import in_parallel
 from dropneck_training.training_data import TrainingData
 
-_FOLDS = 5
+FOLDS = 5
 _STRENGTHS = 0.3, 1.0  # scikit-learn's C, for rows of length 1
 
 
-class SparseScores(NamedTuple):
+class Scores(NamedTuple):
     """One score for two classes or for a number, and else one for each class. They have no intercept."""
 
     weights: NDArray[np.float32]
@@ -28,12 +29,17 @@ class SparseScores(NamedTuple):
 
 
 def score_count(data: TrainingData) -> int:
-    return sum(head.width if head.width > 2 else 1 for head in data.heads)
+    return sum(len(score_classes(head)) for head in data.heads)
 
 
-def sparse_scores(features: Any, data: TrainingData) -> SparseScores:
+def score_classes(head: Head) -> NDArray[np.intp]:
+    """The positions of the classes that get a score."""
+    return np.arange(head.width) if head.width > 2 else np.ones(1, np.intp)
+
+
+def sparse_scores(features: Any, data: TrainingData) -> Scores:
     """`features` is a CSR array of the training rows."""
-    folds = np.unique(data.random_folds(_FOLDS).validates.cpu().numpy(), axis=0)
+    folds = np.unique(data.random_folds(FOLDS).validates.cpu().numpy(), axis=0)
     weights, scores = [], []
     for at in range(len(data.heads)):
         fit = partial(_fit, features, data, at)
@@ -47,7 +53,7 @@ def sparse_scores(features: Any, data: TrainingData) -> SparseScores:
         scores.append(np.empty((data.rows, len(usual))))
         for held, each in zip(folds, fits, strict=True):
             scores[-1][held] = features[held] @ each.weights + each.intercepts - usual
-    return SparseScores(np.hstack(weights, dtype=np.float32), np.hstack(scores, dtype=np.float32))
+    return Scores(np.hstack(weights, dtype=np.float32), np.hstack(scores, dtype=np.float32))
 
 
 class _Fit(NamedTuple):
@@ -61,7 +67,7 @@ def _fit(features: Any, data: TrainingData, at: int, held: Mask, strength: float
     """Ridge regression for a number, and for classes a support-vector machine of each against the rest."""
     head = data.heads[at]
     y, shares = data.labels.targets[at].cpu().numpy(), data.labels.weights[at].cpu().numpy()
-    classes = np.arange(head.width) if head.width > 2 else np.ones(1, int)
+    classes = score_classes(head)
     trains = ~held & (shares > 0)
     weights, intercepts = np.zeros((features.shape[1], len(classes))), np.full(len(classes), -1.0)
     if len(seen := np.unique(y[trains])) > 1:

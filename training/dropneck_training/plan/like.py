@@ -5,10 +5,20 @@ from typing import Any
 from dropneck.model.heads import Head
 from dropneck.model.manifest import Manifest
 from dropneck.train_options import TrainOptions
-from dropneck_training.plan.rules import NEW_PROMPTS, OLD_SELECTS, OLD_WITHOUT_TEXT
+from dropneck_training.plan.rules import JOINED, NEW_PROMPTS, OLD_SELECTS, OLD_WITHOUT_TEXT
 
 # The old model itself says which columns, targets and prompts it has, and the machine may be another.
-_NEVER_REPEATED = {"keep", "max_cost", "ignore", "target", "prompt", "query_prompt", "device"}
+_NEVER_REPEATED = {
+    "keep",
+    "max_cost",
+    "ignore",
+    "columns",
+    "text",
+    "target",
+    "prompt",
+    "query_prompt",
+    "device",
+}
 _ABOUT_THE_TARGET = {"task", "metric", "positive", "min_recall", "min_precision", "abstain"}
 
 
@@ -28,6 +38,10 @@ def repeated_options(old: Manifest, typed: TrainOptions, has_labels: bool) -> di
     for name, default in TrainOptions().model_dump(mode="json").items():
         if name not in skipped and stored.get(name, default) != default:
             options[name] = stored[name]
+    if texts := [column.name for column in old.inputs.kept if column.kind == "text"]:
+        options["text"] = texts
+    else:  # selection may have dropped the text
+        options.pop("speedup", None)
     is_scalar_by_choice = not {"beta", "bits"} & options.keys()
     if not old.targets and stored.get("bottleneck") == "drop" and is_scalar_by_choice:
         options["bottleneck"] = "drop"
@@ -41,6 +55,8 @@ def repeated_options(old: Manifest, typed: TrainOptions, has_labels: bool) -> di
 def facts_about(old: Manifest, typed: TrainOptions) -> set[str]:
     """What the rules need to know of the old model."""
     facts = {OLD_SELECTS} if old.mode == "select" else set()
+    if any(block.summary for block in old.inputs.blocks):
+        facts.add(JOINED)
     embedder = old.inputs.embedder
     if embedder is None:
         return facts | {OLD_WITHOUT_TEXT}

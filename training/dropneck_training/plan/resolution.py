@@ -1,6 +1,6 @@
 """From what the user asked for to a `Plan`: add the options of --like, apply the rules, fill in defaults."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -66,6 +66,10 @@ class Plan(TrainOptions):
     @property
     def facts(self) -> frozenset[str]:
         return self.request.facts
+
+    @property
+    def joins_inputs(self) -> bool:
+        return rules.JOINED in self.facts or _has_text_beside(self)
 
     @property
     def chooses_columns(self) -> bool:
@@ -143,10 +147,16 @@ def _terms(request: Request, options: TrainOptions) -> dict[str, str | None]:
         is_moot = name in request.inherited and flag(name) in rules.COLUMN_OPTIONS
         if _is_given(value) and not is_moot:
             terms[flag(name)] = terms[f"{flag(name)} {value}"] = name
+    if _has_text_beside(options):
+        terms[rules.JOINED] = None
     for name, value in request.arguments.items():
         if _is_given(value):
             terms[flag(name) if name in TrainOptions.model_fields else f"`{name}`"] = name
     return terms
+
+
+def _has_text_beside(options: TrainOptions) -> bool:
+    return len(set(options.text)) > 1 or bool(options.text and options.columns)
 
 
 def _is_given(value: Any) -> bool:
@@ -154,9 +164,9 @@ def _is_given(value: Any) -> bool:
     return value is not None and value is not False and not is_empty
 
 
-def _mode(terms: Iterable[str]) -> str | None:
+def _mode(terms: Collection[str]) -> str | None:
     """A model that selects and then compresses counts as compressing. With neither, the input decides."""
-    held = set(terms)
+    held = set(terms) - ({"--text"} if rules.JOINED in terms else set())
     if held.intersection(rules.COMPRESSING):
         return "compress"
     if held.intersection(rules.SELECTING) or "--extend" in held:  # new heads are fitted as a select model's

@@ -13,6 +13,8 @@ from dropneck.train_options import TrainOptions
 
 # Facts about the data. The rules are applied again as soon as it is open.
 TABLE, ARRAY, TEXT = "a table", "an array", "a column of text"
+JOINED = "a text or a vector beside other inputs"
+"""The data is then a `TABLE` too. With --text, the options alone say so."""
 # Facts about the run.
 NO_REPORT, SWEEP = "no report", "a sweep"
 # Facts about the model of --like.
@@ -79,7 +81,7 @@ _CODE_OF_WHOLE_ROWS = (*_CODEBOOK, *_SIMILARITY, "`extractor`", "--mode compress
 COMPRESSING = (*_CODE_OF_ANY_COLUMNS, *_CODE_OF_WHOLE_ROWS, "--text")
 
 _ABOUT_THE_ENCODER = (
-    *("--beta", "--tolerance", "--bottleneck", "--distance", "--ignore", "--like", "`freeze`"),
+    *("--beta", "--tolerance", "--bottleneck", "--distance", "--ignore", "--columns", "--like", "`freeze`"),
     *("--embedder", "--prompt", "--query-prompt", "--speedup"),
 )
 
@@ -94,7 +96,7 @@ RULES: tuple[Conflict | Need, ...] = (
     ),
     Conflict(
         ("--like",),
-        (*COLUMN_OPTIONS, "--ignore"),
+        (*COLUMN_OPTIONS, "--ignore", "--columns"),
         "{0} keeps that model's columns, so it takes no {1}",
     ),
     Conflict((OLD_SELECTS,), ("--beta",), "--like keeps that model's columns, so it takes no {1}"),
@@ -159,7 +161,17 @@ RULES: tuple[Conflict | Need, ...] = (
         only_if=lambda options: len(set(options.require)) > (options.keep or 0),
     ),
     # Selecting or compressing. Only a budget for each does both.
-    Conflict(SELECTING, ("--text",), "{0} selects columns, and {1} reads only one; give --bytes"),
+    Conflict(
+        SELECTING,
+        ("--text",),
+        "{0} selects columns, and {1} reads only one; give --bytes, or add --columns",
+        unless=(JOINED,),
+    ),
+    Conflict(
+        (*_SIMILARITY, "`extractor`", "--encoder-kb"),
+        (JOINED,),
+        "{0} is for a table, one vector or one text, and --text or --columns gives {1}",
+    ),
     Conflict(SELECTING, _CODE_OF_WHOLE_ROWS, _CHOOSE_ONE),
     Conflict(("--mode select",), _CODE_OF_ANY_COLUMNS, _CHOOSE_ONE),
     Conflict(_COLUMN_BUDGETS, _CODE_OF_ANY_COLUMNS, _CHOOSE_ONE + ", or add --bytes", unless=("--bytes",)),
@@ -189,6 +201,7 @@ RULES: tuple[Conflict | Need, ...] = (
         ("--test",),
         "{1} gives the test rows, and training on a text or for similarity has no other use for {0}",
         when=(*_SIMILARITY, "--text"),
+        unless=(JOINED,),
     ),
     # Options that only work with another. These come last, so that a conflict is named before a remedy.
     Need(

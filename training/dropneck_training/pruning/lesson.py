@@ -24,9 +24,9 @@ class Lesson:
     vectors: Tensor
     """The whole embedder's, at length 1, on the training device."""
     rows: Tensor
-    """(texts,): each one's position among the training rows, or −1 for a text that has no label."""
+    """(texts,): each one's position among the training rows' texts, or −1 for a text that has no label."""
     label_loss: Callable[[Tensor, Tensor], Tensor] | None
-    """From vectors and their training rows to the mean loss in nats."""
+    """From vectors and those positions to the mean loss in nats."""
 
     @cached_property
     def lengths(self) -> Tensor:

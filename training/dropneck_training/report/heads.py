@@ -32,6 +32,7 @@ def size_and_score(manifest: Manifest, test_rows: int) -> list[tuple[str, str]]:
     figures = [(f"{manifest.inputs.raw_bytes:,} → {manifest.code.bytes:,}", "bytes a row")]
     for main, value in list(manifest.scores.items())[:1]:
         rows = "cross-validated rows" if training.folds else "test rows"
+        rows = "rows of the sample" if manifest.is_imported else rows
         ends = training.intervals.get(main)
         within = " ({} to {})".format(*map(score_text, ends)) if ends else ""
         figures.append((f"{value:.3f}", f"{score_name(main)}{within} on {test_rows:,} {rows}"))

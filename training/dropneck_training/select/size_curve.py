@@ -96,7 +96,9 @@ class SizeCurve:
             )
         best = "those that cost" if data.is_priced else "the best"
         reference = self._total if reference == cost else reference
-        columns = f"all {data.columns}" if reference == self._total else f"{best} {reference:g}"
+        columns = (
+            f"all {len(data.inputs.kept_names)}" if reference == self._total else f"{best} {reference:g}"
+        )
         own, theirs = (found[each].score(data).score for each in (cost, reference))
         return (
             f"Chose {cost:g} as the {least} shown to be within {tolerance:g} of the best model on {columns}: "

@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import reduce
 from time import thread_time
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -17,7 +18,7 @@ from dropneck.model.inputs import Array, Inputs
 from dropneck.model.inputs.text import Embedding
 from dropneck.model.manifest import EmbedderTrial
 from dropneck.model.words import WordScores
-from dropneck_training.data import Dataset, Split
+from dropneck_training.data import Dataset, Split, Unit
 from dropneck_training.data.schema import vector_block
 from dropneck_training.embedders.architectures import why_not_cuttable
 from dropneck_training.embedders.frozen import FrozenEmbedder
@@ -41,41 +42,75 @@ class Choice:
     """For the test rows, from a linear model on the whole embedder, if another embedder was chosen."""
 
 
-def choose_features(
-    dataset: Dataset, data: TrainingData, speedup: float | None
-) -> tuple[Dataset, TrainingData, Choice]:
-    """Both come with the whole embedder's vectors, and are returned with the features that won."""
-    if (whole := dataset.embedder) is None:
-        return dataset, data, Choice()
+class ScoredWords(NamedTuple):
+    file: bytes
+    scores: Vectors
+
+
+class Chosen(NamedTuple):
+    embedder: FrozenEmbedder
+    vectors: Vectors
+    words: list[ScoredWords]
+    """For each column of text, or else none."""
+    choice: Choice
+
+
+def choose_features(dataset: Dataset, data: TrainingData) -> tuple[Dataset, TrainingData, Choice]:
+    """For a lone text. Both come with the whole embedder's vectors, and get the features that won."""
+    embedder, vectors, words, choice = choose_embedder(
+        dataset, data, Vectors(data.raw(), data.raw(dataset.test))
+    )
+    for file, scores in words:
+        embedder, vectors = embedder.with_files({WORDS: file}), vectors.beside(scores)
+    if embedder is dataset.embedder:
+        return replace(dataset, files=embedder.files), data, choice
+    inputs = Inputs(blocks=(embedder.block(vector_block(vectors.train)),))
+    every = tuple(range(inputs.width))
+    dataset = replace(
+        dataset,
+        train=replace(dataset.train, whole=dataset.train.store),
+        test=replace(dataset.test, whole=dataset.test.store),
+        files=embedder.files,
+        units=tuple(Unit((at,)) for at in every),
+        required=every if data.required else (),
+    )
+    return *with_features(dataset, data, inputs, vectors), choice
+
+
+def choose_embedder(
+    dataset: Dataset, data: TrainingData, vectors: Vectors, earlier: Choice | None = None
+) -> Chosen:
+    """One for all the columns of text. `vectors` are the whole embedder's, each column's in turn.
+
+    A refit or a later fold is cut only if the `earlier` choice was, so that all are the same kind of model.
+    """
+    whole, speedup = dataset.embedder, dataset.plan.speedup
+    assert whole
     report_progress("Comparing text features", 0)
     strings = Vectors(data.split.own_texts, dataset.test.own_texts)
-    tokens = [whole.embedding.measure(side) for side in strings]
-    ids, vectors = (
-        Vectors(*(side["ids"][:, 0] for side in tokens)),
-        Vectors(data.raw(), data.raw(dataset.test)),
-    )
+    tokens = Vectors(*(whole.embedding.measure(side.reshape(-1, 1)).reshape(side.shape) for side in strings))
+    ids, words = Vectors(*(side["ids"] for side in tokens)), list[ScoredWords]()
     judge: Judge = ByNeighbours(data, dataset.test, vectors)
     if data.heads:
-        words = fit_words(tokens[0]["uncut_ids"][:, 0], data, float(vectors.train.var(axis=0).sum()))
-        scores = Vectors(
-            words.out_of_fold, _in_parts(WordScores.read(words.file), tokens[1]["uncut_ids"][:, 0])
-        )
-        judge = ByLabels(data, dataset.test, vectors, scores)
+        variance = float(vectors.train.var(axis=0).sum()) / ids.train.shape[1]
+        for train, test in zip(*(side["uncut_ids"].T for side in tokens), strict=True):
+            file, out_of_fold = fit_words(train, data, variance)
+            words.append(ScoredWords(file, Vectors(out_of_fold, _in_parts(WordScores.read(file), test))))
+        judge = ByLabels(data, dataset.test, vectors, reduce(Vectors.beside, (each.scores for each in words)))
     of_whole = judge(vectors)
 
-    cuts, best = _cuts(speedup, whole, ids, judge, of_whole)
+    goal = speedup if earlier is None else 1 if earlier.trials[0].is_chosen else speedup or math.inf
+    cuts, best = _cuts(goal, whole, ids, judge, of_whole)
     chosen, judgement, timed = (
         whole,
         best.judgement if best else of_whole,
-        _to_time(strings.train, ids.train, judge),
+        _to_time(strings.train.reshape(-1, 1), ids.train.ravel(), judge),
     )
     if best:
         chosen = exported(best, whole)
         vectors = Vectors(*(chosen.embed(side, "Embedding with the cut embedder") for side in ids))
     elif speedup is None and whole.record.products == "float32":
         chosen, vectors = _rounded_if_harmless(whole, ids, timed, judge, of_whole)
-    if judgement.has_words:
-        chosen, vectors = chosen.with_files({WORDS: words.file}), vectors.beside(scores)
 
     trials = [
         _trial("whole", "", of_whole),
@@ -84,7 +119,8 @@ def choose_features(
     at = 1 + cuts.index(best) if best else 0
     trials[at], findings = trials[at].changed(is_chosen=True), []
     if speedup or best:
-        before, after = _texts_a_second([whole, chosen], timed)
+        served = chosen.with_files({WORDS: words[0].file}) if judgement.has_words else chosen
+        before, after = _texts_a_second([whole, served], timed)
         trials[at] = trials[at].changed(texts_a_second=round(after))
         trials[0] = trials[0].changed(texts_a_second=round(before))
         if speedup and best and after < _NEAR_ENOUGH * speedup * before:
@@ -94,9 +130,8 @@ def choose_features(
             )
             findings.append(Finding.warning("speedup_missed", message + reason))
     outputs = of_whole.probed.test_outputs if best and of_whole.probed else None
-    if chosen is not whole:
-        dataset, data = _with_features(dataset, data, chosen, vectors)
-    return dataset, data, Choice(tuple(trials), tuple(findings), outputs)
+    choice = Choice(tuple(trials), tuple(findings), outputs)
+    return Chosen(chosen, vectors, words if judgement.has_words else [], choice)
 
 
 def _cuts(
@@ -170,24 +205,18 @@ def _trial(name: str, shape: str, judgement: Judgement) -> EmbedderTrial:
     )
 
 
-def _with_features(
-    dataset: Dataset, data: TrainingData, embedder: FrozenEmbedder, features: Vectors
+def with_features(
+    dataset: Dataset, data: TrainingData, inputs: Inputs, features: Vectors
 ) -> tuple[Dataset, TrainingData]:
+    """`features` are those of `inputs`, for the rows of `data` and for the test rows."""
+
     def stored(split: Split, rows: NDArray[np.intp], values: Array) -> Split:
-        store = np.zeros((len(split.store), values.shape[1]), np.float32)
+        store = np.zeros((len(split.store), values.shape[1]), inputs.dtype)
         store[rows] = values
-        return replace(split, store=store, whole=split.store)
+        return replace(split, store=store, dtype=inputs.dtype)
 
     train = stored(dataset.train, data.split.rows, features.train)
-    test = stored(dataset.test, dataset.test.rows, features.test)
-    inputs = Inputs(blocks=(embedder.block(vector_block(features.train)),))
-    data = data.with_features(inputs, replace(data.split, store=train.store, whole=train.whole))
-    return replace(
-        dataset,
-        inputs=inputs,
-        train=train,
-        test=test,
-        embedder=embedder,
-        units=data.units,
-        required=data.required,
-    ), data
+    dataset = replace(
+        dataset, inputs=inputs, train=train, test=stored(dataset.test, dataset.test.rows, features.test)
+    )
+    return dataset, data.with_features(dataset)

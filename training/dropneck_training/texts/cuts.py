@@ -43,9 +43,12 @@ class Cut(NamedTuple):
 def cuts_for(
     speedup: float, embedder: FrozenEmbedder, texts: Vectors, judge: Judge, of_whole: Judgement
 ) -> list[Cut]:
-    """`texts` holds token ids. If no transformer is quick enough, only the mean of the tokens is tried."""
+    """`texts` is (rows, columns) of token ids.
+
+    If no transformer is quick enough, only the mean of the tokens is tried.
+    """
     device = judge.data.device
-    whole = as_transformer(embedder.source, judge.whole.train.shape[1]).to(device)
+    whole = as_transformer(embedder.source, judge.whole.train.shape[1] // texts.train.shape[1]).to(device)
     lesson = _lesson(embedder, whole, texts.train, judge, of_whole)
     cost = allowance(whole, lesson.length, speedup)
     dims, share = width_for(whole, lesson.length, cost), cost / float(token_cost(whole, lesson.length))
@@ -56,7 +59,12 @@ def cuts_for(
     def finished(name: str) -> bytes:
         network = tuned(networks[name], lesson, share).served()
         unpooled = embedder.record.prompt.unpooled
-        vectors = Vectors(*(embedded(network, side, unpooled, str(device)).numpy() for side in texts))
+        vectors = Vectors(
+            *(
+                embedded(network, side.ravel(), unpooled, str(device)).numpy().reshape(len(side), -1)
+                for side in texts
+            )
+        )
         # A forked process cannot hand back tensors as they are.
         return pickle.dumps(Cut(name, network.cpu(), judge(vectors)))
 
@@ -83,11 +91,13 @@ def _lesson(
     of_whole: Judgement,
 ) -> Lesson:
     data, record, rows = judge.data, embedder.record, np.flatnonzero(~judge.validates)
-    more = [(made_up_texts(texts[rows], whole.table, data.seed), False)]
+    real, places = texts[rows].ravel(), np.arange(texts.size).reshape(texts.shape)[rows].ravel()
+    more = [(made_up_texts(real, whole.table, data.seed), False)]
     if record.query_prompt != record.prompt and not data.heads:
         strings = data.split.own_texts[rows[::_QUERY_STEP]]
         more.append((embedder.embedding.measure(strings, is_query=True)["ids"][:, 0], True))
-    every, vectors, unpooled = [texts[rows]], [judge.whole.train[rows]], [record.prompt.unpooled] * len(rows)
+    every, vectors = [real], [judge.whole.train[rows].reshape(len(real), -1)]
+    unpooled = [record.prompt.unpooled] * len(real)
     for own, is_query in more:
         if len(own):
             every.append(own)
@@ -97,6 +107,6 @@ def _lesson(
         np.concatenate(every),
         torch.tensor(unpooled),
         functional.normalize(torch.from_numpy(np.concatenate(vectors))).to(data.device),
-        torch.from_numpy(np.pad(rows, (0, len(unpooled) - len(rows)), constant_values=-1)),
+        torch.from_numpy(np.pad(places, (0, len(unpooled) - len(real)), constant_values=-1)),
         judge.label_loss(of_whole),
     )

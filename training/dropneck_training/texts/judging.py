@@ -111,10 +111,18 @@ class ByLabels(Judge):
     def label_loss(self, whole: Judgement) -> Callable[[Tensor, Tensor], Tensor]:
         """Through the whole embedder's linear model, so that a cut learns what the word scores leave open."""
         head, labels = self._head(whole), self.data.labels
-        length = float(np.linalg.norm(self.whole.train, axis=1).mean())  # a cut's vectors have length 1
+        count = self.data.split.own_texts.shape[1]
+        others = self._tensor(self.whole.train).reshape(self.data.rows, count, -1)
+        length = float(others.norm(dim=2).mean())  # a cut's vectors have length 1
 
-        def loss(vectors: Tensor, rows: Tensor) -> Tensor:
-            return labels.nats(labels.row_losses(head(vectors * length, rows)[None], rows))[0]
+        def loss(vectors: Tensor, places: Tensor) -> Tensor:
+            """A row's other texts keep the whole embedder's vectors."""
+            rows, is_own = (
+                places // count,
+                (places % count)[:, None] == torch.arange(count, device=places.device),
+            )
+            features = torch.where(is_own[..., None], vectors[:, None] * length, others[rows]).flatten(1)
+            return labels.nats(labels.row_losses(head(features, rows)[None], rows))[0]
 
         return loss
 

@@ -23,7 +23,7 @@ const asSent = (text) => (Number.isNaN(numberIn(text)) ? text : numberIn(text));
 
 export function rowEditor(model) {
   const [example] = model.example.inputs;
-  if (model.embedder) return textBox(model.columns[0]);
+  if (model.embedder && model.input_columns.length === 1) return textBox(model.columns[0]);
   if (isPicture(model)) return drawingPad(model, example);
   if (Array.isArray(example) && example.length > MAX_VECTOR_FIELDS) return vectorBox(example);
   if (model.kept_columns.length <= MAX_FIELDS) return fields(model.columns, example);
@@ -67,6 +67,14 @@ function field(column, example) {
   if (column.kind === "boolean") return choice([true, false], example);
   if (column.kind === "category") return choice([...column.categories, ...(column.has_other ? [example] : [])], example);
   if (column.kind === "number") return numberField(column, example);
+  if (column.kind === "text") {
+    const control = element("textarea", { rows: 3, className: "prose long", placeholder: "Type or paste a text." });
+    return { control, value: () => control.value };
+  }
+  if (column.kind === "vector") {
+    const { view, row } = vectorBox(example);
+    return { control: view.querySelector("textarea"), value: row, hint: view.querySelector("small").textContent };
+  }
   const type = { time: "time", date: "datetime-local" }[column.kind];
   const control = element("input", { type, step: "any", value: example, placeholder: MISSING });
   const shown = (end) => (column.kind === "date" ? end.slice(0, 10) : end);

@@ -33,6 +33,7 @@ function facts(model) {
     ".keeps-of": unit,
     ".size": `${count(before)} → ${count(code.bytes)}`,
     ".ratio": code.bytes < before ? `${count(before / code.bytes, 1)}× smaller` : "",
+    ".score-rows": model.bottleneck === "imported" ? "Score on the sample" : "Score on held-out rows",
     ".score": score?.toFixed(3) ?? "–",
     ".score-name": model.score_names[main] ?? "not scored",
   };

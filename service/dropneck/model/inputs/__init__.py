@@ -17,8 +17,10 @@ from dropneck.model.inputs.columns import ColumnsBlock
 from dropneck.model.inputs.notices import Drift, FarColumn, Notice
 from dropneck.model.inputs.numbers import Precision
 from dropneck.model.inputs.rows import EMPTY, Array, Layout, Rows
+from dropneck.model.inputs.summary import Summary
 from dropneck.model.inputs.text import TextBlock
 from dropneck.model.inputs.vector import Ranges, VectorBlock
+from dropneck.model.inputs.vector_column import VectorColumnBlock
 from dropneck.model.record import Record, is_none
 
 __all__ = [
@@ -30,13 +32,15 @@ __all__ = [
     "Notice",
     "Ranges",
     "Rows",
+    "Summary",
     "TextBlock",
     "VectorBlock",
+    "VectorColumnBlock",
     "joined",
     "parts_of",
 ]
 
-AnyBlock = Annotated[ColumnsBlock | VectorBlock | TextBlock, Field(discriminator="kind")]
+AnyBlock = Annotated[ColumnsBlock | VectorBlock | TextBlock | VectorColumnBlock, Field(discriminator="kind")]
 
 
 class Inputs(Record):
@@ -102,11 +106,11 @@ class Inputs(Record):
     @property
     def raw_bytes(self) -> int:
         """Of a row before encoding, at four for each column or for each value that a column becomes."""
-        return 4 * (len(self.names) - len(self.kept_names) + self.width)
+        return 4 * (len(self.names) - len(self.kept_names) + sum(block.width for block in self.blocks))
 
     def example(self) -> JsonValue:
         """A synthetic row, as a request would have it."""
-        if len(self.blocks) == 1:
+        if len(self.blocks) == 1 and self.columns is None:
             return self.blocks[0].example_alone()
         return {name: cell for block in self.blocks for name, cell in block.example().items()}
 
@@ -127,7 +131,11 @@ class Inputs(Record):
     @cached_property
     def numbered(self) -> Self:
         """The inputs of a caller who has applied `read` already, and sends the result."""
-        return self.changed(blocks=tuple(block.numbered for block in self.blocks))
+        blocks = tuple(block.numbered for block in self.blocks)
+        has_same_cells = all(
+            new.kept_names == old.kept_names for new, old in zip(blocks, self.blocks, strict=True)
+        )
+        return self.changed(blocks=blocks, columns=self.columns if has_same_cells else None)
 
     def is_usual(self, array: NDArray[Any]) -> bool:
         """Whether `read` would return the array as it is, and no block would have a notice about it."""
@@ -150,7 +158,7 @@ class Inputs(Record):
 
     @cached_property
     def features(self) -> tuple[Column, ...]:
-        return self._of_all("features")
+        return self._of_all("given")
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:
@@ -163,7 +171,7 @@ class Inputs(Record):
 
     @cached_property
     def width(self) -> int:
-        return sum(block.width for block in self.blocks)
+        return sum(block.given_width for block in self.blocks)
 
     @cached_property
     def dtype(self) -> Precision:
@@ -176,7 +184,7 @@ class Inputs(Record):
     @property
     def has_one_unit(self) -> bool:
         """Whether all the features are the coordinates of one vector."""
-        return len(self.blocks) == 1 and self.blocks[0].has_one_unit
+        return len(self.blocks) == 1 and self.blocks[0].has_one_unit and self.blocks[0].summary is None
 
     @property
     def distance(self) -> Distance:
@@ -187,11 +195,15 @@ class Inputs(Record):
     def embedder(self) -> Embedder | None:
         return next((block.embedded_by for block in self.blocks if block.embedded_by), None)
 
+    @property
+    def files(self) -> tuple[str, ...]:
+        return self._of_all("files")
+
     def keeping(self, positions: Sequence[int]) -> Self:
         """The inputs of a model that reads only these features. A block that has none of them is left out."""
-        starts, blocks = accumulate((block.width for block in self.blocks), initial=0), []
+        starts, blocks = accumulate((block.given_width for block in self.blocks), initial=0), []
         for block, start in zip(self.blocks, starts, strict=False):
-            if own := [at - start for at in positions if 0 <= at - start < block.width]:
+            if own := [at - start for at in positions if 0 <= at - start < block.given_width]:
                 blocks.append(block.keeping(own))
         return self.changed(blocks=tuple(blocks))
 

@@ -29,6 +29,7 @@ from dropneck.model.folder import ModelFiles
 from dropneck.model.inputs.notices import Drift, FarColumn, Notice
 from dropneck.model.inputs.numbers import Precision
 from dropneck.model.inputs.rows import ABSENT, Array, Layout, Rows
+from dropneck.model.inputs.summary import Summary
 from dropneck.model.record import Record, is_none
 
 
@@ -80,6 +81,8 @@ class Block(Record, Preparer, ABC):
     """The column that holds the whole block, if one does."""
     dtype: Precision = "float32"
     """Of its features."""
+    summary: Summary | None = Field(None, exclude_if=is_none)
+    """If it has one, the encoder reads that in place of its features."""
 
     # What a user sends.
 
@@ -131,9 +134,24 @@ class Block(Record, Preparer, ABC):
         return len(self.features)
 
     @property
+    def given(self) -> tuple[Column, ...]:
+        """What the encoder gets: its features, or their summary."""
+        return self.summary.features if self.summary else self.features
+
+    @property
+    def given_width(self) -> int:
+        return len(self.summary.features) if self.summary else self.width
+
+    @property
     def owners(self) -> tuple[str, ...]:
-        """For each feature, the column that it comes from. Options and messages name that column."""
-        return self.kept_names if len(self.kept_names) == self.width else self.kept_names[:1] * self.width
+        """For each of those, the column that it comes from. Options and messages name that column."""
+        names, count = self.kept_names, self.given_width
+        return names if len(names) == count else names[:1] * count
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """Those of the model folder that it needs."""
+        return tuple(name for each in (self.embedded_by, self.summary) if each for name in each.files)
 
     @property
     def distance(self) -> Distance:
@@ -146,7 +164,7 @@ class Block(Record, Preparer, ABC):
 
     def keeping(self, positions: Sequence[int]) -> Self:
         """The block of a model that reads only these of its features. By default it cannot be split."""
-        if len(positions) < self.width:
+        if len(positions) < self.given_width:
             raise OptionError(f"the features of {self.kept_names[0]!r} can only be kept or dropped together")
         return self
 

@@ -13,7 +13,7 @@ from dropneck.errors import ModelError, RowError
 from dropneck.model.codes import Distance
 from dropneck.model.columns import Cells, Column, TextColumn, is_missing, type_name
 from dropneck.model.embedder import PADDING_STEP, Embedder, TokenIds, Tokenizer
-from dropneck.model.folder import EMBEDDER, WORDS, ModelFiles
+from dropneck.model.folder import EMBEDDER, ModelFiles
 from dropneck.model.inputs.block import Block, Preparer
 from dropneck.model.inputs.notices import Notice
 from dropneck.model.inputs.rows import EMPTY, Array, Layout
@@ -144,9 +144,9 @@ class Embedding(Preparer):
         self._step = _STEP_ON_GPU if is_gpu else PADDING_STEP
         self._settings = {"on_gpu": np.array(is_gpu)} if embedder.products == "int8" else {}
         self._words = None
-        if WORDS in embedder.files:
-            files.check(WORDS, embedder.files)
-            self._words = WordScores.read(files[WORDS])
+        if name := embedder.words_file:
+            files.check(name, embedder.files)
+            self._words = WordScores.read(files[name])
 
     def measure(self, part: NDArray[Any], is_query: bool = False) -> Tokens:
         embedder = self._embedder
