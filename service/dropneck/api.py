@@ -14,9 +14,9 @@ from dropneck.errors import DataWarning
 from dropneck.io import is_frame, read_rows
 from dropneck.io.codes import StoredCodes
 from dropneck.model import Plan, Runtime
+from dropneck.model.answers import Answer, Label
 from dropneck.model.codes import CodeFormat, Codes
 from dropneck.model.contract import Contract
-from dropneck.model.heads import Answer, Label
 from dropneck.model.inputs import Array, Notice, Rows
 
 
@@ -33,8 +33,8 @@ AnyCodes = Codes | Mapping[str, Any] | DataFrame | str | Path
 @dataclass(frozen=True, slots=True, eq=False)
 class Predictions:
     predictions: NDArray[Any]
-    """(rows,): labels in their own type and spelling, or numbers, or records with a field for each of
-    several targets. Or (rows, dims) rebuilt rows."""
+    """(rows,): labels in their own type and spelling, or lists of those, or numbers, or records with a field
+    for each of several targets. Or (rows, dims) rebuilt rows."""
     classes: tuple[Label, ...] | None = None
     probabilities: NDArray[np.float32] | None = None
     """(rows, classes)."""

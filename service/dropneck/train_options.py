@@ -13,8 +13,10 @@ from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer, Valida
 
 from dropneck.errors import OptionError
 from dropneck.io import Kind, ReadOptions
+from dropneck.model.answers import Label
 from dropneck.model.codes import Distance
-from dropneck.model.heads import ClassMetric, Label, RegressionMetric
+from dropneck.model.heads import ClassMetric, RegressionMetric
+from dropneck.model.label_sets import SetMetric
 from dropneck.model.manifest import Mode, Task
 
 MAX_BYTES = 1024
@@ -221,7 +223,7 @@ class TrainOptions(_Options):
     prompt: str | None = _option(_TEXT, None, "Put this before each text, in place of the embedder's own.")
     query_prompt: str | None = _option(_TEXT, None, "Put this before a search query instead.")
 
-    metric: Literal[ClassMetric, RegressionMetric] | None = _option(
+    metric: Literal[ClassMetric, SetMetric, RegressionMetric] | None = _option(
         _DECISIONS, None, "The score that sizing aims at, and that comes first."
     )
     positive: Labels = _option(_DECISIONS, (), "Of two classes, the one to find: LABEL or TARGET=LABEL.")

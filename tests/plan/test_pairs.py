@@ -119,7 +119,9 @@ def is_target(run):
 
 
 def has_labels(run, labels):
-    return np.array_equal(run.dataset.train.y.ravel(), labels[run.dataset.train.rows])
+    (head,), y = run.dataset.heads, run.dataset.train.y.ravel()
+    found = head.indicators(y)[:, 1] if head.kind == "multilabel" else y
+    return np.array_equal(found, labels[run.dataset.train.rows])
 
 
 def is_sized_by_beta(run):
@@ -155,7 +157,7 @@ CASES = [
     Case("target", LABEL, is_target),
     Case("labels", "labels.csv", lambda run: has_labels(run, table()[LABEL])),
     Case("y", 1 - table()[LABEL], lambda run: has_labels(run, 1 - table()[LABEL])),
-    *(Case("task", task, having("task")) for task in ("classify", "regress", "similarity")),
+    *(Case("task", task, having("task")) for task in ("classify", "multilabel", "regress", "similarity")),
     Case("weight", WEIGHT, lambda run: "a weight of 0: 3 rows" in said(run, "rows_left_out")),
     Case("keep", 3, lambda run: len(kept(run)) <= 3 and "columns chosen by" in run.training.method),
     Case("max_cost", 3.5, lambda run: run.training.cost <= 3.5),

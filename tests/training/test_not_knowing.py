@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from dropneck import Model
 from dropneck.errors import DataWarning, OptionError, TrainingWarning
-from dropneck.model.heads import AnswerOptions, ClassificationHead
+from dropneck.model.answers import AnswerOptions
+from dropneck.model.heads import ClassificationHead
 from dropneck_training import train
 from tests.samples import clusters, customers
 

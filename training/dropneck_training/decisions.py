@@ -12,6 +12,7 @@ from dropneck.model.findings import Finding
 from dropneck.model.heads import AnyHead, ClassificationHead, Head, RegressionHead
 from dropneck_training.data import folds
 from dropneck_training.heads.intervals import FOLDS, PaddedCode, Spread, SpreadFit, conformal
+from dropneck_training.heads.multilabel import with_thresholds
 from dropneck_training.heads.threshold import Thresholds, with_best_threshold
 from dropneck_training.nn.features import FeatureEncoder
 from dropneck_training.nn.graph import HeldOut, Networks
@@ -28,6 +29,9 @@ def decide(networks: Networks, data: TrainingData, plan: Plan) -> tuple[Networks
     for at, (head, module) in enumerate(networks.heads.items()):
         if isinstance(head, RegressionHead):
             head = _with_intervals(head, at, networks, data, spreads)
+        elif head.kind == "multilabel":
+            held, weights = networks.held_out[head.name], data.labels.weights[at].cpu().double().numpy()
+            head = with_thresholds(head, held.answers, data.split.y[held.rows, at], weights[held.rows])
         elif isinstance(head, ClassificationHead) and head.width == 2:
             head = _with_threshold(head, at, networks.held_out[head.name], data, plan, findings)
         if isinstance(head, ClassificationHead) and plan.abstain:

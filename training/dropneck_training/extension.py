@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from dropneck import Model
 from dropneck.evaluation.comparison import broken_decisions, changes_for_clients
 from dropneck.evaluation.metrics import MEAN
-from dropneck.evaluation.scores import RECALL, at_width
+from dropneck.evaluation.scores import RECALL, at_width, knowing_sets
 from dropneck.model import Runtime
 from dropneck.model.findings import Finding
 from dropneck.model.info import score_name, score_text
@@ -77,7 +77,9 @@ def extension_report(prepared: Prepared, trained: Trained) -> tuple[str, "Verdic
     manifest, dataset = trained.model.manifest, prepared.dataset
     assert dataset.plan.base
     by_name = {head.name: head for head in manifest.targets}
-    heads = [by_name[name_in(dataset.plan.base, head.name)] for head in dataset.heads]
+    heads = knowing_sets(
+        [by_name[name_in(dataset.plan.base, head.name)] for head in dataset.heads], dataset.heads
+    )
     main, score = next(iter(manifest.scores.items()))
     verdict = Verdict(
         None,

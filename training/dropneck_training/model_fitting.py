@@ -12,7 +12,7 @@ from dropneck import Model
 from dropneck.arrays import Values
 from dropneck.evaluation.comparison import changes_for_clients
 from dropneck.evaluation.metrics import Estimate
-from dropneck.evaluation.scores import head_scores, narrower_scores, recall_scores
+from dropneck.evaluation.scores import head_scores, knowing_sets, narrower_scores, recall_scores
 from dropneck.io import listed
 from dropneck.model.findings import Finding
 from dropneck_training.baselines.columns import pooled
@@ -94,7 +94,7 @@ def fit_model(prepared: Prepared, plan: Plan) -> Trained:
     else:
         scored = fitted = _fit(dataset, data, plan)
         tested = _test(scored, dataset, plan)
-    heads, kept = fitted.model.manifest.targets, fitted.kept
+    heads, kept = knowing_sets(fitted.model.manifest.targets, dataset.heads), fitted.kept
     estimates = target_scores(heads, tested.outputs, dataset) | tested.code_scores
     findings = [
         *dataset.findings,
@@ -222,8 +222,9 @@ def _test(fitted: _Fitted, dataset: Dataset, plan: Plan) -> _Tested:
         return _Tested(outputs, [kept.inputs.kept_names])
     scores, findings = {}, []
     if kept.heads:
-        main = next(iter(head_scores(model.manifest.targets, outputs, test.y)))
-        scores = narrower_scores(model, codes, main, test.y, test.groups, test.weights)
+        heads = knowing_sets(model.manifest.targets, dataset.heads)
+        main = next(iter(head_scores(heads, outputs, test.y)))
+        scores = narrower_scores(model, heads, codes, main, test.y, test.groups, test.weights)
     elif not kept.searches_test_rows(test):
         message = "With so few test rows, recall was measured among training rows, which overestimates it."
         findings.append(Finding.note("recall_overestimated", message))

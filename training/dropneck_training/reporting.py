@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from dropneck.evaluation.scores import knowing_sets
 from dropneck_training.baselines.codes import code_peers
 from dropneck_training.baselines.columns import Trials, column_evidence, column_peers
 from dropneck_training.baselines.full import FullModel
@@ -60,8 +61,10 @@ class Reporter(ExitStack):
         with_all_inputs = columns.peers.full if columns else codes and codes.full
         plain = [each for each in (with_all_inputs, *self._text_peers()) if each]
         full = max(plain, key=lambda each: each.score.score, default=None)
+        heads = knowing_sets(model.manifest.targets, data.heads)
         evidence = Evidence(
             data.inputs,
+            heads,
             len(self._dataset.test),
             bool(self._dataset.holdouts),
             outputs,
@@ -70,7 +73,7 @@ class Reporter(ExitStack):
             columns,
             codes,
             trained.code.other_encoders(trials.pairs[0][1]) if trained.code else [],
-            full and full.against(model.manifest.targets, outputs, test, self._dataset.folds),
+            full and full.against(heads, outputs, test, self._dataset.folds),
             plain,
         )
         return model_report(model.manifest, evidence)

@@ -23,6 +23,7 @@ from dropneck_training.data import Dataset, Split, Unit, folds
 from dropneck_training.data.splits import looking_ahead, start_of_last
 from dropneck_training.heads.base import HeadLoss, Objective
 from dropneck_training.heads.calibration import Calibration
+from dropneck_training.heads.multilabel import LabelCalibration
 from dropneck_training.heads.similarity import Similarity
 from dropneck_training.heads.supervised import LOSSES, Supervised
 from dropneck_training.nn import extractors
@@ -322,8 +323,12 @@ class TrainingData:
             )
         every = zip(self.heads, np.nan_to_num(self.split.y.T), self.labels.weights.cpu().numpy(), strict=True)
         for head, y, weights in every:
-            if head.classes:
-                held = held_out[head.name]
+            held = held_out[head.name]
+            if head.kind == "multilabel":
+                by_label = LabelCalibration(held.answers, head.indicators(y[held.rows]), weights[held.rows])
+                heads[head] = by_label.in_place_of_link(heads[head])
+                held_out[head.name] = held._replace(answers=by_label.answers)
+            elif head.classes:
                 base_rate = np.bincount(y.astype(int), weights, head.width) / len(y)
                 calibration = Calibration(
                     held.answers, y[held.rows], base_rate, weights[held.rows], head.name in flat

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from dropneck.io import Features, ReadOptions
 from dropneck.io.codes import CODE, MODEL_ID, StoredCodes
 from dropneck.model import Plan, Runtime
+from dropneck.model.answers import Answer
 from dropneck.model.codes import CodeFormat
-from dropneck.model.heads import Answer, as_matrix
+from dropneck.model.heads import as_matrix
 
 
 @dataclass(frozen=True, kw_only=True)

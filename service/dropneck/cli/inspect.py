@@ -233,7 +233,8 @@ def _selection_facts(info: ModelInfo, training: Training) -> list[tuple[str, str
 
 
 def _job(target: TargetInfo) -> str:
-    return f"{target.task} {target.name}" + (f" ({len(target.classes)} classes)" if target.classes else "")
+    noun = "labels" if target.task == "multilabel" else "classes"
+    return f"{target.task} {target.name}" + (f" ({len(target.classes)} {noun})" if target.classes else "")
 
 
 def _score_lines(info: ModelInfo, training: Training) -> list[tuple[str, str]]:

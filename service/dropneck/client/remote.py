@@ -12,8 +12,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from dropneck.client.exchange import Steps
 from dropneck.errors import RowError, ServerError, WrongModelError
+from dropneck.model.answers import AnswerOptions
 from dropneck.model.contract import Contract, Plan
-from dropneck.model.heads import AnswerOptions
 from dropneck.model.inputs import Notice, parts_of
 from dropneck.model.manifest import Manifest
 from dropneck.model.offer import Offer

@@ -1,6 +1,6 @@
 """Counting what goes into a model and what comes out, so that a change in either can raise an alert."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from prometheus_client import Counter
 
 from dropneck.engine.metrics import ModelMetrics
-from dropneck.model.heads import ClassificationHead, RegressionHead
+from dropneck.model.heads import ClassificationHead, Head, RegressionHead
+from dropneck.model.label_sets import MultilabelHead
 from dropneck.model.preprocessing import Familiar, Preprocessor
 
 _MAX_CLASSES = 200  # each class is a series in Prometheus, so further ones are counted as "(other)"
@@ -57,8 +58,7 @@ class _PredictionCounts:
 
 class ClassCounts(_PredictionCounts):
     def __init__(self, metrics: ModelMetrics, head: ClassificationHead) -> None:
-        names = [str(each)[:_MAX_LABEL_LENGTH] for each in head.classes[:_MAX_CLASSES]]
-        super().__init__(metrics, head.name, [*names, "(other)"])
+        super().__init__(metrics, head.name, _series_names(head.classes))
         self._head, self._confidence = head, metrics.confidence.labels(*metrics.labels, head.name)
         self._unsure = (
             None if head.unsure_below is None else metrics.unsure.labels(*metrics.labels, head.name)
@@ -69,6 +69,17 @@ class ClassCounts(_PredictionCounts):
         self._confidence.inc(float(self._head.confidence(outputs).sum()))
         if self._unsure:
             self._unsure.inc(int(np.count_nonzero(self._head.is_unsure(outputs))))
+
+
+class LabelCounts(_PredictionCounts):
+    """A row counts once for each label that it gets."""
+
+    def __init__(self, metrics: ModelMetrics, head: MultilabelHead) -> None:
+        super().__init__(metrics, head.name, _series_names(head.classes))
+        self._head = head
+
+    def add(self, outputs: NDArray[Any]) -> None:
+        self._count(self._head.choices(outputs).nonzero()[1])
 
 
 class RegressionCounts(_PredictionCounts):
@@ -83,10 +94,12 @@ class RegressionCounts(_PredictionCounts):
         self._count(self._edges.searchsorted(outputs[:, 0]))
 
 
+def _series_names(classes: Sequence[object]) -> list[str]:
+    return [*(str(each)[:_MAX_LABEL_LENGTH] for each in classes[:_MAX_CLASSES]), "(other)"]
+
+
 def prediction_counts(
-    metrics: ModelMetrics, targets: Iterable[ClassificationHead | RegressionHead]
-) -> list[ClassCounts | RegressionCounts]:
-    return [
-        ClassCounts(metrics, head) if head.kind == "classify" else RegressionCounts(metrics, head)
-        for head in targets
-    ]
+    metrics: ModelMetrics, targets: Iterable[Head]
+) -> list[ClassCounts | LabelCounts | RegressionCounts]:
+    kinds: dict[str, Any] = {"classify": ClassCounts, "multilabel": LabelCounts, "regress": RegressionCounts}
+    return [kinds[head.kind](metrics, head) for head in targets]

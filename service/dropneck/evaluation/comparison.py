@@ -22,7 +22,8 @@ from dropneck.evaluation.scores import (
 )
 from dropneck.io import Features, Findings, ReadOptions, listed
 from dropneck.model import Runtime
-from dropneck.model.heads import Head, Label
+from dropneck.model.answers import Label
+from dropneck.model.heads import Head
 from dropneck.model.manifest import Manifest
 
 Verdict = Literal["worse", "unclear", "better", "level"]
@@ -84,7 +85,11 @@ def compare(
             continue
         head, other = answered.heads[at], heads[theirs]
         # Accuracy is the one score that means the same for any classes.
-        main = main_metric(head, answered.y[:, at]) if head.classes == other.classes else "accuracy"
+        main = (
+            main_metric(head, answered.y[:, at])
+            if head.classes == other.classes or head.kind != "classify"
+            else "accuracy"
+        )
         differences.append(_difference(main, answered, at, other, outputs[theirs]))
         is_same_class = (head.classes, _positive_label(head)) == (other.classes, _positive_label(other))
         if is_same_class and (goal := _threshold_goal(other, old.manifest)):

@@ -1,10 +1,12 @@
 """Scores from a head's outputs, each with its standard error.
 
 `y` holds numbers, or class positions. A position of −1 is a class that the model does not know, and is wrong.
+For sets of labels, it holds the numbers that `MultilabelHead.positions` gave.
 Rows whose label is NaN, or whose weight is 0, play no part.
 
 `outputs` may have further columns, which say what the model decided: whether it is unsure and the predicted
-class's position, or the ends of a 90% interval. That lets several models' answers be scored together.
+class's position, which labels it predicted, or the ends of a 90% interval. That lets several models'
+answers be scored together.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,6 +19,7 @@ from scipy.special import stdtrit
 from dropneck.arrays import Values
 from dropneck.model.heads import ClassificationHead, Head, RegressionHead
 from dropneck.model.info import LATER
+from dropneck.model.label_sets import MultilabelHead
 
 MEAN = "mean_score"
 Z_95 = 1.96
@@ -107,6 +110,8 @@ def main_metric(head: Head, y: Values) -> str:
     Unless the user chose one, it is R² for a regression, accuracy for many classes, and ROC AUC for two,
     since accuracy looks good whenever one of the two is rare.
     """
+    if head.kind == "multilabel":
+        return head.metric or "micro_f1"
     usual = "r2" if head.classes is None else "roc_auc" if head.width == 2 else "accuracy"
     name = _AS_SHARE.get(head.metric or "", head.metric or usual)
     return name if name not in ("roc_auc", "pr_auc") or _can_rank(y) else "accuracy"
@@ -144,6 +149,13 @@ def chance_score(head: Head, y: Values, weights: Values | None = None) -> float:
     """The main score of the best answer that ignores the row."""
     if (name := main_metric(head, y)) in _AS_SHARE.values():
         return 0.0
+    if head.kind == "multilabel":  # the best guess is always the same few of the commonest labels
+        order = head.indicators(y).sum(axis=0).argsort()[::-1].argsort()
+        counts = {0, head.width, *np.geomspace(1, head.width, 12).astype(int)}
+        guesses = (
+            np.broadcast_to(order < count, (len(y), head.width)).astype(np.float32) for count in counts
+        )
+        return max(measure(name, head, each, y, weights).score for each in guesses)
     known = y >= 0
     commonest = np.bincount(y[known].astype(int), None if weights is None else weights[known], 1).argmax()
     answers = np.arange(head.width) == np.array([[0], [1]] if head.width == 2 else [[commonest]])
@@ -161,6 +173,8 @@ def all_scores(
         names = ["r2", "rmse", "mae"]
         if outputs.shape[1] > 1 and not np.isnan(outputs).any():
             names += ["coverage_90", "width_90"]
+    elif head.kind == "multilabel":
+        names = ["micro_f1", "macro_f1", "exact_match"]
     else:
         names = _class_scores(head, _can_rank(y))
     return {
@@ -203,6 +217,10 @@ def measure(name: str, head: Head, outputs: Values, y: Values, weights: Values |
 
 def choices(head: ClassificationHead, outputs: Values) -> Values:
     return outputs[:, -1].astype(int) if outputs.shape[1] > head.width else head.choices(outputs)
+
+
+def chosen_labels(head: MultilabelHead, outputs: Values) -> Values:
+    return outputs[:, head.width :] > 0 if outputs.shape[1] > head.width else head.choices(outputs)
 
 
 def _can_rank(y: Values) -> bool:
@@ -280,6 +298,26 @@ def _hit_rate(
     return Influenced(rates.sum() / count, weights * slopes / count)
 
 
+def _set_f1(is_micro: bool, head: MultilabelHead, outputs: Values, y: Values, weights: Values) -> Influenced:
+    """Of all labels' decisions together, or else the mean over the labels that occur or are predicted.
+
+    In the first, a label that the head lacks counts as missed.
+    """
+    actual, chosen = head.indicators(y), chosen_labels(head, outputs)
+    hits, sizes = 2.0 * (actual & chosen), 1.0 * actual + chosen
+    if is_micro:
+        hits, sizes = hits.sum(axis=1)[:, None], (sizes.sum(axis=1) + head.unknown_counts(y))[:, None]
+    totals = weights @ sizes
+    inverse = np.divide(1, totals, out=np.zeros(len(totals)), where=totals > 0)
+    scores, count = weights @ hits * inverse, max(1, np.count_nonzero(totals))
+    return Influenced(scores.sum() / count, weights * ((hits - scores * sizes) @ inverse) / count)
+
+
+def _exact_match(head: MultilabelHead, outputs: Values, y: Values, weights: Values) -> Influenced:
+    is_same = (head.indicators(y) == chosen_labels(head, outputs)).all(axis=1)
+    return _mean(is_same & (head.unknown_counts(y) == 0), weights)
+
+
 def _is_answered(head: ClassificationHead, outputs: Values) -> Values:
     if outputs.shape[1] > head.width:
         return np.asarray(outputs[:, head.width] == 0)
@@ -347,4 +385,7 @@ _METRICS: dict[str, Callable[[Any, Values, Values, Values], Influenced]] = {
     "precision": partial(_hit_rate, 0.0),
     "recall": partial(_hit_rate, 1.0),
     "f1": partial(_hit_rate, 0.5),
+    "micro_f1": partial(_set_f1, True),
+    "macro_f1": partial(_set_f1, False),
+    "exact_match": _exact_match,
 }

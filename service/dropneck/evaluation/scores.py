@@ -39,6 +39,8 @@ def outputs_to_score(model: Runtime, rows: Array | Iterable[Array], *formats: Co
         if isinstance(head, ClassificationHead):
             decided = answer.get("unsure", np.zeros(len(found[at]))), head.choices(found[at])
             found[at] = np.column_stack([found[at], np.array(decided, np.float32).T])
+        elif head.kind == "multilabel":
+            found[at] = np.hstack([found[at], head.choices(found[at])])
         else:
             unknown = np.full(len(found[at]), np.nan)
             found[at] = np.column_stack(
@@ -71,6 +73,14 @@ def have_labels(y: Values) -> list[bool]:
     return [not np.isnan(own).all() for own in y.T]
 
 
+def knowing_sets(heads: Sequence[Head], readers: Sequence[Head]) -> list[Head]:
+    """A model's `heads`, able to score the labels that the `readers` read before the model was made."""
+    return [
+        head.model_copy(update={"sets": reader.sets}) if reader.kind == "multilabel" else head
+        for head, reader in zip(heads, readers, strict=True)
+    ]
+
+
 def at_width(score: str, width: int) -> str:
     return f"{score}_from_{width}_bytes"
 
@@ -80,16 +90,20 @@ def among(score: str, rows: int) -> str:
 
 
 def narrower_scores(
-    model: Runtime, codes: Array, main: str, y: Values, groups: Values | None, weights: Values | None
+    model: Runtime,
+    heads: Sequence[Head],
+    codes: Array,
+    main: str,
+    y: Values,
+    groups: Values | None,
+    weights: Values | None,
 ) -> dict[str, Estimate]:
     """The `main` score at each of a nested model's shorter widths."""
     plans = {
         width: model.plan(predicts=True, bytes=width, from_codes=True) for width in model.code.widths[:-1]
     }
     return {
-        at_width(main, width): mean_score(
-            model.manifest.targets, model.run_all(plan, codes), y, groups, weights
-        )
+        at_width(main, width): mean_score(heads, model.run_all(plan, codes), y, groups, weights)
         for width, plan in plans.items()
     }
 
@@ -227,6 +241,14 @@ def read_targets(source: Source, fields: Sequence["Field | None"], heads: Sequen
     for own, field, head in zip(y.T, fields, heads, strict=True):
         if field is not None:
             own[:] = read_target(field, head)
+            if (
+                head.kind == "multilabel"
+                and head.unknown_counts(own[own >= 0]).any()
+                and not head.indicators(own).any()
+            ):
+                raise DataError(
+                    f"no label of {source.title} is from training, which had the likes of {head.classes[0]!r}"
+                )
             if head.classes and (own < 0).any() and not (own >= 0).any():
                 odd = field.labels()[np.nanargmin(own)]
                 raise DataError(
@@ -242,6 +264,10 @@ def read_target(field: "Field", head: Head) -> NDArray[np.float64]:
     """Numbers, or class positions with −1 for a class that the head lacks; NaN where there is no label."""
     if isinstance(head, ClassificationHead):
         return head.positions(field.labels().tolist())
+    if head.kind == "multilabel":
+        from dropneck.io.label_sets import label_sets  # it needs pyarrow, as any `Field` does
+
+        return head.positions(label_sets(field, head.separator))
     numbers = field.cells("number")
     if (beyond := np.abs(numbers) > LARGEST).any():
         raise field.origin.error(OUT_OF_RANGE, int(beyond.argmax()), field.name)

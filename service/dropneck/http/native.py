@@ -22,8 +22,9 @@ from dropneck.http.json_rows import RowReader, read_codes
 from dropneck.http.reply import JSON, Reply, json_reply, prefers
 from dropneck.http.request import Body, Request
 from dropneck.model import Plan, Runtime
+from dropneck.model.answers import Answer
 from dropneck.model.columns import OUT_OF_RANGE
-from dropneck.model.heads import Answer, AnyHead, as_matrix
+from dropneck.model.heads import AnyHead, as_matrix
 from dropneck.model.inputs import Array, Inputs
 
 _BARE_CODES = b"application/octet-stream"

@@ -25,7 +25,7 @@ from dropneck.http.fields import BodyOptions, QueryOptions
 from dropneck.http.reply import error_reply
 from dropneck.http.routes import INFER_PATHS, OPEN_PATHS, OPENAI_TAG, V2_TAG, TensorMetadata
 from dropneck.http.v2 import V2Request
-from dropneck.model.heads import Label
+from dropneck.model.answers import Label
 from dropneck.model.inputs import Notice
 from dropneck.model.record import Record
 
@@ -106,8 +106,8 @@ class EncodeReply(_NativeReply):
 
 
 class TargetAnswer(Record):
-    predictions: list[Label] | list[list[float]] = Field(
-        description="For a codebook model, the rebuilt rows."
+    predictions: list[Label] | list[list[Label]] = Field(
+        description="For sets of labels, a list for each row. For a codebook model, the rebuilt rows."
     )
     classes: list[Label] = Field([], description="Only for a classifier.")
     probabilities: list[list[float]] = Field([], description="In the order of `classes`.")

@@ -21,9 +21,9 @@ from dropneck.http.json_numbers import read_numbers
 from dropneck.http.reply import Reply, json_reply
 from dropneck.http.request import Body, Request
 from dropneck.model import Plan, Runtime
+from dropneck.model.answers import Answer, AnswerOptions
 from dropneck.model.codes import CodeFormat
 from dropneck.model.columns import Cells, Column
-from dropneck.model.heads import Answer, AnswerOptions
 from dropneck.model.inputs import Array, Inputs
 
 DATATYPES: Mapping[str, np.dtype[Any]] = {
@@ -294,7 +294,7 @@ def _write(runtime: Runtime, plan: Plan, request_id: str, wanted: dict[str, bool
     outputs, binaries = [], []
     for name, array in named_outputs(runtime, plan, list(wanted), result.outputs).items():
         output: dict[str, object] = {"name": name, "datatype": datatype_of(array.dtype), "shape": array.shape}
-        texts = list(map(str, array.flat)) if output["datatype"] == "BYTES" else None
+        texts = list(map(_spelled, array.flat)) if output["datatype"] == "BYTES" else None
         if wanted[name]:
             binaries.append(array.ravel().data.cast("B") if texts is None else _join_texts(texts))
             output["parameters"] = {"binary_data_size": len(binaries[-1])}
@@ -308,6 +308,11 @@ def _write(runtime: Runtime, plan: Plan, request_id: str, wanted: dict[str, bool
         return reply
     headers = ((_JSON_LENGTH, b"%d" % len(reply.body)),)
     return Reply(b"".join([reply.body, *binaries]), b"application/octet-stream", headers=headers)
+
+
+def _spelled(cell: object) -> str:
+    """A tensor's cell cannot be a list, so a set of labels goes as its JSON text."""
+    return msgspec.json.encode(cell).decode() if isinstance(cell, list) else str(cell)
 
 
 def _join_texts(texts: list[str]) -> memoryview:

@@ -92,6 +92,10 @@ def read_labels(labels: Any, column: str | None = None, options: ReadOptions | N
     if series := named_series(labels):
         name, values = series
         return Field(column or name or "y", values, Origin(None, "row", range(len(values))))
+    if isinstance(labels, list) and any(isinstance(each, list | tuple | set | frozenset) for each in labels):
+        cells = [list(each) if isinstance(each, tuple | set | frozenset) else each for each in labels]
+        if {len(each or ()) for each in cells if isinstance(each, list | None)} != {1}:  # else it is a column
+            return Field.of(column or "y", cells, Origin(None, "row", range(len(cells))))
     array: NDArray[Any] = (
         map_npy(Path(labels)) if is_path else np.asarray(labels, object if isinstance(labels, list) else None)
     )

@@ -267,6 +267,8 @@ def _text(value: Any) -> str:
         return base64.b64encode(value).decode()
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, list):
+        return ";".join(map(_text, value))
     return "" if value is None else str(value)
 
 

@@ -141,6 +141,8 @@ def _row_groups(chunks: Iterable[Mapping[str, Any]]) -> Iterator[pa.Table]:
 def _arrow(column: Any) -> pa.Array:
     if not isinstance(column, np.ndarray):
         return column
+    if labels := (column.dtype.metadata or {}).get("labels"):  # each cell is a list of these
+        return pa.array(column.tolist(), pa.list_(to_arrow(labels).type))
     if column.ndim == 1:
         return to_arrow(column)
     return pa.FixedSizeListArray.from_arrays(column.ravel(), column.shape[1])

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.errors import OptionError, WrongModelError
+from dropneck.model.answers import Answer, AnswerOptions
 from dropneck.model.codes import CodeFormat
-from dropneck.model.heads import Answer, AnswerOptions, RegressionHead
+from dropneck.model.heads import RegressionHead
 from dropneck.model.manifest import Manifest
 
 
@@ -121,7 +122,9 @@ class Contract:
         size = sum(self.code.width(each, plan.bytes) * (4 if each == "float" else 1) for each in plan.formats)
         for head in self.heads if plan.predicts else ():
             longest_label = max((len(str(each)) for each in head.classes or ()), default=4)
-            labels = 1 + min(plan.options.top_k or 0, head.width)
+            labels = (head.width if head.kind == "multilabel" else 1) + min(
+                plan.options.top_k or 0, head.width
+            )
             size += 4 * head.width + labels * longest_label
             if head.kind == "regress" and plan.options.interval is not None:
                 size += 16  # `lower` and `upper`

@@ -24,6 +24,7 @@ FindingCode = Literal[
     "rows_sampled",
     "missing_labels",
     "missing_word_as_class",
+    "empty_label_sets",
     "outliers_left_out",
     # The test rows
     "test_overlap",

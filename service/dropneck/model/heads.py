@@ -3,28 +3,19 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
+from dropneck.model.answers import Answer, AnswerOptions, Label, label_array, ranked
 from dropneck.model.columns import positions_among
+from dropneck.model.label_sets import MultilabelHead
 from dropneck.model.record import Record
 
-Label = bool | int | float | str
 ClassMetric = Literal["roc_auc", "pr_auc", "accuracy", "balanced_accuracy", "f1", "log_loss"]
 RegressionMetric = Literal["r2", "rmse", "mae"]
-
-Answer = dict[str, NDArray[Any]]
-"""A head's fields by name, each with one entry a row. HTTP, Python and files all pass these on."""
-
-
-class AnswerOptions(NamedTuple):
-    """What a caller asks for beside the prediction. Each applies to the heads that it suits."""
-
-    interval: float | None = None
-    top_k: int | None = None
 
 
 class ClassificationHead(Record):
@@ -55,13 +46,10 @@ class ClassificationHead(Record):
         return len(self.classes)
 
     def answer(self, outputs: NDArray[Any], options: AnswerOptions) -> Answer:
-        answer = {"predictions": self._labels[self.choices(outputs)]}
-        if options.top_k is None:
-            answer["probabilities"] = outputs
-        else:
-            top = np.argsort(-outputs, axis=1, kind="stable")[:, : options.top_k]
-            answer["top_classes"] = self._labels[top]
-            answer["top_probabilities"] = np.take_along_axis(outputs, top, axis=1)
+        answer = {
+            "predictions": self._labels[self.choices(outputs)],
+            **ranked(self._labels, outputs, options.top_k),
+        }
         if self.unsure_below is not None:
             answer["unsure"] = self.is_unsure(outputs)
         return answer
@@ -89,10 +77,7 @@ class ClassificationHead(Record):
 
     @cached_property
     def _labels(self) -> NDArray[Any]:
-        """The classes as an array. It holds objects where numpy would change a type or round an integer."""
-        plain = np.array(self.classes)
-        exact = all(type(a) is type(b) and a == b for a, b in zip(plain.tolist(), self.classes, strict=True))
-        return plain if exact else np.array(self.classes, dtype=object)
+        return label_array(self.classes)
 
 
 class Intervals(Record):
@@ -163,7 +148,7 @@ class ReconstructionHead(Record):
         return {"predictions": outputs}
 
 
-Head = ClassificationHead | RegressionHead
+Head = ClassificationHead | MultilabelHead | RegressionHead
 """One that is learned from a target's labels."""
 AnyHead = Annotated[Head | ReconstructionHead, Field(discriminator="kind")]
 

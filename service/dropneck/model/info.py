@@ -5,10 +5,11 @@ from typing import Any, Self
 
 from pydantic import Field, JsonValue
 
+from dropneck.model.answers import Label
 from dropneck.model.codes import Code
 from dropneck.model.columns import CategoryColumn, Column, RangedColumn
 from dropneck.model.findings import Finding
-from dropneck.model.heads import ClassificationHead, Head, Label
+from dropneck.model.heads import ClassificationHead, Head
 from dropneck.model.inputs import Inputs
 from dropneck.model.manifest import Manifest, Mode, Task, Training
 from dropneck.model.record import Record
@@ -25,6 +26,8 @@ _SCORE_NAMES = {
     "coverage_90": "coverage of the 90% intervals",
     "width_90": "mean width of the 90% intervals",
     "f1": "F1",
+    "micro_f1": "micro F1",
+    "macro_f1": "macro F1",
     "answered": "share answered",
     "accuracy_answered": "accuracy of those answered",
     "d2_mae": "D² of MAE",
@@ -58,11 +61,14 @@ class TargetInfo(Record):
     classes: tuple[Label, ...] | None = None
     positive: Label | None = Field(None, description="Of two classes, the one that `threshold` is about.")
     threshold: float | None = Field(None, description="The probability from which `positive` is predicted.")
+    thresholds: tuple[float, ...] | None = Field(None, description="For sets of labels, each class's own.")
     unsure_below: float | None = Field(None, description="The confidence below which a row is `unsure`.")
     max_interval: float | None = Field(None, description="For regression, the highest `interval` it takes.")
 
     @classmethod
     def of(cls, head: Head) -> Self:
+        if head.kind == "multilabel":
+            return cls(name=head.name, task=head.kind, classes=head.classes, thresholds=head.thresholds)
         if not isinstance(head, ClassificationHead):
             level = head.intervals.max_level if head.intervals else None
             return cls(name=head.name, task=head.kind, max_interval=level)

@@ -22,7 +22,7 @@ KB = 1024
 IMPORTED = "imported"
 
 Mode = Literal["select", "compress"]
-Task = Literal["classify", "regress", "similarity"]
+Task = Literal["classify", "multilabel", "regress", "similarity"]
 
 _IDENTITY = {
     1: ("mode", "task", "inputs", "code", "target", "networks"),

@@ -21,7 +21,7 @@ from dropneck.model.columns import level_count
 from dropneck_training.baselines.full import FullModel
 from dropneck_training.data import Split
 from dropneck_training.heads.threshold import as_peer
-from dropneck_training.learners.candidates import FOREST, suits_forest
+from dropneck_training.learners.candidates import FOREST, suits_forest, suits_trees
 from dropneck_training.learners.linear import LinearModels
 from dropneck_training.learners.networks import quick_outputs
 from dropneck_training.learners.trees import Forest, tree_features
@@ -237,7 +237,7 @@ def _on_all_columns(trials: Trials) -> Iterator[tuple[str, list[NDArray[Any]]]]:
     if data.rows * data.columns * data.labels.width <= _MAX_LINEAR_PRODUCTS:
         yield "a linear model", pooled(_linear(own, test) for own, test in some.pairs)
     width = data.columns * sum(head.width if head.width > 2 else 1 for head in data.heads)
-    if width <= _MAX_WIDTH:
+    if width <= _MAX_WIDTH and suits_trees(data):
         yield _boosting(trials, width)
     if suits_forest(data, data.columns):
         yield FOREST, pooled(_forest(own, test) for own, test in some.pairs)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Self, cast
 
 import torch
-from scipy.linalg import block_diag, helmert
+from scipy.linalg import block_diag
 from torch import Tensor, nn
 
 from dropneck_training.bottlenecks.base import Budget
@@ -19,9 +19,11 @@ from dropneck_training.nn.extractors import Extractor
 from dropneck_training.nn.fitting import Settings
 from dropneck_training.nn.graph import Graph
 from dropneck_training.nn.layers import Affine, Slice, in_chunks
+from dropneck_training.training_data import TrainingData
 
 _MIN_STEPS, _ENOUGH_STEPS = 63, 127
 """Quantiser steps over the range of a score. If there is no room for the first, the scores are distilled."""
+_MIN_STEPS_A_LABEL = 7  # a label's logit is compared with one threshold, and not with other logits
 _MARGIN = 1.15  # the quantiser's range as a multiple of the training rows' range
 _MAX_DISTILLED_BITS = 4
 _MAX_CELLS = 4_000_000  # of the outputs that a code is laid out for or distilled from
@@ -32,14 +34,18 @@ _PROBABILITY_SCALE = 12.0
 
 def linear_code(probe: LinearProbe, widths: tuple[int, ...], bits: int | None) -> "LinearCode":
     """A code whose layout suits the narrowest of the `widths`. `bits` are the user's, if any."""
-    outputs, room = probe.data.labels.widths, 8 * widths[0]
-    scores = sum(max(1, count - 1) for count in outputs)
+    room, scores = 8 * widths[0], probe.data.labels.scores
     budget = Budget(bits or max(1, min(8, room // scores)), widths, is_fixed=bool(bits))
     steps = 2**budget.bits - 1
     copies = min(budget.dims[0] // scores, math.ceil(_ENOUGH_STEPS / steps))
-    if copies * steps >= _MIN_STEPS:
+    are_sets = all(head.kind == "multilabel" for head in probe.data.heads)
+    if copies * steps >= (_MIN_STEPS_A_LABEL if are_sets else _MIN_STEPS):
         return _Scores(probe, budget, copies)
-    values = sum(max(1, math.ceil(math.log2(count))) for count in outputs)  # enough to name every class
+    # Enough to name every class, or to tell of each label whether it applies.
+    values = sum(
+        math.ceil(math.log2(head.width)) if head.kind == "classify" else head.width
+        for head in probe.data.heads
+    )
     return _Distilled(probe, replace(budget, bits=bits or max(1, min(_MAX_DISTILLED_BITS, room // values))))
 
 
@@ -77,7 +83,12 @@ class _Scores(LinearCode):
     def __init__(self, probe: LinearProbe, budget: Budget, copies: int) -> None:
         bottleneck, outputs = ScalarBottleneck(budget), _sample_of_outputs(probe)
         quantiser = bottleneck.quantiser
-        blocks = (helmert(count) if count > 1 else [[1.0]] for count in probe.data.labels.widths)
+        # A label's steps are at most one logit, and lie around the chances at which it is decided.
+        for head, own in zip(probe.data.heads, probe.data.labels.by_head(outputs), strict=True):
+            if head.kind == "multilabel":
+                reach = copies * (2**budget.bits - 1) / 2
+                own.clamp_(-0.5 - reach, -0.5 + reach)
+        blocks = (loss.contrasts() for loss in probe.data.losses)
         contrasts = torch.tensor(block_diag(*blocks)).to(outputs).repeat(copies, 1)
         scores, used = outputs @ contrasts.T, len(contrasts)
         low, high = scores.aminmax(dim=0)
@@ -110,7 +121,7 @@ class _Distilled(LinearCode):
 
     def __init__(self, probe: LinearProbe, budget: Budget) -> None:
         outputs = _sample_of_outputs(probe)
-        body = nn.Sequential(_stacked([probe.layer]), _WithProbabilities(outputs, probe.data.labels.widths))
+        body = nn.Sequential(_stacked([probe.layer]), _WithProbabilities(outputs, probe.data))
         super().__init__(probe, ScalarBottleneck(budget), body, for_distilling(probe.data, budget.dims[-1]))
         self._teacher, self._expanded = outputs, body[1]
         self._own_losses = probe.validation.losses(probe.data).mean(dim=0) + 0.01
@@ -129,21 +140,21 @@ class _Distilled(LinearCode):
 
 
 class _WithProbabilities(nn.Module):
-    """Each head's outputs at about unit length, and a classifier's softmax at each of `_SHARPNESSES`.
+    """Each head's outputs at about unit length, and a classifier's probabilities at each of `_SHARPNESSES`.
 
     A linear map of the logits alone loses several points of accuracy when many classes share a few values.
     """
 
-    def __init__(self, sample: Tensor, widths: list[int]) -> None:
+    def __init__(self, sample: Tensor, data: TrainingData) -> None:
         super().__init__()
         self.parts, start = nn.ModuleList(), 0
-        for width in widths:
-            branch = partial(nn.Sequential, Slice(start, start + width))
+        for head, loss in zip(data.heads, data.losses, strict=True):
+            branch = partial(nn.Sequential, Slice(start, start + loss.width))
             length = float(branch()(sample).square().sum(dim=1).mean().sqrt())
             self.parts.append(branch(_times(1 / max(length, 1e-3))))
-            for sharpness in _SHARPNESSES if width > 1 else ():
-                self.parts.append(branch(_times(sharpness), nn.Softmax(dim=-1), _times(_PROBABILITY_SCALE)))
-            start += width
+            for sharpness in _SHARPNESSES if head.classes else ():
+                self.parts.append(branch(_times(sharpness), loss.link(), _times(_PROBABILITY_SCALE)))
+            start += loss.width
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([part(x) for part in self.parts], dim=1)

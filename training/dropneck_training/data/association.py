@@ -82,7 +82,12 @@ def target_evidence(heads: Sequence[Head], y: Floats) -> Floats:
     columns = [np.empty((len(y), 0))]
     for head, labels in zip(heads, y.T, strict=True):
         known = ~np.isnan(labels)
-        if head.classes:
+        if head.kind == "multilabel":
+            given = head.indicators(labels)
+            values = given[:, np.argsort(-given.sum(axis=0), kind="stable")[:_MAX_EVIDENCE_CLASSES]].astype(
+                np.float64
+            )
+        elif head.classes:
             classes, counts = np.unique(labels[known], return_counts=True)
             commonest = classes[np.argsort(-counts, kind="stable")][:-1][:_MAX_EVIDENCE_CLASSES]
             values = (labels[:, None] == commonest).astype(np.float64)

@@ -10,8 +10,8 @@ import numpy as np
 
 from dropneck.arrays import Floats, Positions
 from dropneck.io.field import Field, is_text
+from dropneck.model.answers import Label
 from dropneck.model.columns import category_key, positions_among
-from dropneck.model.heads import Label
 from dropneck_training.data.association import SIGNIFICANT, effect, refines
 from dropneck_training.data.identifiers import has_trend
 

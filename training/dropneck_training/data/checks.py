@@ -131,8 +131,9 @@ def check_heads(plan: Plan, heads: Sequence[Head]) -> None:
     if (typed.min_recall or typed.min_precision) and not any(map(is_binary, heads)):
         option = "--min-recall" if typed.min_recall else "--min-precision"
         raise OptionError(f"{option} is for two classes, not for {described}")
-    if typed.abstain and not any(head.classes for head in heads):
-        raise OptionError(f"--abstain is for classes, not for {described}; ask predict for --interval")
+    if typed.abstain and not any(head.kind == "classify" for head in heads):
+        advice = "; ask predict for --interval" if heads[0].kind == "regress" else ""
+        raise OptionError(f"--abstain is for classes, not for {described}{advice}")
     if typed.metric and not any(suits_metric(head, typed.metric) for head in heads):
         raise OptionError(f"--metric {typed.metric} does not suit {described}")
     if len(set(typed.positive)) > sum(named_positive(head, typed.positive) is not None for head in heads):
@@ -143,5 +144,7 @@ def check_heads(plan: Plan, heads: Sequence[Head]) -> None:
 
 
 def _described(head: Head) -> str:
+    if head.kind == "multilabel":
+        return f"{head.name!r} (sets of labels)"
     kind = f"the classes {listed(map(str, head.classes))}" if head.classes else "a regression target"
     return f"{head.name!r} ({kind})"

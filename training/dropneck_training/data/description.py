@@ -10,6 +10,7 @@ from dropneck.arrays import Floats, Positions
 from dropneck.errors import DataError
 from dropneck.io import listed
 from dropneck.io.field import MISSING_WORDS, Field
+from dropneck.model.answers import Label
 from dropneck.model.columns import (
     DAY,
     LARGEST,
@@ -22,7 +23,6 @@ from dropneck.model.columns import (
     positions_among,
 )
 from dropneck.model.findings import Finding
-from dropneck.model.heads import Label
 from dropneck_training.data.association import SIGNIFICANT, effect
 from dropneck_training.data.categories import are_codes, count_categories, similar_spellings
 from dropneck_training.data.identifiers import (

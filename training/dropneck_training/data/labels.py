@@ -1,6 +1,6 @@
 """The rows that have a label and a weight, and what to tell the user about their labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +13,10 @@ from dropneck.evaluation.outliers import target_outliers
 from dropneck.evaluation.scores import read_target, read_weights
 from dropneck.io import counted, listed
 from dropneck.io.field import MISSING_WORDS, Field
+from dropneck.io.label_sets import holds_lists, label_sets
 from dropneck.model.findings import Finding
 from dropneck.model.heads import Head
+from dropneck.model.label_sets import MultilabelHead
 from dropneck_training.data.categories import similar_spellings
 from dropneck_training.data.holdout import MIN_ROWS
 from dropneck_training.data.splits import Split
@@ -29,7 +31,7 @@ def strata(heads: Sequence[Head], y: Floats) -> Positions | None:
 
     Rows without that label form one more class.
     """
-    classifiers = [(head, own) for head, own in zip(heads, y.T, strict=True) if head.classes]
+    classifiers = [(head, own) for head, own in zip(heads, y.T, strict=True) if head.kind == "classify"]
     if not classifiers:
         return None
     head, own = min(classifiers, key=lambda each: second_class_size(each[1]))
@@ -105,10 +107,23 @@ def _with_a_label(split: Split) -> Split:
     return split.take(np.flatnonzero(~np.isnan(split.y).all(axis=1)))
 
 
+def _set_findings(target: Field, head: MultilabelHead, y: Floats) -> Iterator[Finding]:
+    if not holds_lists(target) and (empty := label_sets(target, head.separator).count([])):
+        message = (
+            f"An empty cell of {head.name!r} is taken to mean that no label applies: {counted(empty, 'row')}."
+        )
+        yield Finding.note("empty_label_sets", message, target=head.name)
+    if unseen := np.count_nonzero(head.unknown_counts(y[y >= 0])):
+        message = f"Counted as missed, for a label that training never saw: {counted(unseen, 'test row')}."
+        yield Finding.note("unseen_class", message, target=head.name)
+
+
 def label_findings(targets: Sequence[Field], heads: Sequence[Head], test: Split) -> list[Finding]:
-    findings = []
+    findings = list[Finding]()
     for target, head, y in zip(targets, heads, test.y.T, strict=True):
-        if not head.classes:
+        if head.kind == "multilabel":
+            findings += _set_findings(target, head, y)
+        if head.kind != "classify":
             continue
         if message := similar_spellings(target.name, target.labels().tolist(), head.classes):
             findings.append(Finding.note("similar_spellings", message, target=head.name))

@@ -2,7 +2,7 @@
 
 import re
 
-from dropneck.model.heads import Label
+from dropneck.model.answers import Label
 
 _MAX_LENGTH = 200  # only this many characters of a value are searched
 _CONTACT = re.compile(

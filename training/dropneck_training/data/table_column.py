@@ -14,6 +14,7 @@ from dropneck.arrays import Floats, Positions
 from dropneck.errors import DataError
 from dropneck.io import Kind
 from dropneck.io.field import Field, InferredKind, infer_kind
+from dropneck.model.answers import Label
 from dropneck.model.columns import (
     DAY,
     BooleanColumn,
@@ -23,7 +24,6 @@ from dropneck.model.columns import (
     TimeColumn,
     positions_among,
 )
-from dropneck.model.heads import Label
 from dropneck_training.data.categories import count_categories, holds_versions
 from dropneck_training.data.identifiers import (
     entity_evidence,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -10,21 +11,17 @@ from numpy.typing import NDArray
 from dropneck.arrays import Floats, Positions
 from dropneck.errors import DataError, OptionError
 from dropneck.io.field import Field, infer_kind
+from dropneck.io.label_sets import holds_lists, label_sets, looks_like_sets, separator_of
+from dropneck.model.answers import Label
 from dropneck.model.columns import LARGEST, OUT_OF_RANGE, category_key, positions_among
-from dropneck.model.heads import (
-    ClassificationHead,
-    ClassMetric,
-    Head,
-    Label,
-    RegressionHead,
-    RegressionMetric,
-)
+from dropneck.model.heads import ClassificationHead, ClassMetric, Head, RegressionHead, RegressionMetric
+from dropneck.model.label_sets import MultilabelHead, SetMetric
 from dropneck.model.manifest import Manifest, Task
 from dropneck_training.data.association import SIGNIFICANT, effect, input_evidence
 from dropneck_training.data.categories import count_categories, holds_versions
 from dropneck_training.plan import Plan
 
-MAX_CLASSES = 10_000
+MAX_CLASSES, MAX_LABELS = 10_000, 1000
 FEW_CLASSES = 20
 
 _NO_AND_YES = ("0", "1"), ("-1", "1"), ("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y")
@@ -39,8 +36,10 @@ def describe_target(field: Field, task: Task | None, store: NDArray[Any] | None)
 
     It is `None` for texts that are not embedded yet. Numbers that may be classes then count as classes.
     """
-    if (task or _infer_task(field, store)) == "regress":
+    if (task := task or _infer_task(field, store)) == "regress":
         return RegressionHead(name=field.name)
+    if task == "multilabel":
+        return _set_head(field)
     evidence = None if store is None else lambda: input_evidence(store, np.arange(len(field)))
     counts = count_categories(field.labels().tolist(), evidence)
     rows = sum(counts.values())
@@ -54,11 +53,25 @@ def describe_target(field: Field, task: Task | None, store: NDArray[Any] | None)
     return ClassificationHead(name=field.name, classes=tuple(sorted(counts)))
 
 
+def _set_head(field: Field) -> MultilabelHead:
+    separator = separator_of(field)
+    counts = count_categories([label for cell in label_sets(field, separator) for label in cell or ()])
+    if len(counts) > (most := min(MAX_LABELS, max(FEW_CLASSES, len(field) // 2))):
+        raise DataError(
+            f"the target {field.name!r} has {len(counts):,} different labels, and the limit for "
+            f"{len(field):,} rows is {most:,}; keep the common ones"
+        )
+    return MultilabelHead(name=field.name, classes=tuple(sorted(counts)), separator=separator)
+
+
 def seen_in_training(head: Head, y: Floats) -> Head:
     """The head with only the classes, or the range, of the training labels `y`. They must still vary."""
     values, counts = np.unique(y[~np.isnan(y)], return_counts=True)
     if len(values) < 2:
         raise DataError(f"the target {head.name!r} is the same in every training row; it must vary")
+    if head.kind == "multilabel":
+        seen = compress(head.classes, head.indicators(values).sum(axis=0))
+        return MultilabelHead(name=head.name, classes=tuple(seen), separator=head.separator)
     if head.classes is None:
         # Rounded outward, so that a model holds no row's exact value.
         step = 10.0 ** math.floor(math.log10(values[-1] - values[0]))
@@ -98,11 +111,13 @@ def with_options(heads: Sequence[Head], plan: Plan) -> tuple[Head, ...]:
 
 
 def is_binary(head: Head) -> bool:
-    return len(head.classes or ()) == 2
+    return head.kind == "classify" and head.width == 2
 
 
 def suits_metric(head: Head, metric: str) -> bool:
-    return metric in get_args(ClassMetric if head.classes else RegressionMetric)
+    return metric in get_args(
+        {"classify": ClassMetric, "multilabel": SetMetric, "regress": RegressionMetric}[head.kind]
+    )
 
 
 def named_positive(head: Head, labels: Sequence[Label]) -> int | None:
@@ -137,7 +152,15 @@ def are_class_numbers(numbers: Floats, store: NDArray[Any] | None) -> bool:
 
 
 def _infer_task(field: Field, store: NDArray[Any] | None) -> Task:
+    if holds_lists(field):
+        return "multilabel"
     kind = infer_kind(field).kind
+    if kind == "category" and looks_like_sets(field):
+        raise OptionError(
+            f"the target {field.name!r} seems to hold several labels in a cell, with "
+            f"{separator_of(field)!r} between them; add --task multilabel, or --task classify if each whole "
+            "cell is a class"
+        )
     if kind == "date":
         raise OptionError(
             f"the target {field.name!r} holds dates; predict a number, such as days from a start, "

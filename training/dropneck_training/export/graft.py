@@ -10,8 +10,9 @@ from dropneck import Model
 from dropneck.errors import ExportError, InferenceError, ModelError, OptionError
 from dropneck.io import Names
 from dropneck.model import Runtime
+from dropneck.model.answers import AnswerOptions
 from dropneck.model.folder import DECODER, DETECTOR, ENCODER, HEADS, SPREAD
-from dropneck.model.heads import AnswerOptions, AnyHead, Head, RegressionHead
+from dropneck.model.heads import AnyHead, Head, RegressionHead
 from dropneck.model.manifest import Ancestor, HeadTest
 from dropneck_training.data.codes import features_of
 from dropneck_training.export.assembly import Draft, assembled

@@ -49,7 +49,7 @@ def no_better_than_base_rate(heads: Sequence[Head], outputs: Sequence[Values], t
     return [
         head.name
         for head, own, y in zip(heads, outputs, test.y.T, strict=True)
-        if head.classes and measure("d2_log_loss", head, own, y, test.weights).score <= 0
+        if head.kind == "classify" and measure("d2_log_loss", head, own, y, test.weights).score <= 0
     ]
 
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -112,6 +113,10 @@ class HeadLoss(ABC):
     @abstractmethod
     def link(self) -> nn.Module:
         """A module from outputs to what a user is told: probabilities, or the target in its own unit."""
+
+    def contrasts(self) -> NDArray[Any]:
+        """(scores, `width`) orthonormal rows: the combinations of the outputs on which the answer depends."""
+        return np.eye(self.width)
 
     def inverse_temperature(self, outputs: Tensor, targets: Tensor) -> float:
         """The factor on `outputs` that suits these held-out rows best."""

@@ -3,8 +3,10 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.linalg import helmert
 from torch import Tensor, nn
 
 from dropneck.model.heads import ClassificationHead
@@ -47,6 +49,9 @@ class ClassificationLoss(HeadLoss):
 
     def link(self) -> nn.Module:
         return nn.Softmax(dim=-1)
+
+    def contrasts(self) -> NDArray[Any]:
+        return np.asarray(helmert(self.width))
 
     def inverse_temperature(self, outputs: Tensor, targets: Tensor) -> float:
         """Temperature scaling, by bisection on the loss's slope.

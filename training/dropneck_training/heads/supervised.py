@@ -18,6 +18,7 @@ from dropneck.model.heads import Head
 from dropneck_training.bottlenecks import Bottleneck
 from dropneck_training.heads.base import Batch, HeadLoss, Objective, Validation
 from dropneck_training.heads.classification import ClassificationLoss
+from dropneck_training.heads.multilabel import MultilabelLoss
 from dropneck_training.heads.regression import RegressionLoss
 from dropneck_training.heads.threshold import with_best_threshold
 from dropneck_training.nn.fitting import Settings
@@ -25,6 +26,7 @@ from dropneck_training.nn.layers import SkipLayer, Slice, noise, uniform
 
 LOSSES: dict[str, Callable[[Any, NDArray[Any]], HeadLoss]] = {
     "classify": ClassificationLoss,
+    "multilabel": MultilabelLoss,
     "regress": RegressionLoss,
 }
 """Each is made from its head and its training labels."""
@@ -59,6 +61,8 @@ class Supervised(Objective):
         self._is_even = weights is None and bool(shares.all())
         self.widths = [loss.width for loss in losses]
         self.width = sum(self.widths)
+        self.scores = self.width - sum(head.kind == "classify" for head in heads)
+        """How many numbers decide all the answers. A softmax ignores the mean of its logits."""
 
     def row_losses(self, outputs: Tensor, rows: Tensor, label_smoothing: float = 0.0) -> Tensor:
         """(members, rows, outputs) to (members, rows, heads), weighted."""

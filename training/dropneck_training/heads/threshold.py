@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from dropneck.arrays import Values
 from dropneck.model.heads import ClassificationHead, Head
 from dropneck_training.data import Split
+from dropneck_training.heads.multilabel import with_thresholds
 
 
 class Thresholds:
@@ -76,6 +77,8 @@ def depends_on_threshold(head: Head) -> bool:
 
 def with_best_threshold(head: Head, outputs: NDArray[Any], y: NDArray[Any], weights: NDArray[Any]) -> Head:
     """The head with the threshold that scores best on these rows, if its main score depends on one."""
+    if head.kind == "multilabel":
+        return with_thresholds(head, outputs, y, weights)
     if head.kind != "classify" or not depends_on_threshold(head):
         return head
     thresholds = Thresholds(head, outputs, y, weights)

@@ -11,7 +11,8 @@ from dropneck.errors import OptionError
 from dropneck.evaluation.scores import read_target
 from dropneck.io import counted
 from dropneck.io.field import Field
-from dropneck.model.heads import ClassificationHead, Head, Label, RegressionHead
+from dropneck.model.answers import Label
+from dropneck.model.heads import ClassificationHead, Head, RegressionHead
 from dropneck.train_options import ImportOptions
 from dropneck_training.data.targets import positive_class
 from dropneck_training.graphs.builder import Builder

@@ -168,7 +168,7 @@ def _cost_of_bits(
         f"{4 * code.dims:,}. On the sample, rounding moves the codes by {error:.1%} of their spread"
     )
     for head, old, new in zip(model.manifest.targets, before[1], after[1], strict=True):
-        if head.classes:
+        if head.kind == "classify":
             changed = np.mean(choices(head, old) != choices(head, new))
             message += f", and changes the class of {changed:.1%} of the rows"
     for name, found in list(after[0].items())[:1]:

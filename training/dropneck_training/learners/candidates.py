@@ -99,12 +99,17 @@ def _of_networks(setup: CrossValidation, settings: Settings, stage: str) -> Cand
     return _shared(data, ensemble.out_of_fold(), on_all_targets)
 
 
+def suits_trees(data: TrainingData) -> bool:
+    """They predict one class or one number."""
+    return all(head.kind != "multilabel" for head in data.heads)
+
+
 def suits_boosting(
     data: TrainingData, columns: int, folds: Folds, max_width: int = _MAX_BOOSTED_WIDTH
 ) -> bool:
     """Boosting must be affordable, and each fold needs every class to train on and some labels to stop by."""
     trees = sum(max(1, width - 1) for width in data.labels.widths)
-    if trees > _MAX_TREE_OUTPUTS or columns * trees > max_width:
+    if not suits_trees(data) or trees > _MAX_TREE_OUTPUTS or columns * trees > max_width:
         return False
     return all(
         labelled.sum() >= _MIN_TREE_ROWS
@@ -137,7 +142,7 @@ def boosted_trees(setup: CrossValidation) -> Candidate | None:
 def suits_forest(data: TrainingData, columns: int) -> bool:
     is_too_large = data.rows > _MAX_FOREST_ROWS or data.rows * columns > _MAX_FOREST_CELLS
     has_labels = bool((data.labels.weights > 0).sum(dim=1).min() >= _MIN_TREE_ROWS)
-    return has_labels and not is_too_large and data.labels.width <= _MAX_TREE_OUTPUTS
+    return suits_trees(data) and has_labels and not is_too_large and data.labels.width <= _MAX_TREE_OUTPUTS
 
 
 def extra_trees(setup: CrossValidation) -> Candidate | None:

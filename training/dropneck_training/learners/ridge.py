@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.arrays import Floats, Mask
-from dropneck_training.learners.sparse import FOLDS, Scores, score_classes
+from dropneck_training.learners.sparse import FOLDS, Scores, score_targets
 from dropneck_training.training_data import TrainingData
 
 _PENALTIES = 4.0 ** np.arange(-2, 9)  # in rows, for features of mean variance 1
@@ -17,8 +17,10 @@ def ridge_scores(features: NDArray[np.float32], data: TrainingData) -> Scores:
     scale = 1 / (float(np.sqrt(np.square(centred).mean())) or 1.0)
     x, weights, scores = centred * scale, [], []
     for head, target, shares in zip(data.heads, data.labels.targets, data.labels.weights, strict=True):
-        y, counts = target.cpu().numpy()[:, None], shares.cpu().numpy()[:, None]
-        y = (y == score_classes(head)).astype(np.float64) if head.classes else y
+        y, counts = (
+            score_targets(head, target.cpu().numpy()).astype(np.float64),
+            shares.cpu().numpy()[:, None],
+        )
         y = y - np.average(y, axis=0, weights=counts[:, 0])
         fits = np.array([_slopes(x, y, counts, held) for held in folds])
         errors = [

@@ -29,12 +29,14 @@ class Scores(NamedTuple):
 
 
 def score_count(data: TrainingData) -> int:
-    return sum(len(score_classes(head)) for head in data.heads)
+    return sum(score_targets(head, np.empty(0)).shape[1] for head in data.heads)
 
 
-def score_classes(head: Head) -> NDArray[np.intp]:
-    """The positions of the classes that get a score."""
-    return np.arange(head.width) if head.width > 2 else np.ones(1, np.intp)
+def score_targets(head: Head, y: Floats) -> NDArray[Any]:
+    """(rows, scores): the number itself, or whether the row has each class that gets a score."""
+    if head.kind == "multilabel":
+        return head.indicators(y)
+    return y[:, None] == (np.arange(head.width) if head.width > 2 else 1) if head.classes else y[:, None]
 
 
 def sparse_scores(features: Any, data: TrainingData) -> Scores:
@@ -67,22 +69,26 @@ def _fit(features: Any, data: TrainingData, at: int, held: Mask, strength: float
     """Ridge regression for a number, and for classes a support-vector machine of each against the rest."""
     head = data.heads[at]
     y, shares = data.labels.targets[at].cpu().numpy(), data.labels.weights[at].cpu().numpy()
-    classes = score_classes(head)
-    trains = ~held & (shares > 0)
-    weights, intercepts = np.zeros((features.shape[1], len(classes))), np.full(len(classes), -1.0)
-    if len(seen := np.unique(y[trains])) > 1:
-        scales = _log_ratios(features[trains], y[trains]) if head.width == 2 else np.ones(features.shape[1])
+    wanted, trains = score_targets(head, y), ~held & (shares > 0)
+    weights, intercepts = np.zeros((features.shape[1], wanted.shape[1])), np.full(wanted.shape[1], -1.0)
+    # A set's labels are each a problem of two classes.
+    problems = enumerate(wanted.T) if head.kind == "multilabel" else [(0, y)]
+    for first, own in ((first, own[trains]) for first, own in problems):
+        if len(seen := np.unique(own)) < 2:
+            continue
+        is_binary = head.kind == "multilabel" or head.width == 2
+        scales = _log_ratios(features[trains], own) if is_binary else np.ones(features.shape[1])
         model = (
             LinearSVC(C=strength, tol=0.1, dual=True, random_state=0) if head.classes else Ridge(1 / strength)
         )
         with warnings.catch_warnings(action="ignore"):  # of classes with few rows, and of stopping early
-            model.fit(features[trains] @ sparse.diags_array(scales), y[trains], sample_weight=shares[trains])
+            model.fit(features[trains] @ sparse.diags_array(scales), own, sample_weight=shares[trains])
         # Of two classes, scikit-learn scores the later one only.
-        columns = [0] if len(classes) == 1 else seen[-len(model.coef_) :].astype(int)
+        columns = [first] if is_binary or not head.classes else seen[-len(model.coef_) :].astype(int)
         weights[:, columns], intercepts[columns] = (np.atleast_2d(model.coef_) * scales).T, model.intercept_
-    scores, wanted = features[held] @ weights + intercepts, y[held, None]
+    scores = features[held] @ weights + intercepts
     errors = (
-        (1 - np.where(wanted == classes, scores, -scores)).clip(min=0) if head.classes else scores - wanted
+        (1 - np.where(wanted[held], scores, -scores)).clip(min=0) if head.classes else scores - wanted[held]
     )
     return _Fit(weights, intercepts, float(shares[held] @ np.square(errors).sum(axis=1)))
 

@@ -83,6 +83,8 @@ class Graph(Builder):
                 return self.op("Relu", x)
             case nn.Hardtanh():
                 return self.op("Clip", x, float(module.min_val), float(module.max_val))
+            case nn.Sigmoid():
+                return self.op("Sigmoid", x)
             case nn.Softmax():
                 return self.op("Softmax", x, axis=module.dim)
         raise ExportError(f"{type(module).__name__} has no ONNX form; wrap it in `Traced`")

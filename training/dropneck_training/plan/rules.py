@@ -136,6 +136,12 @@ RULES: tuple[Conflict | Need, ...] = (
         "{0} is for a number, and {1} predicts classes",
         unless=("--kind",),
     ),
+    Conflict(
+        ("--positive", *_THRESHOLDS, "--abstain", *_CLASS_METRICS, *_REGRESSION_METRICS),
+        ("--task multilabel",),
+        "{1} sets a threshold for each label by its F1, and takes no {0}",
+        unless=("--kind",),
+    ),
     # The budget
     Conflict(("--beta",), _SIZES, "give one budget, either {0} or {1}"),
     Conflict(

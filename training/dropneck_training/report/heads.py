@@ -7,15 +7,16 @@ import numpy as np
 from sklearn.metrics import precision_recall_curve
 
 from dropneck.arrays import Values
-from dropneck.evaluation.metrics import choices, measure
+from dropneck.evaluation.metrics import choices, chosen_labels, measure
 from dropneck.model.heads import ClassificationHead, Head
 from dropneck.model.info import score_name, score_text
+from dropneck.model.label_sets import MultilabelHead
 from dropneck.model.manifest import Manifest
 from dropneck_training.report import charts
 from dropneck_training.report.charts import Line
-from dropneck_training.report.page import Section, Table
+from dropneck_training.report.page import Bar, Section, Table
 
-_MAX_CLASSES = 26
+_MAX_CLASSES, _MAX_LABELS = 26, 50
 _MAX_POINTS = 1000
 _BINS, _MIN_EXPECTED_A_BIN = 10, 6
 
@@ -59,6 +60,8 @@ def target_sections(
 
 
 def _head_sections(head: Head, outputs: Values, y: Values, weights: Values) -> list[Section]:
+    if head.kind == "multilabel":
+        return [_labels(head, outputs, y, weights)]
     if not isinstance(head, ClassificationHead):
         return [_residuals(outputs, y)]
     sections = []
@@ -67,6 +70,25 @@ def _head_sections(head: Head, outputs: Values, y: Values, weights: Values) -> l
     if head.unsure_below is not None:
         sections.append(_abstaining(head, outputs, y, weights))
     return [*sections, _confusion(head, outputs, y)]
+
+
+def _labels(head: MultilabelHead, outputs: Values, y: Values, weights: Values) -> Section:
+    actual, chosen = head.indicators(y), chosen_labels(head, outputs)
+    hits, given, flagged = (weights @ each.astype(np.float64) for each in (actual & chosen, actual, chosen))
+    scores, rows = 2 * hits / (given + flagged).clip(1e-12), []
+    for at in np.argsort(-given, kind="stable")[:_MAX_LABELS].tolist():
+        precision, recall = (f"{hits[at] / each[at]:.2f}" if each[at] else "–" for each in (flagged, given))
+        threshold = f"{head.thresholds[at] if head.thresholds else 0.5:.2f}"
+        score = Bar(scores[at], f"{scores[at]:.2f}")
+        rows.append((str(head.classes[at]), f"{actual[:, at].sum():,}", threshold, precision, recall, score))
+    text = "A label is predicted when its probability reaches its threshold."
+    if head.width > _MAX_LABELS:
+        text += f" Only the {_MAX_LABELS} commonest are shown."
+    return Section(
+        "Each label",
+        text,
+        table=Table(("Label", "Test rows", "Threshold", "Precision", "Recall", "F1"), rows),
+    )
 
 
 def _residuals(outputs: Values, y: Values) -> Section:

@@ -8,6 +8,7 @@ import numpy as np
 from dropneck.arrays import Values
 from dropneck.evaluation.scores import RECALL, RESCORED, at_width
 from dropneck.io import counted
+from dropneck.model.heads import Head
 from dropneck.model.info import score_name
 from dropneck.model.inputs import Inputs
 from dropneck.model.manifest import KB, IntegerEncoder, Manifest, Training
@@ -27,6 +28,8 @@ from dropneck_training.report.verdict import spent, spent_text, verdict
 class Evidence(NamedTuple):
     usable: Inputs
     """The inputs with every column that the model could have kept."""
+    heads: Sequence[Head]
+    """The model's, as they read `y`."""
     test_rows: int
     is_refitted: bool
     """Whether the model went on to train on the test rows too."""
@@ -59,7 +62,7 @@ def model_report(manifest: Manifest, evidence: Evidence) -> tuple[str, Verdict]:
         manifest.training.findings,
         [
             *_budget_sections(manifest, evidence),
-            *target_sections(manifest.targets, evidence.outputs, evidence.y, evidence.weights),
+            *target_sections(evidence.heads, evidence.outputs, evidence.y, evidence.weights),
             all_scores(manifest),
         ],
     )

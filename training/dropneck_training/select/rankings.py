@@ -134,7 +134,9 @@ class Rankings:
 def _targets(data: TrainingData, head: int, rows: Values, weights: Values) -> Values:
     """One head's labels as weighted columns, scaled so that least squares on them gives the F-test."""
     values, width = data.labels.targets[head].cpu().numpy()[rows], data.heads[head].width
-    if data.heads[head].classes:
+    if (own := data.heads[head]).kind == "multilabel":
+        values = own.indicators(values).astype(np.float64)
+    elif own.classes:
         classes = values.astype(int)
         values = np.diag(np.bincount(classes, weights, width).clip(1e-6) ** -0.5)[classes]
     values = values.reshape(len(rows), -1)

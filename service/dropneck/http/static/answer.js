@@ -37,13 +37,13 @@ function codeView(code) {
 
 function targetView(name, answer, model, request) {
   const [prediction] = answer.predictions;
-  if (Array.isArray(prediction)) {
+  const isClass = Boolean(answer.classes ?? answer.top_classes);
+  if (Array.isArray(prediction) && !isClass) {
     const scale = model.code.metric === "cosine" ? "at unit length" : "as the model compares it";
     return valuesView(`The row rebuilt from its code, ${scale}`, prediction.map((each) => rounded(each)));
   }
   const error = model.scores[`${name}.rmse`] ?? model.scores.rmse;
-  const isClass = Boolean(answer.classes ?? answer.top_classes);
-  const value = element("p", { className: "prediction" }, isClass ? String(prediction) : rounded(prediction, error));
+  const value = element("p", { className: "prediction" }, isClass ? [prediction].flat().join(", ") || "no label" : rounded(prediction, error));
   if (isClass) return [caption(name), value, ...classesView(answer, model.targets.find((each) => each.name === name))];
   if (!answer.lower) return [caption(name), value];
   const ends = `${rounded(answer.lower[0], error)} to ${rounded(answer.upper[0], error)}`;
@@ -59,7 +59,7 @@ function classesView(answer, target) {
     .map(([label, share]) =>
       element(
         "tr",
-        { className: label === answer.predictions[0] ? "chosen" : "" },
+        { className: [answer.predictions[0]].flat().includes(label) ? "chosen" : "" },
         element("th", { scope: "row" }, String(label)),
         element("td", {}, bar(share)),
         element("td", {}, percent(share)),

@@ -12,7 +12,9 @@ let cards = new Map(); // by the model's whole description, so that only a chang
 
 function job({ targets }) {
   if (!targets.length) return "Encodes rows for similarity search.";
-  const told = ({ name, classes }) => `${name} (${classes ? `${count(classes.length)} classes` : "a number"})`;
+  const what = ({ task, classes }) =>
+    !classes ? "a number" : task === "multilabel" ? `any of ${count(classes.length)} labels` : `${count(classes.length)} classes`;
+  const told = (target) => `${target.name} (${what(target)})`;
   return `Predicts ${new Intl.ListFormat("en").format(targets.map(told))}.`;
 }
 
