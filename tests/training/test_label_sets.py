@@ -83,6 +83,8 @@ def test_every_interface_gives_lists(folder, cli):
     given = as_indicators(rows["tags"])
     assert found["scores"]["exact_match"] == pytest.approx(accuracy_score(given, as_indicators(expected)))
     assert found["against"]["differences"][0]["difference"] == 0
+    rows.assign(tags=["card;new", *["card"] * 39]).to_csv("other.csv", index=False)
+    assert "training never saw: 1 row" in cli("evaluate", folder, "other.csv")
 
 
 def test_separated_text_is_refused_without_the_task_and_packs_with_it():

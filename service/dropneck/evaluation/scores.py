@@ -13,7 +13,17 @@ from dropneck.errors import DataError, OptionError
 from dropneck.evaluation.metrics import MEAN, Estimate, all_scores, few_groups_warning, mean_score
 from dropneck.evaluation.outliers import Outliers, target_outliers
 from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
-from dropneck.io import Features, Findings, ReadOptions, Source, check_count, listed, open_source, read_labels
+from dropneck.io import (
+    Features,
+    Findings,
+    ReadOptions,
+    Source,
+    check_count,
+    counted,
+    listed,
+    open_source,
+    read_labels,
+)
 from dropneck.model import Runtime
 from dropneck.model.codes import CodeFormat
 from dropneck.model.columns import LARGEST, OUT_OF_RANGE
@@ -186,6 +196,11 @@ def answer_file(
     if (weights := weights_in(source, trained.get("weight"), y, remarks)) is not None:
         y[weights == 0] = np.nan
     for head, field, own, found in zip(heads, fields, y.T, outputs, strict=True):
+        if head.kind == "multilabel" and (unseen := np.count_nonzero(head.unknown_counts(own[own >= 0]))):
+            remarks.append(
+                f"Counted as missed in {head.name!r}, for a label that training never saw: "
+                f"{counted(unseen, 'row')}."
+            )
         if head.kind == "regress" and field is not None:
             outliers = Outliers(
                 head.name, _outliers(head, own, found[:, :1]), np.arange(len(y)), field.origin

@@ -289,6 +289,8 @@ def _add_errors(path: str, method: str, operation: Json, needs_key: bool) -> Non
     statuses = [] if path in OPEN_PATHS else [401, 403]
     if "{name}" in path:
         statuses.append(404)
+    if path == "/contract":
+        statuses += [404, 422]
     if "{version}" in path:
         statuses.append(409)
     shape = {"/v1": OpenAIError, "/v2": V2Error}.get(path[:3], ErrorReply)

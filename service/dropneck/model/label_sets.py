@@ -97,4 +97,4 @@ class MultilabelHead(Record):
 
     def unknown_counts(self, y: NDArray[Any]) -> NDArray[np.intp]:
         """How many labels each row has that the head lacks."""
-        return np.array([others for _, others in self.sets.numbers])[y.astype(np.intp)]
+        return np.array([others for _, others in self.sets.numbers], np.intp)[y.astype(np.intp)]
