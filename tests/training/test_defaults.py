@@ -9,7 +9,7 @@ from sklearn.linear_model import RidgeCV
 from sklearn.metrics import r2_score
 
 from dropneck_training import train
-from dropneck_training.compute import CPU
+from dropneck_training.compute import CPU, computing
 from dropneck_training.data import load_dataset
 from dropneck_training.plan import make_plan
 from dropneck_training.preparation import prepare
@@ -46,7 +46,8 @@ def test_a_skewed_target_with_a_linear_mean_loses_nothing_to_ridge():
 def test_validation_chooses_the_link():
     def is_log(X, y):
         plan = make_plan(y=y, keep=1)
-        return prepare(load_dataset(X, plan), CPU, [plan]).holdouts[0].data.losses[0].is_log
+        with computing(plan.seed, CPU):  # as `train` does; else the tests before this one decide its draws
+            return prepare(load_dataset(X, plan), CPU, [plan]).holdouts[0].data.losses[0].is_log
 
     X, y = skewed_rates(600)
     assert not is_log(X, y)
