@@ -185,10 +185,15 @@ class CodeArray(np.ndarray[Any, Any]):
         return result
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return tagged, (np.asarray(self), self.model_id)
+        return _tagged, (np.asarray(self), self.model_id)
 
 
 def tagged(array: NDArray[Any], model_id: str | None) -> CodeArray:
     codes = array.view(CodeArray)
     codes.model_id = model_id
     return codes
+
+
+def _tagged(array: NDArray[Any], model_id: str | None) -> CodeArray:
+    """Users' pickles of codes call this function, so it keeps its name and its module."""
+    return tagged(array, model_id)

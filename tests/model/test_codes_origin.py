@@ -78,3 +78,12 @@ def test_a_reply_or_a_file_of_codes_is_taken_whole_and_checked(twins, demos, cli
     np.testing.assert_array_equal(own.decode(codes).probabilities, own.predict(IMAGES).probabilities)
     with pytest.raises(WrongModelError, match=own.model_id):
         other.decode(codes)
+
+
+def test_codes_that_an_earlier_release_pickled_still_load():
+    stored = (
+        b"cdropneck.api\n_tagged\n(" + pickle.dumps(np.eye(2), protocol=0)[:-1] + b"V0123456789abcdef\ntR."
+    )
+    codes = pickle.loads(stored)
+    assert codes.model_id == "0123456789abcdef"
+    assert codes.tolist() == [[1, 0], [0, 1]]

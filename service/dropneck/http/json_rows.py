@@ -73,11 +73,10 @@ class RowReader:
         inputs = self._inputs
         if memoryview(text)[0] == ord("{"):
             row = json_text.decode(self._decode_object, text)
-            return row | {
-                name: json_text.decode_cells(row[name], [size])
-                for name, size in self._vectors.items()
-                if name in row
-            }
+            for name, size in self._vectors.items():
+                if name in row:
+                    row[name] = json_text.decode_cells(row[name], [size])
+            return row
         if self._vectors and not inputs.array_name:
             return json_text.decode_cells(text, [len(columns or inputs.names), max(self._vectors.values())])
         if inputs.nested_shape and columns is None and json_text.is_nested(text):

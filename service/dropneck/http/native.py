@@ -133,11 +133,13 @@ def _prepare(model: ServedModel, predicts: bool, options: fields.Options, accept
     is_binary = prefers(accept, npy.MEDIA_TYPE)
     if is_binary and options.top_k:
         raise OptionError("an .npy reply has no room for the labels of `top_k`; ask for JSON")
+    if (reader := (RowReader, options.cells)) not in model.cache:
+        model.cache[reader] = RowReader(inputs)
     return _Prepared(
         key=(predicts, options, accept),
         plan=plan,
         inputs=inputs,
-        rows=model.cache.setdefault((RowReader, options.cells), RowReader(inputs)),
+        rows=model.cache[reader],
         columns=columns,
         matrix_shapes=shapes if inputs.is_numeric else (),
         read_matrix=inputs.read if columns is None else partial(inputs.read, columns=columns),
