@@ -15,7 +15,7 @@ test: .venv/dev.installed
 # The serving tests, against an install from wheels, without torch, on the newest Python.
 test-newest: .venv/dev.installed
 	$(NEWEST) -m venv .venv-newest
-	.venv-newest/bin/pip install --quiet --only-binary :all: --constraint requirements/dev.txt --editable ".[text]"
+	.venv-newest/bin/pip install --quiet --only-binary :all: --constraint requirements/dev.txt --editable ".[pictures,text]"
 	DROPNECK_TEST_PYTHON=$(CURDIR)/.venv-newest/bin/python $(BIN)/pytest tests/server $(ARGS)
 
 # Needs root, and the programs that .ci/run installs. For the GPU and training images: ARGS="-m large"

@@ -66,10 +66,10 @@ def _compare(cpu: Model, gpu: Model, auto: Model) -> None:
 def _rows(model: Model) -> NDArray[Any]:
     """A text model gets texts of many lengths, as an embedder is faster when all have the same."""
     inputs = model.inputs
-    if inputs.embedder and len(inputs.kept_names) == 1:
+    if inputs.text_embedder and len(inputs.kept_names) == 1:
         return inputs.read(np.random.default_rng(0).choice(pd.read_csv(_TICKETS).body, _MOST_TEXTS).tolist())
     return inputs.read([inputs.example()]).repeat(
-        _MOST_TEXTS if inputs.embedder else _BATCH_SIZES[-1], axis=0
+        _MOST_TEXTS if inputs.embedders else _BATCH_SIZES[-1], axis=0
     )
 
 

@@ -22,10 +22,10 @@ lock clients requirements/clients.in
 # The rest take their versions from that one, so the images run what the tests ran.
 options="$options --constraints requirements/dev.txt"
 # A server reads its tokeniser from the model, so the images leave out the client that would download one.
-echo huggingface-hub | lock serve pyproject.toml --extra text --excludes -
+echo huggingface-hub | lock serve pyproject.toml --extra pictures --extra text --excludes -
 lock train pyproject.toml --extra train
 leave_cuda_to_torch train
-echo huggingface-hub | lock gpu pyproject.toml --extra text --excludes - requirements/gpu.in --no-emit-package onnxruntime
+echo huggingface-hub | lock gpu pyproject.toml --extra pictures --extra text --excludes - requirements/gpu.in --no-emit-package onnxruntime
 lock test-gpu pyproject.toml --extra dev requirements/gpu.in --no-emit-package onnxruntime
 lock system --group system
 

@@ -109,6 +109,29 @@ def queues(trained, embedder):
 
 
 @pytest.fixture(scope="session")
+def vision(tmp_path_factory):
+    """The folder of a tiny vision transformer."""
+    from tests.pictures import write_vision
+
+    return write_vision(tmp_path_factory.mktemp("embedders") / "tiny-vision")
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A folder of pictures for each of `grass`, `sand` and `sea`."""
+    from tests.pictures import write_scenes
+
+    write_scenes(folder := tmp_path_factory.mktemp("scenes"))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def landscapes(trained, scenes, vision):
+    """Pictures to 2 bytes, from which it classifies."""
+    return trained("landscapes", scenes, embedder=vision, bytes=2)
+
+
+@pytest.fixture(scope="session")
 def headless():
     """A scalar code for similarity, which has no head."""
     return Path(__file__).parent / "model/format_1/similarity"
@@ -128,14 +151,14 @@ def mixed_folder(queues, tmp_path_factory):
     from dropneck import Model
     from dropneck.model.columns import CategoryColumn, NumberColumn
     from dropneck.model.inputs import ColumnsBlock, Inputs
-    from dropneck_training.embedders.frozen import FrozenEmbedder
+    from dropneck_training.embedders.frozen import FrozenText
     from tests.server.handmade import write_classifier
 
     text, folder = Model.load(queues), tmp_path_factory.mktemp("models") / "mixed"
     size = NumberColumn(name="size", low=0, high=10, typical=5, has_gaps=True)
     columns = ColumnsBlock(columns=(size, CategoryColumn(name="plan", categories=("basic", "pro"))))
     inputs = Inputs(blocks=(columns, *text.inputs.blocks), columns=("id", "size", "body", "plan"))
-    record = text.inputs.embedder
-    embedder = FrozenEmbedder("body", record, {name: text.files[name] for name in record.files})
+    record = text.inputs.text_embedder
+    embedder = FrozenText("body", record, {name: text.files[name] for name in record.files})
     write_classifier(folder, inputs, embedder=embedder)
     return folder

@@ -114,7 +114,7 @@ def cuts(where: Namespace, ledger: Ledger) -> None:
             own = {each.name: np.array([each.score, each.test_score], float) for each in summary.embedders}
             for each in summary.embedders:
                 key, leads = (title(run.variant), each.name), own.get("gates", np.nan) - own[each.name]
-                figures[key].append((*own[each.name], *leads, each.texts_a_second or np.nan))
+                figures[key].append((*own[each.name], *leads, each.per_second or np.nan))
                 wins[key].append(each.is_chosen)
         rows = [
             (*key, f"{sum(wins[key])} of {len(seeds)}", *map(listed, np.transpose(seeds), formats.values()))

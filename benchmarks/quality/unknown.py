@@ -17,7 +17,7 @@ from benchmarks.quality.peer_codes import Array
 from benchmarks.quality.sets import Split, banking77, fashion_mnist, withheld_intents
 from dropneck import Model
 from dropneck_training import train
-from dropneck_training.embedders.export import export_embedder
+from dropneck_training.embedders.text import export_embedder
 
 SHARE, SEEDS, PENALTIES = 0.05, (0, 1, 2), (1, 3, 10, 30, 100, 300)
 OTHER_EMBEDDERS = {"e5": "intfloat/e5-small-v2", "MiniLM-L12": "sentence-transformers/all-MiniLM-L12-v2"}

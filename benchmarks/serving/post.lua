@@ -1,5 +1,5 @@
 -- wrk script. Each request takes the next of several bodies and has a new trace id, as behind a tracing proxy.
--- Arguments: the file of bodies, their media type, and the length of a reply that was checked.
+-- Arguments: the file of bodies, their media type, and the length of a reply that was checked, or 0 for any length.
 local ffi = require("ffi")
 local threads, requests, sent = {}, {}, 0
 local TRACE = "traceparent: 00-%016x%016x-%016x-01"
@@ -31,7 +31,7 @@ end
 
 -- The numbers in a JSON reply are written with more digits for one row than for another.
 function response(status, headers, body)
-  if status ~= 200 or math.abs(#body - expected) > 0.25 * expected then
+  if status ~= 200 or (expected > 0 and math.abs(#body - expected) > 0.25 * expected) then
     wrong = wrong + 1
   end
 end

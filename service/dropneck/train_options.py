@@ -4,6 +4,7 @@ They live outside the training package so that `dropneck train --help` works wit
 """
 
 import csv
+import os
 from collections.abc import Callable, Mapping, Set
 from contextlib import suppress
 from pathlib import Path
@@ -23,13 +24,14 @@ MAX_BYTES = 1024
 TOLERANCE = 0.01
 PATH_OPTIONS = {"labels", "test", "like", "extend"}
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+PICTURE_EMBEDDER = "facebook/dinov2-small"
 
 # The headings of `--help`.
 _TARGET = "What to predict"
 BUDGET = "The budget"
 _COLUMNS = "Which columns"
 _CODE = "The kind of code"
-_TEXT = "Text"
+_TEXT = "Text and pictures"
 _DECISIONS = "Scores and decisions"
 READING = "Reading and splitting the data"
 _RUN = "Building on a model, and repeating a training"
@@ -39,6 +41,10 @@ _MAX_COST = 1e15
 
 def _as_names(value: Any) -> Any:
     return () if value is None else (value,) if isinstance(value, str) else value
+
+
+def _as_model_names(value: Any) -> Any:
+    return _as_names(os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 
 def _as_labels(value: Any) -> Any:
@@ -174,7 +180,7 @@ class TrainOptions(_Options):
     speedup: float | None = _option(
         BUDGET,
         None,
-        "With --text: cut the embedder to run about this many times as fast. 1 keeps it whole, in float32.",
+        "Make the embedder of texts or pictures about this many times as fast. 1 keeps it whole, in float32.",
         ge=1,
         le=1000,
     )
@@ -190,7 +196,7 @@ class TrainOptions(_Options):
     )
 
     columns: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = _option(
-        _COLUMNS, (), "A,B,C: use only these columns, beside any --text. `all` uses every one."
+        _COLUMNS, (), "A,B,C: use only these columns, beside any --text or --picture. `all` uses every one."
     )
     ignore: ColumnNames = _option(_COLUMNS, (), "Never use this column. May be repeated.")
     require: ColumnNames = _option(
@@ -217,8 +223,14 @@ class TrainOptions(_Options):
     text: ColumnNames = _option(
         _TEXT, (), "A column of text to embed. May be repeated; --columns adds others."
     )
-    embedder: str | None = _option(
-        _TEXT, None, f"A sentence-transformers model's name or folder. Default: {EMBEDDER}."
+    picture: ColumnNames = _option(
+        _TEXT, (), "A column of paths to pictures. May be repeated. A folder of pictures needs none."
+    )
+    embedder: Annotated[tuple[str, ...], BeforeValidator(_as_model_names)] = _option(
+        _TEXT,
+        (),
+        f"A model on the Hugging Face hub, or its folder. Default: {EMBEDDER} for texts, and "
+        f"{PICTURE_EMBEDDER} for pictures. With both, it may be repeated.",
     )
     prompt: str | None = _option(_TEXT, None, "Put this before each text, in place of the embedder's own.")
     query_prompt: str | None = _option(_TEXT, None, "Put this before a search query instead.")
@@ -256,6 +268,11 @@ class TrainOptions(_Options):
         _RUN, 0, "On one CPU machine, the same seed and data give the same model.", ge=0, lt=2**32
     )
     device: Literal["auto", "cpu", "cuda"] = _option(_RUN, "auto", "Where to train.")
+
+    @property
+    def embedded(self) -> tuple[str, ...]:
+        """The columns of texts, and then those of pictures."""
+        return (*self.text, *self.picture)
 
     @property
     def widths(self) -> tuple[int, ...]:

@@ -123,7 +123,7 @@ def test_an_interrupt_leaves_nothing(tmp_path, digits, pictures):
         ("encode digits rows.npy --out none/codes.csv", 1, "there is no folder"),
         ("encode digits rows.npy --out codes.npy --id key", 2, "no room for --id"),
         ("encode digits rows.npy --out codes.npy --bytes 3", 2, "2 or 4 or 8 bytes"),
-        ("encode digits rows.npy --out codes.npy --cluster inproc://none", 2, "is not a folder"),
+        ("encode digits rows.npy --out codes.npy --cluster inproc://none", 2, "is not one"),
         ("encode wine rows.npy --out codes.npy --format packed", 2, "no packed form"),
         ("encode digits rows.csv --out codes.npy", 1, "has no column 'x0'"),
         ("predict digits --out found.csv", 2, "either DATA or --codes"),

@@ -1,5 +1,6 @@
 """Every kind of model, trained and served on a real GPU and compared with the CPU. They never skip."""
 
+import base64
 import os
 from pathlib import Path
 
@@ -45,6 +46,13 @@ def cut_text(request):
     return data, {**options, "embedder": str(embedder), "speedup": 2}
 
 
+def pictures(**options):
+    return lambda request: (
+        [request.getfixturevalue("scenes")],
+        {"embedder": request.getfixturevalue("vision"), "bytes": 2, **options},
+    )
+
+
 def own_extractor(freeze):
     return labelled(bytes=2, extractor=nn.Sequential(nn.Linear(24, 16), nn.Tanh()), freeze=freeze)
 
@@ -74,6 +82,8 @@ JOBS = {
     "convolution": lambda request: (bars(side=16), {"bytes": 2}),
     "text": text,
     "cut-text": cut_text,
+    "pictures": pictures(),
+    "faster-pictures": pictures(speedup=2),
 }
 
 
@@ -100,6 +110,9 @@ def folder(job, tmp_path_factory):
 def rows(job):
     """600 training rows, as JSON has them."""
     data = job[0][0]
+    if isinstance(data, Path):
+        files = [base64.b64encode(path.read_bytes()).decode() for path in sorted(data.glob("*/*"))]
+        return (files * 5)[:600]
     chosen = np.arange(600) % len(data)
     if isinstance(data, np.ndarray):
         return data[chosen].tolist()
@@ -126,7 +139,10 @@ def test_codes_and_predictions_equal_the_cpus(folder, rows, count):
     assert gpu.device == SERVED_ON
     read = cpu.preprocessor.measure(cpu.inputs.read(rows[:count]))
     (found, _), (array, _) = (each.preprocessor.prepare(read) for each in (gpu, cpu))
-    assert agree(found, array) if cpu.preprocessor.has_costs else found is array
+    if any(each.products == "int8" for each in cpu.inputs.embedders.values()):  # the GPU multiplies floats
+        assert np.linalg.norm(found - array) < 0.2 * np.linalg.norm(array)
+    else:
+        assert agree(found, array) if cpu.preprocessor.has_costs else found is array
     assert agree(gpu.unquantised(array), cpu.unquantised(array))
     codes = cpu.run(cpu.plan(cpu.code.decoded_from), array)[0]
     assert nearly_all_equal(gpu.run(cpu.plan(cpu.code.decoded_from), array)[0], codes)

@@ -69,7 +69,7 @@ def test_each_block_refuses_its_own_bad_cell(mixed, column, cell):
 
 def test_a_block_without_a_kept_feature_is_left_out_and_list_rows_stay_as_they_were(mixed):
     inputs = mixed.inputs.keeping([1])
-    assert (inputs.kept_names, inputs.embedder, inputs.names) == (("plan",), None, mixed.inputs.names)
+    assert (inputs.kept_names, inputs.text_embedder, inputs.names) == (("plan",), None, mixed.inputs.names)
 
 
 def test_a_large_picture_is_described_by_its_shape(tmp_path):

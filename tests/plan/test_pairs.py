@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import combinations
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,23 +20,25 @@ import torch
 from dropneck.errors import DropneckError, OptionError
 from dropneck.train_options import TrainOptions, flag
 from dropneck_training import train, training
-from dropneck_training.embedders import export
+from dropneck_training.embedders import text as export
 from dropneck_training.heads.threshold import Thresholds
 from dropneck_training.nn.fitting import Settings
 from dropneck_training.plan import make_plan, rules
 from dropneck_training.progress import watching
+from tests.pictures import write_scenes
 from tests.texts import tickets
 
 ROWS = 160
 # The columns have the names that --no-header gives them. The first seven are also those of the array.
 SIGNAL, PAIR, LEVELS, CLOCK, IGNORED = "x1", ("x2", "x4"), "x3", "x5", "x6"
 TEXT, SHOP, DAY, WEIGHT, LABEL = "x7", "x8", "x9", "x10", "x11"
+PHOTO = "x12"
 OLD_COLUMNS = (SIGNAL, LEVELS, CLOCK)
 LISTED = (SIGNAL, *PAIR, LEVELS, CLOCK)
 SCALE = np.float32(1.2345)
 
 
-def table(seed=0, vectors=False):
+def table(seed=0, vectors=False, pictures=False):
     random = np.random.default_rng(seed)
     x = random.normal(size=(ROWS, 7)).round(3)
     x[:, 3], x[:, 5] = random.integers(4, size=ROWS), np.sort(x[:, 5])
@@ -46,6 +49,8 @@ def table(seed=0, vectors=False):
     rows[SHOP], rows[DAY] = np.arange(ROWS) % 20 + 19 * seed, np.arange(ROWS) // 4
     rows[WEIGHT] = (np.arange(ROWS) > 2).astype(int)
     rows[LABEL] = (x[:, 1] + x[:, 6] > 0).astype(int)
+    if pictures:
+        rows[PHOTO] = [str(each) for each in sorted(Path(f"scenes-{seed}").glob("*/*"))]
     return rows
 
 
@@ -106,7 +111,7 @@ def is_ordered(run):
 def is_ignored(run):
     return IGNORED not in (
         said(run, "columns_not_read")
-        if run.dataset.inputs.columns is None and run.embedder
+        if run.dataset.inputs.columns is None and run.dataset.embedders
         else run.dataset.inputs.kept_names
     )
 
@@ -141,8 +146,11 @@ def has_threshold(method):
 
 
 def is_array_read(run):
-    """--text, --columns, --like and --extend each name other columns to read."""
-    return len(run.info.input_columns) == 7 or {"text", "columns", "like", "extend"} & run.options.keys()
+    """--text, --picture, --columns, --like and --extend each name other columns to read."""
+    return (
+        len(run.info.input_columns) == 7
+        or {"text", "picture", "columns", "like", "extend"} & run.options.keys()
+    )
 
 
 def having(name):
@@ -165,7 +173,7 @@ CASES = [
     Case("beta", 0.05, is_sized_by_beta),
     Case("tolerance", 0.9, lambda run: "within 0.9 " in said(run, "size_chosen")),
     *(Case("mode", mode, having("mode")) for mode in ("select", "compress")),
-    Case("columns", LISTED, lambda run: set(run.dataset.inputs.kept_names) - {TEXT} == set(LISTED)),
+    Case("columns", LISTED, lambda run: set(run.dataset.inputs.kept_names) - {TEXT, PHOTO} == set(LISTED)),
     Case("ignore", IGNORED, is_ignored),
     Case("require", CLOCK, lambda run: CLOCK in kept(run) and run.dataset.required),
     Case("together", PAIR, lambda run: len(kept(run) & set(PAIR)) != 1 and cost_is_right(run)),
@@ -185,10 +193,11 @@ CASES = [
     Case(
         "text",
         TEXT,
-        lambda run: run.dataset.inputs.embedder and ("columns" in run.options or kept(run) == {TEXT}),
+        lambda run: run.embedder and ("columns" in run.options or kept(run) <= {TEXT, PHOTO}),
     ),
+    Case("picture", PHOTO, lambda run: run.dataset.inputs.names_of("picture") == [PHOTO]),
     Case("embedder", "tiny", lambda run: run.embedder.name == "tiny", WITH_TEXT),
-    Case("speedup", 3, lambda run: run.training.is_cut, WITH_TEXT),
+    Case("speedup", 3, lambda run: all(each.is_cut for each in run.training.contests.values()), WITH_TEXT),
     Case("prompt", "why: ", lambda run: run.embedder.prompt.text == "why: ", WITH_TEXT),
     Case(
         "query_prompt",
@@ -205,8 +214,8 @@ CASES = [
     Case("group_by", SHOP, is_grouped),
     Case("order_by", DAY, is_ordered),
     Case("kind", {LEVELS: "category"}, lambda run: run.kinds[LEVELS] == "category"),
-    Case("no_header", True, lambda run: SIGNAL in run.info.input_columns or run.info.embedder),
-    Case("sheet", "rows", lambda run: SIGNAL in run.info.input_columns or run.info.embedder),
+    Case("no_header", True, lambda run: SIGNAL in run.info.input_columns or run.dataset.embedders),
+    Case("sheet", "rows", lambda run: SIGNAL in run.info.input_columns or run.dataset.embedders),
     Case("like", "old", lambda run: run.dataset.inputs.kept_names == OLD_COLUMNS),
     Case("extend", "old", lambda run: run.info.extends and run.info.kept_columns == OLD_COLUMNS),
     Case("seed", 7, lambda run: 7 in run.seeds),
@@ -215,7 +224,7 @@ CASES = [
     Case("vectors", True, is_array_read),
 ]
 # These are refused once the data is open.
-REFUSED_BY_THE_DATA = [{"kind", "text"}, {"kind", "vectors"}, {"kind", "extend"}]
+REFUSED_BY_THE_DATA = [{"kind", other} for other in ("text", "picture", "vectors", "extend")]
 
 
 def options_of(cases):
@@ -234,7 +243,9 @@ def refusal(cases):
         return str(error.value)
     kind = rules.ARRAY if options.pop("vectors", False) else rules.TABLE
     try:
-        make_plan(rules.NO_REPORT, **options).knowing(rules.TEXT if "text" in options else kind)
+        make_plan(rules.NO_REPORT, **options).knowing(
+            rules.EMBEDDED if {"text", "picture"} & options.keys() else kind
+        )
     except OptionError as error:
         return str(error)
     return None
@@ -280,24 +291,29 @@ def written(rows, name, options):
 def trained_with(options):
     options = dict(options)
     vectors = options.pop("vectors", False)
-    rows = table(vectors=vectors)
+    rows = table(0, vectors, "picture" in options)
     if "labels" in options:
         rows[LABEL].to_csv("labels.csv", index=False, header=not options.get("no_header"))
     if options.get("task") != "similarity":
         options.setdefault("target", LABEL)
-    if {"labels", "y"} & options.keys():
+    if {"labels", "y"} & options.keys() and "picture" not in options:  # its column comes after the label
         rows = rows.drop(columns=LABEL)
     if "test" in options:
-        options["test"] = written(table(1, vectors), "test", options)
+        options["test"] = written(table(1, vectors, "picture" in options), "test", options)
     if "text" in options:
         options.setdefault("embedder", "tiny")
+    if "picture" in options:
+        options["embedder"] = ["tiny-vision", *([options["embedder"]] if "text" in options else [])]
     return train(written(rows, "rows", options), **options)
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, embedder):
+def folder(tmp_path_factory, embedder, vision):
     folder = tmp_path_factory.mktemp("pairs")
     (folder / "tiny").symlink_to(embedder)
+    (folder / "tiny-vision").symlink_to(vision)
+    for seed in (0, 1):
+        write_scenes(folder / f"scenes-{seed}", ROWS, seed)
     train(table(), target=LABEL, keep=3, require=OLD_COLUMNS, out=folder / "old", report=False)
     return folder
 
@@ -364,7 +380,7 @@ def run_with(monkeypatch):
             options=options_of(cases),
             model=model,
             info=model.info,
-            embedder=seen.dataset.inputs.embedder,  # selection may drop it from the model
+            embedder=seen.dataset.inputs.text_embedder,  # selection may drop it from the model
             training=model.manifest.training,
             kinds={column.name: column.kind for column in seen.dataset.inputs.kept},
         )

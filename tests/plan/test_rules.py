@@ -118,7 +118,7 @@ def test_an_array_refuses_an_option_that_would_do_nothing(options, cause):
         ({"metric": "mae"}, "--metric mae does not suit"),
         ({"weight": "sign"}, "a weight is a number, 0 or more"),
         ({"order_by": "body"}, "--order-by needs numbers or dates"),
-        ({"kind": "body=category"}, "a column of --text is read as text"),
+        ({"kind": "body=category"}, "a column of --text or --picture is embedded"),
         ({"test": "unlabelled.csv"}, "has no column 'queue'"),
     ],
 )

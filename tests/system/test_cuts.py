@@ -9,9 +9,9 @@ from dropneck import Index
 from dropneck.errors import DataWarning
 from dropneck_training import train
 from dropneck_training.embedders.architectures import as_transformer
-from dropneck_training.embedders.export import export_embedder
 from dropneck_training.embedders.padding import Padded
-from dropneck_training.texts.cuts import Cut, exported
+from dropneck_training.embedders.text import export_embedder
+from dropneck_training.features.text_cuts import Cut, exported
 from tests.texts import CUTTABLE, features, tickets, write_embedder
 
 NEW = tickets(120, seed=1)
@@ -37,7 +37,7 @@ def test_our_network_is_the_librarys_and_exports_for_any_batch(architecture, tmp
 def test_a_cut_for_search_keeps_neighbours_and_learns_the_query_prompt(tmp_path):
     stored, folder = tickets(400), str(write_embedder(tmp_path, **CUTTABLE))
     model = train(stored.body, task="similarity", bytes=8, embedder=folder, speedup=2)
-    assert model.manifest.training.chosen_embedder.test_score > 0.6
+    assert model.manifest.training.contests["text"].chosen.test_score > 0.6
     index = Index(model)
     index.add(model.encode(stored.body, format="packed"))
     found = index.search(NEW.body.tolist(), k=3).ids

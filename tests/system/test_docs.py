@@ -30,6 +30,7 @@ PAGES = [
             "client",
             "search",
             "text",
+            "pictures",
             "decisions",
             "device",
             "commands",

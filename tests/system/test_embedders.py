@@ -7,7 +7,7 @@ import onnx
 import pytest
 from sentence_transformers import SentenceTransformer
 
-from dropneck_training.embedders.export import export_embedder
+from dropneck_training.embedders.text import export_embedder
 from tests.texts import embed, tickets, write_embedder
 
 TEXTS = [

@@ -18,7 +18,7 @@ from safetensors.torch import load_file
 NAME, COMMIT = "acme/tiny", "c0ffee" + "0" * 34
 EXPORT = """
 import sys
-from dropneck_training.embedders.export import export_embedder
+from dropneck_training.embedders.text import export_embedder
 print(export_embedder(sys.argv[1], "body", None, False).record.model_dump_json())
 """
 

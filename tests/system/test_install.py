@@ -35,7 +35,7 @@ def test_the_wheel_and_the_sdist_hold_the_demos_and_no_other_model(dist):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_serves_without_torch_and_trains_with_the_extra(
-    source, dist, checkout, csv_file, queues, tmp_path, monkeypatch
+    source, dist, checkout, csv_file, queues, landscapes, scenes, tmp_path, monkeypatch
 ):
     # The pip that comes with Python 3.11 wants a host in the URL.
     url = next(dist.glob("*.whl")).as_uri() if source == "wheel" else f"git+file://localhost{checkout}"
@@ -60,6 +60,13 @@ def test_an_install_serves_without_torch_and_trains_with_the_extra(
     assert not list(tmp_path.glob("venv/lib/*/site-packages/torch*"))
     with serving(queues, program=dropneck) as server:
         assert server.post("/predict", {"inputs": ["refund my invoice"]}).json()["predictions"] == ["billing"]
+
+    assert b"[pictures]" in subprocess.run([*dropneck, "inspect", landscapes], capture_output=True).stderr
+    subprocess.run([*install, f"dropneck[pictures] @ {url}"], check=True)
+    with serving(landscapes, program=dropneck) as server:
+        assert server.post("/predict", (scenes / "grass/0.png").read_bytes()).json()["predictions"] == [
+            "grass"
+        ]
 
     subprocess.run([*install, f"dropneck[train] @ {url}"], check=True)
     train(dropneck, csv_file, "mine")

@@ -12,7 +12,7 @@ from sentence_transformers.sentence_transformer import modules
 from dropneck import Model
 from dropneck.errors import ExportError, OptionError
 from dropneck_training import train
-from dropneck_training.embedders.export import export_embedder
+from dropneck_training.embedders.text import export_embedder
 from tests.texts import embed, tickets
 
 TEXTS = tickets(20, seed=1).body.tolist()

@@ -102,7 +102,7 @@ def test_several_texts_share_one_cut_embedder_and_can_be_packed(embedder):
         urgent=lambda rows: rows["body"].str.contains("nvoice") | rows["title"].str.contains("arcel")
     )
     model = train(rows, target="urgent", text=["body", "title"], embedder=str(embedder), speedup=3, bytes=2)
-    assert model.manifest.training.is_cut
+    assert model.manifest.training.contests["text"].is_cut
     assert (model.info.input_columns, model.code.bytes) == (("body", "title"), 2)
     assert model.info.scores["roc_auc"] > 0.95
 

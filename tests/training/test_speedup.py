@@ -129,7 +129,7 @@ def test_a_sweep_plots_score_against_speed_and_an_impossible_speed_is_reported(c
     assert table.accuracy.min() > 0.8
     assert "Score against texts a second" in Path("s/report.html").read_text()
     exact, quick = (Model.load(f"s/speedup-{each}") for each in (1, 500))
-    assert exact.manifest.training.chosen_embedder.name == "whole"
+    assert exact.manifest.training.contests["text"].chosen.name == "whole"
     assert "speedup_missed" in {each.code for each in quick.info.findings}
     assert "one value of --bytes" in cli(
         "sweep", *task, "--speedup", "1,5", "--bytes", "1,2", "--out", "t", code=2

@@ -48,7 +48,7 @@ def test_it_learns_from_text_and_reads_it_in_every_form(model):
     for rows in (*forms, [f" {each}\n" for each in TEXTS]):
         np.testing.assert_array_equal(model.encode(rows), codes)
     assert model.info.input_columns == ("body",)
-    assert "Only the text in 'body' is read; --columns adds others. Not read: 'number'." in model.info.notes
+    assert "The input is only 'body'; --columns adds others. Not read: 'number'." in model.info.notes
 
 
 def test_the_vectors_are_those_of_sentence_transformers(embedder, model, finder):
@@ -127,7 +127,7 @@ def test_a_text_gets_a_warning_if_much_of_what_is_read_is_unknown(model, finder,
 )
 def test_unknown_tokens_are_found_in_every_kind_of_tokeniser(model, vocabulary, is_unknown):
     files = {**model.files, "tokenizer.json": Tokenizer(vocabulary).to_str().encode()}
-    embedder = model.inputs.embedder.changed(files={name: digest(files[name]) for name in files})
+    embedder = model.inputs.text_embedder.changed(files={name: digest(files[name]) for name in files})
     tokens = Embedding("body", embedder, ModelFiles(files), "cpu", 1).measure(
         model.inputs.read(["aaa", "abb"])
     )

@@ -17,7 +17,7 @@ from dropneck.errors import ModelError
 from dropneck.model.inputs.text import Embedding
 from dropneck.model.words import Terms, WordScores, table_type
 from dropneck_training import train
-from dropneck_training.texts import choice
+from dropneck_training.features import texts as text_features
 from tests.texts import FILLERS, MAX_TOKENS, features, tickets
 
 TOKEN_LISTS = st.lists(st.lists(st.integers(0, 6), min_size=1, max_size=12), min_size=1, max_size=8)
@@ -73,7 +73,7 @@ def test_word_scores_find_what_the_embedder_misses_and_store_no_word(embedder, t
     train(reviews(300, 0), text="body", target="label", embedder=str(embedder), bytes=1, out=tmp_path / "m")
     model, new = Model.load(tmp_path / "m"), reviews(100, 1)
     assert (model.predict(new.body).predictions == new.label).all()
-    assert model.manifest.training.chosen_embedder.has_words
+    assert model.manifest.training.contests["text"].chosen.has_words
     assert np.load(io.BytesIO(model.files["words.npy"])).dtype == table_type(1)
     assert "TF-IDF with a linear model" in (tmp_path / "m/report.html").read_text()
 
@@ -88,13 +88,13 @@ def test_empty_texts_are_no_copies_of_one_another(queues):
 def rounded(embedder):
     """int8 is slower for so small an embedder, so the bar for its speed is taken away."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(choice, "_WORTH_ROUNDING", 0)
+        patch.setattr(text_features, "_WORTH_ROUNDING", 0)
         return train(tickets(), text="body", target="queue", embedder=str(embedder), bytes=1)
 
 
 def test_int8_products_stay_near_the_exact_vectors_in_any_batch(rounded, queues):
     texts = [*tickets(40, seed=1).body, "late " * 20]
-    assert rounded.inputs.embedder.products == "int8"
+    assert rounded.inputs.text_embedder.products == "int8"
     graph = onnx.load_from_string(rounded.files["embedder.onnx"]).graph
     assert any(each.data_type == onnx.TensorProto.INT8 for each in graph.initializer)
     found, exact = features(rounded, texts), features(Model.load(queues), texts)
@@ -104,7 +104,7 @@ def test_int8_products_stay_near_the_exact_vectors_in_any_batch(rounded, queues)
 
 def test_the_path_for_a_gpu_gives_the_same_vectors_in_one_run(rounded, monkeypatch):
     """It runs on the CPU here, in a session that claims to be on a GPU."""
-    record, texts = rounded.inputs.embedder, rounded.inputs.read(["late", "late parcel " * 10, "refund"])
+    record, texts = rounded.inputs.text_embedder, rounded.inputs.read(["late", "late parcel " * 10, "refund"])
     on_cpu = Embedding("body", record, rounded.files, "cpu", 1)
     expected, session, runs = on_cpu.prepare(on_cpu.measure(texts)), on_cpu._session, []
     real = session.run
@@ -118,7 +118,7 @@ def test_the_path_for_a_gpu_gives_the_same_vectors_in_one_run(rounded, monkeypat
 def test_int8_is_not_used_where_validation_shows_a_loss(embedder, monkeypatch):
     from dropneck_training.embedders import int8
 
-    monkeypatch.setattr(choice, "_WORTH_ROUNDING", 0)
+    monkeypatch.setattr(text_features, "_WORTH_ROUNDING", 0)
     monkeypatch.setattr(int8, "_WEIGHT_LEVELS", 1)
     model = train(tickets().body, task="similarity", embedder=str(embedder), bytes=1)
-    assert model.inputs.embedder.products == "float32"
+    assert model.inputs.text_embedder.products == "float32"

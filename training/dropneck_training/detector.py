@@ -76,7 +76,7 @@ def fit_detector(inputs: Inputs, split: Split, columns: tuple[int, ...] | None, 
     fold = folds(split.with_groups_for(_FOLDS), _FOLDS, seed)
     fits, held_out = [], np.empty((0, 2))
     # An embedder's vectors are made inside the model, so no caller can have rounded them.
-    is_embedded = inputs.embedder is not None
+    is_embedded = bool(inputs.embedders)
     axes = max(_QUIET_AXES, min(_QUIET_AXES_OF_TEXT, rows.shape[1] // 3)) if is_embedded else _QUIET_AXES
     for held in (fold == each for each in range(fold.max() + 1)):
         fits.append(_fit(usual_rows(rows[~held]), axes, random))

@@ -22,7 +22,18 @@ if TYPE_CHECKING:
     from dropneck_training.report.page import Verdict
 
 # The stored options that made the code. They stay with it, so that --like can repeat them.
-_ABOUT_THE_CODE = {"bytes", "bits", "beta", "keep", "max_cost", "encoder_kb", "bottleneck", "text", "speedup"}
+_ABOUT_THE_CODE = {
+    "bytes",
+    "bits",
+    "beta",
+    "keep",
+    "max_cost",
+    "encoder_kb",
+    "bottleneck",
+    "text",
+    "picture",
+    "speedup",
+}
 
 _Scores = dict[str, tuple[float, tuple[float, float] | None]]
 """Each with its interval."""

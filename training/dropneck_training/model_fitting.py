@@ -22,7 +22,7 @@ from dropneck_training.data import Dataset
 from dropneck_training.decisions import decide
 from dropneck_training.detector import fit_detector
 from dropneck_training.export.assembly import annotated
-from dropneck_training.export.model import BATCH_SIZES, export
+from dropneck_training.export.model import checked_rows, export
 from dropneck_training.export.scores import answers, no_better_than_base_rate, score_findings, target_scores
 from dropneck_training.learners.candidates import LEARNERS, learners_for_codes
 from dropneck_training.learners.links import log_links, with_log_links
@@ -178,7 +178,7 @@ def _fit(
         ]
     networks, findings = decide(kept.calibrated(networks, flat), kept, plan)
     report_progress("Exporting and scoring", 0)
-    model = export(networks, kept.sample(max(BATCH_SIZES)).raw(), plan.bottleneck, dataset.files)
+    model = export(networks, kept.sample(checked_rows(kept.columns)).raw(), plan.bottleneck, dataset.files)
     findings += _size_findings(selection.notes)
     return _Fitted(model, kept, selection, "; ".join(method), bounds, code, findings, size_notes)
 

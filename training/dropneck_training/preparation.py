@@ -1,4 +1,4 @@
-"""What is decided once for a dataset, whatever the budget: the log links, time, and a text's features."""
+"""What is decided once for a dataset, whatever the budget: the log links, time, and the embedders."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,12 +10,13 @@ from dropneck.errors import OptionError
 from dropneck.model.findings import Finding
 from dropneck_training.compute import in_parallel, seeded
 from dropneck_training.data import Dataset
+from dropneck_training.features.choice import choose_features
+from dropneck_training.features.summaries import summarised
+from dropneck_training.features.trials import Choice
 from dropneck_training.learners.calendar import with_what_holds
 from dropneck_training.learners.links import log_links, with_best_links, with_log_links
 from dropneck_training.plan import Plan
 from dropneck_training.select.budget import ColumnBudget
-from dropneck_training.summaries import summarised
-from dropneck_training.texts.choice import Choice, choose_features
 from dropneck_training.training_data import TrainingData
 
 
@@ -55,10 +56,10 @@ def prepare(dataset: Dataset, device: torch.device, plans: Sequence[Plan]) -> Pr
     data = with_what_holds(data, least_columns)
     held = _with_links_by_fold(held) if dataset.folds else list(map(with_best_links, held))
     finished = (
-        _with_text_features(each, with_what_holds(rows, least_columns))
+        _with_embedded_features(each, with_what_holds(rows, least_columns))
         for each, rows in zip(holdouts, held, strict=True)
     )
-    return replace(_with_text_features(whole, data), holdouts=tuple(finished))
+    return replace(_with_embedded_features(whole, data), holdouts=tuple(finished))
 
 
 def _summarised(dataset: Dataset, data: TrainingData, plan: Plan, earlier: Sequence[Prepared]) -> Prepared:
@@ -71,11 +72,9 @@ def _summarised(dataset: Dataset, data: TrainingData, plan: Plan, earlier: Seque
     )
 
 
-def _with_text_features(prepared: Prepared, data: TrainingData) -> Prepared:
-    is_lone_text = prepared.dataset.embedder and not prepared.dataset.plan.joins_inputs
-    return (
-        Prepared(*choose_features(prepared.dataset, data)) if is_lone_text else replace(prepared, data=data)
-    )
+def _with_embedded_features(prepared: Prepared, data: TrainingData) -> Prepared:
+    is_lone = prepared.dataset.embedders and not prepared.dataset.plan.joins_inputs
+    return Prepared(*choose_features(prepared.dataset, data)) if is_lone else replace(prepared, data=data)
 
 
 def _in_memory(dataset: Dataset, device: torch.device) -> TrainingData:

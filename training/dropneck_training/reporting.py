@@ -36,7 +36,7 @@ class Reporter(ExitStack):
         self._trials = Trials(pairs, dataset.test.take(self._compared))
         self._column_peers = self._code_peers = self._tf_idf = None
         self._whole_outputs = prepared.scored.choice.whole_outputs
-        if dataset.embedder and dataset.heads:
+        if "text" in dataset.embedders and dataset.heads:
             self._tf_idf = self._start(partial(tf_idf_model, *pairs[0]))
         if budget := ColumnBudget.of(plan):
             self._column_peers = self._start_column_peers(budget, {})

@@ -96,7 +96,7 @@ def _table(runs: Sequence[Run]) -> bytes:
             "model_id": run.model.model_id,
             "dims": run.model.manifest.code.dims,
             "bytes": run.model.manifest.code.bytes,
-            **({"texts_a_second": run.speed} if run.by_speed else {}),
+            **({run.unit.replace(" ", "_"): run.speed} if run.by_speed else {}),
             **run.model.manifest.scores,
             **run.bounds,
             **({"stability": run.stability} if run.choices else {}),

@@ -14,11 +14,11 @@ from dropneck.errors import TrainingWarning
 from dropneck.model.findings import Finding
 from dropneck_training.compute import computing, training_device
 from dropneck_training.data import load_dataset
-from dropneck_training.data.text import are_texts
 from dropneck_training.export.folder import ReplacedError, add_report, check_destination, save
 from dropneck_training.extension import extend_model, extension_report
 from dropneck_training.model_fitting import Trained, fit_model
 from dropneck_training.plan import Plan, make_plan
+from dropneck_training.plan.implied import with_implied
 from dropneck_training.plan.rules import NO_REPORT
 from dropneck_training.preparation import prepare
 from dropneck_training.progress import report_progress
@@ -48,14 +48,13 @@ def train(
     freeze: bool = False,
     **options: Any,
 ) -> Model:
-    """Train a model on a path or a DataFrame, or on an array or a list of texts with the labels `y`.
+    """Train a model on a path or a DataFrame, or on an array, texts or pictures with the labels `y`.
 
     `options` are those of `dropneck train`, such as `target="price", keep=10`. `test` is data of the same
     kind, or an `(X, y)` pair. `extractor` is a module to compress with in place of the default; `freeze`
     leaves its weights as they are. With `out`, the model folder is written there, and then its report.
     """
-    if are_texts(data) and not any(map(options.get, ("text", "like", "extend"))):
-        options["text"] = "text"
+    options = with_implied(data, y is not None, options)
     facts = [] if report and out is not None else [NO_REPORT]
     plan = make_plan(*facts, y=y, test=test, extractor=extractor, freeze=freeze, **options)
     outcome = run_training(data, plan, None if out is None else Path(out), force)

@@ -125,7 +125,7 @@ class TrainingData:
         return cls._of(
             inputs,
             heads,
-            replace(like, store=rows, rows=np.arange(len(rows)), dtype=inputs.dtype, texts=None, whole=None),
+            replace(like, store=rows, rows=np.arange(len(rows)), dtype=inputs.dtype, cells={}, whole=None),
             seed,
             device,
         )
@@ -252,7 +252,7 @@ class TrainingData:
 
     def recall(self, test: Split, distance: Distance | None = None) -> Recall:
         """The search that measures recall. Test rows query other test rows, or else training rows."""
-        most = max(1000, min(MAX_SEARCHED, _MAX_CELLS // 4 // self.columns))
+        most = max(_MIN_TEST_ROWS_SEARCHED, min(MAX_SEARCHED, _MAX_CELLS // 4 // self.columns))
         if self.searches_test_rows(test):
             rows = test.sample(most, self.seed)
             rows = rows.take(np.random.default_rng(self.seed).permutation(len(rows)))

@@ -8,6 +8,7 @@ from dropneck.bulk.stream import Outcome, Progress, Stream
 from dropneck.cores import MAX_THREADS, usable_cores
 from dropneck.errors import OptionError, OutputError
 from dropneck.io.codes import sidecars
+from dropneck.io.folders import holds_pictures
 from dropneck.io.output import whole_files, write_npy, writer_for
 from dropneck.model import Runtime
 
@@ -25,15 +26,16 @@ def run(
     """`out` appears whole or not at all. It is a folder of parts if `data` is one and `out` names no file."""
     plan = job.plan(model)
     threads = min(usable_cores(), MAX_THREADS)
-    if data.is_dir() and out.resolve().is_relative_to(data.resolve()):
+    has_parts = data.is_dir() and not holds_pictures(data)
+    if has_parts and out.resolve().is_relative_to(data.resolve()):
         raise OutputError(f"{out} would be read as part of the input {data}; write outside that folder")
-    if data.is_dir() and (cluster or out.is_dir() or not out.suffix):
+    if has_parts and (cluster or out.is_dir() or not out.suffix):
         from dropneck.bulk.parts import only_job, run_parts
 
         with only_job(out):
             return run_parts(job, model, data, out, force, cluster, threads, progress)
     if cluster:
-        raise OptionError(f"--cluster shares out a folder of Parquet parts, and {data} is not a folder")
+        raise OptionError(f"--cluster shares out a folder of Parquet parts, and {data} is not one")
     write = writer_for(out)
     if write is write_npy and job.ids:
         raise OptionError("an .npy file has no room for --id; write .parquet, .csv or .jsonl")
@@ -48,7 +50,7 @@ def run(
         write(partial, stream.arrays() if notes else stream.tables())
         stream.check_drift(finished=True)
         for note in beside:
-            note.write_text(json.dumps(job.about(model)) + "\n")
+            note.write_text(json.dumps(job.about(model) | stream.row_names()) + "\n")
     return stream.outcome
 
 

@@ -37,10 +37,15 @@ class Stream:
         self._job, self._model, self._plan = job, model, job.plan(model)
         self._threads, self._progress = threads, progress
         self._reader = job.open(model, data)
-        self._ids = [self._reader.source.find(name) for name in job.ids]
+        self._ids = list(dict.fromkeys(map(self._reader.source.find, (*self._reader.source.ids, *job.ids))))
 
     def arrays(self) -> Iterator[Columns]:
         return ({"": self._job.matrix(self._model, outputs)} for _, outputs in self._recorded())
+
+    def row_names(self) -> dict[str, list[Any]]:
+        """For a folder of pictures, the files in the order of the rows. An .npy file has no room for them."""
+        source = self._reader.source
+        return {f"{name}s": source.whole([name]).fields[name].values.to_pylist() for name in source.ids}
 
     def tables(self) -> Iterator[Columns]:
         for chunk, outputs in self._recorded():

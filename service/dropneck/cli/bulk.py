@@ -18,7 +18,7 @@ from dropneck.io import ReadOptions, counted
 from dropneck.model import Runtime
 from dropneck.model.codes import CodeFormat
 
-_DATA = "A table, an array, or a folder of Parquet parts."
+_DATA = "A table, an array, or a folder of pictures or of Parquet parts."
 
 Out = Annotated[
     Path,

@@ -14,7 +14,7 @@ from dropneck.io import ReadOptions
 from dropneck.model import Runtime
 from dropneck.model.codes import choice
 from dropneck.model.findings import Finding
-from dropneck.model.info import LATER, ModelInfo, TargetInfo, score_text
+from dropneck.model.info import LATER, EmbedderInfo, ModelInfo, PictureEmbedderInfo, TargetInfo, score_text
 from dropneck.model.manifest import Training
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 ModelFolder = Annotated[Path, typer.Argument(help="A model folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
-_NAMES_SHOWN, _RIVALS_SHOWN = 60, 10
+_NAMES_SHOWN, _RIVALS_SHOWN, _MISTAKES_SHOWN = 60, 10, 10
 _SCORE_HEADINGS = {
     **dict.fromkeys(["base_rate", "precision", "recall"], "Decision"),
     **dict.fromkeys(["coverage_90", "width_90"], "Interval"),
@@ -45,7 +45,10 @@ def inspect(model: ModelFolder, json: AsJson = False) -> None:
 @options_from(ReadOptions)
 def evaluate(
     model: ModelFolder,
-    data: Annotated[Path, typer.Argument(help="Rows with the model's target column.")],
+    data: Annotated[
+        Path,
+        typer.Argument(help="Rows with the model's target column, or a folder for each class of pictures."),
+    ],
     labels: Annotated[
         Path | None, typer.Option(help="A file with one label a row, for an .npy array.")
     ] = None,
@@ -79,6 +82,7 @@ def evaluate(
             "searched": found.searched or None,
             "scores": found.scores,
             "intervals": dict(found.intervals) or None,
+            "files": found.files or None,
             "against": asdict(compared) if compared else None,
         }
         show_json(dumps({name: value for name, value in content.items() if value is not None}, indent=2))
@@ -102,6 +106,11 @@ def _evaluation_facts(loaded: Runtime, found: "Evaluation") -> list[tuple[str, s
     ]
     if searched:
         lines.append(("Searched", f"{searched:,} rows, by the others"))
+    if loaded.manifest.task == "classify":
+        wrong = [each for each in found.files if str(each["label"]) not in ("None", str(each["prediction"]))]
+        lines += [("Mistaken", "{file}: {prediction}".format(**each)) for each in wrong[:_MISTAKES_SHOWN]]
+        if len(wrong) > _MISTAKES_SHOWN:
+            lines.append(("Mistaken", f"{len(wrong) - _MISTAKES_SHOWN:,} more; --json lists every file"))
     return [("Model", f"{loaded.name} ({loaded.model_id})"), ("Rows", f"{rows:,}"), *lines]
 
 
@@ -139,7 +148,9 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
         *([("Extends", f"{', '.join(info.extends)}, whose codes it takes")] if info.extends else []),
         ("Task", job),
         *_text_facts(info),
-        *_embedder_facts(model),
+        *_embedder_facts(model, "text"),
+        *_picture_facts(model),
+        *_embedder_facts(model, "picture"),
         ("Kept", _kept(info, is_selected)),
         *_selection_facts(info, training),
         ("Size", f"{info.input_bytes:,} → {sizes} bytes a row"),
@@ -182,29 +193,43 @@ def _text_facts(info: ModelInfo) -> list[tuple[str, str]]:
         text += f", after the prompt {embedder.prompt!r}"
     if embedder.query_prompt != embedder.prompt:
         text += f"; a query gets the prompt {embedder.query_prompt!r}"
-    origin = f"revision {embedder.revision or 'unknown'}, licence {embedder.licence or 'unknown'}"
-    return [("Text", text), ("Embedder", origin)]
+    return [("Text", text), ("Embedder", _origin(embedder))]
 
 
-def _embedder_facts(model: Runtime) -> list[tuple[str, str]]:
-    """What training made of the embedder, and what that gained and cost."""
-    training, record = model.manifest.training, model.inputs.embedder
-    if record is None or (chosen := training.chosen_embedder) is None:
+def _picture_facts(model: Runtime) -> list[tuple[str, str]]:
+    if (embedder := model.info.picture_embedder) is None:
         return []
-    whole, size = training.embedders[0], sum(map(model.files.size, model.files))
-    form = f"whole, with {record.products} products" if chosen is whole else f"{chosen.name} ({chosen.shape})"
-    words = "with" if record.words_file else "without"
-    facts = [("Features", f"{form}, {words} word scores; the folder takes {size / 1e6:.1f} MB")]
-    if speedup := training.speedup:
-        speed = f"{chosen.texts_a_second:,.0f} texts a second on one core"
-        if chosen is not whole:
-            speed += f", {speedup:.3g} times the whole embedder's {whole.texts_a_second:,.0f}"
+    names, products = ", ".join(model.inputs.names_of("picture")), model.inputs.embedders["picture"].products
+    text = "{}, by {}: {} × {} pixels, with {} products".format(
+        names, embedder.name, *embedder.size, products
+    )
+    return [("Picture", text), ("Embedder", _origin(embedder))]
+
+
+def _origin(embedder: EmbedderInfo | PictureEmbedderInfo) -> str:
+    return f"revision {embedder.revision or 'unknown'}, licence {embedder.licence or 'unknown'}"
+
+
+def _embedder_facts(model: Runtime, kind: str) -> list[tuple[str, str]]:
+    """What training made of the embedder for a `kind` of column, and what that gained and cost."""
+    contest, record = model.manifest.training.contests.get(kind), model.inputs.embedders.get(kind)
+    if record is None or contest is None:
+        return []
+    whole, chosen, size = contest.whole, contest.chosen, sum(map(model.files.size, model.files))
+    form = f"{chosen.name} ({chosen.shape})" if contest.is_cut else f"whole, with {record.products} products"
+    if kind == "text":
+        form += f", {'with' if record.words_file else 'without'} word scores"
+    facts = [("Features", f"{form}; the folder takes {size / 1e6:.1f} MB")]
+    if speedup := contest.speedup:
+        speed = f"{chosen.per_second:,.0f} {kind}s a second on one core"
+        if contest.is_cut:
+            speed += f", {speedup:.3g} times the whole embedder's {whole.per_second:,.0f} in float32"
         facts.append(("Speed", speed))
-    if chosen is not whole and not model.manifest.extends:  # an extended model's main score is another
+    if contest.is_cut and not model.manifest.extends:  # an extended model's main score is another
         main, before = next(iter(model.manifest.scores)), "with a linear model and no code"
         if model.is_for_search:
             before = "among the training rows, with no code"
-        scores = ", ".join(f"{each.name} {score_text(each.test_score)}" for each in training.embedders)
+        scores = ", ".join(f"{each.name} {score_text(each.test_score)}" for each in contest.trials)
         facts.append(("Compared", f"test {main} {before}: {scores}"))
     return facts
 
@@ -263,7 +288,7 @@ def _kept(info: ModelInfo, is_selected: bool) -> str:
     columns = f"{len(kept)} of {len(info.input_columns)} columns: {names}"
     if info.mode == "select":
         return columns
-    if info.embedder and len(info.input_columns) == 1:
-        return f"{code.layout}, learned from {info.embedder.dims} embedded values"
+    if (embedder := info.embedder or info.picture_embedder) and len(info.input_columns) == 1:
+        return f"{code.layout}, learned from {embedder.dims} embedded values"
     source = columns if is_selected else f"{len(kept)} columns"
     return f"{code.layout}, learned from {source}"

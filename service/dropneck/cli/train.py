@@ -24,7 +24,9 @@ from dropneck.train_options import BUDGET, PATH_OPTIONS, READING, TrainOptions, 
 if TYPE_CHECKING:
     from dropneck_training.plan import Plan
 
-Data = Annotated[Path, typer.Argument(help="CSV, TSV, Parquet, Excel, JSON Lines, .npz or .npy.")]
+Data = Annotated[
+    Path, typer.Argument(help="CSV, TSV, Parquet, Excel, JSON Lines, .npz, .npy, or a folder of pictures.")
+]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of these options; typed ones win.")]
 
 BUDGETS = {"keep", "max_cost", "bytes", "beta"}
@@ -43,9 +45,11 @@ def train(
 ) -> None:
     """Learn what a task needs from the data, and write a model that reads only that."""
     from dropneck_training.plan import make_plan, rules
+    from dropneck_training.plan.implied import with_implied
 
     run_facts = [rules.NO_REPORT] if no_report else []
-    plan = make_plan(*run_facts, **_with_config(given(options), config))  # a mistake need not wait for torch
+    options = with_implied(data, False, _with_config(given(options), config))
+    plan = make_plan(*run_facts, **options)  # a mistake need not wait for torch
     with _showing_stages(), warnings.catch_warnings(record=True):
         with _importing():
             from dropneck_training.training import run_training
@@ -98,7 +102,7 @@ def sweep(
     max_cost: Annotated[str | None, _listing("Costs, each the most for one model's columns.")] = None,
     bytes: Annotated[str | None, _listing("Sizes, each with a model of its own.")] = None,
     beta: Annotated[str | None, _listing("Values of beta.")] = None,
-    speedup: Annotated[str | None, _listing("Speeds of a text embedder; 1 is the whole one.")] = None,
+    speedup: Annotated[str | None, _listing("Speeds of an embedder; 1 is the whole one.")] = None,
     bottleneck: Annotated[str | None, _listing("Any of drop, codebook, gaussian and categorical.")] = None,
     resamples: Annotated[
         int | None,
@@ -113,7 +117,9 @@ def sweep(
     """Train at several budgets on one split, and compare the models."""
     budgets = {"keep": keep, "max_cost": max_cost, "bytes": bytes, "beta": beta}
     typed = given({**options, **budgets, "speedup": speedup, "bottleneck": bottleneck})
-    plans = _plans_to_sweep(_with_config(typed, config))
+    from dropneck_training.plan.implied import with_implied
+
+    plans = _plans_to_sweep(with_implied(data, False, _with_config(typed, config)))
     with _showing_stages():
         with _importing():
             from dropneck_training.report.sweep import sweep_findings
@@ -125,7 +131,7 @@ def sweep(
         code, main = run.model.manifest.code, next(iter(run.model.manifest.scores))
         line = f"{main} {score_text(run.score)} from {code.layout} ({code.bytes} B)"
         if run.by_speed:
-            line += f" at {run.speed:,.0f} texts a second"
+            line += f" at {run.speed:,.0f} {run.unit}"
         if run.choices:
             line += f"; {run.stability:.0%} chosen again on resamples"
         facts.append((run.name, line))

@@ -15,6 +15,8 @@ from dropneck.errors import RowError, ServerError, WrongModelError
 from dropneck.model.answers import AnswerOptions
 from dropneck.model.contract import Contract, Plan
 from dropneck.model.inputs import Notice, parts_of
+from dropneck.model.inputs.batches import batches
+from dropneck.model.inputs.block import Block
 from dropneck.model.manifest import Manifest
 from dropneck.model.offer import Offer
 
@@ -22,6 +24,7 @@ Send = Callable[..., Steps[httpx.Response]]
 """It takes the arguments of `httpx.Client.build_request`."""
 
 _NPY, _JSON = "application/x-npy", "application/json"
+_HEADER_BYTES = 1024  # of a body, for what comes before its rows
 _NOTICES = TypeAdapter(list[Notice])
 
 
@@ -42,9 +45,11 @@ class RemoteModel(Contract):
         """For codes or what `Inputs.read` gave: the codes or `as_matrix` of the answers, and the notices."""
         plan = plan._replace(options=AnswerOptions(plan.options.interval))  # .npy has no room for labels
         outputs, notices = [], dict[tuple[str, str], Notice]()
-        start, step = 0, self._most_rows(plan, array)
+        start, step = 0, self._most_rows(plan)
+        sizes = self._sizes(plan, array)
         while start < len(array):
-            part = array[start : start + step]
+            room = self._limits.body_bytes - _HEADER_BYTES
+            part = array[start:][next(batches(sizes[start : start + step], step, room))]
             try:
                 output, own = yield from self._run(plan, part)
             except RowError as error:
@@ -63,16 +68,24 @@ class RemoteModel(Contract):
             start += len(part)
         return np.concatenate(outputs), self._all_notices(plan, array, list(notices.values()))
 
-    def _most_rows(self, plan: Plan, array: NDArray[Any]) -> int:
+    def _most_rows(self, plan: Plan) -> int:
         limits, embedders = self._limits, (block.embedded_by for block in self.inputs.blocks)
         tokens = 0 if plan.from_codes else sum(each.max_tokens for each in embedders if each)
         most = min(
             limits.rows,
             limits.reply_bytes // self.output_bytes(plan),
-            (limits.body_bytes - 1024) // array[:1].nbytes,  # the rest is for the .npy header
             limits.tokens // tokens if tokens else limits.rows,
         )
         return max(1, most)
+
+    def _sizes(self, plan: Plan, array: NDArray[Any]) -> NDArray[np.int64]:
+        """About how many bytes each row takes in a body."""
+        if plan.from_codes:
+            return np.full(len(array), array[:1].nbytes)
+        return np.asarray(sum(block.sent_bytes(part) for block, part in self._parts(array)))
+
+    def _parts(self, array: NDArray[Any]) -> Iterator[tuple[Block, NDArray[Any]]]:
+        return zip(self.inputs.blocks, parts_of(array, len(self.inputs.blocks)), strict=True)
 
     def _run(self, plan: Plan, part: NDArray[Any]) -> Steps[tuple[NDArray[Any], list[Notice]]]:
         media_type, body = (_JSON, self._as_json(part)) if part.dtype.hasobject else (_NPY, _as_npy(part))
@@ -104,15 +117,14 @@ class RemoteModel(Contract):
         yield from ((name, value) for name, value in options.items() if value is not None)
 
     def _as_json(self, array: NDArray[Any]) -> bytes:
-        cells = np.hstack(parts_of(array, len(self.inputs.blocks)), dtype=object)
+        cells = np.hstack([block.as_sent(part) for block, part in self._parts(array)], dtype=object)
         cells[cells != cells] = None  # NaN
         return json.dumps({"inputs": cells.tolist()}).encode()
 
     def _all_notices(self, plan: Plan, array: NDArray[Any], found: list[Notice]) -> list[Notice]:
         """Those that a block can make without its files are made here, where it sees all rows at once."""
-        blocks = () if plan.from_codes else self.inputs.blocks
-        parts = parts_of(array, len(blocks))
-        own = [notice for block, part in zip(blocks, parts, strict=True) for notice in block.notices(part)]
+        parts = () if plan.from_codes else self._parts(array)
+        own = [notice for block, part in parts for notice in block.notices(part)]
         return [*own, *(each for each in found if all(each.code != other.code for other in own))]
 
 

@@ -25,6 +25,7 @@ from dropneck.io import (
     read_labels,
 )
 from dropneck.model import Runtime
+from dropneck.model.answers import AnswerOptions
 from dropneck.model.codes import CodeFormat
 from dropneck.model.columns import LARGEST, OUT_OF_RANGE
 from dropneck.model.heads import ClassificationHead, Head, RegressionHead
@@ -137,6 +138,8 @@ class Evaluation(NamedTuple):
     """How many of the rows recall is measured among."""
     intervals: Mapping[str, tuple[float, float]] = MappingProxyType({})
     """At 95%."""
+    files: Sequence[dict[str, Any]] = ()
+    """For a folder of pictures: each file with its label, and the first head's prediction."""
 
     @classmethod
     def of(
@@ -156,12 +159,14 @@ class Answered(NamedTuple):
     groups: Values | None
     weights: Values | None
     warnings: list[str]
+    files: Sequence[dict[str, Any]] = ()
 
     def evaluation(self) -> Evaluation:
         scores = head_scores(self.heads, self.outputs, self.y, self.groups, self.weights)
         scored = ~np.isnan(self.y).all(axis=1)
         few = few_groups_warning(None if self.groups is None else self.groups[scored])
-        return Evaluation.of(scores, int(scored.sum()), [*self.warnings, few] if few else self.warnings)
+        found = Evaluation.of(scores, int(scored.sum()), [*self.warnings, few] if few else self.warnings)
+        return found._replace(files=self.files)
 
 
 def evaluate(
@@ -211,7 +216,14 @@ def answer_file(
         for head, has_labels in zip(heads, have_labels(y), strict=True)
         if not has_labels
     ]
-    return Answered(heads, outputs, fields, y, groups, weights, findings.warnings + remarks)
+    files = _by_file(heads[0], fields[0], outputs[0]) if source.ids and fields[0] else []
+    return Answered(heads, outputs, fields, y, groups, weights, findings.warnings + remarks, files)
+
+
+def _by_file(head: Head, labels: "Field", outputs: Values) -> list[dict[str, Any]]:
+    predictions = head.answer(outputs[:, : head.width], AnswerOptions(None, None))["predictions"].tolist()
+    rows = zip(labels.origin.numbers, labels.labels(), predictions, strict=True)
+    return [dict(zip(("file", "label", "prediction"), row, strict=True)) for row in rows]
 
 
 def read_rows(model: Runtime, features: Features, findings: Findings, allow_drift: bool) -> Iterator[Array]:
@@ -232,7 +244,7 @@ def label_fields(
     """From `labels`, or else from the source's own columns. Of several targets, some may be absent."""
     if labels is not None and len(names) == 1:
         return [read_labels(labels, names[0], options)]
-    source = source if labels is None else open_source(labels, options)
+    source = source.calling(label=names[0]) if labels is None else open_source(labels, options)
     if not source.names:
         raise OptionError(
             f"{source.title} has no labels; use an .npz file with X and y, or evaluate's --labels"

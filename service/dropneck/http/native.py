@@ -1,4 +1,4 @@
-"""`/encode` and `/predict`: their requests and replies, in JSON and .npy."""
+"""`/encode` and `/predict`: their requests and replies, in JSON and .npy, or as a picture's file."""
 
 import base64
 from collections.abc import Callable, Mapping
@@ -26,6 +26,7 @@ from dropneck.model.answers import Answer
 from dropneck.model.columns import OUT_OF_RANGE
 from dropneck.model.heads import AnyHead, as_matrix
 from dropneck.model.inputs import Array, Inputs
+from dropneck.model.pictures import is_picture_file
 
 _BARE_CODES = b"application/octet-stream"
 
@@ -51,16 +52,23 @@ class _Prepared:
 
 
 def read(predicts: bool, repository: Repository, request: Request, body: Body) -> Inference:
-    query, media_type = request.query, request.headers.get(b"content-type", JSON)
-    if media_type != JSON and _is_binary(media_type.lower(), query):
+    query, media_type = request.query, request.headers.get(b"content-type", JSON).lower()
+    if media_type != JSON and _is_binary(media_type, query):
         model, prepared = _find(predicts, repository, request, fields.query_options(query))
-        array = _read_binary(body, media_type.lower(), model.runtime, prepared.plan)
+        array = _read_binary(body, media_type, model.runtime, prepared.plan)
         if not prepared.plan.from_codes and prepared.columns is None and model.runtime.inputs.is_usual(array):
             request.admit_rows(len(array))
             job = _inference(model, prepared, array, array, body)
             job.is_usual = True
             return job
         return _inference(model, prepared, _from_array(request, model.runtime, array, prepared), array, body)
+    if media_type.startswith(b"image/") or (body[:1] != b"{" and is_picture_file(body)):
+        model, prepared = _find(predicts, repository, request, fields.query_options(query))
+        request.admit_rows(1)
+        array = _read_picture(body, model.runtime, prepared.plan)
+        return Inference(model, prepared.plan, array, None, prepared.write, prepared.is_binary)
+    if media_type.startswith(b"multipart/"):
+        raise BodyError("a form is not read; send JSON, or a picture's file as the body (curl --data-binary)")
     text = json_text.admitted(body)
     options, data = fields.read_matrix(text, query) or fields.read_object(text, query)
     model, prepared = _find(predicts, repository, request, options)
@@ -111,6 +119,18 @@ def _read_binary(body: Body, media_type: bytes, runtime: Runtime, plan: Plan) ->
     if media_type.startswith(_BARE_CODES):
         return _bare_codes(body, runtime.code.width("packed", plan.bytes))
     return npy.read_npy(body)
+
+
+def _read_picture(body: Body, runtime: Runtime, plan: Plan) -> NDArray[Any]:
+    names = runtime.inputs.names_of("picture")
+    if plan.from_codes or not names:
+        wanted = "codes were announced" if plan.from_codes else f"the model {runtime.name!r} takes none"
+        raise OptionError(f"the body is a picture, and {wanted}")
+    if len(runtime.inputs.kept_names) > 1:
+        raise OptionError(
+            f"the model {runtime.name!r} reads other columns too; send JSON, with {names[0]!r} in base64"
+        )
+    return runtime.inputs.read({names[0]: [body]})
 
 
 def _prepare(model: ServedModel, predicts: bool, options: fields.Options, accept: bytes) -> _Prepared:

@@ -46,7 +46,7 @@ _decode_body = msgspec.json.Decoder(_Body).decode
 def takes_text(model: ServedModel) -> bool:
     """Whether a row is one text and nothing else, which is all that this API can send."""
     inputs = model.runtime.inputs
-    return inputs.embedder is not None and len(inputs.names) == 1
+    return inputs.text_embedder is not None and len(inputs.names) == 1
 
 
 def read(repository: Repository, request: Request, body: Body) -> Inference:

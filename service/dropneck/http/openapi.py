@@ -79,7 +79,8 @@ class RowsRequest(BodyOptions, frozen=True, kw_only=True):
     inputs: Annotated[
         list[dict[str, Any] | list[Any] | str],
         msgspec.Meta(
-            min_length=1, description="Objects with the kept columns, lists of all the columns, or texts."
+            min_length=1,
+            description="Objects with the kept columns, lists of all columns, texts, or base64 pictures.",
         ),
     ]
     warnings: Annotated[Any, msgspec.Meta(description="Ignored.")] = None
@@ -225,6 +226,7 @@ def describe_api(api: FastAPI, needs_key: bool) -> Json:
 def _native(name: str, summary: str, request: Json, reply: Json) -> Json:
     query = msgspec.json.schema(QueryOptions)["$defs"]["QueryOptions"]["properties"]
     bodies = {"application/json": {"schema": request, "examples": _EXAMPLES}, "application/x-npy": _BINARY}
+    bodies |= dict.fromkeys(["image/jpeg", "image/png", "image/webp"], _BINARY)
     if name == "predict":
         bodies["application/octet-stream"] = _BINARY
     replies = {"application/json": {"schema": reply}, "application/x-npy": _BINARY}
@@ -232,8 +234,8 @@ def _native(name: str, summary: str, request: Json, reply: Json) -> Json:
         "operationId": name,
         "tags": ["inference"],
         "summary": summary,
-        "description": "An .npy body takes its options from the query, as do packed codes that are sent "
-        "back to back as `application/octet-stream` with `input=codes`. Any other body is read as JSON.",
+        "description": "An .npy body or a picture takes its options from the query, as do packed codes that "
+        "are sent back to back as `application/octet-stream` with `input=codes`. Any other body is JSON.",
         "parameters": [
             {"name": key, "in": "query", "description": field["description"], "schema": field["anyOf"][0]}
             for key, field in query.items()

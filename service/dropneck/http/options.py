@@ -45,7 +45,9 @@ class AppOptions(BaseSettings):
     max_body_mib: float = Field(32, gt=0, le=2048, description="The largest body, after decompression.")
     max_reply_mib: float = Field(64, gt=0, le=2048, description="The largest reply.")
     max_rows: int = Field(10_000, ge=1, description="The most rows in a request.")
-    max_tokens: int = Field(2**20, ge=1, description="The most tokens in all the texts of a request.")
+    max_tokens: int = Field(
+        2**20, ge=1, description="The most tokens in all the texts and pictures of a request."
+    )
     max_batch_rows: int = Field(256, ge=1, description="The most rows in one run of a model.")
     max_queue: int = Field(1024, ge=1, description="The most requests that a worker holds; more get 503.")
     body_timeout: float = Field(30, gt=0, description="Seconds that a client has to send its request.")

@@ -102,7 +102,7 @@ class Request:
     def admit_tokens(self, tokens: int) -> None:
         if tokens > self.limits.tokens:
             raise TooLargeError(
-                f"the texts of a request hold at most {self.limits.tokens:,} tokens; "
+                f"the texts and pictures of a request hold at most {self.limits.tokens:,} tokens; "
                 "send fewer at a time, or raise the server's --max-tokens"
             )
 

@@ -25,6 +25,7 @@ from dropneck.model.answers import Answer, AnswerOptions
 from dropneck.model.codes import CodeFormat
 from dropneck.model.columns import Cells, Column
 from dropneck.model.inputs import Array, Inputs
+from dropneck.model.pictures import is_picture_file
 
 DATATYPES: Mapping[str, np.dtype[Any]] = {
     "BOOL": np.dtype("?"),
@@ -278,13 +279,14 @@ def _from_binary(tensor: V2Input, count: int, binary: memoryview) -> NDArray[Any
     dtype = DATATYPES[tensor.datatype]
     if tensor.datatype != "BYTES":
         return np.frombuffer(binary, dtype) if len(binary) == count * dtype.itemsize else None
-    texts: list[str] = []
+    texts: list[str | bytes] = []
     position = 0
     try:
         while position < len(binary) and len(texts) < count:
             start = position + _TEXT_LENGTH.size
             position = start + _TEXT_LENGTH.unpack_from(binary, position)[0]
-            texts.append(str(binary[start:position], "utf-8"))
+            cell = binary[start:position]
+            texts.append(bytes(cell) if is_picture_file(cell) else str(cell, "utf-8"))
     except (struct.error, UnicodeDecodeError):
         raise BodyError(f"{quote(tensor.name)} is not UTF-8 text with a 4-byte length before each") from None
     return np.array(texts, object) if position == len(binary) else None

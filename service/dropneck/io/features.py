@@ -33,7 +33,7 @@ class Features:
     """The source's array, its columns that the model kept, or its column of vectors."""
 
     def __init__(self, source: Source, inputs: Inputs) -> None:
-        self.source = source
+        self.source = source = source.calling(picture=next(iter(inputs.names_of("picture")), None))
         self._width = math.prod(inputs.array_shape) if inputs.array_shape else None
         self._vector = _vector_column(source, inputs) if source.array is None and self._width else None
         by_name = source.array is None and self._vector is None
@@ -90,7 +90,7 @@ def read_rows(rows: Any, columns: Sequence[str] | None, inputs: Inputs) -> tuple
         if hasattr(rows, "__array__"):  # a masked array, or one column of a data frame
             rows = unmasked(rows)
     try:
-        return inputs.read(rows, columns), rows
+        return inputs.with_paths.read(rows, columns), rows
     except RowError as refusal:
         if not all(map(find_spec, ("narwhals", "pyarrow"))):
             refusal.add_note("With the 'files' extra, values are read as in a file, such as '$65,000'.")

@@ -16,8 +16,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dropneck.io.parsing import DATES, NUMBERS, POINT, TIMES, Notation, Styles, quoted
+from dropneck.io.picture_cells import picture_cells
 from dropneck.io.places import Origin
 from dropneck.model.columns import DAY, Kind, is_missing
+from dropneck.model.pictures import as_file, is_image
 
 MISSING_WORDS = (
     *("na", "n/a", "n.a.", "nan", "nat", "<na>", "null", "none", "\\n", "?", "-", "--", "–", "—", "."),
@@ -59,8 +61,10 @@ class Field:
     def is_nested(self) -> bool:
         return bool(pa.types.is_nested(self.values.type))
 
-    def cells(self, kind: Kind | Literal["text"]) -> NDArray[Any]:
+    def cells(self, kind: Kind | Literal["text", "picture"]) -> NDArray[Any]:
         """`float64`, `datetime64`, `timedelta64` or objects; NaN, NaT or `None` if missing."""
+        if kind == "picture":
+            return picture_cells(self.filled if is_text(self._plain.type) else self._plain, self.origin)
         if self.is_nested:
             raise self.origin.error("expected one value a cell, got a list or an object", column=self.name)
         return {
@@ -335,7 +339,12 @@ def to_arrow(cells: Sequence[Any] | NDArray[Any]) -> pa.Array:
 
 
 def _as_python(cell: Any) -> Any:
-    """Scalars of numpy and durations of pandas as Python's own, so that a value has one type and spelling."""
+    """Scalars of numpy and durations of pandas as Python's own, so that a value has one type and spelling.
+
+    An image of Pillow's becomes a file's bytes.
+    """
+    if is_image(cell):
+        return as_file(cell)
     if isinstance(cell, np.generic):
         return cell.astype(f"{cell.dtype.kind}8[us]").item() if cell.dtype.kind in "mM" else cell.item()
     return timedelta(cell.days, cell.seconds, cell.microseconds) if isinstance(cell, timedelta) else cell

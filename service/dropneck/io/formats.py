@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from dropneck.errors import DataError
 from dropneck.io.arrays import ArraySource, map_npy, open_npz, unmasked
+from dropneck.io.folders import holds_pictures
 from dropneck.io.places import Origin, listed
 from dropneck.io.source import Chunk, ReadOptions, Source
 
@@ -55,6 +56,10 @@ def _open_file(path: Path, options: ReadOptions, expected: Sequence[str]) -> Sou
         raise DataError(f"there is no file {path}")
     if not (path.is_file() or path.is_dir()):
         raise DataError(f"{path} is a pipe or a device, which cannot be read twice; save it to a file")
+    if holds_pictures(path):
+        from dropneck.io.pictures import PictureFolder
+
+        return PictureFolder(path)
     match ".parquet" if path.is_dir() else path.suffix.lower():
         case ".npy":
             return ArraySource(map_npy(path), path)
@@ -77,7 +82,8 @@ def _open_file(path: Path, options: ReadOptions, expected: Sequence[str]) -> Sou
 
             return SheetTable(path, options, expected)
     raise DataError(
-        f"cannot tell what {path} is; data ends in .csv, .tsv, .parquet, .xlsx, .jsonl, .npy or .npz"
+        f"cannot tell what {path} is; data ends in .csv, .tsv, .parquet, .xlsx, .jsonl, .npy or .npz, or is "
+        "an unpacked folder of pictures"
     )
 
 

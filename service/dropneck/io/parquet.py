@@ -13,11 +13,12 @@ import pyarrow.parquet as pq
 
 from dropneck.errors import DataError, OutputError
 from dropneck.io.field import is_vector, to_arrow
+from dropneck.io.folders import natural_order
 from dropneck.io.places import Names, Origin
 from dropneck.io.source import rows_for
 from dropneck.io.tables import CELLS, RowBlock, TableSource, series_values
 
-_GROUP_BYTES = 16 << 20
+_GROUP_BYTES, _BYTES_A_CELL = 16 << 20, 64
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
@@ -40,21 +41,16 @@ class ParquetTable(TableSource):
 
 
 def parquet_parts(folder: Path) -> dict[Path, int]:
-    """The parts that hold rows, and how many each holds. `part.2` comes before `part.10`."""
+    """The parts that hold rows, and how many each holds."""
     paths = [
         path
-        for path in sorted(folder.rglob("*.parquet"), key=_natural_order)
+        for path in sorted(folder.rglob("*.parquet"), key=natural_order)
         if path.is_file() and not any(name.startswith((".", "_")) for name in path.relative_to(folder).parts)
     ]
     parts = {path: rows for path in paths if (rows := _metadata(path).num_rows)}
     if not parts:
-        raise DataError(f"{folder} is a folder, and holds no .parquet file with rows")
+        raise DataError(f"{folder} is a folder, and holds no pictures and no .parquet file with rows")
     return parts
-
-
-def _natural_order(path: Path) -> tuple[list[list[int | str]], Path]:
-    pieces = (re.split("([0-9]+)", name) for name in path.parts)
-    return [[int(piece) if at % 2 else piece for at, piece in enumerate(each)] for each in pieces], path
 
 
 def _metadata(path: Path) -> pq.FileMetaData:
@@ -72,6 +68,7 @@ def _batches(path: Path, names: list[str]) -> Iterator[pa.RecordBatch]:
             return
         first = next(file.iter_batches(1, columns=names))
         width = sum(len(column.flatten()) if is_vector(column.type) else 1 for column in first.columns)
+        width += first.nbytes // _BYTES_A_CELL  # a cell may hold a picture's whole file
         yield from file.iter_batches(rows_for(CELLS, width), columns=names, use_threads=False)
 
 

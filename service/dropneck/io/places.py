@@ -6,8 +6,9 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -69,11 +70,14 @@ class Origin:
     file: str | None
     """`None` for rows that were never in a file."""
     unit: str
-    numbers: range | NDArray[np.int64]
-    """Each row's number as its file's own tools count: lines and sheet rows from 1, other rows from 0."""
+    numbers: range | NDArray[Any]
+    """Each row's number as its file's own tools count: lines and sheet rows from 1, other rows from 0.
+    In a folder of pictures, it is the name of the row's file."""
+    folder: Path | None = None
+    """Where relative paths in the cells start, if that is not beside `file`."""
 
     def __getitem__(self, rows: slice) -> "Origin":
-        return Origin(self.file, self.unit, self.numbers[rows])
+        return replace(self, numbers=self.numbers[rows])
 
     def place(self, row: int) -> str:
         return f"{self.unit} {self.numbers[row]}"
@@ -81,6 +85,8 @@ class Origin:
     def error(self, problem: str, row: int | None = None, column: str | None = None) -> DataError:
         if self.file is None:
             return RowError(problem, None if row is None else int(self.numbers[row]), column)
+        if self.folder and row is not None and problem.startswith(str(self.folder)):
+            return DataError(problem)  # it names the picture's file already
         place = [self.file] if row is None else [self.file, self.place(row)]
         if column is not None:
             place.append(f"column {column!r}")

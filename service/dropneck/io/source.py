@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import pydantic
 from numpy.typing import NDArray
@@ -59,6 +59,12 @@ class Source(ABC):
     """A name may be there twice, which is an error only when that column is asked for."""
     array: NDArray[Any] | None = None
     """The rows of an array source. Its named columns, if any, are labels and the like."""
+    ids: tuple[str, ...] = ()
+    """The columns that name each row. They go into every output, and are never an input."""
+
+    def calling(self, picture: str | None = None, label: str | None = None) -> Self:
+        """A folder has no header, so its pictures and its labels take the names that are asked for."""
+        return self
 
     def find(self, name: str) -> str:
         """A column's name as this source spells it."""

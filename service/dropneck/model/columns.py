@@ -354,6 +354,17 @@ class TextColumn(_Column):
     example: ClassVar[str] = "This is an example of a text."
 
 
+class PictureColumn(_Column):
+    """Each cell is a picture. As with a text, a block of its own reads them."""
+
+    kind: Literal["picture"] = "picture"
+    example: ClassVar[str] = (
+        "iVBORw0KGgoAAAANSUhEUgAAAAgAAAAICAIAAABLbSncAAAAKUlEQVR42mOs2PKBARtgQuM3afg0afhgkYADRmKNggOWI4/CSNOB"
+        "UwIAagUIMTCb7vIAAAAASUVORK5CYII="
+    )
+    """A PNG file of 8 × 8 pixels."""
+
+
 class VectorColumn(_Column):
     """Each cell is a list of `size` numbers. As with a text, a block of its own reads them."""
 
@@ -366,7 +377,14 @@ class VectorColumn(_Column):
 
 
 Column = Annotated[
-    NumberColumn | CategoryColumn | DateColumn | TimeColumn | BooleanColumn | TextColumn | VectorColumn,
+    NumberColumn
+    | CategoryColumn
+    | DateColumn
+    | TimeColumn
+    | BooleanColumn
+    | TextColumn
+    | PictureColumn
+    | VectorColumn,
     Field(discriminator="kind"),
 ]
 

@@ -48,7 +48,7 @@ class Contract:
     @property
     def takes_queries(self) -> bool:
         """Whether it reads a search query differently from a row, as with a prompt of its own."""
-        return bool(self.inputs.embedder) and self.is_for_search
+        return bool(self.inputs.text_embedder) and self.is_for_search
 
     def check_id(self, model_id: str | None) -> None:
         """Refuse codes that are known to come from another encoder."""

@@ -18,6 +18,7 @@ FindingCode = Literal[
     "similar_spellings",
     "time_columns",
     "unusual_texts",
+    "missing_pictures",
     "unusual_rows",
     # The rows and their labels
     "rows_left_out",

@@ -12,19 +12,20 @@ from dropneck.errors import ModelError
 MANIFEST, ENCODER, DECODER, SPREAD = "manifest.json", "encoder.onnx", "decoder.onnx", "spread.onnx"
 EXAMPLE, REPORT = "example.json", "report.html"
 EMBEDDER, TOKENIZER, WORDS, DETECTOR = "embedder.onnx", "tokenizer.json", "words.npy", "detector.onnx"
-HEADS = "heads.onnx"
+HEADS, PICTURE_EMBEDDER = "heads.onnx", "picture-embedder.onnx"
 MAX_SUMMARIES = 8
 
 _MAX_HELD_BYTES = 2**20
 
 
 def numbered_files(number: int) -> tuple[str, str]:
-    """Of a text or a vector that is one of several inputs, from 1: its word scores, and its summary."""
+    """Of a text, picture or vector beside other inputs, from 1: its word scores, and its summary."""
     return f"words-{number}.npy", f"summary-{number}.npy"
 
 
 FILES = (
-    *(MANIFEST, EMBEDDER, TOKENIZER, WORDS, DETECTOR, ENCODER, DECODER, HEADS, SPREAD, EXAMPLE, REPORT),
+    *(MANIFEST, EMBEDDER, TOKENIZER, WORDS, PICTURE_EMBEDDER),
+    *(DETECTOR, ENCODER, DECODER, HEADS, SPREAD, EXAMPLE, REPORT),
     *(name for number in range(MAX_SUMMARIES) for name in numbered_files(number + 1)),
 )
 

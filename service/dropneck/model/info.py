@@ -10,7 +10,7 @@ from dropneck.model.codes import Code
 from dropneck.model.columns import CategoryColumn, Column, RangedColumn
 from dropneck.model.findings import Finding
 from dropneck.model.heads import ClassificationHead, Head
-from dropneck.model.inputs import Inputs
+from dropneck.model.inputs import Inputs, PictureBlock, TextBlock
 from dropneck.model.manifest import Manifest, Mode, Task, Training
 from dropneck.model.record import Record
 
@@ -37,7 +37,9 @@ _SCORE_NAMES = {
 
 class ColumnInfo(Record):
     name: str
-    kind: str = Field(description="`number`, `category`, `date`, `time`, `boolean`, `text` or `vector`.")
+    kind: str = Field(
+        description="`number`, `category`, `date`, `time`, `boolean`, `text`, `picture` or `vector`."
+    )
     has_missing: bool = Field(description="Whether it had missing values in training.")
     range: tuple[JsonValue, JsonValue] | None = Field(
         None, description="For a number, a date or a time: its training values' range, rounded."
@@ -83,24 +85,38 @@ class TargetInfo(Record):
         )
 
 
-class EmbedderInfo(Record):
+class _EmbedderInfo(Record):
     name: str
     revision: str | None = Field(description="Its commit on the Hugging Face hub, if it came from there.")
     licence: str | None = Field(description="As its model card names it. The model holds its weights.")
     dims: int
+
+
+class PictureEmbedderInfo(_EmbedderInfo):
+    size: tuple[int, int] = Field(description="The height and width to which a picture is resized.")
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> Self | None:
+        if (block := next((each for each in inputs.blocks if isinstance(each, PictureBlock)), None)) is None:
+            return None
+        about = block.embedder.model_dump(include={"name", "revision", "licence"})
+        return cls(**about, dims=block.width, size=block.embedder.framing.size)
+
+
+class EmbedderInfo(_EmbedderInfo):
     max_tokens: int = Field(description="A longer text is cut.")
     prompt: str = Field(description="It goes before every text.")
     query_prompt: str = Field(description="It goes before a search query instead.")
 
     @classmethod
     def of(cls, inputs: Inputs) -> Self | None:
-        if (embedder := inputs.embedder) is None:
+        if (embedder := inputs.text_embedder) is None:
             return None
         return cls(
             name=embedder.name,
             revision=embedder.revision,
             licence=embedder.licence,
-            dims=next(block.width for block in inputs.blocks if block.embedded_by),
+            dims=next(block.width for block in inputs.blocks if isinstance(block, TextBlock)),
             max_tokens=embedder.max_tokens,
             prompt=embedder.prompt.text,
             query_prompt=embedder.query_prompt.text,
@@ -146,6 +162,7 @@ class ModelInfo(Record):
         description="What each of `kept_columns` holds. Over 4,096 values of an array share one entry."
     )
     embedder: EmbedderInfo | None = Field(description="For a model that takes text.")
+    picture_embedder: PictureEmbedderInfo | None = Field(description="For a model that takes pictures.")
     code: Code
     scores: dict[str, float] = Field(description="On rows held out of training; the main score first.")
     score_names: dict[str, str] = Field(description="Each score's name in words, as the report has it.")
@@ -175,6 +192,7 @@ class ModelInfo(Record):
             kept_columns=inputs.kept_names,
             columns=tuple(ColumnInfo.of(column) for block in inputs.blocks for column in block.described),
             embedder=EmbedderInfo.of(manifest.inputs),
+            picture_embedder=PictureEmbedderInfo.of(manifest.inputs),
             code=manifest.code,
             scores=manifest.scores,
             score_names={key: score_name(key) for key in manifest.scores},

@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Mapping
+from itertools import groupby
 from operator import not_
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import ConfigDict, Field, JsonValue, ValidationError, model_validator
@@ -77,23 +78,50 @@ def repeated_to_width(rows: Array, width: int) -> Array:
 
 
 class EmbedderTrial(Record):
-    """One of the embedders that competed for a text model."""
+    """One of the embedders that competed for a model's texts or pictures."""
 
+    reads: Literal["text", "picture"] = "text"
     name: str
-    """`whole`, `gates`, `first layers` or `no transformer`."""
+    """Such as `whole`, `gates`, `first layers` or `lower resolution`."""
     shape: str = ""
     """What a cut has left."""
     has_words: bool = False
     score: float
     """On the validation rows: a linear model's main score, or recall of the whole embedder's neighbours."""
     test_score: float
-    texts_a_second: float | None = None
-    """On one core of the machine that trained it. Only the whole embedder and the chosen one are timed."""
+    per_second: float | None = None
+    """Texts or pictures, on one core of the machine that trained it. Only two are timed: the whole
+    embedder in float32, and the chosen one."""
     is_chosen: bool = False
 
     @property
     def title(self) -> str:
         return f"{self.name} with word scores" if self.has_words else self.name
+
+
+class Contest(NamedTuple):
+    """The embedders that competed for one kind of column. The first is the whole one."""
+
+    trials: tuple[EmbedderTrial, ...]
+
+    @property
+    def whole(self) -> EmbedderTrial:
+        return self.trials[0]
+
+    @property
+    def chosen(self) -> EmbedderTrial:
+        return next(each for each in self.trials if each.is_chosen)
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether a cut of the embedder was chosen in place of the whole one."""
+        return not self.whole.is_chosen
+
+    @property
+    def speedup(self) -> float | None:
+        """The chosen embedder's measured speed over the whole one's in float32, if they were timed."""
+        after, before = self.chosen.per_second, self.whole.per_second
+        return after / before if after and before else None
 
 
 class Training(Record):
@@ -117,7 +145,6 @@ class Training(Record):
     method: str = ""
     """Which of the competing selectors and heads it got."""
     embedders: tuple[EmbedderTrial, ...] = ()
-    """The first is the whole embedder, in float32."""
     cost: float | None = None
     """Of the kept columns, if they have costs."""
     intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
@@ -129,21 +156,9 @@ class Training(Record):
     bounds: dict[str, float] = Field(default_factory=dict)
 
     @property
-    def chosen_embedder(self) -> EmbedderTrial | None:
-        return next((each for each in self.embedders if each.is_chosen), None)
-
-    @property
-    def is_cut(self) -> bool:
-        """Whether a cut of the embedder was chosen in place of the whole one."""
-        return any(each.is_chosen for each in self.embedders[1:])
-
-    @property
-    def speedup(self) -> float | None:
-        """The chosen embedder's measured speed over the whole one's, if they were timed."""
-        chosen = self.chosen_embedder
-        if not (chosen and chosen.texts_a_second and (whole := self.embedders[0].texts_a_second)):
-            return None
-        return chosen.texts_a_second / whole
+    def contests(self) -> dict[str, Contest]:
+        """By the kind of column: `text` or `picture`."""
+        return {reads: Contest(tuple(own)) for reads, own in groupby(self.embedders, lambda each: each.reads)}
 
     @property
     def group_by(self) -> JsonValue:

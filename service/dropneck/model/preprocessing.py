@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from dropneck.errors import RowError
 from dropneck.model.folder import ModelFiles
 from dropneck.model.inputs import Array, Drift, Inputs, Notice, joined, parts_of
 from dropneck.model.inputs.batches import batches
@@ -106,7 +107,10 @@ class Preprocessor:
         measured, familiar = self.measure(array, is_query), None
         for start in range(0, len(array), _PIECE_ROWS):
             rows = slice(start, start + _PIECE_ROWS)
-            piece, own = self.prepare(measured[rows], is_query)
+            try:
+                piece, own = self.prepare(measured[rows], is_query)
+            except RowError as error:
+                raise error.after(start) from None
             familiar = with_part(familiar, len(array), rows, own)
             yield piece
         notices += self.notices(measured, familiar)

@@ -25,9 +25,11 @@ def tf_idf_model(data: TrainingData, test: Split) -> FullModel:
         dtype=np.float32,
     )
     weights, scores = sparse_scores(
-        sparse.csr_array(words.fit_transform(map(" ".join, data.split.own_texts))), data
+        sparse.csr_array(words.fit_transform(map(" ".join, data.split.own_cells("text")))), data
     )
     layer = LinearProbe(data, torch.from_numpy(scores).to(data.device)).on_all_rows()
-    found = layer(torch.from_numpy(words.transform(map(" ".join, test.own_texts)) @ weights).to(data.device))
+    found = layer(
+        torch.from_numpy(words.transform(map(" ".join, test.own_cells("text"))) @ weights).to(data.device)
+    )
     outputs = [link(found).cpu().numpy() for link in data.labels.links()]
     return FullModel.of("TF-IDF with a linear model", data.heads, outputs, test)

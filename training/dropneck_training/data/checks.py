@@ -1,6 +1,6 @@
 """The rules for options that need the data: which columns they may name, and which targets they suit.
 
-All of them are applied before a text is embedded or anything is fitted. `plan.rules` has the others.
+All of them are applied before anything is embedded or fitted. `plan.rules` has the others.
 """
 
 from collections.abc import Collection, Sequence
@@ -21,6 +21,7 @@ class NamedColumns:
     """The columns that the options name, spelled as the data spells them."""
 
     texts: list[str]
+    pictures: list[str]
     listed: list[str] | None
     """Those of --columns, unless that takes them all."""
     group: str | None
@@ -31,6 +32,10 @@ class NamedColumns:
     together: list[str]
     priced: list[str]
     kinds: dict[str, Kind]
+
+    @property
+    def embedded(self) -> list[str]:
+        return [*self.texts, *self.pictures]
 
     @classmethod
     def find(cls, plan: Plan, names: Names, title: str) -> Self:
@@ -45,6 +50,7 @@ class NamedColumns:
         kinds = [(name, kind) for name, kind in plan.kind if plan.was_typed("kind") or names.match(name)]
         return cls(
             texts=several(plan.text),
+            pictures=several(plan.picture),
             listed=several(plan.columns) if names_some(plan) else None,
             group=one(plan.group_by),
             order=one(plan.order_by),
@@ -73,7 +79,11 @@ def check_columns(
         raise OptionError(
             f"--group-by names the target {named.group!r}, so no test row's label would be known"
         )
-    for option, own in {"--text": named.texts, "--columns": named.listed or []}.items():
+    for option, own in {
+        "--text": named.texts,
+        "--picture": named.pictures,
+        "--columns": named.listed or [],
+    }.items():
         for other, names in {
             "--target": targets,
             "--ignore": named.ignored,
@@ -82,6 +92,8 @@ def check_columns(
         }.items():
             if both := [name for name in own if name in names]:
                 raise OptionError(f"{option} and {other} both name {both[0]!r}")
+    if both := [name for name in named.texts if name in named.pictures]:
+        raise OptionError(f"--text and --picture both name {both[0]!r}")
     if heads and plan.y is None and (both := [name for name in named.ignored if name in targets]):
         raise OptionError(f"--target and --ignore both name {both[0]!r}")
     about_inputs = {
@@ -94,9 +106,9 @@ def check_columns(
         if plan.was_typed(option) and (others := [name for name in names if name not in inputs]):
             why = _why_no_input(plan, named, targets, others[0])
             raise OptionError(f"{flag(option)} names {others[0]!r}, which is no input: {why}")
-    is_text = bool(set(about_inputs["kind"]) & set(named.texts))
-    if plan.was_typed("kind") and about_inputs["kind"] and (is_text or TABLE not in plan.facts):
-        how = "a column of --text is read as text" if is_text else "an array holds only numbers"
+    is_embedded = bool(set(about_inputs["kind"]) & set(named.embedded))
+    if plan.was_typed("kind") and about_inputs["kind"] and (is_embedded or TABLE not in plan.facts):
+        how = "a column of --text or --picture is embedded" if is_embedded else "an array holds only numbers"
         raise OptionError(f"--kind is for targets and the inputs of a table, and {how}")
     if not inputs:
         raise DataError("no column is left to learn from")
@@ -117,8 +129,8 @@ def _why_no_input(plan: Plan, named: NamedColumns, targets: Collection[str], nam
         return "--extend reads rows as that model does"
     if named.listed is not None:
         return "--columns does not name it"
-    if named.texts and not plan.old:
-        return "without --columns, only --text is read"
+    if named.embedded and not plan.old:
+        return f"without --columns, only {'--text' if named.texts else '--picture'} is read"
     return "the --like model does not read it" if plan.old else "only the array is read"
 
 

@@ -16,10 +16,11 @@ from dropneck.model import Runtime
 from dropneck.model.findings import Finding
 from dropneck.model.inputs import Array, ColumnsBlock, Inputs, Notice
 from dropneck_training.data.description import VisibleRows
+from dropneck_training.data.embedded import as_table
+from dropneck_training.data.near_copies import near_copies
 from dropneck_training.data.schema import ArraySchema, TableSchema
 from dropneck_training.data.splits import Split
 from dropneck_training.data.table_column import TableColumn
-from dropneck_training.data.text import as_table
 from dropneck_training.graphs.builder import applied
 from dropneck_training.graphs.code_features import KeptColumns, SomeValues
 from dropneck_training.progress import report_progress
@@ -64,7 +65,7 @@ class CodedRows:
         """After `rows`, the encoder's input, unless they were codes already."""
         if isinstance(data, Mapping) and data.keys() >= {"codes", MODEL_ID}:
             data = tagged(model.code.stacked(codes_for(model, data)), model.stored_id)
-        if model.inputs.embedder:
+        if model.inputs.embedders:
             data = as_table(data, model.inputs.kept_names[0])
         # Only a file whose header is found by the column of ids can be one of codes.
         self.are_codes = maker_of(data, open_source(data, options, [MODEL_ID])) is not None
@@ -138,7 +139,8 @@ class CodeSchema(TableSchema):
         self._dims = code.dims_at(reader.bytes)
         self._features = self._features_of(codes)
         self.shows_copies = reader.bytes >= _DISTINCT_BYTES or not code.widths
-        self._raw = None if self.shows_copies else reader.raw
+        self._has_near_copies = len(blocks := reader.model.inputs.blocks) == 1 and blocks[0].has_near_copies
+        self._raw = None if self.shows_copies and not self._has_near_copies else reader.raw
         findings += reader.notes()
         if reader.bytes < code.bytes:
             message = (
@@ -158,6 +160,8 @@ class CodeSchema(TableSchema):
     def copies(self, rows: Split) -> Positions | None:
         if self._raw is None:
             return super().copies(rows) if self.shows_copies else None
+        if self._has_near_copies:
+            return near_copies(self._raw[rows.rows])
         return super().copies(replace(rows, store=self._raw, dtype=self._raw.dtype.name))
 
     def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:

@@ -86,8 +86,10 @@ def _equal_rows(splits: Sequence[Split], columns: Positions) -> Positions | None
     if are_categories and nats < _MAX_CATEGORY_NATS and rows >= _MANY_REPEATS * len(first):
         return None
     is_copied = counts > 1
-    if splits[0].texts is not None:  # an empty text is a missing value, and no copy of another
-        is_copied[patterns[np.concatenate([(each.own_texts == "").all(axis=1) for each in splits])]] = False
+    if "text" in splits[0].cells:  # an empty text is a missing value, and no copy of another
+        is_copied[
+            patterns[np.concatenate([(each.own_cells("text") == "").all(axis=1) for each in splits])]
+        ] = False
     for pattern in np.flatnonzero(counts > max(_MANY_REPEATS, _DEFAULT_ROW_SHARE * rows)):
         is_copied[pattern] = not _is_default_row(splits, columns, first, pattern)
     # If the rows were drawn from this many equally likely patterns, `by_chance` of them would be repeats.

@@ -14,12 +14,13 @@ from dropneck.model.heads import Head
 from dropneck.model.inputs import Inputs, parts_of
 from dropneck.train_options import TrainOptions
 from dropneck_training.data.copies import find_copies, joined_groups
+from dropneck_training.data.embedded import as_table
 from dropneck_training.data.holdout import unseen
 from dropneck_training.data.keys import group_numbers, key_field
 from dropneck_training.data.labels import labelled
+from dropneck_training.data.near_copies import near_copies
 from dropneck_training.data.roles import Roles
 from dropneck_training.data.splits import Split
-from dropneck_training.data.text import as_table
 
 
 def read_test(
@@ -33,7 +34,7 @@ def read_test(
 ) -> tuple[Split, Origin]:
     data, labels = test if isinstance(test, tuple) and len(test) == 2 else (test, None)
     features = roles.inputs.open_test(
-        as_table(data, options.text[0]) if options.text else data, inputs, options
+        as_table(data, options.embedded[0]) if options.embedded else data, inputs, options
     )
     source = features.source
     group = None if roles.group is None else source.names.match(roles.group.name)
@@ -51,9 +52,10 @@ def read_test(
         Finding.warning("test_lacks_column", each, columns=[str(options.weight)]) for each in missing
     ]
     held = labelled(store, inputs.dtype, heads, y, weights, findings)
-    if roles.embedder:
-        parts = zip(inputs.blocks, parts_of(inputs.read(rows), len(inputs.blocks)), strict=True)
-        held = replace(held, texts=np.hstack([part for block, part in parts if block.embedded_by]))
+    if roles.embedders:
+        parts = list(zip(inputs.blocks, parts_of(inputs.read(rows), len(inputs.blocks)), strict=True))
+        cells = {kind: [part for block, part in parts if block.kind == kind] for kind in roles.embedders}
+        held = replace(held, cells={kind: np.hstack(own) for kind, own in cells.items()})
     if roles.group is not None:
         name = roles.group.name
         if group or (array is not None and name in inputs.names):
@@ -62,7 +64,9 @@ def read_test(
             message = f"The test data has no column {name!r}, so it may share groups with training."
             findings.append(Finding.warning("test_lacks_column", message, columns=[name]))
     stamps = [at for at, name in enumerate(inputs.feature_names) if name in roles.inputs.stamps]
-    return _new_rows(held, train, stamps, findings) if roles.inputs.shows_copies else held, chunk.origin
+    return _new_rows(
+        held, train, inputs, stamps, findings
+    ) if roles.inputs.shows_copies else held, chunk.origin
 
 
 def _new_groups(
@@ -74,8 +78,17 @@ def _new_groups(
     return unseen(replace(test, groups=tested[test.rows]), shared, how, findings)
 
 
-def _new_rows(test: Split, train: Split, stamps: Sequence[int], findings: list[Finding]) -> Split:
-    if (copies := find_copies([train, test], stamps)) is None:
+def _new_rows(
+    test: Split, train: Split, inputs: Inputs, stamps: Sequence[int], findings: list[Finding]
+) -> Split:
+    copies = (
+        None if inputs.kept_names == tuple(inputs.names_of("picture")) else find_copies([train, test], stamps)
+    )
+    for at, name in enumerate(inputs.names_of("picture")):
+        own = [position for position, owner in enumerate(inputs.owners) if owner == name]
+        cells = [cell for side in (train, test) for cell in side.own_cells("picture")[:, at]]
+        copies = joined_groups(copies, near_copies(np.vstack([train.array(own), test.array(own)]), cells))
+    if copies is None:
         return test
     trained, tested = np.split(copies, [len(train)])
     test = replace(test, groups=joined_groups(test.groups, tested))

@@ -1,7 +1,8 @@
-"""Several inputs in one row: a table's columns, texts, and columns of vectors."""
+"""Several inputs in one row: a table's columns, texts, pictures, and columns of vectors."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -14,33 +15,44 @@ from dropneck.io.field import Field
 from dropneck.model.findings import Finding
 from dropneck.model.folder import MAX_SUMMARIES
 from dropneck.model.inputs import Inputs, Rows, VectorColumnBlock, parts_of
+from dropneck_training.data.copies import joined_groups
 from dropneck_training.data.description import VisibleRows
+from dropneck_training.data.embedded import EmbeddedSchema
+from dropneck_training.data.pictures import PictureSchema
 from dropneck_training.data.schema import ArraySchema, Schema, TableSchema
-from dropneck_training.data.text import TextSchema
+from dropneck_training.data.splits import Split
 
 
 class JoinedSchema(Schema):
-    """The features are the table's, then each text's embedding, and then each vector."""
+    """The features are the table's, then each text's and picture's embedding, and then each vector."""
 
     def __init__(
         self,
         table: TableSchema,
-        texts: Sequence[TextSchema],
+        embedded: Sequence[EmbeddedSchema],
         vectors: Sequence[Field],
         names: tuple[str, ...],
     ) -> None:
-        self._table, self._texts, self._names = table, texts, names
+        self._table, self._embedded, self._names = table, embedded, names
         self._vectors = {each.name: ArraySchema(each.matrix(), each.origin, None, None) for each in vectors}
 
     @cached_property
     def values(self) -> NDArray[Any]:
-        """A text counts as a category, so that rows which share a job title by chance are no copies."""
-        texts = (np.unique(each.texts, return_inverse=True)[1].reshape(-1, 1) for each in self._texts)
-        return np.hstack([self._table.values, *texts, *(each.values for each in self._vectors.values())])
+        """A text or a picture counts as a category, so that rows which share a job title are no copies."""
+        numbers = (_numbered(each.column_cells[:, 0]) for each in self._embedded)
+        return np.column_stack(
+            [self._table.values, *numbers, *(each.values for each in self._vectors.values())]
+        )
 
     @property
-    def texts(self) -> NDArray[Any] | None:
-        return np.hstack([each.texts for each in self._texts]) if self._texts else None
+    def cells(self) -> Mapping[str, NDArray[Any]]:
+        by_kind = groupby(self._embedded, lambda each: each.embedder.record.reads)
+        return {kind: np.hstack([each.column_cells for each in own]) for kind, own in by_kind}
+
+    def copies(self, rows: Split) -> Positions | None:
+        """Rows that share a picture count too, since a model could learn their labels by that picture."""
+        pictures = (each.copies(rows) for each in self._embedded if isinstance(each, PictureSchema))
+        return reduce(joined_groups, pictures, super().copies(rows))
 
     @property
     def stamps(self) -> Mapping[str, int]:
@@ -55,28 +67,33 @@ class JoinedSchema(Schema):
     def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
         table, notes = self._table.usable(train)
         blocks, stores = ([*table[0].blocks], [table[1]]) if table else ([], [])
-        for text in self._texts:
-            blocks += text.describe(train)[0].blocks
+        for each in self._embedded:
+            blocks += each.describe(train)[0].blocks
         for name, schema in self._vectors.items():
             vector = schema.block(train.rows)
             blocks.append(VectorColumnBlock(name=name, vector=vector, dtype=vector.dtype))
         inputs = Inputs(blocks=tuple(blocks), columns=self._names)
-        stores += [each.values for each in (*self._texts, *self._vectors.values())]
+        stores += [each.values for each in (*self._embedded, *self._vectors.values())]
         return inputs, np.hstack(stores, dtype=inputs.dtype), notes
 
     def read_test(self, inputs: Inputs, rows: Rows, origin: Origin, findings: list[Finding]) -> NDArray[Any]:
         with origin.located():
             parts = parts_of(inputs.read(rows), len(inputs.blocks))
-        texts = {each.embedder.column: each for each in self._texts}
+        embedded = {each.embedder.column: each for each in self._embedded}
         features = [
-            texts[block.name].embedded(part, origin, findings) if block.name in texts else part
+            embedded[block.name].embedded(part, origin, findings) if block.name in embedded else part
             for block, part in zip(inputs.blocks, parts, strict=True)
         ]
         return np.hstack(features, dtype=inputs.dtype)
 
 
+def _numbered(cells: NDArray[Any]) -> list[int]:
+    numbers = dict[object, int]()
+    return [numbers.setdefault(cell, len(numbers)) for cell in cells]
+
+
 def check_summaries(summarised: Sequence[str]) -> None:
     if len(summarised) > MAX_SUMMARIES:
         raise DataError(
-            f"a model reads at most {MAX_SUMMARIES} texts and vectors, and these are {len(summarised)}"
+            f"a model reads at most {MAX_SUMMARIES} texts, pictures and vectors, not {len(summarised)}"
         )

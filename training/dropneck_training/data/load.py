@@ -56,7 +56,8 @@ class Dataset:
     required: tuple[int, ...]
     """Positions in `inputs.features` of the columns that must be kept."""
     units: tuple[Unit, ...]
-    embedder: FrozenEmbedder | None
+    embedders: Mapping[str, FrozenEmbedder[Any]]
+    """By the kind of column that each reads."""
     record: Training
     """The date, and which data it is."""
     holdouts: tuple["Dataset", ...] = ()
@@ -82,7 +83,7 @@ class Dataset:
 
 
 def load_dataset(data: Any, plan: Plan) -> Dataset:
-    """`data` is a path, a data frame, an array or a list of texts."""
+    """`data` is a path, a data frame, an array or a list of texts or of pictures."""
     roles = read_roles(data, plan)
     rows, findings = _Rows(roles), list(roles.findings)
     dataset = _with_own_test(rows, findings) if plan.test is None else _with_given_test(rows, findings)
@@ -169,7 +170,7 @@ class _Rows:
             usable,
             groups=None if self._groups is None else self._groups[usable.rows],
             times=self._times(usable.rows),
-            texts=roles.inputs.texts,
+            cells=roles.inputs.cells,
         )
         found = roles.inputs.copies(usable)
         self._repeats = None if found is None else len(found) - len(np.unique(found))
@@ -221,9 +222,10 @@ class _Rows:
                 f"{self.group.name!r} gives the groups because it is an identifier that repeats."
             )
         if self._repeats is not None:
-            sentences.append(
-                f"Copies of a row's inputs ({self._repeats:,} in all) stay on one side of every split."
+            copies = (
+                "Copies and near-copies of a picture" if self.plan.picture else "Copies of a row's inputs"
             )
+            sentences.append(f"{copies} ({self._repeats:,} in all) stay on one side of every split.")
         if self.group is None:
             sentences.append("If rows share a person or device, use --group-by.")
         if self.roles.order is None:
@@ -273,7 +275,7 @@ class _Rows:
             described(self.usable.take(self.usable.rows.searchsorted(test))),
             tuple(at for at, name in enumerate(inputs.owners) if name in required),
             units_of(inputs, self.plan),
-            roles.embedder,
+            roles.embedders,
             roles.record,
         )
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from dropneck.io import Chunk, rows_for
 from dropneck.io.field import Field
+from dropneck.io.folders import holds_pictures, picture_files
 from dropneck.io.parquet import parquet_parts
 from dropneck.model.manifest import Training
 
@@ -36,7 +37,11 @@ def training_record(data: Any, chunk: Chunk, labels: Any, targets: Sequence[Fiel
 
 
 def _file_bytes(path: Path) -> Iterator[bytes]:
-    for each in parquet_parts(path) if path.is_dir() else [path]:
+    """The files of a folder count in order. A picture's name counts too, since it holds the label."""
+    has_pictures = path.is_dir() and holds_pictures(path)
+    pictures = [path / name for name in picture_files(path)] if has_pictures else []
+    yield from (os.fsencode(each.relative_to(path).as_posix()) + b"\n" for each in pictures)
+    for each in pictures or (parquet_parts(path) if path.is_dir() else [path]):
         with each.open("rb") as file:
             while block := file.read(_BLOCK_BYTES):
                 yield block

@@ -1,6 +1,6 @@
 """The data in memory, with each column in the role that the options give it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,17 +18,19 @@ from dropneck.model.findings import Finding
 from dropneck.model.manifest import Manifest, Task, Training
 from dropneck_training.data.checks import NamedColumns, check_columns, check_heads, names_some
 from dropneck_training.data.codes import CodedRows, CodeSchema, holds_columns, refuse_codes
+from dropneck_training.data.embedded import EmbeddedSchema, as_table
 from dropneck_training.data.joined import JoinedSchema, check_summaries
 from dropneck_training.data.keys import key_field, order_ranks
 from dropneck_training.data.labels import usable_rows
+from dropneck_training.data.pictures import PictureSchema
 from dropneck_training.data.record import training_record
 from dropneck_training.data.schema import ArraySchema, Schema, TableSchema
 from dropneck_training.data.table_column import Role, TableColumn
 from dropneck_training.data.targets import describe_target
-from dropneck_training.data.text import TextSchema, as_table
+from dropneck_training.data.text import TextSchema
 from dropneck_training.embedders.frozen import FrozenEmbedder
 from dropneck_training.plan import Plan
-from dropneck_training.plan.rules import ARRAY, JOINED, TABLE, TEXT
+from dropneck_training.plan.rules import ARRAY, EMBEDDED, JOINED, TABLE
 
 _MAX_POINT_LENGTH = 3
 
@@ -46,7 +48,7 @@ class Roles:
     order: Field | None
     weight: Field | None
     findings: list[Finding]
-    embedder: FrozenEmbedder | None
+    embedders: Mapping[str, FrozenEmbedder[Any]]
     record: Training
 
 
@@ -54,7 +56,7 @@ class _Input(NamedTuple):
     """The part of the data that a model may read."""
 
     kind: str
-    """`TABLE`, `ARRAY` or `TEXT`."""
+    """`TABLE`, `ARRAY` or `EMBEDDED`."""
     names: tuple[str, ...]
     """The columns of a row that is sent as a list."""
     array: NDArray[Any] | None = None
@@ -68,18 +70,23 @@ def read_roles(data: Any, plan: Plan) -> Roles:
     coded = CodedRows(plan.base, data, plan) if plan.base else None
     if coded:
         source = coded.source
-    elif plan.text:
-        source = open_source(as_table(data, plan.text[0]), plan, expected=plan.text)
+    elif plan.embedded:
+        source = open_source(as_table(data, plan.embedded[0]), plan, expected=plan.embedded)
     else:
         refuse_codes(
             data, source := open_source(data, plan, plan.columns if names_some(plan) else ()), plan.ignore
         )
+    source = source.calling(label=next(iter(plan.target), None))
+    if not coded:
+        source = source.calling(picture=next(iter(plan.picture), None))
     target_columns = _target_columns(source, plan)
     chunk = source.whole(source.names.unique if coded else _columns_to_read(source, target_columns, plan))
     targets, target_columns = _read_targets(source, chunk, target_columns, plan)
     found, findings = (
         _frozen_input(coded.model) if coded else _find_input(source, chunk, target_columns, plan)
     )
+    if source.ids and plan.columns:
+        raise OptionError(f"{source.title} has only pictures; for --columns, give a table and --picture")
     plan = plan.knowing(found.kind, *([JOINED] if found.vectors else []))
 
     target_names = [target.name for target in targets]
@@ -87,40 +94,40 @@ def read_roles(data: Any, plan: Plan) -> Roles:
     named = NamedColumns.find(plan, known, source.title)
     candidates = _candidates(found, chunk, named, target_columns, plan)
     check_columns(plan, named, candidates, target_columns, target_names)
-    tasks = [_task(name, named, plan) for name in target_names]
+    tasks = [_task(name, named, plan) or _usual_task(source, name) for name in target_names]
     group, order, weight = (
         None if name is None else key_field(chunk, found.array, name)
         for name in (named.group, named.order, named.weight)
     )
 
-    texts = list[TextSchema]()
-    check_summaries([*named.texts, *found.vectors])
-    if named.texts:
+    check_summaries([*named.embedded, *found.vectors])
+    if named.embedded:
         _check_before_embedding(plan, targets, tasks, order, weight, len(chunk))
     if found.kind == TABLE and not coded:  # its cells may be refused, so it comes before the slow embedding
-        own = [name for name in candidates if name not in {*named.texts, *found.vectors}]
+        own = [name for name in candidates if name not in {*named.embedded, *found.vectors}]
         columns = _input_columns(source, chunk, own, named, plan)
         columns += _spare_columns(source, chunk, named, target_columns, plan)
-    if named.texts:
-        fields = [replace(chunk.fields[source.find(name)], name=name) for name in named.texts]
-        texts = TextSchema.of_each(fields, plan, findings)
+    embedded = list[EmbeddedSchema]()
+    for schema, names in (TextSchema, named.texts), (PictureSchema, named.pictures):
+        if fields := [replace(chunk.fields[source.find(name)], name=name) for name in names]:
+            embedded += schema.of_each(fields, plan, findings)
 
     inputs: Schema
     if coded:
         inputs = CodeSchema(coded, chunk, _columns_beside(coded, chunk, named, target_columns), findings)
-    elif found.kind == TEXT:
-        (inputs,) = texts
+    elif found.kind == EMBEDDED:
+        (inputs,) = embedded
     elif found.array is not None:
         inputs = ArraySchema(found.array, chunk.origin, candidates, found.vector)
     else:
         inputs = TableSchema(columns, found.names, chunk.origin)
         if plan.joins_inputs:
             vectors = [replace(chunk.fields[source.find(name)], name=name) for name in found.vectors]
-            inputs = JoinedSchema(inputs, texts, vectors, found.names)
-    embedder = texts[0].embedder if texts else None
+            inputs = JoinedSchema(inputs, embedded, vectors, found.names)
+    embedders = {each.embedder.record.reads: each.embedder for each in embedded}
     record = training_record(data, chunk, plan.y, targets)
     return Roles(
-        plan, inputs, named.required, targets, tasks, group, order, weight, findings, embedder, record
+        plan, inputs, named.required, targets, tasks, group, order, weight, findings, embedders, record
     )
 
 
@@ -152,18 +159,18 @@ def _left_out(source: Source, plan: Plan) -> list[str]:
     """The columns that --ignore names, or that --columns does not."""
     if not names_some(plan):
         return _present(source, plan.ignore)
-    wanted = set(_present(source, [*plan.columns, *plan.text]))
+    wanted = set(_present(source, [*plan.columns, *plan.embedded]))
     return [name for name in source.names if name not in wanted]
 
 
 def _columns_to_read(source: Source, target_columns: list[str], plan: Plan) -> list[str]:
     """A column that is not needed is not parsed, so it may hold anything."""
     wanted = {*target_columns, *_key_columns(source, plan)}
-    wanted |= set(map(source.find, plan.text))
+    wanted |= set(map(source.find, plan.embedded))
     if plan.old and not plan.old.inputs.array_shape:
         old = plan.old.manifest
         wanted |= {*map(source.find, old.inputs.kept_names), *_present(source, [old.training.groups])}
-    elif source.array is None and (plan.columns or not plan.text):
+    elif source.array is None and (plan.columns or not plan.embedded):
         # An ignored column may still name the rows' groups, so it is read unless its name is ambiguous.
         ambiguous = [name for name in _left_out(source, plan) if name not in source.names.unique]
         wanted |= set(source.names) - set(_present(source, ambiguous))
@@ -195,20 +202,18 @@ def _read_targets(
 def _find_input(
     source: Source, chunk: Chunk, target_columns: list[str], plan: Plan
 ) -> tuple[_Input, list[Finding]]:
-    """Texts, an array or a column of vectors are the only input, unless --columns puts others beside them."""
-    texts = tuple(dict.fromkeys(map(source.find, plan.text)))
-    taken = {*target_columns, *_key_columns(source, plan), *_left_out(source, plan), *texts}
-    if texts and not (plan.columns or (plan.old and plan.joins_inputs)):
-        unread = [name for name in source.names if name not in taken]
-        message = (
-            f"Only the text in {listed(texts)} is read; --columns adds others. Not read: {listed(unread)}."
-        )
-        return _Input(TABLE if plan.joins_inputs else TEXT, texts), _not_read(unread, message)
+    """Texts, pictures or vectors are the only input, unless --columns puts others beside them."""
+    embedded = tuple(dict.fromkeys(map(source.find, plan.embedded)))
+    taken = {*target_columns, *_key_columns(source, plan), *_left_out(source, plan), *embedded}
+    if embedded and not (plan.columns or (plan.old and plan.joins_inputs)):
+        unread = [name for name in source.names if name not in taken and not source.ids]
+        message = f"The input is only {listed(embedded)}; --columns adds others. Not read: {listed(unread)}."
+        return _Input(TABLE if plan.joins_inputs else EMBEDDED, embedded), _not_read(unread, message)
     free = {name: field for name, field in chunk.fields.items() if name not in taken}
-    array, findings, vector, beside = None if texts else chunk.array, [], None, list[str]()
+    array, findings, vector, beside = None if embedded else chunk.array, [], None, list[str]()
     if plan.old and plan.joins_inputs:
         beside = [column.name for column in plan.old.inputs.kept if column.kind == "vector"]
-    elif plan.columns and len(free) + len(texts) > 1:
+    elif plan.columns and len(free) + len(embedded) > 1:
         beside = [name for name, field in free.items() if field.vector_length]
     elif vector := vector_column(free):
         array = free.pop(vector).matrix()
@@ -274,11 +279,11 @@ def _candidates(
     found: _Input, chunk: Chunk, named: NamedColumns, target_columns: list[str], plan: Plan
 ) -> list[str]:
     """The columns that a model may read, as far as the options say."""
-    if found.kind == TEXT or plan.extend:
+    if found.kind == EMBEDDED or plan.extend:
         return list(found.names)
     ruled_out = {named.group, named.weight, *named.ignored}
     if named.listed is not None and found.vector not in named.listed:
-        ruled_out |= set(found.names) - {*named.listed, *named.texts}
+        ruled_out |= set(found.names) - {*named.listed, *named.embedded}
     if named.order and named.order not in named.required:
         # Later rows bring new values of this column. Those help only to predict a target, and only if they
         # are dates or numbers in a table.
@@ -303,6 +308,11 @@ def _task(target: str, named: NamedColumns, plan: Plan) -> Task | None:
     return plan.task or old_tasks.get(target)
 
 
+def _usual_task(source: Source, target: str) -> Task | None:
+    """A folder's subfolders are classes, even if their names are numbers."""
+    return "classify" if source.ids and target in source.names else None
+
+
 def _input_columns(
     source: Source, chunk: Chunk, candidates: list[str], named: NamedColumns, plan: Plan
 ) -> list[TableColumn]:
@@ -325,7 +335,10 @@ def _old_kinds(old: Manifest) -> dict[str, Kind]:
     return {
         column.name: column.kind
         for column in old.inputs.kept
-        if column.kind != "text" and column.kind != "vector" and not getattr(column, "has_other", False)
+        if column.kind != "text"
+        and column.kind != "picture"
+        and column.kind != "vector"
+        and not getattr(column, "has_other", False)
     }
 
 
@@ -357,8 +370,8 @@ def _check_before_embedding(
     if order is not None:
         order_ranks(order, usable.rows)
     if isinstance(plan.test, str | Path):
-        test = open_source(plan.test, plan, expected=plan.text)
-        for name in plan.text:
+        test = open_source(plan.test, plan, expected=plan.embedded).calling(next(iter(plan.picture), None))
+        for name in plan.embedded:
             test.find(name)
         if heads:
             label_fields(test, None, [head.name for head in heads], plan)

@@ -68,9 +68,9 @@ class Schema(ABC):
             return inputs.read(rows)
 
     @property
-    def texts(self) -> NDArray[Any] | None:
-        """(rows, columns of text) of `str`, if features were made from texts."""
-        return None
+    def cells(self) -> Mapping[str, NDArray[Any]]:
+        """As `Split.cells`."""
+        return {}
 
     @property
     def stamps(self) -> Mapping[str, int]:

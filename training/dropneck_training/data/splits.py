@@ -1,8 +1,8 @@
 """A split of the rows, and which rows are held out: by class, by group or by time."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -39,20 +39,18 @@ class Split:
     """For each of `rows`, the rank of its date or of its --order-by value. Equal values have equal ranks."""
     weights: Floats | None = None
     """For each of `rows`, how much it counts."""
-    texts: NDArray[Any] | None = None
-    """(all rows, columns of text) of `str`, if `store` was made from texts."""
+    cells: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """The texts and the pictures that `store` was made from, by kind, each as (all rows, columns)."""
     whole: NDArray[Any] | None = None
-    """The whole embedder's vectors of those texts, if `store` holds other features. Recall is of their
+    """The whole embedder's vectors of those cells, if `store` holds other features. Recall is of their
     neighbours."""
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    @property
-    def own_texts(self) -> NDArray[Any]:
-        """The `texts` of `rows`."""
-        assert self.texts is not None
-        return np.asarray(self.texts[self.rows])
+    def own_cells(self, kind: str) -> NDArray[Any]:
+        """The `cells` of `rows`."""
+        return np.asarray(self.cells[kind][self.rows])
 
     def take(self, positions: Positions | Mask | slice) -> Self:
         return replace(

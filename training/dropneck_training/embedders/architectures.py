@@ -13,6 +13,7 @@ from dropneck_training.embedders.transformer import (
     Sublayer,
     Transformer,
     linear,
+    query_key_value,
 )
 
 
@@ -87,15 +88,7 @@ def as_transformer(model: Any, outputs: int) -> Transformer:
 
 def _attention(layer: Any, names: _Names, heads: int, by_distance: Tensor | None) -> Attention:
     query, key, value = map(layer.get_submodule, names.query_key_value)
-    scale = (query.out_features / heads) ** -0.5
-
-    def by_head(*three: Tensor) -> Tensor:
-        return torch.stack([torch.unflatten(each, 0, (heads, -1)) for each in three], dim=1).flatten(0, 2)
-
-    first = linear(
-        by_head(query.weight * scale, key.weight, value.weight),
-        by_head(query.bias * scale, key.bias, value.bias),
-    )
+    first = query_key_value(query, key, value, heads=heads)
     second, norm = map(layer.get_submodule, names.after_attention)
     return Attention(first, _linear(second), _norm(norm), heads, by_distance)
 

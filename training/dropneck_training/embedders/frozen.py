@@ -1,55 +1,56 @@
-"""An embedder in the form that is served, which also embeds the training texts."""
+"""An embedder in the form that is served, which also embeds the training rows."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
 from dropneck.cores import usable_cores
-from dropneck.model import Runtime
-from dropneck.model.embedder import Embedder, TokenIds
+from dropneck.model.embedder import Embedder, TextEmbedder, TokenIds
 from dropneck.model.folder import WORDS, ModelFiles, digest
-from dropneck.model.inputs import Array, TextBlock, VectorBlock
+from dropneck.model.inputs import Array, PictureBlock, TextBlock, VectorBlock
 from dropneck.model.inputs.batches import batches
+from dropneck.model.inputs.block import Preparer
 from dropneck.model.inputs.text import Embedding
 from dropneck_training.progress import report_progress
 
-_SELF_TEST_VALUES = 16
+_SELF_TEST_VALUES = 64
 _TOKENS_A_TASK = 4096
 
 
+R = TypeVar("R", bound=Embedder)
+
+
 @dataclass(frozen=True)
-class FrozenEmbedder:
+class FrozenEmbedder(ABC, Generic[R]):
     column: str
-    """The one that holds the texts."""
-    record: Embedder
+    """The one that holds the texts or the pictures."""
+    record: R
     files: Mapping[str, bytes]
     source: Any = None
-    """The sentence-transformers model, if the graph is its plain export."""
+    """The torch model that it comes from, if that is at hand."""
 
     @classmethod
-    def of(cls, model: Runtime) -> Self | None:
-        """A model's embedder, without its word scores."""
-        for block in model.inputs.blocks:
-            if record := block.embedded_by:
-                files = {name: model.files[name] for name in record.files}
-                return cls(str(block.name), record, files).with_files({record.words_file or WORDS: None})
-        return None
+    def of(cls, column: str, record: R, files: Mapping[str, bytes]) -> Self:
+        """From a model's `files`, without any word scores."""
+        own = {name: files[name] for name in record.files}
+        return cls(column, record, own).with_files({record.words_file or WORDS: None})
 
-    def block(self, vector: VectorBlock) -> TextBlock:
-        """`vector` describes what it made of the training texts."""
-        return TextBlock(name=self.column, embedder=self.record, vector=vector)
+    @abstractmethod
+    def block(self, vector: VectorBlock) -> TextBlock | PictureBlock:
+        """`vector` describes what it made of the training rows."""
 
-    @cached_property
-    def embedding(self) -> Embedding:
-        return Embedding(self.column, self.record, ModelFiles(self.files), "cpu", 1)
+    @abstractmethod
+    def opened(self) -> Preparer:
+        """As a server would run it on one core."""
 
     def expecting(self, vector: Array) -> Self:
-        """With the self-test that the example text's `vector` gives."""
+        """With the self-test that the example's `vector` gives."""
         return replace(self, record=self.record.changed(self_test=tuple(vector[:_SELF_TEST_VALUES].tolist())))
 
     def with_files(self, files: Mapping[str, bytes | None], **fields: Any) -> Self:
@@ -57,6 +58,21 @@ class FrozenEmbedder:
         kept = {name: content for name, content in {**self.files, **files}.items() if content is not None}
         hashes = {name: digest(content) for name, content in kept.items()}
         return replace(self, record=self.record.changed(files=hashes, **fields), files=kept)
+
+
+@dataclass(frozen=True)
+class FrozenText(FrozenEmbedder[TextEmbedder]):
+    """Its `source` is the sentence-transformers model, if the graph is a plain export of that."""
+
+    def block(self, vector: VectorBlock) -> TextBlock:
+        return TextBlock(name=self.column, embedder=self.record, vector=vector)
+
+    def opened(self) -> Embedding:
+        return self.embedding
+
+    @cached_property
+    def embedding(self) -> Embedding:
+        return Embedding(self.column, self.record, ModelFiles(self.files), "cpu", 1)
 
     def embed(self, texts: TokenIds, stage: str, device: str = "cpu", is_query: bool = False) -> Array:
         """The vectors, without word scores. Texts with the same tokens are embedded once.

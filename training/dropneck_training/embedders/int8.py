@@ -25,8 +25,10 @@ def with_int8_table(model: onnx.ModelProto) -> onnx.ModelProto:
     return rewrite.model()
 
 
-def with_int8_products(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Dense layers multiply integers. Each token is scaled alone, so no text's result depends on another's.
+def with_int8_products(model: onnx.ModelProto, by_token: bool = True) -> onnx.ModelProto:
+    """Dense layers multiply integers. Each token is scaled alone, so no row's result depends on another's.
+
+    Without `by_token`, a layer's whole input has one scale. That is faster, but each row must run alone.
 
     onnxruntime has no such product for a GPU. So the graph gains the input `on_gpu`, under which the same
     weights are multiplied as floats.
@@ -47,6 +49,12 @@ def with_int8_products(model: onnx.ModelProto) -> onnx.ModelProto:
         floats = op("DequantizeLinear", stored, op("Mul", steps, one), axis=1)
         op("MatMul", source, floats, output=node.output[0])
         rewrite.nodes, zero = on_cpu, np.array(128, np.uint8)
+        if not by_token:  # onnxruntime fuses these nodes and the bias into one
+            integers = op("DynamicQuantizeLinear", source)
+            on_cpu[-1].output.extend(extras := [f"{integers}_step", f"{integers}_zero"])
+            sums = op("Cast", op("MatMulInteger", integers, stored, extras[1]), to=TensorProto.FLOAT)
+            op("Mul", sums, op("Mul", extras[0], steps), output=node.output[0])
+            continue
         if source not in scaled:
             largest = op("Max", op("ReduceMax", op("Abs", source), np.array([-1])), np.array(1e-30, "f"))
             scaled[source] = (

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from copy import deepcopy
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from dropneck_training.graphs.builder import Builder
 
 _MASKED = -1e9  # added to the attention that a spare slot gets
 _MOMENTUM = 0.1
@@ -32,6 +35,17 @@ def linear(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:
     if bias is not None:
         layer.bias = parameter(bias)
     return layer
+
+
+def query_key_value(*three: nn.Linear, heads: int) -> nn.Linear:
+    """The `first` layer of an `Attention`, from the usual three."""
+    scales = (three[0].out_features / heads) ** -0.5, 1, 1
+
+    def by_head(name: str) -> Tensor:
+        scaled = (layer.get_parameter(name) * scale for layer, scale in zip(three, scales, strict=True))
+        return torch.stack([torch.unflatten(each, 0, (heads, -1)) for each in scaled], dim=1).flatten(0, 2)
+
+    return linear(by_head("weight"), by_head("bias"))
 
 
 class Norm(nn.Module):
@@ -77,6 +91,10 @@ class Sublayer(nn.Module, ABC):
     def mix(self, x: Tensor, spare: Tensor, gates: Tensor | None) -> Tensor:
         """`spare` is added to the attention scores, and `gates` is (texts, parts)."""
 
+    @abstractmethod
+    def emit_mix(self, graph: Builder, x: str) -> str:
+        """`mix` for tokens that are all real, without gates and without a bias by distance."""
+
     def forward(self, x: Tensor, spare: Tensor, gates: Tensor | None, dims: Tensor | None) -> Tensor:
         return self.norm.forward(self.second(self.mix(self.first(x), spare, gates)) + x, dims)
 
@@ -99,6 +117,9 @@ class FeedForward(Sublayer):
     def mix(self, x: Tensor, spare: Tensor, gates: Tensor | None) -> Tensor:
         x = functional.gelu(x)
         return x if gates is None else x * gates[:, None]
+
+    def emit_mix(self, graph: Builder, x: str) -> str:
+        return graph.op("Gelu", x)
 
 
 class Attention(Sublayer):
@@ -124,10 +145,25 @@ class Attention(Sublayer):
             heads = heads * gates[:, :, None, None]
         return heads.transpose(1, 2).flatten(2)
 
+    def emit_mix(self, graph: Builder, x: str) -> str:
+        op = graph.op
+        three = op("Transpose", op("Reshape", x, [0, 0, self.parts, 3, -1]), perm=[3, 0, 2, 1, 4])
+        queries, keys, values = (op("Gather", three, np.array(at)) for at in range(3))
+        scores = op("MatMul", queries, op("Transpose", keys, perm=[0, 1, 3, 2]))
+        heads = op("Transpose", op("MatMul", op("Softmax", scores), values), perm=[0, 2, 1, 3])
+        return op("Reshape", heads, [0, 0, -1])
+
     def cut(self, parts: Tensor, dims: Tensor) -> Self:
         smaller = super().cut(parts, dims)
         smaller.by_distance = None if self.by_distance is None else self.by_distance[parts]
         return smaller
+
+
+def shape_of(layers: Sequence[Sublayer]) -> str:
+    heads, units = (
+        sum(layer.parts for layer in layers if isinstance(layer, kind)) for kind in (Attention, FeedForward)
+    )
+    return f"{len(layers)} sublayers, {heads} heads, {units:,} units"
 
 
 class Transformer(nn.Module):
@@ -198,11 +234,7 @@ class Transformer(nn.Module):
 
     @property
     def shape(self) -> str:
-        heads, units = (
-            sum(layer.parts for layer in self.layers if isinstance(layer, kind))
-            for kind in (Attention, FeedForward)
-        )
-        return f"{len(self.layers)} sublayers, {heads} heads, {units:,} units, {self.dims} dimensions"
+        return f"{shape_of(self.layers)}, {self.dims} dimensions"
 
     @torch.no_grad()
     def served(self) -> Self:

@@ -33,7 +33,13 @@ from dropneck_training.export.assembly import (
 from dropneck_training.graphs.builder import port
 from dropneck_training.nn.graph import Graph, Networks
 
-BATCH_SIZES = (1, 2, 7, 1000)
+_SMALL_BATCHES = (1, 2, 7)
+_CHECKED_CELLS = 1 << 21
+
+
+def checked_rows(width: int) -> int:
+    """The size of the largest batch that is checked. Wide rows, such as pictures, are slow to encode."""
+    return min(1000, max(8, _CHECKED_CELLS // width))
 
 
 def export(
@@ -126,7 +132,7 @@ def _self_test(networks: Networks, real_rows: Array) -> SelfTest:
 
 def _check(model: Model, networks: Networks, rows: Array) -> None:
     """Compare each stage on the same input, so that a value between two levels raises no false alarm."""
-    for size in BATCH_SIZES:
+    for size in (*_SMALL_BATCHES, checked_rows(networks.inputs.width)):
         batch = rows[np.arange(size) % len(rows)]
         values = model.unquantised(batch)
         codes, *outputs = model.run(model.plan(model.code.decoded_from, predicts=bool(model.heads)), batch)

@@ -31,10 +31,10 @@ class Exportable(Protocol):
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, opset: int = OPSET) -> None:
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
-        self._opsets = {"": OPSET}
+        self._opsets = {"": opset}
 
     def op(self, kind: str, *operands: Operand, **attributes: Any) -> str:
         name = f"{kind.lower()}_{len(self._nodes)}"

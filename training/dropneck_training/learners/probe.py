@@ -121,7 +121,7 @@ def best_probe(data: TrainingData) -> LinearProbe:
     probe = LinearProbe(data)
     spreads = np.ptp(probe.space.sample.cpu().numpy(), axis=0)
     spreads = spreads[spreads > 0] if spreads.any() else spreads
-    if _units(data) is None or data.inputs.embedder or np.quantile(spreads, 0.05) >= _UNEVEN * spreads.max():
+    if _units(data) is None or data.inputs.embedders or np.quantile(spreads, 0.05) >= _UNEVEN * spreads.max():
         return probe
     standardised = LinearProbe(data, data.features)
     return standardised if standardised.validation.beats(probe.validation, data) else probe

@@ -20,6 +20,7 @@ from dropneck_training.nn.traced import Traced
 _MIN_IMAGE_SIDE = 8
 _MAX_CHANNELS = 4
 _CONVOLUTION_WIDTH = 128
+_SAMPLE_CELLS = 1 << 22
 _RAW_LIMIT = 1e18  # a user's module gets raw values unchanged, unless their squares would overflow
 
 
@@ -81,7 +82,7 @@ def custom(module: nn.Module, freeze: bool, inputs: Inputs, rows: Array) -> Extr
     traced = Traced(
         nn.Sequential(nn.Unflatten(1, shape), deepcopy(module).cpu(), nn.Flatten()).eval(), len(fills)
     )
-    sample = raw(torch.from_numpy(rows[:: 1 + len(rows) // 512]))
+    sample = raw(torch.from_numpy(rows[:: 1 + len(rows) // max(32, min(512, _SAMPLE_CELLS // len(fills)))]))
     try:
         features = in_chunks(traced, sample)
     except Exception as error:  # the user's code may raise anything

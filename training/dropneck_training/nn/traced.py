@@ -30,6 +30,9 @@ class Traced(nn.Module):
             raise ExportError(
                 f"torch cannot export the extractor to ONNX: {first_line(error.__cause__ or error)}"
             ) from error
+        # The pruner holds every value of a run, which takes gigabytes for a large module without gates.
+        if not any(hasattr(each, "drop_probabilities") for each in self.modules()):
+            return graph.include(model, x)[0]
         model, kept = Pruner(model, np.zeros((3, self.inputs), np.float32)).pruned()
         return graph.include(model, x if kept.all() else graph.columns(x, np.flatnonzero(kept)))[0]
 

@@ -5,7 +5,13 @@ from typing import Any
 from dropneck.model.heads import Head
 from dropneck.model.manifest import Manifest
 from dropneck.train_options import TrainOptions
-from dropneck_training.plan.rules import JOINED, NEW_PROMPTS, OLD_SELECTS, OLD_WITHOUT_TEXT
+from dropneck_training.plan.rules import (
+    JOINED,
+    NEW_PROMPTS,
+    OLD_SELECTS,
+    OLD_WITHOUT_PICTURES,
+    OLD_WITHOUT_TEXT,
+)
 
 # The old model itself says which columns, targets and prompts it has, and the machine may be another.
 _NEVER_REPEATED = {
@@ -14,6 +20,7 @@ _NEVER_REPEATED = {
     "ignore",
     "columns",
     "text",
+    "picture",
     "target",
     "prompt",
     "query_prompt",
@@ -38,9 +45,8 @@ def repeated_options(old: Manifest, typed: TrainOptions, has_labels: bool) -> di
     for name, default in TrainOptions().model_dump(mode="json").items():
         if name not in skipped and stored.get(name, default) != default:
             options[name] = stored[name]
-    if texts := [column.name for column in old.inputs.kept if column.kind == "text"]:
-        options["text"] = texts
-    else:  # selection may have dropped the text
+    options |= {kind: old.inputs.names_of(kind) for kind in old.inputs.embedders}
+    if not old.inputs.embedders:  # selection may have dropped every text and picture
         options.pop("speedup", None)
     is_scalar_by_choice = not {"beta", "bits"} & options.keys()
     if not old.targets and stored.get("bottleneck") == "drop" and is_scalar_by_choice:
@@ -57,7 +63,9 @@ def facts_about(old: Manifest, typed: TrainOptions) -> set[str]:
     facts = {OLD_SELECTS} if old.mode == "select" else set()
     if any(block.summary for block in old.inputs.blocks):
         facts.add(JOINED)
-    embedder = old.inputs.embedder
+    if "picture" not in old.inputs.embedders:
+        facts.add(OLD_WITHOUT_PICTURES)
+    embedder = old.inputs.text_embedder
     if embedder is None:
         return facts | {OLD_WITHOUT_TEXT}
     prompts = (typed.prompt, embedder.prompt), (typed.query_prompt, embedder.query_prompt)

@@ -14,7 +14,7 @@ from dropneck_training.plan import rules
 from dropneck_training.plan.like import facts_about, repeated_options
 
 # These options of the --like model say what it is for, so a conflict with one of them is an error.
-_NEVER_DROPPED = {"target", "task", "text"}
+_NEVER_DROPPED = {"target", "task", "text", "picture"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ class Plan(TrainOptions):
 
     @property
     def joins_inputs(self) -> bool:
-        return rules.JOINED in self.facts or _has_text_beside(self)
+        return rules.JOINED in self.facts or _has_embedded_beside(self)
 
     @property
     def chooses_columns(self) -> bool:
@@ -147,7 +147,7 @@ def _terms(request: Request, options: TrainOptions) -> dict[str, str | None]:
         is_moot = name in request.inherited and flag(name) in rules.COLUMN_OPTIONS
         if _is_given(value) and not is_moot:
             terms[flag(name)] = terms[f"{flag(name)} {value}"] = name
-    if _has_text_beside(options):
+    if _has_embedded_beside(options):
         terms[rules.JOINED] = None
     for name, value in request.arguments.items():
         if _is_given(value):
@@ -155,8 +155,8 @@ def _terms(request: Request, options: TrainOptions) -> dict[str, str | None]:
     return terms
 
 
-def _has_text_beside(options: TrainOptions) -> bool:
-    return len(set(options.text)) > 1 or bool(options.text and options.columns)
+def _has_embedded_beside(options: TrainOptions) -> bool:
+    return len(set(options.embedded)) > 1 or bool(options.embedded and options.columns)
 
 
 def _is_given(value: Any) -> bool:
@@ -166,7 +166,7 @@ def _is_given(value: Any) -> bool:
 
 def _mode(terms: Collection[str]) -> str | None:
     """A model that selects and then compresses counts as compressing. With neither, the input decides."""
-    held = set(terms) - ({"--text"} if rules.JOINED in terms else set())
+    held = set(terms) - (set(rules.EMBEDDING) if rules.JOINED in terms else set())
     if held.intersection(rules.COMPRESSING):
         return "compress"
     if held.intersection(rules.SELECTING) or "--extend" in held:  # new heads are fitted as a select model's

@@ -12,16 +12,17 @@ from dropneck.model.heads import ClassMetric, RegressionMetric
 from dropneck.train_options import TrainOptions
 
 # Facts about the data. The rules are applied again as soon as it is open.
-TABLE, ARRAY, TEXT = "a table", "an array", "a column of text"
-JOINED = "a text or a vector beside other inputs"
-"""The data is then a `TABLE` too. With --text, the options alone say so."""
+TABLE, ARRAY, EMBEDDED = "a table", "an array", "a column of texts or of pictures"
+JOINED = "a text, a picture or a vector beside other inputs"
+"""The data is then a `TABLE` too. With --text or --picture, the options alone say so."""
 # Facts about the run.
 NO_REPORT, SWEEP = "no report", "a sweep"
 # Facts about the model of --like.
 OLD_SELECTS, OLD_WITHOUT_TEXT = "a --like model that selects", "a --like model that takes no text"
+OLD_WITHOUT_PICTURES = "a --like model that takes no picture"
 NEW_PROMPTS = "prompts other than the --like model's"
 
-DEFAULT_MODES = {TABLE: "select", ARRAY: "compress", TEXT: "compress"}
+DEFAULT_MODES = {TABLE: "select", ARRAY: "compress", EMBEDDED: "compress"}
 
 Terms = tuple[str, ...]
 
@@ -61,6 +62,7 @@ def among(wanted: Terms, terms: Collection[str]) -> Terms:
 
 
 _SIMILARITY = ("--task similarity",)
+EMBEDDING = ("--text", "--picture")
 _LABELS = ("--labels", "`y`")
 _THRESHOLDS = ("--min-recall", "--min-precision")
 _CLASS_METRICS = tuple(f"--metric {name}" for name in get_args(ClassMetric))
@@ -78,7 +80,7 @@ NOT_FOR_CODEBOOKS = ("--beta", "--bits", "`extractor`")
 # A code of the first kind may be made of selected columns, and one of the second kind may not.
 _CODE_OF_ANY_COLUMNS = ("--encoder-kb", "--bytes", "--bits", *_NOISY_BOTTLENECKS)
 _CODE_OF_WHOLE_ROWS = (*_CODEBOOK, *_SIMILARITY, "`extractor`", "--mode compress")
-COMPRESSING = (*_CODE_OF_ANY_COLUMNS, *_CODE_OF_WHOLE_ROWS, "--text")
+COMPRESSING = (*_CODE_OF_ANY_COLUMNS, *_CODE_OF_WHOLE_ROWS, *EMBEDDING)
 
 _ABOUT_THE_ENCODER = (
     *("--beta", "--tolerance", "--bottleneck", "--distance", "--ignore", "--columns", "--like", "`freeze`"),
@@ -102,6 +104,11 @@ RULES: tuple[Conflict | Need, ...] = (
     Conflict((OLD_SELECTS,), ("--beta",), "--like keeps that model's columns, so it takes no {1}"),
     Conflict((OLD_WITHOUT_TEXT,), ("--text",), "the --like model takes no text, so leave out {1} or --like"),
     Conflict(
+        (OLD_WITHOUT_PICTURES,),
+        ("--picture",),
+        "the --like model takes no picture, so leave out {1} or --like",
+    ),
+    Conflict(
         (NEW_PROMPTS,),
         ("--prompt", "--query-prompt"),
         "--like keeps that model's embedder with its prompts, so it takes no {1}; name --embedder to change "
@@ -120,7 +127,7 @@ RULES: tuple[Conflict | Need, ...] = (
         _SIMILARITY,
         "{1} predicts nothing, so {0} would only keep a table's column out of the inputs, and the input is "
         "no table; leave out one of them",
-        when=("--text", ARRAY),
+        when=(*EMBEDDING, ARRAY),
     ),
     Conflict(("--min-recall",), ("--min-precision",), "one threshold holds either {0} or {1}; give one"),
     # With --kind, one of several targets may have another task.
@@ -169,14 +176,15 @@ RULES: tuple[Conflict | Need, ...] = (
     # Selecting or compressing. Only a budget for each does both.
     Conflict(
         SELECTING,
-        ("--text",),
+        EMBEDDING,
         "{0} selects columns, and {1} reads only one; give --bytes, or add --columns",
         unless=(JOINED,),
     ),
     Conflict(
         (*_SIMILARITY, "`extractor`", "--encoder-kb"),
         (JOINED,),
-        "{0} is for a table, one vector or one text, and --text or --columns gives {1}",
+        "{0} is for a table, one vector, one text or one picture, and not for several that --columns, --text "
+        "or --picture put side by side",
     ),
     Conflict(SELECTING, _CODE_OF_WHOLE_ROWS, _CHOOSE_ONE),
     Conflict(("--mode select",), _CODE_OF_ANY_COLUMNS, _CHOOSE_ONE),
@@ -200,21 +208,18 @@ RULES: tuple[Conflict | Need, ...] = (
     ),
     Conflict(("--encoder-kb",), _NOISY_BOTTLENECKS, "{0} prunes with --bottleneck drop, and takes no {1}"),
     Conflict(("--encoder-kb",), ("`extractor`",), "{0} builds an encoder of its own, so it takes no {1}"),
-    Conflict(("--encoder-kb",), ("--text",), "{0} is for a device, with no room for the embedder of {1}"),
+    Conflict(("--encoder-kb",), EMBEDDING, "{0} is for a device, with no room for the embedder of {1}"),
     # The split
     Conflict(
         ("--order-by",),
         ("--test",),
-        "{1} gives the test rows, and training on a text or for similarity has no other use for {0}",
-        when=(*_SIMILARITY, "--text"),
+        "{1} gives the test rows, and training with an embedder or for similarity has no use for {0}",
+        when=(*_SIMILARITY, *EMBEDDING),
         unless=(JOINED,),
     ),
     # Options that only work with another. These come last, so that a conflict is named before a remedy.
-    Need(
-        ("--embedder", "--prompt", "--query-prompt", "--speedup"),
-        ("--text",),
-        "{0} needs --text, the column to embed",
-    ),
+    Need(("--prompt", "--query-prompt"), ("--text",), "{0} needs --text, the column to embed"),
+    Need(("--embedder", "--speedup"), EMBEDDING, "{0} needs --text or --picture, the column to embed"),
     Need(
         (*_CODEBOOK, "--distance", "--query-prompt"),
         _SIMILARITY,

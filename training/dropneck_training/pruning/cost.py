@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from dropneck_training.embedders.transformer import Attention, Transformer
+from dropneck_training.embedders.vision_transformer import VisionTransformer
 
 _A_HEAD, _A_HEAD_AND_TOKEN = 12_000, 100  # the softmax, and the products of queries, keys and values
 _A_UNIT = 40  # its activation
@@ -20,13 +21,13 @@ _LEAST_WIDTH, _WIDTH_STEP = 1 / 3, 16  # 16 floats fill a vector register
 
 
 def token_cost(
-    network: Transformer,
+    network: Transformer | VisionTransformer,
     length: float,
     parts: Sequence[Tensor] | None = None,
     present: Tensor | None = None,
     dims: float | None = None,
 ) -> Tensor | float:
-    """In texts of `length` tokens. The other arguments may be expected values, and then give a gradient.
+    """Among `length` tokens. The other arguments may be expected values, and then give a gradient.
 
     They are each sublayer's number of parts, whether each sublayer is there, and the number of dimensions.
     """

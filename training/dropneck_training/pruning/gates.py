@@ -6,7 +6,7 @@ stage the closed gates are cut out, so the later stages are cheap.
 
 from bisect import bisect_right
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from torch import Tensor
 from dropneck.heap import trim
 from dropneck_training.bottlenecks.drop import BUDGET_TEMPERATURE, DropBottleneck
 from dropneck_training.embedders.transformer import Masks, Transformer
+from dropneck_training.embedders.vision_transformer import VisionTransformer
 from dropneck_training.nn.fitting import Learner, Settings, fit
 from dropneck_training.progress import part_of
 from dropneck_training.pruning.cost import token_cost
@@ -22,10 +23,13 @@ from dropneck_training.pruning.lesson import Lesson
 _STAGES = 25, 35, 60, 100  # the steps of each
 _FIRST_SHARE = 0.8  # of the whole network's cost
 _FALLING = 0.8  # of a stage's steps; in the rest, the gates settle
-_GATE_RATE, _WEIGHT_RATE = 0.3, 3e-4
+_GATE_RATE = 0.3
 _SLACK = 1.15  # a cut before the last keeps so much more than its budget, to leave the next stage a choice
 _TOKENS_A_BATCH, _BATCHES = 512, (8, 32)
 _PART_LOGIT, _SUBLAYER_LOGIT, _DIMENSION_LOGIT = -2.0, -5.0, -4.0
+
+
+Network = TypeVar("Network", Transformer, VisionTransformer)
 
 
 class _Size(NamedTuple):
@@ -36,30 +40,31 @@ class _Size(NamedTuple):
         return _Size(*(own * (other / own) ** share for own, other in zip(self, goal, strict=True)))
 
 
-def cut_by_gates(whole: Transformer, lesson: Lesson, cost: float, dims: int) -> Transformer:
+def cut_by_gates(whole: Network, lesson: Lesson, cost: float, dims: int) -> Network:
     start = _Size(max(cost, _FIRST_SHARE * float(token_cost(whole, lesson.length))), whole.dims)
-    sizes = [start.towards(_Size(cost, dims), stage / len(_STAGES)) for stage in range(len(_STAGES))]
+    sizes: list[_Size] = [
+        start.towards(_Size(cost, dims), stage / len(_STAGES)) for stage in range(len(_STAGES))
+    ]
     counts = torch.tensor([sum(layer.parts for layer in whole.layers), len(whole.layers), whole.dims])
     logits = torch.tensor([_PART_LOGIT, _SUBLAYER_LOGIT, _DIMENSION_LOGIT]).repeat_interleave(counts)
     network = whole.copy()
     for stage, (before, after) in enumerate(pairwise([*sizes, _Size(cost, dims)])):
         gated = _Gated(network, lesson, logits, before, after)
         with part_of("Cutting the embedder", stage, len(_STAGES)):
-            fit(gated, Settings(_STAGES[stage], _WEIGHT_RATE, is_heavy=True, in_bfloat16=True), "")
+            fit(gated, Settings(_STAGES[stage], lesson.gated_rate, is_heavy=True, in_bfloat16=True), "")
         is_last = stage == len(_STAGES) - 1
         network, logits = gated.cut(cost if is_last else _SLACK * after.cost, round(after.dims))
         trim()  # batches of many shapes leave the heap in fragments
     return network
 
 
-class _Gated(Learner):
+class _Gated(Learner, Generic[Network]):
     """`logits` are those of each sublayer's parts, then one for each sublayer, then the dimensions'."""
 
-    def __init__(
-        self, network: Transformer, lesson: Lesson, logits: Tensor, before: _Size, after: _Size
-    ) -> None:
+    def __init__(self, network: Network, lesson: Lesson, logits: Tensor, before: _Size, after: _Size) -> None:
         super().__init__()
-        self.network, self._lesson, self._before, self._after = network, lesson, before, after
+        self.network: Network = network
+        self._lesson, self._before, self._after = lesson, before, after
         self._counts = [*(layer.parts for layer in network.layers), len(network.layers)]
         self.parts, self.dims = _gates(logits[: -network.dims]), _gates(logits[-network.dims :])
         self.to(lesson.vectors.device)
@@ -74,10 +79,10 @@ class _Gated(Learner):
             [own * present[:, at, None] for at, own in enumerate(parts)],
             self.dims.relaxed_gates((len(rows),)),
         )
-        return self._lesson.loss(self.network(*self._lesson.padded(rows), masks), rows)
+        return self._lesson.loss(self.network(*self._lesson.inputs(rows), masks), rows)
 
     @torch.no_grad()
-    def cut(self, cost: float, dims: int) -> tuple[Transformer, Tensor]:
+    def cut(self, cost: float, dims: int) -> tuple[Network, Tensor]:
         """Keep the likeliest gates that fit. It also returns the logits of those that are left."""
         rank = self.parts.logits.argsort(stable=True).argsort()
         too_many = bisect_right(
@@ -90,8 +95,8 @@ class _Gated(Learner):
 
     def _usable(self, is_open: Tensor) -> Tensor:
         """Close the parts of closed sublayers, and the sublayers that have no open part."""
-        *parts, present = torch.split(is_open, self._counts)
-        present = present & torch.stack([own.any() for own in parts])
+        *parts, sublayers = torch.split(is_open, self._counts)
+        present: Tensor = sublayers & torch.stack([own.any() for own in parts])
         return torch.cat([*(own & present[at] for at, own in enumerate(parts)), present])
 
     def _hold(self, size: _Size) -> None:

@@ -1,11 +1,14 @@
-"""What a cut network learns from: texts, the whole embedder's vectors of them, and their labels."""
+"""What a cut network learns from: texts or pictures, the whole embedder's vectors, and the labels."""
 
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from dropneck.model.embedder import TokenIds
 from dropneck_training.embedders.padding import Padded
@@ -13,41 +16,34 @@ from dropneck_training.embedders.padding import Padded
 DISTILLATION = 10.0
 """The weight of 1 − cosine with the whole embedder's vector, beside the labels' loss in nats."""
 _SORTED_BATCHES = 16  # texts are sorted by length within so many batches, which spares most padding
+_DROPPED_TOKENS = 0.08
+_ZOOM, _SHIFT = 0.2, 0.15  # the most, as shares of a picture's side and of half of it
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
-    texts: TokenIds
-    """Each one's token ids."""
-    unpooled: Tensor
-    """(texts,): how many first tokens the pooling leaves out."""
+class Lesson(ABC):
+    gated_rate: ClassVar[float]
+    """The weights' learning rate while gates are closing."""
+
     vectors: Tensor
     """The whole embedder's, at length 1, on the training device."""
     rows: Tensor
-    """(texts,): each one's position among the training rows' texts, or −1 for a text that has no label."""
+    """Each example's position among the training rows' cells, or −1 for one that has no label."""
     label_loss: Callable[[Tensor, Tensor], Tensor] | None
     """From vectors and those positions to the mean loss in nats."""
 
-    @cached_property
-    def lengths(self) -> Tensor:
-        return torch.tensor([len(text) for text in self.texts])
-
-    @cached_property
+    @property
+    @abstractmethod
     def length(self) -> float:
-        """In tokens, on average."""
-        return float(self.lengths.float().mean())
+        """Of an example in tokens, on average."""
 
+    @abstractmethod
     def batches(self, size: int) -> Iterator[Tensor]:
-        """Endless batches of positions in `texts`. A batch's texts have similar lengths."""
-        while True:
-            parts = torch.split(torch.randperm(len(self.texts)), size * _SORTED_BATCHES)
-            found = torch.split(torch.cat([part[self.lengths[part].argsort()] for part in parts]), size)
-            yield from (found[at] for at in torch.randperm(len(found)).tolist())
+        """Endless batches of positions among the examples."""
 
-    def padded(self, batch: Tensor, dropped: float = 0.0) -> Padded:
-        """`dropped` is the share of the tokens to leave out at random."""
-        texts = Padded.of(self.texts[batch.numpy()], self.unpooled[batch, None])
-        return (texts.thinned(dropped) if dropped else texts).to(self.vectors.device)
+    @abstractmethod
+    def inputs(self, batch: Tensor, is_varied: bool = False) -> Sequence[Tensor]:
+        """The network's. If they are varied at random, it cannot learn the examples by heart."""
 
     def loss(self, vectors: Tensor, batch: Tensor) -> Tensor:
         loss = DISTILLATION * (1 - (vectors * self.vectors[batch]).sum(dim=1).mean())
@@ -55,3 +51,60 @@ class Lesson:
         if self.label_loss is None or not (has_label := rows >= 0).any():
             return loss
         return loss + self.label_loss(vectors[has_label], rows[has_label]) * has_label.float().mean()
+
+
+@dataclass(frozen=True, eq=False)
+class TextLesson(Lesson):
+    gated_rate = 3e-4
+
+    texts: TokenIds
+    """Each one's token ids."""
+    unpooled: Tensor
+    """(texts,): how many first tokens the pooling leaves out."""
+
+    @cached_property
+    def lengths(self) -> Tensor:
+        return torch.tensor([len(text) for text in self.texts])
+
+    @cached_property
+    def length(self) -> float:
+        return float(self.lengths.float().mean())
+
+    def batches(self, size: int) -> Iterator[Tensor]:
+        """A batch's texts have similar lengths."""
+        while True:
+            parts = torch.split(torch.randperm(len(self.texts)), size * _SORTED_BATCHES)
+            found = torch.split(torch.cat([part[self.lengths[part].argsort()] for part in parts]), size)
+            yield from (found[at] for at in torch.randperm(len(found)).tolist())
+
+    def inputs(self, batch: Tensor, is_varied: bool = False) -> Padded:
+        texts = Padded.of(self.texts[batch.numpy()], self.unpooled[batch, None])
+        return (texts.thinned(_DROPPED_TOKENS) if is_varied else texts).to(self.vectors.device)
+
+
+@dataclass(frozen=True, eq=False)
+class PictureLesson(Lesson):
+    gated_rate = 1e-5  # at five times this, a vision transformer forgets more than it learns
+
+    pixels: Tensor
+    """(pictures, height, width, 3) bytes."""
+    tokens: int
+
+    @property
+    def length(self) -> float:
+        return self.tokens
+
+    def batches(self, size: int) -> Iterator[Tensor]:
+        while True:
+            yield from torch.split(torch.randperm(len(self.pixels)), size)
+
+    def inputs(self, batch: Tensor, is_varied: bool = False) -> tuple[Tensor]:
+        """A varied picture is shifted and zoomed a little. It is not mirrored, which may change its label."""
+        pixels = self.pixels[batch].to(self.vectors.device)
+        if not is_varied:
+            return (pixels,)
+        zooms = 1 - _ZOOM * torch.rand(len(batch), 1, 1)
+        moves = torch.cat([zooms * torch.eye(2), _SHIFT * (2 * torch.rand(len(batch), 2, 1) - 1)], dim=2)
+        planes = pixels.permute(0, 3, 1, 2).float()
+        grid = functional.affine_grid(moves.to(planes.device), list(planes.shape), align_corners=False)
+        return (functional.grid_sample(planes, grid, "bicubic", "reflection", False).permute(0, 2, 3, 1),)

@@ -19,9 +19,9 @@ from dropneck_training.codes.base import EncoderScore
 from dropneck_training.nn.extractors import channel_axis
 from dropneck_training.report import charts
 from dropneck_training.report.charts import Line
+from dropneck_training.report.embedders import embedders, plain_models
 from dropneck_training.report.heads import all_scores, purpose, size_and_score, target_sections
 from dropneck_training.report.page import Bar, Section, Table, Verdict, render
-from dropneck_training.report.text import embedders, plain_models
 from dropneck_training.report.verdict import spent, spent_text, verdict
 
 
@@ -50,8 +50,7 @@ def model_report(manifest: Manifest, evidence: Evidence) -> tuple[str, Verdict]:
     curve = evidence.columns.peers.curve if evidence.columns else {}
     found = verdict(manifest, evidence.shortfall, curve, len(evidence.usable.kept))
     subtitle = [f"Model {manifest.model_id}"]
-    if embedder := manifest.inputs.embedder:
-        subtitle.append(f"text embedded by {embedder.name}")
+    subtitle += [f"{kind}s embedded by {each.name}" for kind, each in manifest.inputs.embedders.items()]
     if manifest.training.method:
         subtitle.append(manifest.training.method)
     page = render(
@@ -77,8 +76,9 @@ def _figures(manifest: Manifest, evidence: Evidence) -> list[tuple[str, str]]:
         figures.append((f"{len(inputs.kept):,} of {len(inputs.names):,}", f"columns kept{cost}"))
     if shape := manifest.encoder.integer:
         figures.append((f"{shape.bytes / KB:.3g} KB", f"the encoder: {shape.layout}"))
-    if training.is_cut and (speedup := training.speedup):
-        figures.append((f"{speedup:.3g}×", "the whole embedder's speed"))
+    for kind, contest in training.contests.items():
+        if contest.is_cut and (speedup := contest.speedup):
+            figures.append((f"{speedup:.3g}×", f"the whole {kind} embedder's speed"))
     if evidence.codes:
         figures.append((manifest.code.layout, "the learned code"))
     return figures + size_and_score(manifest, evidence.test_rows)
@@ -99,10 +99,11 @@ def _budget_sections(manifest: Manifest, evidence: Evidence) -> Iterator[Section
         yield _choices(evidence.columns.peers, score_name(main))
     if shape := manifest.encoder.integer:
         yield _encoder_sizes(evidence.encoder_sizes, shape, score_name(main), value)
-    if inputs.embedder and evidence.full_models:
+    if inputs.embedders and evidence.full_models:
         yield plain_models(score_name(main), value, evidence.full_models)
-    if len(training.embedders) > 1:
-        yield embedders(training.embedders, score_name(main), bool(manifest.targets))
+    for contest in training.contests.values():
+        if len(contest.trials) > 1:
+            yield embedders(contest.trials, score_name(main), bool(manifest.targets))
     if evidence.codes:
         yield _codes(manifest, evidence.codes)
 

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, harmonic_mean
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -40,14 +40,14 @@ class Run:
 
     @property
     def speed(self) -> float:
-        """In texts a second."""
-        chosen = self.model.manifest.training.chosen_embedder
-        return (chosen and chosen.texts_a_second) or 0
+        """In rows a second, through its embedders."""
+        speeds = [each.chosen.per_second or 0 for each in self.model.manifest.training.contests.values()]
+        return harmonic_mean(speeds) / len(speeds) if speeds else 0
 
     @property
     def unit(self) -> str:
         if self.by_speed:
-            return "texts a second"
+            return "pictures a second" if self.plan.picture else "texts a second"
         if self.plan.makes_code:
             return "bytes"
         return "cost" if self.plan.max_cost else "columns"

@@ -1,4 +1,4 @@
-// A model's row as a form: a field for each column, a box for a text or a vector, or a picture to draw.
+// A model's row as a form: a field for each column, a box for a text or a vector, or a picture to choose or draw.
 // Each kind gives `{ view, row }`, where `row()` is what a request holds. An edit fires an `input` event.
 
 import { drawingPad, isPicture } from "./pad.js";
@@ -6,6 +6,7 @@ import { count, element } from "./view.js";
 
 const MAX_FIELDS = 200;
 const MAX_VECTOR_FIELDS = 16;
+const PREVIEW_HEIGHT = 160;
 const LONG_NAME = 12;
 const MISSING = "(missing)";
 const DECIMAL = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
@@ -24,6 +25,7 @@ const asSent = (text) => (Number.isNaN(numberIn(text)) ? text : numberIn(text));
 export function rowEditor(model) {
   const [example] = model.example.inputs;
   if (model.embedder && model.input_columns.length === 1) return textBox(model.columns[0]);
+  if (model.picture_embedder && model.input_columns.length === 1) return lonePicture(model.columns[0], example);
   if (isPicture(model)) return drawingPad(model, example);
   if (Array.isArray(example) && example.length > MAX_VECTOR_FIELDS) return vectorBox(example);
   if (model.kept_columns.length <= MAX_FIELDS) return fields(model.columns, example);
@@ -40,6 +42,35 @@ function labelled(name, control, hint) {
 function textBox({ name }) {
   const box = element("textarea", { rows: 5, className: "prose", required: true, placeholder: "Type or paste a text." });
   return { view: labelled(name, box), row: () => box.value };
+}
+
+function lonePicture({ name }, example) {
+  const { control, value, hint } = pictureField(example);
+  return { view: labelled(name, control, hint), row: value };
+}
+
+// A file to choose or to drop on the field. Until then, the request holds the model's example.
+function pictureField(example) {
+  let sent = example;
+  const input = element("input", { type: "file", accept: "image/jpeg,image/png,image/webp" });
+  const preview = element("canvas", { width: 0, height: 0 });
+  const control = element("span", { className: "picture long" }, input, preview);
+  input.addEventListener("change", () => {
+    const [file] = input.files;
+    if (!file) return;
+    const reader = new FileReader();
+    reader.addEventListener("load", () => {
+      sent = reader.result;
+      control.dispatchEvent(new Event("input", { bubbles: true }));
+    });
+    reader.readAsDataURL(file);
+    preview.width = preview.height = 0;
+    createImageBitmap(file, { resizeHeight: PREVIEW_HEIGHT, resizeQuality: "high" }).then(
+      (small) => Object.assign(preview, { width: small.width, height: small.height }).getContext("2d").drawImage(small, 0, 0),
+      () => {}, // the server's reply will say what is wrong with the file
+    );
+  });
+  return { control, value: () => sent, hint: "a JPEG, PNG or WebP file" };
 }
 
 function vectorBox(example) {
@@ -71,6 +102,7 @@ function field(column, example) {
     const control = element("textarea", { rows: 3, className: "prose long", placeholder: "Type or paste a text." });
     return { control, value: () => control.value };
   }
+  if (column.kind === "picture") return pictureField(example);
   if (column.kind === "vector") {
     const { view, row } = vectorBox(example);
     return { control: view.querySelector("textarea"), value: row, hint: view.querySelector("small").textContent };

@@ -1,5 +1,6 @@
 """A model's input, as a list of blocks. Each kind of block has a file here, and `block` says what one is."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
@@ -12,10 +13,11 @@ from pydantic import Field, JsonValue, model_validator
 from dropneck.errors import RowError
 from dropneck.model.codes import Distance
 from dropneck.model.columns import Column, type_name
-from dropneck.model.embedder import Embedder
+from dropneck.model.embedder import Embedder, TextEmbedder
 from dropneck.model.inputs.columns import ColumnsBlock
 from dropneck.model.inputs.notices import Drift, FarColumn, Notice
 from dropneck.model.inputs.numbers import Precision
+from dropneck.model.inputs.picture import PictureBlock
 from dropneck.model.inputs.rows import EMPTY, Array, Layout, Rows
 from dropneck.model.inputs.summary import Summary
 from dropneck.model.inputs.text import TextBlock
@@ -30,6 +32,7 @@ __all__ = [
     "Drift",
     "Inputs",
     "Notice",
+    "PictureBlock",
     "Ranges",
     "Rows",
     "Summary",
@@ -40,7 +43,9 @@ __all__ = [
     "parts_of",
 ]
 
-AnyBlock = Annotated[ColumnsBlock | VectorBlock | TextBlock | VectorColumnBlock, Field(discriminator="kind")]
+AnyBlock = Annotated[
+    ColumnsBlock | VectorBlock | TextBlock | PictureBlock | VectorColumnBlock, Field(discriminator="kind")
+]
 
 
 class Inputs(Record):
@@ -137,6 +142,12 @@ class Inputs(Record):
         )
         return self.changed(blocks=blocks, columns=self.columns if has_same_cells else None)
 
+    @cached_property
+    def with_paths(self) -> Self:
+        """The inputs of a Python program's own rows, in which a text may name a picture's file."""
+        blocks = tuple(block.with_paths for block in self.blocks)
+        return self if all(map(operator.is_, blocks, self.blocks)) else self.changed(blocks=blocks)
+
     def is_usual(self, array: NDArray[Any]) -> bool:
         """Whether `read` would return the array as it is, and no block would have a notice about it."""
         return self.array_shape is not None and self.blocks[0].is_usual(array)
@@ -192,8 +203,21 @@ class Inputs(Record):
         return self.blocks[0].distance if len(self.blocks) == 1 else "l2"
 
     @property
-    def embedder(self) -> Embedder | None:
-        return next((block.embedded_by for block in self.blocks if block.embedded_by), None)
+    def embedders(self) -> dict[str, Embedder]:
+        """By the kind of column that each reads. All the columns of one kind share an embedder."""
+        return {block.kind: block.embedded_by for block in reversed(self.blocks) if block.embedded_by}
+
+    @property
+    def text_embedder(self) -> TextEmbedder | None:
+        return next((block.embedder for block in self.blocks if isinstance(block, TextBlock)), None)
+
+    def names_of(self, kind: str) -> list[str]:
+        """The kept columns of one kind, such as `picture`."""
+        return (
+            []
+            if self.is_numeric and kind != "number"
+            else [each.name for each in self.kept if each.kind == kind]
+        )
 
     @property
     def files(self) -> tuple[str, ...]:

@@ -75,6 +75,8 @@ class Block(Record, Preparer, ABC):
     """Whether its features may be NaN."""
     has_one_unit: ClassVar[bool] = False
     """Whether its features are the coordinates of one vector, which is scaled and compared as a whole."""
+    has_near_copies: ClassVar[bool] = False
+    """Whether rows whose features are almost equal are copies, as a picture and its resized twin are."""
 
     kind: str
     name: str | None = Field(None, exclude_if=is_none)
@@ -173,6 +175,11 @@ class Block(Record, Preparer, ABC):
         """A block that takes what this one's `read` gives, such as a category's number."""
         return self
 
+    @property
+    def with_paths(self) -> "Block":
+        """The block for a Python program's own rows, in which a text may name a file."""
+        return self
+
     def open(self, files: ModelFiles, device: str, threads: int) -> Preparer:
         return self
 
@@ -218,6 +225,16 @@ class Block(Record, Preparer, ABC):
     def is_usual(self, array: NDArray[Any]) -> bool:
         """`True` only if a quick test shows that `read` and `notices` would have nothing to do."""
         return False
+
+    # Sending what `read` gave to a server.
+
+    def as_sent(self, part: NDArray[Any]) -> NDArray[Any]:
+        """With cells that JSON can hold."""
+        return part
+
+    def sent_bytes(self, part: NDArray[Any]) -> NDArray[np.int64]:
+        """(rows,): about how much of a request's body each row takes."""
+        return np.full(len(part), part[:1].nbytes)
 
     # Explaining what was odd.
 

@@ -1,4 +1,4 @@
-"""A few numbers that stand for a text or a vector, where it is one of several inputs."""
+"""A few numbers that stand for a text, a picture or a vector, where it is one of several inputs."""
 
 import io
 from collections.abc import Callable

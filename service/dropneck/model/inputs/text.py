@@ -2,28 +2,25 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import JsonValue
 
 from dropneck.errors import ModelError, RowError
-from dropneck.model.codes import Distance
 from dropneck.model.columns import Cells, Column, TextColumn, is_missing, type_name
-from dropneck.model.embedder import PADDING_STEP, Embedder, TokenIds, Tokenizer
+from dropneck.model.embedder import PADDING_STEP, TextEmbedder, TokenIds, Tokenizer
 from dropneck.model.folder import EMBEDDER, ModelFiles
-from dropneck.model.inputs.block import Block, Preparer
+from dropneck.model.inputs.block import Preparer
+from dropneck.model.inputs.embedded import EmbeddedBlock
 from dropneck.model.inputs.notices import Notice
-from dropneck.model.inputs.rows import EMPTY, Array, Layout
-from dropneck.model.inputs.vector import VectorBlock
-from dropneck.model.session import Session, agree
+from dropneck.model.inputs.rows import EMPTY, Array
+from dropneck.model.session import Session
 from dropneck.model.words import WordScores
 
 _RUN_TOKENS = 768  # in one run of the graph; more would outgrow the processor's cache
 _RUN_TOKENS_ON_GPU, _STEP_ON_GPU = 65_536, 128  # there, one more run costs more than much padding
-_INT8_ERROR = 0.3  # of a vector's length. Rounding to int8 moves it by about 0.08, and another device anew.
 CHARACTERS_A_TOKEN = 32
 """At most, on average. It bounds the work on a text of which only the start will be used."""
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -45,66 +42,24 @@ _TOKENS = np.dtype(
 )
 
 
-class TextBlock(Block):
-    """`read` gives (rows, 1) of `str`. If the text is all that a row holds, the row may be a bare string."""
-
-    has_one_unit: ClassVar[bool] = True
-
+class TextBlock(EmbeddedBlock):
     kind: Literal["text"] = "text"
-    name: str
-    embedder: Embedder
-    vector: VectorBlock
-    """What the embedder gives."""
+    embedder: TextEmbedder
 
     @property
     def kept(self) -> tuple[Column, ...]:
         return (TextColumn(name=self.name),)
 
-    def example_alone(self) -> JsonValue:
-        return TextColumn.example
-
     @property
-    def features(self) -> tuple[Column, ...]:
-        return self.vector.features
-
-    @property
-    def width(self) -> int:
-        return self.vector.width
-
-    @property
-    def distance(self) -> Distance:
-        return self.embedder.distance
-
-    @property
-    def embedded_by(self) -> Embedder:
+    def embedded_by(self) -> TextEmbedder:
         return self.embedder
 
     def open(self, files: ModelFiles, device: str, threads: int) -> "Embedding":
         embedding = Embedding(self.name, self.embedder, files, device, threads)
         (vector,) = embedding.prepare(embedding.measure(read_texts([TextColumn.example], self.name)))
-        expected = np.array(self.embedder.self_test)
-        found = vector[: len(expected)]
-        is_near = np.linalg.norm(found - expected) <= _INT8_ERROR * np.linalg.norm(expected)
-        if not (is_near if self.embedder.products == "int8" else agree(found, expected)):
+        if not self.embedder.passes_self_test(vector):
             raise ModelError(f"{EMBEDDER} fails its self-test on {device}")
         return embedding
-
-    def read_array(self, array: NDArray[Any], layout: Layout) -> NDArray[Any]:
-        if not array.ndim:
-            raise RowError("expected a list of rows, got one text; put it in a list")
-        if array.dtype.kind in "fiub":
-            raise RowError("this model takes texts, not an array of numbers", 0)
-        return self.read_cells(
-            [[self.pick(row, index, layout)[0] for index, row in enumerate(array.tolist())]]
-        )
-
-    def pick(self, row: object, index: int, layout: Layout) -> Sequence[Any]:
-        if layout.names == (self.name,) and not isinstance(row, Mapping):
-            if not isinstance(row, list | tuple | np.ndarray):
-                return [row]
-            if len(row) != 1:
-                raise RowError(f"this model takes a text, not a list of {len(row)} values", index)
-        return super().pick(row, index, layout)
 
     def read_cells(self, cells: Sequence[Cells]) -> NDArray[Any]:
         return read_texts(cells[0], self.name)
@@ -134,7 +89,9 @@ class Embedding(Preparer):
 
     has_costs: ClassVar[bool] = True
 
-    def __init__(self, column: str, embedder: Embedder, files: ModelFiles, device: str, threads: int) -> None:
+    def __init__(
+        self, column: str, embedder: TextEmbedder, files: ModelFiles, device: str, threads: int
+    ) -> None:
         self._column, self._embedder = column, embedder
         # The graph comes first: loading it briefly takes twice the memory of its table of tokens.
         self._session = Session.shared(files, EMBEDDER, embedder.files, device, threads)
@@ -142,7 +99,7 @@ class Embedding(Preparer):
         is_gpu = self._session.is_gpu
         self._run_tokens = _RUN_TOKENS_ON_GPU if is_gpu else _RUN_TOKENS
         self._step = _STEP_ON_GPU if is_gpu else PADDING_STEP
-        self._settings = {"on_gpu": np.array(is_gpu)} if embedder.products == "int8" else {}
+        self._settings = embedder.settings(is_gpu)
         self._words = None
         if name := embedder.words_file:
             files.check(name, embedder.files)

@@ -1,7 +1,7 @@
 """How well an embedder's vectors serve the task, by a quick measure that is the same for every candidate."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from dropneck_training.learners.validation import OutOfFold
 from dropneck_training.training_data import TrainingData
 
 _HARMLESS_NATS, _HARMLESS_RECALL = 0.005, 0.01
+_MANY_NATS, _POOR_RECALL = 0.03, 0.6
 _MAX_SEARCHED = 10_000
 
 
@@ -67,19 +68,30 @@ class Judge(ABC):
     def clearly_beats(self, one: Judgement, other: Judgement) -> bool:
         return one.loss < other.loss
 
-    def label_loss(self, whole: Judgement) -> Callable[[Tensor, Tensor], Tensor] | None:
-        """For a `Lesson`."""
+    def is_far_behind(self, one: Judgement, whole: Judgement) -> bool:
+        """Whether it has lost enough to be worth minutes of training."""
+        return one.score < _POOR_RECALL
+
+    def best(self, judgements: Sequence[Judgement]) -> int:
+        """Its position. A tie goes to the first, since on few rows another's small lead is chance."""
+        at = min(range(len(judgements)), key=lambda at: judgements[at].loss)
+        return at if at and self.clearly_beats(judgements[at], judgements[0]) else 0
+
+    def label_loss(self, whole: Judgement, count: int) -> Callable[[Tensor, Tensor], Tensor] | None:
+        """For a `Lesson`, where each row has `count` cells to embed."""
         return None
 
 
 class ByLabels(Judge):
-    """A linear model predicts the labels. It also gets the word scores, if they lower its loss."""
+    """A linear model predicts the labels. It also gets any word scores, if they lower its loss."""
 
-    def __init__(self, data: TrainingData, test: Split, whole: Vectors, words: Vectors) -> None:
+    def __init__(self, data: TrainingData, test: Split, whole: Vectors, words: Vectors | None = None) -> None:
         super().__init__(data, test, whole)
         self.words = words
 
     def __call__(self, vectors: Vectors) -> Judgement:
+        if self.words is None:
+            return self.probe(vectors)
         plain, with_words = self.probe(vectors), self.probe(vectors.beside(self.words))
         return replace(with_words, has_words=True) if with_words.loss < plain.loss else plain
 
@@ -101,6 +113,11 @@ class ByLabels(Judge):
         assert other.probed
         return one.probed.validation.beats(other.probed.validation, self.data)
 
+    def is_far_behind(self, one: Judgement, whole: Judgement) -> bool:
+        assert one.probed
+        assert whole.probed
+        return whole.probed.validation.beats(one.probed.validation, self.data, margin=_MANY_NATS)
+
     @torch.no_grad()
     def is_harmless(self, validation_vectors: Array, whole: Judgement) -> bool:
         assert whole.probed
@@ -108,15 +125,14 @@ class ByLabels(Judge):
         rounded = exact._replace(outputs=self._head(whole)(self._tensor(validation_vectors), exact.rows))
         return not exact.beats(rounded, self.data, margin=_HARMLESS_NATS)
 
-    def label_loss(self, whole: Judgement) -> Callable[[Tensor, Tensor], Tensor]:
+    def label_loss(self, whole: Judgement, count: int) -> Callable[[Tensor, Tensor], Tensor]:
         """Through the whole embedder's linear model, so that a cut learns what the word scores leave open."""
         head, labels = self._head(whole), self.data.labels
-        count = self.data.split.own_texts.shape[1]
         others = self._tensor(self.whole.train).reshape(self.data.rows, count, -1)
         length = float(others.norm(dim=2).mean())  # a cut's vectors have length 1
 
         def loss(vectors: Tensor, places: Tensor) -> Tensor:
-            """A row's other texts keep the whole embedder's vectors."""
+            """A row's other cells keep the whole embedder's vectors."""
             rows, is_own = (
                 places // count,
                 (places % count)[:, None] == torch.arange(count, device=places.device),
@@ -128,10 +144,11 @@ class ByLabels(Judge):
 
     def _head(self, whole: Judgement) -> Callable[[Tensor, Tensor], Tensor]:
         assert whole.probed
-        layer, words = whole.probed.layer, self._tensor(self.words.train)
-        return lambda vectors, rows: layer(
-            torch.cat([vectors, words[rows]], dim=1) if whole.has_words else vectors
-        )
+        layer = whole.probed.layer
+        if self.words is None or not whole.has_words:
+            return lambda vectors, rows: layer(vectors)
+        words = self._tensor(self.words.train)
+        return lambda vectors, rows: layer(torch.cat([vectors, words[rows]], dim=1))
 
     def _tensor(self, values: Array) -> Tensor:
         return torch.from_numpy(values).to(self.data.device)

@@ -1,9 +1,5 @@
-"""From the hub or a folder to a `FrozenEmbedder`, which must give sentence-transformers' own vectors."""
+"""From the hub or a folder to a `FrozenText`, which must give sentence-transformers' own vectors."""
 
-import os
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +11,12 @@ from torch import nn
 from dropneck.errors import DropneckError, ExportError, OptionError, first_line
 from dropneck.model.codes import Distance
 from dropneck.model.columns import TextColumn
-from dropneck.model.embedder import Embedder, Prompt
+from dropneck.model.embedder import Prompt, TextEmbedder
 from dropneck.model.folder import EMBEDDER, TOKENIZER, digest
 from dropneck.model.inputs import Array
+from dropneck_training.embedders import hub
 from dropneck_training.embedders.architectures import check_cuttable
-from dropneck_training.embedders.frozen import FrozenEmbedder
+from dropneck_training.embedders.frozen import FrozenText
 from dropneck_training.embedders.packing import packed
 from dropneck_training.embedders.padding import Whole
 from dropneck_training.progress import report_progress
@@ -29,7 +26,6 @@ MAX_TOKENS = 2048
 """Attention takes memory by the square of the length: 200 MB for 12 heads here, and 3 GB at 8,192."""
 
 _OPSET = 20  # the first with Gelu
-_MAX_WEIGHTS = 500_000_000  # an ONNX file holds 2 GB
 _DOCUMENT_PROMPTS = ("document", "passage", "corpus")
 _DISTANCES: dict[str, Distance] = {"cosine": "cosine", "dot": "dot", "euclidean": "l2", "manhattan": "l2"}
 _PROBES = ("", "Où est ma carte ? 我的卡 🙂", "My card has NOT arrived,\nand I ordered it 2 weeks ago.")
@@ -44,17 +40,17 @@ def export_embedder(
     *,
     revision: str | None = None,
     will_be_cut: bool = False,
-) -> FrozenEmbedder:
+) -> FrozenText:
     """For search, rows get the model's prompt for documents; otherwise they get its default one.
 
     `prompt` replaces the prompts of both rows and queries, and `query_prompt` that of queries.
     """
     report_progress("Loading the embedder", 0)
-    with _quiet_libraries():
+    with hub.quiet_libraries():
         model = _load(name, revision)
         if will_be_cut:
             check_cuttable(name, model)
-        _refuse_missing_weights(name, model)
+        hub.check_weights(name, model[0].auto_model, lambda: _example_vector(model))
         report_progress("Exporting the embedder", 0)
         try:
             graph = graph_of(Whole(model), model.max_seq_length).SerializeToString()
@@ -64,10 +60,11 @@ def export_embedder(
             ) from error
         files = {EMBEDDER: graph, TOKENIZER: _tokenizer_file(model)}
         for_rows, for_queries = _prompts(model, for_search) if prompt is None else (prompt, prompt)
-        record = Embedder(
-            name=Path(name).resolve().name if Path(name).is_dir() else name,  # a model holds no local path
-            revision=model.model_card_data.base_model_revision,
-            licence=_licence(name, model),
+        origin = model.model_card_data
+        record = TextEmbedder(
+            name=hub.public_name(name),
+            revision=origin.base_model_revision,
+            licence=hub.licence_of(origin.base_model or name, origin.base_model_revision),
             distance=_distance(model),
             max_tokens=model.max_seq_length,
             closing_tokens=_closing_tokens(model),
@@ -76,7 +73,7 @@ def export_embedder(
             files={file: digest(content) for file, content in files.items()},
             self_test=(),
         )
-        return _checked(FrozenEmbedder(column, record, files, model), for_search)
+        return _checked(FrozenText(column, record, files, model), for_search)
 
 
 def graph_of(network: nn.Module, max_tokens: int) -> onnx.ModelProto:
@@ -87,34 +84,12 @@ def graph_of(network: nn.Module, max_tokens: int) -> onnx.ModelProto:
     return packed(trace(network, example, 2, _OPSET), max_tokens)
 
 
-@contextmanager
-def _quiet_libraries() -> Iterator[None]:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    # Otherwise transformers posts the name of a model without safetensors to a service that converts it.
-    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
-    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # or each later fork prints a warning
-    import tqdm
-    from transformers import logging
-
-    tqdm.tqdm.monitor_interval = 0  # its thread would keep training from forking
-    level, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    with warnings.catch_warnings(action="ignore"):
-        logging.disable_progress_bar()
-        try:
-            yield
-        finally:
-            logging.set_verbosity(level)
-            if had_bars:
-                logging.enable_progress_bar()
-
-
 def _load(name: str, revision: str | None) -> Any:
     from sentence_transformers import SentenceTransformer
 
     # Eager attention also overrules a configuration that asks for a kernel from the hub.
     settings = {"dtype": torch.float32, "attn_implementation": "eager"}
-    try:
+    with hub.loading(name, "a sentence-transformers folder or a model on the Hugging Face hub"):
         model = SentenceTransformer(
             name,
             device="cpu",
@@ -123,50 +98,10 @@ def _load(name: str, revision: str | None) -> Any:
             local_files_only=Path(name).is_dir(),  # or the folder's name is looked up on the hub
             model_kwargs=settings,
         )
-    except Exception as error:  # from the network, the file system or any of three libraries
-        if "trust_remote_code" in str(error):
-            raise OptionError(
-                f"the embedder {name!r} comes with code of its own, which dropneck never runs"
-            ) from None
-        raise OptionError(
-            f"cannot load the embedder {name!r}, which is to be a sentence-transformers folder or a model on "
-            f"the Hugging Face hub: {first_line(error)}"
-        ) from error
     if not (hasattr(model[0], "auto_model") and hasattr(model.tokenizer, "backend_tokenizer")):
         raise OptionError(f"the embedder {name!r} is not a transformer with a fast tokeniser; choose another")
-    if sum(each.numel() for each in model.parameters()) > _MAX_WEIGHTS:
-        raise OptionError(f"the embedder {name!r} has over {_MAX_WEIGHTS:,} weights; choose a smaller one")
     model.max_seq_length = min(model.max_seq_length or MAX_TOKENS, MAX_TOKENS)
     return model.eval()
-
-
-def _refuse_missing_weights(name: str, model: Any) -> None:
-    """transformers makes up the weights that a checkpoint lacks, and marks only those that it has loaded.
-
-    Some play no part in the vector, such as BERT's pooler. Setting them to NaN shows whether any does.
-    """
-    weights = dict(model[0].auto_model.named_parameters())
-    missing = [key for key, weight in weights.items() if not getattr(weight, "_is_hf_initialized", False)]
-    for key in missing:
-        nn.init.constant_(weights[key], torch.nan)
-    if missing and np.isnan(_example_vector(model)).any():
-        raise OptionError(
-            f"the embedder {name!r} lacks {len(missing):,} of its architecture's weights, such as "
-            f"{missing[0]!r}: it is incomplete, or needs code of its own, which dropneck never runs"
-        )
-
-
-def _licence(name: str, model: Any) -> str | None:
-    """As the model card names it. An embedder needs no card, so one that cannot be read is no error."""
-    from huggingface_hub import metadata_load
-    from sentence_transformers.util import load_file_path
-
-    origin, card = model.model_card_data, dict[str, Any]()
-    with suppress(Exception):  # from the network, the file system or the YAML parser
-        path = load_file_path(origin.base_model or name, "README.md", revision=origin.base_model_revision)
-        card = (path and metadata_load(path)) or {}
-    names = card.get("license_name") or card.get("license") or []
-    return ", ".join(map(str, names if isinstance(names, list) else [names])) or None
 
 
 def _distance(model: Any) -> Distance:
@@ -209,7 +144,7 @@ def _prompt(model: Any, text: str) -> Prompt:
     )
 
 
-def _checked(frozen: FrozenEmbedder, for_search: bool) -> FrozenEmbedder:
+def _checked(frozen: FrozenText, for_search: bool) -> FrozenText:
     """Check that it agrees with the library on short, odd and overlong texts, and add its self-test."""
     record, model = frozen.record, frozen.source
     texts = [TextColumn.example, *_PROBES, " ".join(map(str, range(record.max_tokens)))]

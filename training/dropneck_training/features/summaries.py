@@ -1,4 +1,4 @@
-"""Reducing each text or vector that stands beside other inputs to a few numbers.
+"""Reducing each text, picture or vector that stands beside other inputs to a few numbers.
 
 Hundreds of values would drown a table's few columns, and are more than trees can search. So a linear model
 turns them into scores for the targets, and the table's learners combine those with the columns (stacking).
@@ -14,16 +14,17 @@ from scipy.linalg import block_diag
 
 from dropneck.model.columns import NumberColumn
 from dropneck.model.folder import digest, numbered_files
-from dropneck.model.inputs import Array, ColumnsBlock, Inputs, Summary, TextBlock
+from dropneck.model.inputs import Array, ColumnsBlock, Inputs, Summary
 from dropneck_training.compute import seeded
 from dropneck_training.data import Dataset
 from dropneck_training.data.schema import vector_block
 from dropneck_training.data.units import units_of
+from dropneck_training.features.choice import CHOOSERS, with_features
+from dropneck_training.features.judging import Vectors
+from dropneck_training.features.trials import Choice, ScoredWords
 from dropneck_training.learners.ridge import ridge_scores
 from dropneck_training.nn.layers import principal_axes
 from dropneck_training.progress import report_progress
-from dropneck_training.texts.choice import Choice, choose_embedder, with_features
-from dropneck_training.texts.judging import Vectors
 from dropneck_training.training_data import TrainingData
 
 _COMPONENTS = 8
@@ -35,17 +36,17 @@ def summarised(
     """Both come with whole embeddings and vectors, and are returned with the summaries in their place."""
     blocks, ends = list(data.inputs.blocks), np.cumsum([block.width for block in data.inputs.blocks])[:-1]
     parts = list(map(Vectors, *(np.hsplit(side, ends) for side in (data.raw(), data.raw(dataset.test)))))
-    texts = [at for at, block in enumerate(blocks) if isinstance(block, TextBlock)]
-    choice, words, files = Choice(), {}, dict[str, bytes]()
-    if texts:
-        whole = Vectors(
-            *(np.hstack(side, dtype=np.float32) for side in zip(*(parts[at] for at in texts), strict=True))
-        )
-        chosen = choose_embedder(dataset, data, whole, earlier)
-        choice, words = chosen.choice, dict(zip(texts, chosen.words, strict=False))
-        for at, *own in zip(texts, *(np.hsplit(side, len(texts)) for side in chosen.vectors), strict=True):
-            parts[at] = Vectors(*own)
-    report_progress("Summarising texts and vectors", 0)
+    choice, words, embedders, files = Choice(), dict[int, ScoredWords](), {}, dict[str, bytes]()
+    for kind in dataset.embedders:
+        own = [at for at, block in enumerate(blocks) if block.kind == kind]
+        sides = zip(*(parts[at] for at in own), strict=True)
+        whole = Vectors(*(np.hstack(side, dtype=np.float32) for side in sides))
+        chosen = CHOOSERS[kind](dataset, data, whole, earlier)
+        choice = choice.beside(chosen.choice)
+        words |= dict(zip(own, chosen.words, strict=False))
+        for at, *vectors in zip(own, *(np.hsplit(side, len(own)) for side in chosen.vectors), strict=True):
+            parts[at], embedders[at] = Vectors(*vectors), chosen.embedder
+    report_progress("Summarising the vectors", 0)
     summarising = [at for at, block in enumerate(blocks) if not isinstance(block, ColumnsBlock)]
     for number, at in enumerate(summarising, 1):
         block, (words_name, matrix_name) = blocks[at], numbered_files(number)
@@ -54,8 +55,8 @@ def summarised(
             scores = words[at].scores
             matrix, features = block_diag(matrix, np.eye(scores.train.shape[1])), features.beside(scores)
             parts[at] = parts[at].beside(scores)
-        if at in texts:
-            embedder = replace(chosen.embedder, column=str(block.name))
+        if at in embedders:
+            embedder = replace(embedders[at], column=str(block.name))
             embedder = embedder.with_files({words_name: words[at].file}) if at in words else embedder
             block, files = embedder.block(vector_block(parts[at].train)), files | dict(embedder.files)
         np.save(file := io.BytesIO(), matrix.astype(np.float32), allow_pickle=False)

@@ -15,19 +15,19 @@ from dropneck.model.embedder import TokenIds
 from dropneck.model.folder import EMBEDDER
 from dropneck_training.compute import in_parallel
 from dropneck_training.embedders.architectures import as_transformer
-from dropneck_training.embedders.export import graph_of
-from dropneck_training.embedders.frozen import FrozenEmbedder
+from dropneck_training.embedders.frozen import FrozenText
 from dropneck_training.embedders.int8 import with_int8_table
 from dropneck_training.embedders.padding import embedded
+from dropneck_training.embedders.text import graph_of
 from dropneck_training.embedders.transformer import Transformer
+from dropneck_training.features.judging import Judge, Judgement, Vectors
 from dropneck_training.progress import report_progress
 from dropneck_training.pruning.cost import allowance, token_cost, width_for
 from dropneck_training.pruning.gates import cut_by_gates
-from dropneck_training.pruning.lesson import Lesson
+from dropneck_training.pruning.lesson import TextLesson
 from dropneck_training.pruning.made_up import made_up_texts
 from dropneck_training.pruning.simple import first_layers, no_transformer
 from dropneck_training.pruning.tuning import tuned
-from dropneck_training.texts.judging import Judge, Judgement, Vectors
 
 _LEAST_COSINE = 0.995  # between torch and the graph, whose table is rounded
 _QUERY_STEP = 3  # where queries have a prompt of their own, every third text is also learned as a query
@@ -41,7 +41,7 @@ class Cut(NamedTuple):
 
 
 def cuts_for(
-    speedup: float, embedder: FrozenEmbedder, texts: Vectors, judge: Judge, of_whole: Judgement
+    speedup: float, embedder: FrozenText, texts: Vectors, judge: Judge, of_whole: Judgement
 ) -> list[Cut]:
     """`texts` is (rows, columns) of token ids.
 
@@ -71,7 +71,7 @@ def cuts_for(
     return list(map(pickle.loads, in_parallel([partial(finished, name) for name in networks], device)))
 
 
-def exported(cut: Cut, whole: FrozenEmbedder) -> FrozenEmbedder:
+def exported(cut: Cut, whole: FrozenText) -> FrozenText:
     report_progress("Exporting the cut embedder", 0)
     graph = with_int8_table(graph_of(cut.network, whole.record.max_tokens)).SerializeToString()
     frozen = replace(whole, source=None).with_files({EMBEDDER: graph})
@@ -84,17 +84,17 @@ def exported(cut: Cut, whole: FrozenEmbedder) -> FrozenEmbedder:
 
 
 def _lesson(
-    embedder: FrozenEmbedder,
+    embedder: FrozenText,
     whole: Transformer,
     texts: TokenIds,
     judge: Judge,
     of_whole: Judgement,
-) -> Lesson:
+) -> TextLesson:
     data, record, rows = judge.data, embedder.record, np.flatnonzero(~judge.validates)
     real, places = texts[rows].ravel(), np.arange(texts.size).reshape(texts.shape)[rows].ravel()
     more = [(made_up_texts(real, whole.table, data.seed), False)]
     if record.query_prompt != record.prompt and not data.heads:
-        strings = data.split.own_texts[rows[::_QUERY_STEP]]
+        strings = data.split.own_cells("text")[rows[::_QUERY_STEP]]
         more.append((embedder.embedding.measure(strings, is_query=True)["ids"][:, 0], True))
     every, vectors = [real], [judge.whole.train[rows].reshape(len(real), -1)]
     unpooled = [record.prompt.unpooled] * len(real)
@@ -103,10 +103,10 @@ def _lesson(
             every.append(own)
             vectors.append(embedder.embed(own, "Embedding made-up texts", str(data.device), is_query))
             unpooled += [record.prompt_for(is_query).unpooled] * len(own)
-    return Lesson(
-        np.concatenate(every),
-        torch.tensor(unpooled),
+    return TextLesson(
         functional.normalize(torch.from_numpy(np.concatenate(vectors))).to(data.device),
         torch.from_numpy(np.pad(places, (0, len(unpooled) - len(real)), constant_values=-1)),
-        judge.label_loss(of_whole),
+        judge.label_loss(of_whole, texts.shape[1]),
+        np.concatenate(every),
+        torch.tensor(unpooled),
     )

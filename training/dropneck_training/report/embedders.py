@@ -1,4 +1,4 @@
-"""The parts of a report that only text models have."""
+"""The parts of a report that only models with an embedder have."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ def plain_models(main: str, score: float, others: Sequence[FullModel]) -> Sectio
     best = max(1e-9, *scores.values())
     rows = [(name, Bar(own / best, f"{own:.3f}", name == "this model")) for name, own in scores.items()]
     text = "These have no budget, and are scored on the same test rows. The verdict goes by the best of them."
-    return Section("Beside plain text classifiers", text, table=Table(("Model", main), rows))
+    return Section("Beside plain models", text, table=Table(("Model", main), rows))
 
 
 def embedders(trials: Sequence[EmbedderTrial], main: str, has_labels: bool) -> Section:
@@ -22,17 +22,24 @@ def embedders(trials: Sequence[EmbedderTrial], main: str, has_labels: bool) -> S
             each.shape or "all of it",
             each.score,
             each.test_score,
-            f"{each.texts_a_second:,.0f}" if each.texts_a_second else "not timed",
+            f"{each.per_second:,.0f}" if each.per_second else "not timed",
         )
         for each in trials
     ]
     text = (
-        "Each is scored by a linear model on its features, before any code is made. The cut by gates is "
-        "chosen, unless another has a clearly lower loss on the validation rows."
+        "Each is scored by a linear model on its features, before any code is made. The first after the "
+        "whole one is chosen, unless another has a clearly lower loss on the validation rows."
         if has_labels
         else "Each is scored by the share of the whole embedder's ten nearest training rows that it finds, "
         "before any code is made. The cut that does best on the validation rows is chosen."
     )
-    text += " Speeds are for batches on one core of the machine that trained it, with tokenising."
-    headings = "Embedder", "What is left", f"Validation {main}", f"Test {main}", "Texts a second"
+    kind = trials[0].reads
+    text += f" Speeds are for batches of raw {kind}s on one core of the machine that trained it."
+    headings = (
+        "Embedder",
+        "What is left",
+        f"Validation {main}",
+        f"Test {main}",
+        f"{kind.capitalize()}s a second",
+    )
     return Section("The embedders that competed", text, table=Table(headings, rows))
