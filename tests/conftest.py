@@ -132,6 +132,15 @@ def landscapes(trained, scenes, vision):
 
 
 @pytest.fixture(scope="session")
+def moves(trained):
+    """Windows of 32 samples from two of four channels, to 1 or 2 bytes, from which it classifies."""
+    from tests.samples import movements
+
+    table = {"target": "move", "series": "take", "group_by": "person", "ignore": "pace"}
+    return trained("moves", movements(), window=32, step=16, bytes=(1, 2), encoder_kb=1, keep=2, **table)
+
+
+@pytest.fixture(scope="session")
 def headless():
     """A scalar code for similarity, which has no head."""
     return Path(__file__).parent / "model/format_1/similarity"

@@ -1,12 +1,15 @@
-"""Integer encoders with random weights, which use every candidate feature and need no training."""
+"""Integer encoders with nearly random weights, which use every kind of feature and of layer."""
 
 import numpy as np
 import torch
 from torch import nn
 
-from dropneck.model.manifest import IntegerEncoder
+from dropneck.model.integer_encoders import IntegerEncoder
 from dropneck_training.bottlenecks import Budget
 from dropneck_training.bottlenecks.scalar import ScalarBottleneck
+from dropneck_training.codes.windows.encoder import Design, Encoder, Windows
+from dropneck_training.codes.windows.shapes import Outline
+from dropneck_training.compute import CPU
 from dropneck_training.data import load_dataset
 from dropneck_training.export.model import export
 from dropneck_training.nn.graph import Networks
@@ -14,8 +17,10 @@ from dropneck_training.nn.integer_features import IntegerFeatures
 from dropneck_training.nn.integer_layers import integer_layers
 from dropneck_training.nn.layers import Affine
 from dropneck_training.nn.scaler import Scaler
+from dropneck_training.nn.window_layers import Variation
 from dropneck_training.plan import make_plan
-from tests.samples import bars, clusters, customers
+from dropneck_training.training_data import TrainingData
+from tests.samples import bars, clusters, customers, movements
 
 AWKWARD = ['a "*/ b /* \\', "??/\n#error größe %s {{ x }}\\"]
 
@@ -67,6 +72,36 @@ def random_encoder(kind, bits=4):
     shape = IntegerEncoder(features=sample.shape[1], units=12, bytes=0)
     networks = Networks(dataset.inputs, served.code, encoder, served.quantiser, integer=shape)
     return export(networks, rows), encoder, rows
+
+
+STREAMS = {
+    "means": (Outline(3), 100, 7),
+    "samples": (Outline(1), 41, 50),
+    "aligned": (Outline(1, is_aligned=True), 30, 1),
+    "statistics of segments": (Outline(8, has_statistics=True), 64, 32),
+    "window statistics": (Outline(130, has_statistics=True), 130, 10),
+}
+"""Each is an outline, a window's length and its step."""
+
+
+def stream_encoder(kind, bits=4):
+    """A barely trained model of windows, its encoder in torch, and a stream of its channels."""
+    torch.manual_seed(0)
+    (outline, length, step), table = STREAMS[kind], movements().drop(columns=["pace", "person"])
+    table["gy"] = table.gy * 1e-6 + 1
+    dataset = load_dataset(table, make_plan(target="move", series="take", window=length, step=step))
+    design = Design(outline, Variation(0, 0), Budget(bits, (5,)), 2048)
+    (encoder := Encoder(Windows(TrainingData.of(dataset, 0, CPU)), design)).pilot("", 0.03)
+    with torch.no_grad():
+        networks = encoder.networks()
+    stream = table[list(dataset.inputs.kept_names)].to_numpy("f")
+    return export(networks, dataset.train.array()), networks.encoder, stream
+
+
+def windows_of(model, stream):
+    cutting = model.info.window
+    starts = range(0, len(stream) - cutting.length + 1, cutting.step)
+    return np.array([stream[at : at + cutting.length] for at in starts])
 
 
 def awkward_rows(model, rows, count=1000):

@@ -41,3 +41,16 @@ def bars(rows=300, side=8, seed=0):
     for image, upright, place in zip(images, y, random.integers(side, size=rows), strict=True):
         (image.T if upright else image)[place] = 250
     return images.astype(np.uint8), y
+
+
+def movements(people=6, samples=160, seed=0):
+    """A long table, with a recording for each person and `move`. `ax` shows `pace`, and `ay` the sway."""
+    random, parts, time = np.random.default_rng(seed), [], np.arange(samples)
+    for person in range(people):
+        for move, pace, sway in (("slow", 0.2, 0), ("fast", 0.8, 0), ("sway", 0.2, 1)):
+            pace *= random.uniform(0.9, 1.1)
+            wave = np.sin(pace * time + random.uniform(0, 6))
+            readings = random.normal(0, 0.1, (samples, 4)) + np.outer(wave, [1, sway, 0, 0])
+            part = pd.DataFrame(readings.round(3) * [1, 1, 100, 100], columns=["ax", "ay", "gx", "gy"])
+            parts.append(part.assign(ms=20 * time, take=len(parts), person=person, move=move, pace=pace))
+    return pd.concat(parts, ignore_index=True)

@@ -29,16 +29,30 @@ static uint32_t ticks_since(uint32_t start)
     return (start - SYSTICK[2]) & 0xffffff;
 }
 
+/* An encoder of windows takes each row as the next sample of one stream. */
+#ifdef ENCODER_WINDOW
+#define STATE encoder_state state
+#define SELF_TEST encoder_self_test(&state)
+#define ENCODE encoder_push(&state, readings, code)
+#define STATE_BYTES sizeof state
+#else
+#define STATE
+#define SELF_TEST encoder_self_test()
+#define ENCODE encoder_encode(readings, code)
+#define STATE_BYTES 0
+#endif
+
 static void run(void)
 {
     const uintptr_t rows = OPEN_FILE("rows.bin", READ_MODE), codes = OPEN_FILE("codes.bin", WRITE_MODE);
     encoder_reading readings[ENCODER_READINGS];
     uint8_t code[ENCODER_CODE_BYTES];
-    struct { uint32_t yardstick_ticks, most_ticks, stack_bytes; } costs;
+    struct { uint32_t yardstick_ticks, most_ticks, all_ticks, ram_bytes; } costs;
     volatile uint32_t *stack, *painted;
     uint32_t left = YARDSTICK / 2, start;
+    STATE;
 
-    if (!encoder_self_test()) {
+    if (!SELF_TEST) {
         host(EXIT, FAILURE);
     }
 
@@ -50,7 +64,7 @@ static void run(void)
     start = SYSTICK[2];
     __asm__ volatile(".syntax unified\n1: subs %0, #1\nbne 1b" : "+l"(left) : : "cc");
     costs.yardstick_ticks = ticks_since(start);
-    costs.most_ticks = 0;
+    costs.most_ticks = costs.all_ticks = 0;
 
     __asm__ volatile("mov %0, sp" : "=r"(stack));
     for (painted = stack - PAINTED_WORDS; painted < stack; painted++) {
@@ -58,16 +72,17 @@ static void run(void)
     }
     while (call(READ, rows, (uintptr_t)readings, sizeof readings) == 0) {
         start = SYSTICK[2];
-        if (!encoder_encode(readings, code)) {
-            host(EXIT, FAILURE);
-        }
+        const bool has_code = ENCODE;
         start = ticks_since(start);
         costs.most_ticks = start > costs.most_ticks ? start : costs.most_ticks;
-        call(WRITE, codes, (uintptr_t)code, sizeof code);
+        costs.all_ticks += start;
+        if (has_code) {
+            call(WRITE, codes, (uintptr_t)code, sizeof code);
+        }
     }
     for (painted = stack - PAINTED_WORDS; *painted == PAINT; painted++) {
     }
-    costs.stack_bytes = (uint32_t)(stack - painted) * sizeof *stack;
+    costs.ram_bytes = (uint32_t)(stack - painted) * sizeof *stack + STATE_BYTES;
 
     call(WRITE, OPEN_FILE("costs.bin", WRITE_MODE), (uintptr_t)&costs, sizeof costs);
     host(EXIT, SUCCESS);

@@ -20,7 +20,7 @@ from dropneck.model.heads import ClassMetric, RegressionMetric
 from dropneck.model.label_sets import SetMetric
 from dropneck.model.manifest import Mode, Task
 
-MAX_BYTES = 1024
+MAX_BYTES, MAX_WINDOW = 1024, 16_384
 TOLERANCE = 0.01
 PATH_OPTIONS = {"labels", "test", "like", "extend"}
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -32,6 +32,7 @@ BUDGET = "The budget"
 _COLUMNS = "Which columns"
 _CODE = "The kind of code"
 _TEXT = "Text and pictures"
+_WINDOWS = "Sensor streams"
 _DECISIONS = "Scores and decisions"
 READING = "Reading and splitting the data"
 _RUN = "Building on a model, and repeating a training"
@@ -234,6 +235,14 @@ class TrainOptions(_Options):
     )
     prompt: str | None = _option(_TEXT, None, "Put this before each text, in place of the embedder's own.")
     query_prompt: str | None = _option(_TEXT, None, "Put this before a search query instead.")
+
+    window: int | None = _option(
+        _WINDOWS, None, "Learn from windows of this many consecutive samples.", ge=4, le=MAX_WINDOW
+    )
+    step: int | None = _option(
+        _WINDOWS, None, "Start a window every so many samples. Default: half a window.", ge=1, le=2**30
+    )
+    series: ColumnName = _option(_WINDOWS, None, "The column that names each sample's recording.")
 
     metric: Literal[ClassMetric, SetMetric, RegressionMetric] | None = _option(
         _DECISIONS, None, "The score that sizing aims at, and that comes first."

@@ -67,7 +67,7 @@ class Scaled(torch.nn.Module):
 class Case:
     option: str
     value: object
-    probe: Callable
+    probe: Callable | None
     """Whether a `run` shows the option's effect."""
     needs: dict = field(default_factory=dict)
 
@@ -218,6 +218,10 @@ CASES = [
     Case("sheet", "rows", lambda run: SIGNAL in run.info.input_columns or run.dataset.embedders),
     Case("like", "old", lambda run: run.dataset.inputs.kept_names == OLD_COLUMNS),
     Case("extend", "old", lambda run: run.info.extends and run.info.kept_columns == OLD_COLUMNS),
+    # Windows need other data, so tests/training/test_windows.py checks what other options do beside these.
+    Case("window", 4, None),
+    Case("step", 1, None, {"window": 4}),
+    Case("series", SHOP, None, {"window": 4}),
     Case("seed", 7, lambda run: 7 in run.seeds),
     Case("device", "cpu", lambda run: ("training_device", "cpu") in run.calls),
     # This is no option. It makes the input a column of vectors, and so an array.
@@ -265,7 +269,7 @@ def packed(pairs):
     left = dict.fromkeys(map(frozenset, pairs))
     while left:
         chosen = sorted(next(iter(left)), key=CASES.index)
-        others = [case for case in CASES if case not in chosen]
+        others = [case for case in CASES if case not in chosen and case.probe]
         while others:
             best = max(others, key=lambda case: sum(frozenset((case, each)) in left for each in chosen))
             others.remove(best)
@@ -389,6 +393,6 @@ def run_with(monkeypatch):
 
 
 def test_both_options_of_every_other_pair_take_effect(pairs, run_with):
-    for cases in packed([pair for pair in pairs if fit_together(pair)]):
+    for cases in packed([pair for pair in pairs if all(case.probe for case in pair) and fit_together(pair)]):
         run = run_with(cases)
         assert [case.option for case in cases if not case.probe(run)] == [], list(run.options)

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks import cortex_m
 from dropneck_training import train
-from tests.integer import KINDS, awkward_rows, random_encoder
+from tests.integer import KINDS, STREAMS, awkward_rows, random_encoder, stream_encoder, windows_of
 
 
 @pytest.fixture(scope="module")
@@ -35,3 +35,12 @@ def test_every_kind_of_reading_gives_onnxruntimes_bytes(kind, cpu):
     model, _, rows = random_encoder(kind, bits=6)
     rows = awkward_rows(model, rows)
     assert np.array_equal(cortex_m.run(model, rows, cpu).codes, model.run(model.plan("packed"), rows)[0])
+
+
+@pytest.mark.parametrize("cpu", cortex_m.BOARDS)
+@pytest.mark.parametrize("kind", STREAMS)
+def test_a_stream_gives_onnxruntimes_bytes(kind, cpu):
+    model, _, stream = stream_encoder(kind)
+    stream = awkward_rows(model, stream, 400)
+    expected = model.run(model.plan("packed"), model.inputs.read(windows_of(model, stream)))[0]
+    assert np.array_equal(cortex_m.run(model, stream, cpu).codes, expected)

@@ -33,6 +33,7 @@ PAGES = [
             "pictures",
             "decisions",
             "device",
+            "sensors",
             "commands",
             "methods",
             "serving",

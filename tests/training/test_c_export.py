@@ -14,9 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from dropneck_training import save
+from dropneck_training import save, train
 from dropneck_training.export.c import c_sources, export_c
-from tests.integer import AWKWARD, awkward_rows, random_encoder
+from tests.integer import AWKWARD, awkward_rows, random_encoder, stream_encoder
+from tests.samples import clusters
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
@@ -82,6 +83,55 @@ def test_readings_that_the_server_refuses_are_refused(built):
     for case, bad in ((CASES[0], np.nan), (CASES[0], np.inf), (CASES[3], -np.inf)):
         compiled, _, rows = built(*case)
         assert compiled.encode(np.append(rows[0, :-1], rows.dtype.type(bad))) is None
+
+
+class Health(ctypes.Structure):
+    _fields_ = (("room", ctypes.c_int64 * 1000),)
+
+
+def faults(compiled, rows):
+    health, compiled.library.encoder_check.restype = Health(), ctypes.c_uint8
+    pointers = (row.ctypes.data_as(ctypes.c_void_p) for row in np.ascontiguousarray(rows))
+    return [compiled.library.encoder_check(ctypes.byref(health), each) for each in pointers]
+
+
+@pytest.mark.parametrize("case", CASES[1:4])
+def test_a_reading_is_out_of_range_where_the_server_warns_of_it(built, case):
+    compiled, _, rows = built(*case)
+    model, mixed = compiled.model, rows[:200].copy()
+    mixed[::2] = awkward_rows(model, rows, 100)
+    warned = [{each.code for each in model.inputs.blocks[0].notices(row[None])} for row in mixed]
+    found = faults(compiled, mixed)
+    assert not any(found[1::2])
+    assert all(own == 2 for own, codes in zip(found, warned, strict=True) if "out_of_range" in codes)
+    assert found.count(2) > 10
+
+
+def test_a_dead_sensor_is_stuck_sooner_than_a_column_that_often_repeats(tmp_path):
+    X, y = clusters(columns=4)
+    X[:, 0] = np.arange(len(X)) % 50 == 0
+    model = train(X, y, bytes=1, encoder_kb=1, require=["x0", "x1", "x2", "x3"])
+    assert model.manifest.encoder.integer.stuck_after == (pytest.approx(900, rel=0.3), 32, 32, 32)
+    export_c(model, tmp_path)
+    compiled, dead = Compiled(model, tmp_path), X.copy()
+    dead[100:200, 2] = 0
+    assert not any(faults(compiled, X))
+    assert np.flatnonzero(faults(compiled, dead)).tolist() == list(range(131, 200))
+    assert faults(compiled, dead)[150] == 1
+
+
+def test_two_encoders_link_into_one_program(built, cli, tmp_path):
+    for prefix, model in (("camera", built(*CASES[0])[0].model), ("Wrist_2", stream_encoder("means")[0])):
+        save(model, tmp_path / "models" / prefix)
+        cli("export", f"models/{prefix}", "--prefix", prefix, "--out", ".")
+    (tmp_path / "main.c").write_text(
+        '#include "camera.h"\n#include "Wrist_2.h"\nstatic Wrist_2_state state;\nint main(void) {\n'
+        "return !(camera_self_test() && Wrist_2_self_test(&state) && CAMERA_STUCK && WRIST_2_STEP); }\n"
+    )
+    subprocess.run(["cc", *STRICT, "main.c", "camera.c", "Wrist_2.c", "-o", "both"], check=True)
+    assert subprocess.run(["./both"]).returncode == 0
+    for bad in ("2nd", "../up", "a-b", "", "größe"):
+        assert "--prefix" in cli("export", "models/camera", "--prefix", bad, "--out", "other", code=2)
 
 
 def test_the_self_test_notices_one_changed_weight(built, tmp_path):

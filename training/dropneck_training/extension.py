@@ -33,6 +33,9 @@ _ABOUT_THE_CODE = {
     "text",
     "picture",
     "speedup",
+    "window",
+    "step",
+    "series",
 }
 
 _Scores = dict[str, tuple[float, tuple[float, float] | None]]

@@ -20,6 +20,7 @@ _FEW_ROWS, _MANY_ROWS = 8_000, 48_000
 _MAX_PRODUCTS = 1.1e12
 """Multiplications in the forward passes of one fit: about a minute of one core. Past it, steps are cut."""
 _CLASS_COST = 3  # an output costs about three times as much as a hidden unit, because of the softmax
+_SAMPLE_COST = 30  # varying and summarising one reading takes as long as so many multiplications
 _MAX_MASK = 1_024_000
 """The most values in a batch's gate masks. More do not fit the cache, and then cost more than the network."""
 
@@ -136,6 +137,19 @@ def for_code(data: TrainingData, regularised: bool) -> Settings:
     features = data.features.shape[1]
     layers = features * (data.extractor.width - features) + CODE_HEAD_UNITS * _CLASS_COST * data.labels.width
     return _cut_to(settings, batch * max(1, layers), share=0.75)  # the rest is for its last run, on all rows
+
+
+def for_windows(data: TrainingData, products: float, mixes: bool) -> Settings:
+    """For an encoder that takes so many multiplications a window. `mixes` lets windows be blended."""
+    settings = Settings(
+        steps=min(4000, 1200 + 3 * data.rows),
+        learning_rate=2e-2,
+        weight_decay=0.05,
+        batch=64,
+        mixup=0.5 if mixes and all(loss.takes_mixup for loss in data.losses) else 0.0,
+        label_smoothing=0.1,
+    )
+    return _cut_to(settings, round(settings.batch * (products + _SAMPLE_COST * data.columns)), share=0.1)
 
 
 def for_distilling(data: TrainingData, dims: int) -> Settings:

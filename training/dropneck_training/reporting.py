@@ -38,7 +38,7 @@ class Reporter(ExitStack):
         self._whole_outputs = prepared.scored.choice.whole_outputs
         if "text" in dataset.embedders and dataset.heads:
             self._tf_idf = self._start(partial(tf_idf_model, *pairs[0]))
-        if budget := ColumnBudget.of(plan):
+        if plan.chooses_columns and (budget := ColumnBudget.of(plan)):
             self._column_peers = self._start_column_peers(budget, {})
         elif plan.bytes:
             self._code_peers = self._start_code_peers(prepared.data.inputs.kept_names, plan.widths)
@@ -56,7 +56,8 @@ class Reporter(ExitStack):
             columns = column_evidence(model, data, trials, trained.chosen, trained.estimate, peers.result)
         if model.code.widths:
             widths = self._plan.widths or (model.code.bytes,)
-            codes = (self._code_peers or self._start_code_peers(trained.chosen[0], widths)).result()
+            read = trained.chosen[0] if columns else data.inputs.kept_names
+            codes = (self._code_peers or self._start_code_peers(read, widths)).result()
         outputs, test = [each[self._compared] for each in trained.outputs], trials.test
         with_all_inputs = columns.peers.full if columns else codes and codes.full
         plain = [each for each in (with_all_inputs, *self._text_peers()) if each]

@@ -96,6 +96,8 @@ class TrainingData:
     freeze: bool = False
     notes: tuple[str, ...] = ()
     """What to tell the user about how it was prepared."""
+    fold: Tensor | None = None
+    """A mask of the rows that `validates` marks, if those are not the usual ones."""
 
     @classmethod
     def of(cls, dataset: Dataset, seed: int, device: torch.device) -> Self:
@@ -231,7 +233,9 @@ class TrainingData:
         return replace(self, split=split, heads=(self.heads[at],), losses=(self.losses[at],))
 
     def sample(self, most: int) -> Self:
-        return self if self.rows <= most else replace(self, split=self.split.sample(most, self.seed))
+        return (
+            self if self.rows <= most else replace(self, split=self.split.sample(most, self.seed), fold=None)
+        )
 
     def raw(self, split: Split | None = None) -> Array:
         """These columns of the training rows, or of another split of the same data."""
@@ -389,7 +393,7 @@ class TrainingData:
     def validates(self) -> Tensor:
         """A mask of the rows on which a code is validated: a fifth of small data, and less of large."""
         share = min(max(0.1, 200 / self.rows), 0.2, MAX_VALIDATION_ROWS / self.rows)
-        return self.random_folds(1, share).validates[0]
+        return self.random_folds(1, share).validates[0] if self.fold is None else self.fold
 
 
 def rows_that_fit(inputs: Inputs) -> int:

@@ -140,7 +140,7 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
     if info.code.distance:
         job += f" by {info.code.distance}"
     sizes = choice(info.code.widths or [info.code.bytes], ", ")
-    is_selected = bool({"keep", "max_cost", "encoder_kb"} & training.options.keys()) or (
+    is_selected = bool({"keep", "max_cost", "encoder_kb", "window"} & training.options.keys()) or (
         model.manifest.is_imported and not model.inputs.keeps_all
     )
     facts = [
@@ -151,7 +151,8 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
         *_embedder_facts(model, "text"),
         *_picture_facts(model),
         *_embedder_facts(model, "picture"),
-        ("Kept", _kept(info, is_selected)),
+        *_window_facts(model),
+        ("Kept", _kept(info, is_selected, model.inputs.noun)),
         *_selection_facts(info, training),
         ("Size", f"{info.input_bytes:,} → {sizes} bytes a row"),
         *encoder_facts(model),
@@ -204,6 +205,14 @@ def _picture_facts(model: Runtime) -> list[tuple[str, str]]:
         names, embedder.name, *embedder.size, products
     )
     return [("Picture", text), ("Embedder", _origin(embedder))]
+
+
+def _window_facts(model: Runtime) -> list[tuple[str, str]]:
+    if (block := model.inputs.window) is None:
+        return []
+    cutting = block.cutting
+    within = f", within each {cutting.series!r}" if cutting.series else ""
+    return [("Window", f"{cutting.length:,} samples; one starts every {cutting.step:,}{within}")]
 
 
 def _origin(embedder: EmbedderInfo | PictureEmbedderInfo) -> str:
@@ -282,10 +291,10 @@ def _score_lines(info: ModelInfo, training: Training) -> list[tuple[str, str]]:
     return [(heading, about + ", ".join(each)) for (heading, about), each in lines.items()]
 
 
-def _kept(info: ModelInfo, is_selected: bool) -> str:
+def _kept(info: ModelInfo, is_selected: bool, noun: str) -> str:
     code, kept = info.code, info.kept_columns
     names = ", ".join(kept[:_NAMES_SHOWN]) + (", …" if len(kept) > _NAMES_SHOWN else "")
-    columns = f"{len(kept)} of {len(info.input_columns)} columns: {names}"
+    columns = f"{len(kept)} of {len(info.input_columns)} {noun}s: {names}"
     if info.mode == "select":
         return columns
     if (embedder := info.embedder or info.picture_embedder) and len(info.input_columns) == 1:

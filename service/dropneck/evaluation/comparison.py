@@ -145,6 +145,7 @@ def changes_for_clients(new: Manifest, old: Manifest) -> list[str]:
         f"It needs {listed(needed)}, which the old model did not.": needed,
         f"It reads {listed(retyped)} as another kind of value.": retyped,
         "Its list rows hold other columns, or the same in another order.": now.names != before.names,
+        "Its windows have another length.": now.blocks[0].samples != before.blocks[0].samples,
         "Rows of only the kept columns have changed.": not needed and now.kept_names != tuple(kinds),
         f"It no longer predicts {listed(lost)}.": lost,
         "Its replies change between one target and `targets`.": (len(new.heads) > 1) != (len(old.heads) > 1),

@@ -191,13 +191,15 @@ def answer_file(
     model: Runtime, data: Any, labels: Any, options: ReadOptions | None, allow_drift: bool
 ) -> Answered:
     """Rows have the weights and the groups that they had in training, if the file has those columns."""
-    features, findings, remarks = Features.open(data, model.inputs, options), Findings(), list[str]()
-    source, heads, trained = features.source, with_positives(model), model.manifest.training.options
+    heads, trained, findings = with_positives(model), model.manifest.training.options, Findings()
+    keys = [*(head.name for head in heads), str(model.manifest.training.group_by or "")]
+    features, remarks = Features.open(data, model.inputs, options, keys), list[str]()
+    source = features.source
     fields = label_fields(source, labels, [head.name for head in heads], options)
     y = read_targets(source, fields, heads)
     outputs = outputs_to_score(model, read_rows(model, features, findings, allow_drift))
     check_count(y, len(outputs[0]), source.title)
-    groups = groups_in(source, model.manifest.training.group_by)
+    groups = groups_in(source, model.manifest.training.group_by or trained.get("series"))
     if (weights := weights_in(source, trained.get("weight"), y, remarks)) is not None:
         y[weights == 0] = np.nan
     for head, field, own, found in zip(heads, fields, y.T, outputs, strict=True):
@@ -216,7 +218,7 @@ def answer_file(
         for head, has_labels in zip(heads, have_labels(y), strict=True)
         if not has_labels
     ]
-    files = _by_file(heads[0], fields[0], outputs[0]) if source.ids and fields[0] else []
+    files = _by_file(heads[0], fields[0], outputs[0]) if fields[0] and fields[0].origin.folder else []
     return Answered(heads, outputs, fields, y, groups, weights, findings.warnings + remarks, files)
 
 

@@ -33,7 +33,9 @@ class RowReader:
         self._inputs = inputs
         self._vectors = {inputs.array_name: len(inputs.names)} if inputs.array_name else {}
         """The length of each vector that a row holds in one cell, by its column."""
-        if not inputs.is_numeric:
+        if inputs.window:
+            self._vectors = dict.fromkeys(inputs.kept_names, inputs.window.samples)
+        elif not inputs.is_numeric:
             self._vectors = {column.name: column.size for column in inputs.kept if column.kind == "vector"}
 
     # The decoders of objects have a field for each kept column, which takes long to build for a wide array.
@@ -53,7 +55,7 @@ class RowReader:
         if _OBJECTS.match(text) and (array := self._typed_objects(text, admit)) is not None:
             return array
         rows, parts = _split(text, admit), []
-        step = max(1, _CELLS_AT_A_TIME // len(columns or self._inputs.names))
+        step = max(1, _CELLS_AT_A_TIME // self._inputs.row_shapes(columns or None)[0][0])
         for start in range(0, len(rows), step):
             chunk = [self._any_row(row, columns) for row in rows[start : start + step]]
             try:
@@ -77,11 +79,10 @@ class RowReader:
                 if name in row:
                     row[name] = json_text.decode_cells(row[name], [size])
             return row
-        if self._vectors and not inputs.array_name:
+        if not inputs.is_numeric and self._vectors:
             return json_text.decode_cells(text, [len(columns or inputs.names), max(self._vectors.values())])
-        if inputs.nested_shape and columns is None and json_text.is_nested(text):
-            return json_text.decode_cells(text, inputs.nested_shape)
-        return json_text.decode_cells(text, [len(columns or inputs.names)])
+        shapes = inputs.row_shapes(columns)
+        return json_text.decode_cells(text, shapes[-1] if json_text.is_nested(text) else shapes[0])
 
     def _typed_objects(self, text: Text, admit: Callable[[int], None]) -> Array | None:
         inputs = self._inputs
@@ -102,7 +103,7 @@ class RowReader:
                 )
         except (msgspec.DecodeError, UnicodeError, RecursionError, struct.error):
             return None
-        if not inputs.is_numeric:
+        if self._vectors or not inputs.is_numeric:
             return inputs.read(dict(zip(inputs.kept_names, zip(*rows, strict=True), strict=True)))
         try:
             array = np.frombuffer(pack_doubles(rows, len(inputs.kept_names))).reshape(len(rows), -1)
@@ -134,6 +135,8 @@ def _typed_decoder(inputs: Inputs) -> Callable[[Text], list[Any]] | None:
     types: dict[str, Any]
     if inputs.array_name:
         types = {inputs.array_name: list[float] | str}
+    elif inputs.window:
+        types = dict.fromkeys(inputs.kept_names, list[float])
     elif inputs.is_numeric:
         types = dict.fromkeys(inputs.kept_names, float | None)
     else:

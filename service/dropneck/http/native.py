@@ -43,7 +43,7 @@ class _Prepared:
     inputs: Inputs
     rows: RowReader
     columns: tuple[str, ...] | None
-    matrix_shapes: tuple[tuple[int, ...] | None, ...]
+    matrix_shapes: tuple[tuple[int, ...], ...]
     """The shapes that a row of a JSON matrix may have. A matrix of another shape is read again row by row,
     so that the error names the row. So is any matrix with categories, whose digits float64 may not keep."""
     read_matrix: Callable[[NDArray[Any]], Array]
@@ -149,7 +149,6 @@ def _prepare(model: ServedModel, predicts: bool, options: fields.Options, accept
         is_query=options.input_type == "query",
     )
     columns = inputs.kept_names if options.columns == "kept" else options.columns
-    shapes = ((len(inputs.names),), inputs.nested_shape) if columns is None else ((len(columns),),)
     is_binary = prefers(accept, npy.MEDIA_TYPE)
     if is_binary and options.top_k:
         raise OptionError("an .npy reply has no room for the labels of `top_k`; ask for JSON")
@@ -161,7 +160,7 @@ def _prepare(model: ServedModel, predicts: bool, options: fields.Options, accept
         inputs=inputs,
         rows=model.cache[reader],
         columns=columns,
-        matrix_shapes=shapes if inputs.is_numeric else (),
+        matrix_shapes=inputs.row_shapes(columns) if inputs.is_numeric else (),
         read_matrix=inputs.read if columns is None else partial(inputs.read, columns=columns),
         write=partial(_write_npy, runtime, plan, bool(options.warnings))
         if is_binary

@@ -215,9 +215,8 @@ async def _probe(models: list[ServedModel], response: Response) -> bool:
 def _metadata(runtime: Runtime) -> ModelMetadata:
     inputs, names = runtime.inputs, v2.output_names(runtime, v2.V2Parameters())
     if inputs.array_shape:
-        given = [
-            (inputs.array_name or "inputs", v2.datatype_of(np.dtype(inputs.dtype)), [-1, len(inputs.names)])
-        ]
+        shape = [-1, *inputs.row_shapes()[0]]
+        given = [(inputs.array_name or "inputs", v2.datatype_of(np.dtype(inputs.dtype)), shape)]
     else:
         datatypes = {"number": "FP64", "boolean": "BOOL", "vector": "FP32"}
         given = [

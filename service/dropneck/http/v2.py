@@ -214,7 +214,9 @@ def _rows(inputs: Inputs, located: _Located, name: str | None) -> Array:
         if located.keys().isdisjoint(inputs.names):
             raise RowError("send one input, such as `inputs`, `kept` or `codes`, or one for each column")
         kept = (column for column in inputs.kept if column.name in located)
-        return inputs.read({column.name: _column(column, *located[column.name]) for column in kept})
+        return inputs.read(
+            {each.name: _column(each, bool(inputs.window), *located[each.name]) for each in kept}
+        )
     tensor, binary = located[name]
     array = _read_tensor(tensor, binary)
     columns = inputs.kept_names if name == "kept" and inputs.array_name != "kept" else None
@@ -226,9 +228,9 @@ def _rows(inputs: Inputs, located: _Located, name: str | None) -> Array:
     return inputs.read(array, columns)
 
 
-def _column(column: Column, tensor: V2Input, binary: memoryview | None) -> Cells:
+def _column(column: Column, has_samples: bool, tensor: V2Input, binary: memoryview | None) -> Cells:
     """A binary tensor has no null, so empty text and NaN stand for a missing value of any kind."""
-    if column.kind == "vector" and tensor.datatype != "BYTES":
+    if (has_samples or column.kind == "vector") and tensor.datatype != "BYTES":
         return _read_tensor(tensor, binary)
     if tensor.shape[1:] not in ([], [1]):
         raise RowError("a column's tensor has the shape [rows] or [rows, 1]", column=tensor.name)

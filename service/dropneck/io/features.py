@@ -30,11 +30,22 @@ _LISTS = (list, tuple, np.ndarray)
 
 
 class Features:
-    """The source's array, its columns that the model kept, or its column of vectors."""
+    """The source's array, its columns that the model kept, its column of vectors, or its windows."""
 
-    def __init__(self, source: Source, inputs: Inputs) -> None:
+    def __init__(self, source: Source, inputs: Inputs, keys: Sequence[str] = ()) -> None:
+        """No window crosses a change in one of the `keys`, such as a label."""
         self.source = source = source.calling(picture=next(iter(inputs.names_of("picture")), None))
         self._width = math.prod(inputs.array_shape) if inputs.array_shape else None
+        self._channels: Sequence[str] = ()
+        if (block := inputs.window) and (
+            source.array is None or source.array.shape[1:] == (len(inputs.names),)
+        ):
+            from dropneck.io.windows import WindowSource, as_table
+
+            table = source if source.array is None else as_table(source, inputs.names)
+            self.source = windows = WindowSource(table, block.cutting, inputs.kept_names, keys)
+            self._channels, self.names = inputs.kept_names, windows.channels
+            return
         self._vector = _vector_column(source, inputs) if source.array is None and self._width else None
         by_name = source.array is None and self._vector is None
         self._columns = {source.find(column.name): column for column in inputs.kept} if by_name else {}
@@ -46,16 +57,21 @@ class Features:
         self._styles = source.styles(self.names, self._columns)
 
     @classmethod
-    def open(cls, data: Any, inputs: Inputs, options: ReadOptions | None = None) -> Self:
+    def open(
+        cls, data: Any, inputs: Inputs, options: ReadOptions | None = None, keys: Sequence[str] = ()
+    ) -> Self:
         """The header is the row that holds the model's column names, whatever the other columns hold."""
         return cls(
             open_source(data, options, [inputs.array_name] if inputs.array_name else inputs.kept_names),
             inputs,
+            keys,
         )
 
     def rows(self, chunk: Chunk) -> NDArray[Any] | dict[str, NDArray[Any]]:
         """What `Inputs.read` takes."""
         if chunk.array is not None:
+            if self._channels:
+                return dict(zip(self._channels, np.moveaxis(chunk.array, 2, 0), strict=True))
             if self._width not in (None, found := chunk.array[0].size):
                 raise chunk.origin.error(
                     f"the model takes {self._width} values a row, and these rows have {found}"
@@ -83,15 +99,19 @@ def read_rows(rows: Any, columns: Sequence[str] | None, inputs: Inputs) -> tuple
     `Inputs.read` takes only clean values, and gives them the meaning that they have in a table. Rows that it
     refuses are read as the table that they make, so a list and a data frame get the same answer.
     """
-    if type(rows) not in _LISTS:
-        if is_frame(rows):
-            cells = frame_cells(rows, inputs)
-            return inputs.read(cells), cells
-        if hasattr(rows, "__array__"):  # a masked array, or one column of a data frame
-            rows = unmasked(rows)
+    is_stream = inputs.window and not columns and getattr(rows, "shape", ())[1:] == (len(inputs.names),)
+    if is_stream or (type(rows) not in _LISTS and is_frame(rows)):
+        cells = frame_cells(rows, inputs)
+        return inputs.read(cells), cells
+    if type(rows) not in _LISTS and hasattr(
+        rows, "__array__"
+    ):  # a masked array, or one column of a data frame
+        rows = unmasked(rows)
     try:
         return inputs.with_paths.read(rows, columns), rows
     except RowError as refusal:
+        if inputs.window:  # as a table, they would be samples and not windows
+            raise
         if not all(map(find_spec, ("narwhals", "pyarrow"))):
             refusal.add_note("With the 'files' extra, values are read as in a file, such as '$65,000'.")
             raise

@@ -24,6 +24,7 @@ FindingCode = Literal[
     "rows_left_out",
     "rows_sampled",
     "missing_labels",
+    "label_of_last_sample",
     "missing_word_as_class",
     "empty_label_sets",
     "outliers_left_out",

@@ -11,6 +11,7 @@ from dropneck.model.columns import CategoryColumn, Column, RangedColumn
 from dropneck.model.findings import Finding
 from dropneck.model.heads import ClassificationHead, Head
 from dropneck.model.inputs import Inputs, PictureBlock, TextBlock
+from dropneck.model.inputs.window import Cutting
 from dropneck.model.manifest import Manifest, Mode, Task, Training
 from dropneck.model.record import Record
 
@@ -155,7 +156,9 @@ class ModelInfo(Record):
     classes: tuple[Label, ...] | None
     targets: tuple[TargetInfo, ...]
     input_columns: tuple[str, ...] = Field(description="What a list row holds, in order.")
-    input_shape: tuple[int, ...] | None = Field(description="The shape of a nested row, for images.")
+    input_shape: tuple[int, ...] | None = Field(
+        description="The shape of a nested row, for images and windows."
+    )
     input_bytes: int = Field(description="Bytes a row before encoding, at four a column or embedded value.")
     kept_columns: tuple[str, ...] = Field(description="The columns that the model reads.")
     columns: tuple[ColumnInfo, ...] = Field(
@@ -163,6 +166,7 @@ class ModelInfo(Record):
     )
     embedder: EmbedderInfo | None = Field(description="For a model that takes text.")
     picture_embedder: PictureEmbedderInfo | None = Field(description="For a model that takes pictures.")
+    window: Cutting | None = Field(description="For a model of windows, whose columns are the channels.")
     code: Code
     scores: dict[str, float] = Field(description="On rows held out of training; the main score first.")
     score_names: dict[str, str] = Field(description="Each score's name in words, as the report has it.")
@@ -193,6 +197,7 @@ class ModelInfo(Record):
             columns=tuple(ColumnInfo.of(column) for block in inputs.blocks for column in block.described),
             embedder=EmbedderInfo.of(manifest.inputs),
             picture_embedder=PictureEmbedderInfo.of(manifest.inputs),
+            window=inputs.window.cutting if inputs.window else None,
             code=manifest.code,
             scores=manifest.scores,
             score_names={key: score_name(key) for key in manifest.scores},

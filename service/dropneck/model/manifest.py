@@ -15,6 +15,7 @@ from dropneck.model.findings import Finding
 from dropneck.model.folder import MANIFEST, digest
 from dropneck.model.heads import AnyHead, Head
 from dropneck.model.inputs import Array, Inputs
+from dropneck.model.integer_encoders import IntegerShape
 from dropneck.model.migrations import migrated
 from dropneck.model.record import Record
 
@@ -32,22 +33,9 @@ _IDENTITY = {
 }
 
 
-class IntegerEncoder(Record):
-    """The shape of an encoder that was trained with `--encoder-kb`."""
-
-    features: int
-    units: int
-    bytes: int
-    """Of its weights, biases and scales."""
-
-    @property
-    def layout(self) -> str:
-        return f"{self.features:,} features × {self.units} units"
-
-
 class Encoder(Record):
     bottleneck: str
-    integer: IntegerEncoder | None = None
+    integer: IntegerShape | None = None
 
 
 class HeadTest(Record):

@@ -8,6 +8,7 @@ from selenium.webdriver import ActionChains
 from selenium.webdriver.support.select import Select
 
 from dropneck import Model
+from tests.samples import movements
 from tests.server.process import DEMOS, serving, suspended
 from tests.system.pages.browsing import (
     DESKTOP,
@@ -188,6 +189,29 @@ def test_markup_in_names_stays_text(page):
     assert [each.text for each in find_all(card, ".fields span")] == [MARKUP, QUOTED]
     assert TARGET in text_of(card, ".job")
     assert not find_all(card, "img, u, b:not(.status), i:not(.bar i)")
+
+
+def test_a_window_can_be_pasted_with_its_header(browser, moves):
+    window = movements(people=1, seed=1).query("move == 'sway'")[["ax", "ay"]][:32]
+    with serving(moves) as server:
+        browser.get(server.url)
+        card = card_of(browser, "moves")
+        box = find(card, "label[data-column=Window] textarea")
+        type_into(box, window[1:].to_csv(index=False))
+        assert box.get_property("validationMessage") == "There are 31 samples, not 32."
+        type_into(box, window.to_csv(index=False, sep=";", decimal=","))
+        assert press(card)["predictions"] == ["sway"]
+        assert sent(card)["inputs"] == [window.to_dict("list")]
+
+
+def test_a_picture_can_be_chosen(browser, landscapes, scenes):
+    with serving(landscapes) as server:
+        browser.get(server.url)
+        card = card_of(browser, "landscapes")
+        example = sent(card)
+        find(card, "input[type=file]").send_keys(str(min((scenes / "sea").iterdir())))
+        until(lambda: sent(card) != example)
+        assert press(card)["predictions"] == ["sea"]
 
 
 def test_new_replaced_and_removed_models_need_no_reload(browser, tmp_path, churn):

@@ -9,6 +9,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from dropneck.evaluation.metrics import mean_score
 from dropneck_training.baselines.full import FullModel, full_model
+from dropneck_training.baselines.windows import forest_on_statistics, scaled_statistics
 from dropneck_training.data import Split
 from dropneck_training.learners.networks import quick_outputs
 from dropneck_training.training_data import QUICK_ROWS, TrainingData
@@ -68,7 +69,7 @@ def code_peers(data: TrainingData, test: Split, widths: tuple[int, ...]) -> Code
     sizes = sorted({*widths, max(1, widths[0] // 2), max(widths[-1], min(2 * widths[-1], _MAX_PEER_BYTES))})
     recall = data.recall(test)
     for_search, some = PrincipalCodes(recall.points[1], sizes[-1]), data.sample(QUICK_ROWS)
-    features = [data.through(data.extractor.front, rows).cpu().numpy() for rows in (some.split, test)]
+    features = [_features(data, rows) for rows in (some.split, test)]
     for_labels = PrincipalCodes(features[0], sizes[-1])
 
     def point(encode: Callable[[PrincipalCodes, NDArray[Any], int], NDArray[Any]], size: int) -> CodeScores:
@@ -87,5 +88,12 @@ def code_peers(data: TrainingData, test: Split, widths: tuple[int, ...]) -> Code
     return CodePeers(
         {name: [point(encode, size) for size in sizes] for name, encode in codes.items()},
         len(recall.collection),
-        full_model(data, test),
+        forest_on_statistics(data, test) if data.inputs.window else full_model(data, test),
     )
+
+
+def _features(data: TrainingData, rows: Split) -> NDArray[Any]:
+    """What PCA reads for the labels. Of a window that is its statistics, since its samples do not line up."""
+    if data.inputs.window:
+        return scaled_statistics(data, rows)
+    return data.through(data.extractor.front, rows).cpu().numpy()

@@ -7,7 +7,6 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy.linalg import orth
 from scipy.stats import rankdata
@@ -24,7 +23,7 @@ from dropneck_training.heads.threshold import as_peer
 from dropneck_training.learners.candidates import FOREST, suits_forest, suits_trees
 from dropneck_training.learners.linear import LinearModels
 from dropneck_training.learners.networks import quick_outputs
-from dropneck_training.learners.trees import Forest, tree_features
+from dropneck_training.learners.trees import forest_answers, tree_features
 from dropneck_training.progress import report_progress
 from dropneck_training.select.budget import ColumnBudget
 from dropneck_training.select.size_curve import Curve, SizeCurve
@@ -240,7 +239,7 @@ def _on_all_columns(trials: Trials) -> Iterator[tuple[str, list[NDArray[Any]]]]:
     if width <= _MAX_WIDTH and suits_trees(data):
         yield _boosting(trials, width)
     if suits_forest(data, data.columns):
-        yield FOREST, pooled(_forest(own, test) for own, test in some.pairs)
+        yield FOREST, pooled(forest_answers(own, *_tree_rows(own, test)) for own, test in some.pairs)
 
 
 def _linear(data: TrainingData, test: Split) -> list[NDArray[Any]]:
@@ -253,12 +252,6 @@ def _tree_rows(data: TrainingData, test: Split) -> tuple[Tensor, Tensor]:
     """The features of the training rows and of the test rows. A peer reads a date as the model does."""
     encoder, features = tree_features(data, tuple(range(data.columns)))
     return features, encoder(data.through(data.scaler, test))
-
-
-def _forest(data: TrainingData, test: Split) -> list[NDArray[Any]]:
-    (features, queries), every_row = _tree_rows(data, test), torch.ones_like(data.validates)
-    outputs = [Forest(data.for_head(at), features, every_row)(queries) for at in range(len(data.heads))]
-    return [link(torch.cat(outputs, dim=1)).cpu().numpy() for link in data.labels.links()]
 
 
 def _boosting(trials: Trials, width: int) -> tuple[str, list[NDArray[Any]]]:

@@ -7,11 +7,13 @@ from dropneck_training.codes.labelled import LabelledMethod
 from dropneck_training.codes.network import NetworkMethod
 from dropneck_training.codes.projection import ProjectionMethod
 from dropneck_training.codes.small_encoder import SmallEncoderMethod
+from dropneck_training.codes.windows.method import WindowMethod
 from dropneck_training.training_data import TrainingData
 
 __all__ = ["METHODS", "CodeMethod", "FittedCode", "fit_code"]
 
 METHODS: list[type[CodeMethod]] = [
+    WindowMethod,
     SmallEncoderMethod,
     CodebookMethod,
     ProjectionMethod,

@@ -17,7 +17,7 @@ from functools import cache
 from typing import ClassVar, NamedTuple
 
 from dropneck.evaluation.metrics import Estimate
-from dropneck.model.manifest import IntegerEncoder
+from dropneck.model.integer_encoders import IntegerShape
 from dropneck.train_options import TrainOptions
 from dropneck_training.data import Split
 from dropneck_training.nn.graph import Networks
@@ -30,7 +30,7 @@ _SIZE_PRECISION = 1 / 4  # each size that is tried costs a training run, so the 
 class EncoderScore(NamedTuple):
     """One point of the report's plot of the score against the encoder's size."""
 
-    shape: IntegerEncoder
+    shape: IntegerShape
     columns: int
     estimate: Estimate
 

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from dropneck.evaluation.metrics import Estimate, mean_score
 from dropneck.model.heads import AnyHead
 from dropneck_training.bottlenecks import Bottleneck
 from dropneck_training.codes.base import FittedCode
@@ -21,7 +22,7 @@ from dropneck_training.network_sizes import for_code
 from dropneck_training.nn.extractors import Extractor
 from dropneck_training.nn.fitting import Learner, Settings, fit
 from dropneck_training.nn.graph import HeldOut, Networks
-from dropneck_training.nn.layers import in_chunks, pruned
+from dropneck_training.nn.layers import Affine, in_chunks, pruned
 from dropneck_training.training_data import TrainingData
 
 _PILOT_EFFORT = (
@@ -51,6 +52,8 @@ class Compressor(Learner, FittedCode):
         self._validation = self.objective.validation_batch(features, self._validation_rows)
         self._batches = self.objective.batches(features, ~data.validates[None], settings)
         self._validates = True
+        self.is_regularised = bool(settings.noise)
+        """Whether noise keeps it from overfitting, so that it can go on without validation rows."""
         self.body = extractor.body()
         self._attach(nn.Linear(extractor.width, bottleneck.inputs), bottleneck)
         ends = (*bottleneck.budget.dims, bottleneck.inputs)
@@ -92,7 +95,7 @@ class Compressor(Learner, FittedCode):
         made without the validation rows, to calibrate, and then repeated from the same weights with them.
         """
         self._fit_and_prune(stage, 1.0)
-        if not self.settings.noise:
+        if not self.is_regularised:
             self._answer_validation_rows()
             return self
         self._validates = False
@@ -151,6 +154,15 @@ class Compressor(Learner, FittedCode):
         """Each head's outputs for `rows`. The code is quantised, but an integer encoder's weights are not."""
         codes = self.bottleneck(in_chunks(self, self.data.through(self.extractor.front, rows)))
         return [head(codes).cpu().numpy() for head in self.data.labels.served(self.network)]
+
+    def estimate(self, rows: Split) -> Estimate:
+        return mean_score(self.data.heads, self.outputs(rows), rows.y, rows.groups, rows.weights)
+
+    def level_maps(self) -> tuple[nn.Module, nn.Module]:
+        """The affine maps from the body's outputs to the code's levels, and from those to its values."""
+        quantiser = self.bottleneck.deterministic().code.quantiser
+        low, step = torch.tensor([quantiser.low, quantiser.step])
+        return nn.Sequential(self.projection.cpu(), Affine(1 / step, -low / step)), Affine(step, low)
 
     @torch.no_grad()
     def bounds(self, test: Split) -> dict[str, float]:

@@ -10,12 +10,14 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dropneck.errors import OptionError
-from dropneck.evaluation.metrics import mean_score
-from dropneck.model.manifest import KB, IntegerEncoder
+from dropneck.model.inputs import Array
+from dropneck.model.integer_encoders import UNIT_BYTES, IntegerEncoder
+from dropneck.model.manifest import KB
 from dropneck.train_options import TrainOptions
 from dropneck_training.bottlenecks.base import Budget
 from dropneck_training.bottlenecks.drop import BUDGET_TEMPERATURE, DropBottleneck
@@ -30,7 +32,7 @@ from dropneck_training.nn.extractors import Extractor
 from dropneck_training.nn.fitting import Settings
 from dropneck_training.nn.graph import Networks
 from dropneck_training.nn.integer_features import IntegerFeatures
-from dropneck_training.nn.integer_layers import MAX_INPUTS, UNIT_BYTES, integer_layers
+from dropneck_training.nn.integer_layers import MAX_INPUTS, integer_layers
 from dropneck_training.nn.layers import Affine, in_chunks
 from dropneck_training.training_data import TrainingData
 
@@ -41,6 +43,7 @@ _NOISE_MARGIN = 0.1
 """Less noise must lower a pilot's loss by up to this share, because a pilot ends before it would overfit."""
 _PILOT_STEPS = 1000
 _ROWS_FOR_SCALES = 20_000
+_FEWEST_STUCK, _STUCK_BY_CHANCE = 32, 1e-9
 _GOAL_AT, _LAST_SHARE = 0.7, 1 / 16
 """The gates meet the budget after the share `_GOAL_AT` of their steps. The budget then goes on falling, to
 `_LAST_SHARE` of itself, so that the order in which the remaining gates close ranks their features."""
@@ -227,23 +230,19 @@ class SmallEncoder(Compressor):
         def score(design: Design) -> EncoderScore:
             pilot = SmallEncoder(search, design)
             pilot.short_run()
-            estimate = mean_score(self.data.heads, pilot.outputs(test), test.y, test.groups, test.weights)
-            return EncoderScore(pilot.shape, pilot.data.columns, estimate)
+            return EncoderScore(pilot.shape, pilot.data.columns, pilot.estimate(test))
 
         designs = filter(search.fits, (search.scaled(self.design, share) for share in _REPORTED_SHARES))
         distinct = {(each.features, search.units(each)): each for each in designs}
         return in_parallel([partial(score, each) for each in distinct.values()], self.data.device)
 
     def networks(self) -> Networks:
-        networks, code = super().networks(), self.bottleneck.deterministic().code
+        networks, (to_levels, to_values) = super().networks(), self.level_maps()
         features, scaling, hidden = self._layers
         sample = in_chunks(features, torch.from_numpy(self.data.sample(_ROWS_FOR_SCALES).raw()))
-        low, step = torch.tensor([code.quantiser.low, code.quantiser.step])
-        to_levels = nn.Sequential(self.projection.cpu(), Affine(1 / step, -low / step))
-        layers = integer_layers(nn.Sequential(scaling, hidden), to_levels, sample, code.bits)
-        return replace(
-            networks, encoder=nn.Sequential(features, *layers, Affine(step, low)), integer=self.shape
-        )
+        layers = integer_layers(nn.Sequential(scaling, hidden), to_levels, sample, networks.code.bits)
+        shape = self.shape.changed(stuck_after=tuple(map(stuck_after, self.data.raw().T)))
+        return replace(networks, encoder=nn.Sequential(features, *layers, to_values), integer=shape)
 
 
 class _GatedLayer(nn.Module):
@@ -300,6 +299,18 @@ class _Gates(Compressor):
     def order(self) -> list[int]:
         """The features, starting with the one whose gate closed last."""
         return [at for at in self._gate.order.tolist() if at < len(self._tables)]
+
+
+def stuck_after(readings: Array) -> int:
+    """How many equal readings in a row would be unheard of in this column, or 0 if no count that C keeps is.
+
+    The training rows may be shuffled or in order, so both chance and their longest run count.
+    """
+    _, values, counts = np.unique(readings, return_inverse=True, return_counts=True)
+    by_chance = math.log(_STUCK_BY_CHANCE) / math.log(counts.max() / (len(readings) + 1))
+    longest = np.diff(np.flatnonzero(np.diff(values, prepend=-1, append=-1))).max()
+    count = max(_FEWEST_STUCK, math.ceil(by_chance), 4 * int(longest))
+    return count if count < 2**16 else 0
 
 
 def usual_noise(size: int, rows: int) -> float:

@@ -19,6 +19,7 @@ from dropneck_training.data.description import VisibleRows
 from dropneck_training.data.embedded import as_table
 from dropneck_training.data.near_copies import near_copies
 from dropneck_training.data.schema import ArraySchema, TableSchema
+from dropneck_training.data.spans import Spans
 from dropneck_training.data.splits import Split
 from dropneck_training.data.table_column import TableColumn
 from dropneck_training.graphs.builder import applied
@@ -57,7 +58,9 @@ def holds_columns(model: Runtime) -> bool:
 class CodedRows:
     """A source of rows or of stored codes, which is read as float codes. It stands in for `Features`."""
 
-    def __init__(self, model: Runtime, data: Any, options: ReadOptions) -> None:
+    def __init__(self, model: Runtime, data: Any, options: ReadOptions, keys: Sequence[str]) -> None:
+        self.keys = keys
+        """The columns that keep one value within a window."""
         self.model, self.findings = model, Findings()
         self.bytes = model.code.bytes
         """After `rows`, the width of the codes."""
@@ -72,7 +75,7 @@ class CodedRows:
         self._reader = (
             StoredCodes(model, data, options)
             if self.are_codes
-            else Features.open(data, model.inputs, options)
+            else Features.open(data, model.inputs, options, keys)
         )
         self.source, self.names = self._reader.source, self._reader.names
         if not self.are_codes and (array := self.source.array) is not None and _fits_codes(model, array):
@@ -108,6 +111,15 @@ class CodedRows:
         self.raw = np.concatenate(features) if model.preprocessor.has_costs else array
         return np.concatenate(pieces)
 
+    def spans(self, chunk: Chunk) -> Spans | None:
+        """For a model of windows, where each lies, if the data shows that."""
+        if (block := self.model.inputs.window) is None:
+            return None
+        found = Spans.in_table(chunk, block.cutting.series and self.source.names.match(block.cutting.series))
+        if found or self.raw is None:
+            return found
+        return Spans.found(self.raw.reshape(len(self.raw), block.samples, -1))
+
     def notes(self) -> list[Finding]:
         """What the frozen model found odd in the rows. It is a warning if it holds for a third of them."""
         notices = (notice for _, notice in self.findings.notices.values())
@@ -136,7 +148,7 @@ class CodeSchema(TableSchema):
     ) -> None:
         super().__init__(columns, (), chunk.origin)
         self._model, codes, code = reader.model, reader.rows(chunk), reader.model.code
-        self._dims = code.dims_at(reader.bytes)
+        self._dims, self._keys = code.dims_at(reader.bytes), reader.keys
         self._features = self._features_of(codes)
         self.shows_copies = reader.bytes >= _DISTINCT_BYTES or not code.widths
         self._has_near_copies = len(blocks := reader.model.inputs.blocks) == 1 and blocks[0].has_near_copies
@@ -173,7 +185,7 @@ class CodeSchema(TableSchema):
         return ArraySchema(self._features, self._origin, None, None).describe(train)
 
     def open_test(self, data: Any, inputs: Inputs, options: ReadOptions) -> CodedRows:
-        return CodedRows(self._model, data, options)
+        return CodedRows(self._model, data, options, self._keys)
 
     def read_test(self, inputs: Inputs, rows: Any, origin: Origin, findings: list[Finding]) -> NDArray[Any]:
         if len(self._model.code.widths) > 1 and not rows[:, self._dims - 1].any():

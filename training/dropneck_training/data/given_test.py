@@ -20,6 +20,7 @@ from dropneck_training.data.keys import group_numbers, key_field
 from dropneck_training.data.labels import labelled
 from dropneck_training.data.near_copies import near_copies
 from dropneck_training.data.roles import Roles
+from dropneck_training.data.spans import Spans
 from dropneck_training.data.splits import Split
 
 
@@ -63,6 +64,8 @@ def read_test(
         else:
             message = f"The test data has no column {name!r}, so it may share groups with training."
             findings.append(Finding.warning("test_lacks_column", message, columns=[name]))
+    if block := inputs.window:
+        held = _new_windows(held, train, block.samples, findings)
     stamps = [at for at, name in enumerate(inputs.feature_names) if name in roles.inputs.stamps]
     return _new_rows(
         held, train, inputs, stamps, findings
@@ -76,6 +79,15 @@ def _new_groups(
     shared = np.isin(tested[test.rows], trained[train.rows])
     how = f"share their {train_key.name!r} with a training row"
     return unseen(replace(test, groups=tested[test.rows]), shared, how, findings)
+
+
+def _new_windows(test: Split, train: Split, length: int, findings: list[Finding]) -> Split:
+    """Those that overlap one another count as one group, since they are no independent evidence."""
+    spans = Spans.found(np.vstack([train.array(), test.array()]).reshape(len(train) + len(test), length, -1))
+    trained, tested = np.split(np.arange(len(train) + len(test)), [len(train)])
+    if test.groups is None and spans.what:
+        test = replace(test, groups=spans.recording[tested])
+    return unseen(test, spans.overlap(tested, trained), "overlap a training window", findings)
 
 
 def _new_rows(

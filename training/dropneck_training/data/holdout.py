@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dropneck.arrays import Mask, Positions
+from dropneck.errors import DataError
 from dropneck.io import counted
 from dropneck.model.findings import Finding
 from dropneck_training.data.splits import Split, held_out, latest, looking_ahead
@@ -29,7 +30,12 @@ class SplitScheme(NamedTuple):
 
 
 def at_random(rows: Split, how: str, seed: int, refits: bool = False) -> SplitScheme:
-    is_held = held_out(rows, seed)
+    return of_rows(rows, held_out(rows, seed), how, refits)
+
+
+def of_rows(rows: Split, is_held: Mask, how: str, refits: bool = False) -> SplitScheme:
+    if not is_held.any():
+        raise DataError(f"no row is left to score on, {how}; give more data")
     train, test = rows.take(~is_held), rows.take(is_held)
     sentence = f"{sizes(train, test)}, {how}."
     return SplitScheme([(train, test)], refits, f"{sentence} {_refitted(rows)}" if refits else sentence)

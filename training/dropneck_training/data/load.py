@@ -35,6 +35,7 @@ from dropneck_training.data.roles import Roles, read_roles
 from dropneck_training.data.splits import Split, folds, is_too_few_to_hold_out
 from dropneck_training.data.targets import describe_target, is_binary, seen_in_training, with_options
 from dropneck_training.data.units import Unit, units_of
+from dropneck_training.data.window_roles import read_window_roles
 from dropneck_training.embedders.frozen import FrozenEmbedder
 from dropneck_training.plan import Plan
 from dropneck_training.plan.rules import TABLE
@@ -84,7 +85,7 @@ class Dataset:
 
 def load_dataset(data: Any, plan: Plan) -> Dataset:
     """`data` is a path, a data frame, an array or a list of texts or of pictures."""
-    roles = read_roles(data, plan)
+    roles = read_window_roles(data, plan) if plan.window else read_roles(data, plan)
     rows, findings = _Rows(roles), list(roles.findings)
     dataset = _with_own_test(rows, findings) if plan.test is None else _with_given_test(rows, findings)
     for head, own in zip(dataset.heads, dataset.test.y.T, strict=True):
@@ -161,7 +162,7 @@ class _Rows:
         usable = usable_rows(values, roles.targets, self.heads, roles.weight, self.findings)
         self.group, self._date = roles.group, None
         # With --order-by, the user has asked about later rows, which may well be of the same customers.
-        if self.heads and roles.order is None:
+        if self.heads and roles.order is None and not roles.spans:
             evidence = target_evidence(self.heads, usable.y)
             self._date = roles.inputs.date(usable.rows, evidence)
             self.group = roles.group or roles.inputs.identifier(usable.rows, evidence)
@@ -172,6 +173,12 @@ class _Rows:
             times=self._times(usable.rows),
             cells=roles.inputs.cells,
         )
+        self._apart = (
+            roles.spans.apart(usable, self.group.name if self.group else None) if roles.spans else None
+        )
+        if self._apart:
+            usable, self._groups = self._apart.rows, np.zeros(len(values), np.intp)
+            self._groups[usable.rows] = usable.rows if usable.groups is None else usable.groups
         found = roles.inputs.copies(usable)
         self._repeats = None if found is None else len(found) - len(np.unique(found))
         self._copies = np.zeros(len(values), np.intp)
@@ -198,9 +205,13 @@ class _Rows:
                 how = f"in the groups of {group.name!r} that end last by {order.name!r}"
             groups = None if self._groups is None else self._groups[rows.rows]
             return holdout.by_order(rows, groups, self._copies, how, self.findings)
+        if self._apart and self._apart.test is not None:
+            return holdout.of_rows(rows, np.isin(rows.rows, self._apart.test), self._apart.how)
         how = "drawn at random" if rows.strata is None else "drawn at random from each class"
         if group is not None:
             how = f"in whole groups of {group.name!r}"
+        elif self._apart:
+            how = self._apart.how
         # A code is never cross-validated, because its recall must be measured among one model's codes.
         # Nor is a model with a cut embedder, since each cut takes minutes.
         only_selects = not self.plan.makes_code and (self.plan.speedup or 1) == 1
@@ -228,7 +239,7 @@ class _Rows:
             sentences.append(f"{copies} ({self._repeats:,} in all) stay on one side of every split.")
         if self.group is None:
             sentences.append("If rows share a person or device, use --group-by.")
-        if self.roles.order is None:
+        if self.roles.order is None and not self._apart:
             sentences.append("If they follow in time, use --order-by.")
         return sentences
 

@@ -13,6 +13,7 @@ from dropneck.evaluation.scores import label_fields
 from dropneck.io import Chunk, Kind, Names, Source, check_count, listed, open_source, read_labels
 from dropneck.io.codes import CODE
 from dropneck.io.field import Field, infer_kind
+from dropneck.io.pictures import PictureFolder
 from dropneck.model import Runtime
 from dropneck.model.findings import Finding
 from dropneck.model.manifest import Manifest, Task, Training
@@ -25,6 +26,7 @@ from dropneck_training.data.labels import usable_rows
 from dropneck_training.data.pictures import PictureSchema
 from dropneck_training.data.record import training_record
 from dropneck_training.data.schema import ArraySchema, Schema, TableSchema
+from dropneck_training.data.spans import Spans
 from dropneck_training.data.table_column import Role, TableColumn
 from dropneck_training.data.targets import describe_target
 from dropneck_training.data.text import TextSchema
@@ -50,6 +52,8 @@ class Roles:
     findings: list[Finding]
     embedders: Mapping[str, FrozenEmbedder[Any]]
     record: Training
+    spans: Spans | None = None
+    """If the rows are windows."""
 
 
 class _Input(NamedTuple):
@@ -67,7 +71,7 @@ class _Input(NamedTuple):
 
 
 def read_roles(data: Any, plan: Plan) -> Roles:
-    coded = CodedRows(plan.base, data, plan) if plan.base else None
+    coded = CodedRows(plan.base, data, plan, [*plan.target, plan.group_by or ""]) if plan.base else None
     if coded:
         source = coded.source
     elif plan.embedded:
@@ -79,13 +83,13 @@ def read_roles(data: Any, plan: Plan) -> Roles:
     source = source.calling(label=next(iter(plan.target), None))
     if not coded:
         source = source.calling(picture=next(iter(plan.picture), None))
-    target_columns = _target_columns(source, plan)
+    target_columns = target_names_in(source, plan)
     chunk = source.whole(source.names.unique if coded else _columns_to_read(source, target_columns, plan))
-    targets, target_columns = _read_targets(source, chunk, target_columns, plan)
+    targets, target_columns = target_fields(source, chunk, target_columns, plan)
     found, findings = (
         _frozen_input(coded.model) if coded else _find_input(source, chunk, target_columns, plan)
     )
-    if source.ids and plan.columns:
+    if isinstance(source, PictureFolder) and plan.columns:
         raise OptionError(f"{source.title} has only pictures; for --columns, give a table and --picture")
     plan = plan.knowing(found.kind, *([JOINED] if found.vectors else []))
 
@@ -94,7 +98,7 @@ def read_roles(data: Any, plan: Plan) -> Roles:
     named = NamedColumns.find(plan, known, source.title)
     candidates = _candidates(found, chunk, named, target_columns, plan)
     check_columns(plan, named, candidates, target_columns, target_names)
-    tasks = [_task(name, named, plan) or _usual_task(source, name) for name in target_names]
+    tasks = [task_of(name, named, plan) or _usual_task(source, name) for name in target_names]
     group, order, weight = (
         None if name is None else key_field(chunk, found.array, name)
         for name in (named.group, named.order, named.weight)
@@ -126,12 +130,13 @@ def read_roles(data: Any, plan: Plan) -> Roles:
             inputs = JoinedSchema(inputs, embedded, vectors, found.names)
     embedders = {each.embedder.record.reads: each.embedder for each in embedded}
     record = training_record(data, chunk, plan.y, targets)
+    spans = coded.spans(chunk) if coded else None
     return Roles(
-        plan, inputs, named.required, targets, tasks, group, order, weight, findings, embedders, record
+        plan, inputs, named.required, targets, tasks, group, order, weight, findings, embedders, record, spans
     )
 
 
-def _target_columns(source: Source, plan: Plan) -> list[str]:
+def target_names_in(source: Source, plan: Plan) -> list[str]:
     """The data's own columns that the options name as targets."""
     if plan.y is not None:
         return _present(source, plan.target)
@@ -177,7 +182,7 @@ def _columns_to_read(source: Source, target_columns: list[str], plan: Plan) -> l
     return [name for name in source.names if name in wanted]
 
 
-def _read_targets(
+def target_fields(
     source: Source, chunk: Chunk, columns: list[str], plan: Plan
 ) -> tuple[list[Field], list[str]]:
     """The targets, and the columns of the data that hold them and so are no inputs."""
@@ -243,7 +248,7 @@ def _columns_beside(
     """With --extend, any column may name the rows' groups, and a date that the model reads their times."""
     inputs, taken = coded.model.inputs, {named.group, named.order, named.weight, *target_columns}
     dates = _present(coded.source, [column.name for column in inputs.kept if column.kind == "date"])
-    taken |= set(coded.names) - set(dates)
+    taken |= {*coded.names, *coded.source.ids} - set(dates)
     return [
         TableColumn(field, Role(is_ignored=name not in dates))
         for name, field in chunk.fields.items()
@@ -295,7 +300,7 @@ def _candidates(
     return [name for name in found.names if name not in ruled_out]
 
 
-def _task(target: str, named: NamedColumns, plan: Plan) -> Task | None:
+def task_of(target: str, named: NamedColumns, plan: Plan) -> Task | None:
     """--kind sets the task of one target, and --task that of all the others. Typed options come first."""
     kind = named.kinds.get(target)
     if kind in ("date", "time"):
@@ -310,7 +315,7 @@ def _task(target: str, named: NamedColumns, plan: Plan) -> Task | None:
 
 def _usual_task(source: Source, target: str) -> Task | None:
     """A folder's subfolders are classes, even if their names are numbers."""
-    return "classify" if source.ids and target in source.names else None
+    return "classify" if isinstance(source, PictureFolder) and target in source.names else None
 
 
 def _input_columns(

@@ -154,8 +154,11 @@ class Supervised(Objective):
 
     def validation(self, outputs: Tensor, rows: Tensor) -> Validation:
         """Of calibrated (widths, rows, outputs)."""
-        loss = (self.row_losses(outputs, rows).mean(dim=1) + 0.01).log().mean()
-        return Validation(self.score(outputs[-1], rows).score, float(loss))
+        return Validation(self.score(outputs[-1], rows).score, self.log_of_loss(outputs, rows))
+
+    def log_of_loss(self, outputs: Tensor, rows: Tensor) -> float:
+        """The `Validation.loss` alone."""
+        return float((self.row_losses(outputs, rows).mean(dim=1) + 0.01).log().mean())
 
     def calibrate(self, network: nn.Module, codes: Tensor, rows: Tensor) -> None:
         cast(_CodeHeads, network).inverse_temperature.copy_(self.inverse_temperatures(network(codes), rows))

@@ -31,7 +31,12 @@ loss decides, because a ROC AUC would miss a trend that raises the risk of all r
 def with_what_holds(data: TrainingData, least_columns: int) -> TrainingData:
     """The data with only those trends in time that hold on later rows. At least `least_columns` stay."""
     sample = data.sample(QUICK_ROWS)
-    if not data.heads or not len(sample.late_folds()) or not (clocks := _clocks(sample)):
+    if (
+        not data.heads
+        or data.inputs.window
+        or not len(sample.late_folds())
+        or not (clocks := _clocks(sample))
+    ):
         return data
     report_progress("Validating on later rows", 0)
     scalings = _validated_scalings(sample, clocks)

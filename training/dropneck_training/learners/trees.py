@@ -7,6 +7,7 @@ every runtime, or a row could fall on the other side of a split. That is why tre
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from scipy.optimize import minimize_scalar
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.tree import ExtraTreeRegressor
@@ -168,6 +169,13 @@ class Forest(nn.Module):
         ]
         mean = _write(graph, x, trees, np.full(self.width, _LEAST_SHARE if self.classifies else 0.0))
         return graph.op("Log", mean) if self.classifies else mean
+
+
+def forest_answers(data: TrainingData, features: Tensor, queries: Tensor) -> list[Values]:
+    """Each head's answers for the `queries`, by a forest on the `features` of all the training rows."""
+    every_row = torch.ones_like(data.validates)
+    outputs = [Forest(data.for_head(at), features, every_row)(queries) for at in range(len(data.heads))]
+    return [link(torch.cat(outputs, dim=1)).cpu().numpy() for link in data.labels.links()]
 
 
 def _round_up(thresholds: Values) -> None:

@@ -16,7 +16,7 @@ from dropneck.errors import ExportError
 from dropneck.model.codes import Code
 from dropneck.model.heads import AnyHead
 from dropneck.model.inputs import Inputs
-from dropneck.model.manifest import IntegerEncoder
+from dropneck.model.integer_encoders import IntegerShape
 from dropneck_training.graphs.builder import Builder, Exportable
 
 
@@ -51,7 +51,7 @@ class Networks:
     """For each head that has intervals, by its output's name. They make a graph of their own."""
     held_out: Mapping[str, HeldOut] = field(default_factory=dict)
     """Each head that has a target needs an entry, under its name. They are never exported."""
-    integer: IntegerEncoder | None = None
+    integer: IntegerShape | None = None
     detector: Exportable | None = None
     """(rows, features) of raw values to (rows, 2) checks, which a row like the training rows passes."""
 
@@ -79,6 +79,8 @@ class Graph(Builder):
                 return x
             case nn.Linear():
                 return self.op("Gemm", x, *module.parameters(), transB=1)  # the weight, and any bias
+            case nn.Flatten():
+                return self.op("Flatten", x)
             case nn.ReLU():
                 return self.op("Relu", x)
             case nn.Hardtanh():

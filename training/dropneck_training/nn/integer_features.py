@@ -134,7 +134,11 @@ class IntegerFeatures(nn.Module):
         self.is_bent = bool(by_kind[_Bend])
         self._blocks = [kind(each) for kind, each in by_kind.items() if each]
         self.owner = torch.cat([block.column for block in self._blocks])
-        is_plain = self.owner.tolist() == self._blocks[0].column.tolist() == list(range(inputs.width))
+        is_plain = (
+            self.owner.tolist()
+            == self._blocks[0].column.tolist()
+            == list(range(len(inputs.kept) if inputs.window else inputs.width))
+        )
         by_block = [block.tables(not is_plain, inputs.takes_missing) for block in self._blocks]
         self.tables = {name: table for tables in by_block for name, table in tables.items()}
         self.sizes = torch.tensor(
@@ -166,6 +170,13 @@ class IntegerFeatures(nn.Module):
             for at, each in enumerate(inputs.features)
         )
         return cls(inputs, [each for own in features for each in dict.fromkeys(own)])
+
+    @classmethod
+    def of_channels(cls, inputs: Inputs, samples: Array) -> Self:
+        """A ramp for each channel of a window. It is applied to (samples, channels)."""
+        limit = _WHOLE[inputs.dtype][1]
+        ramps = (_window(*_usual_range(each), limit) for each in samples.T.astype(np.float64))
+        return cls(inputs, [(_Ramp, Feature(at, *each, 0)) for at, each in enumerate(ramps)])
 
     def only(self, positions: Sequence[int]) -> tuple[Self, tuple[int, ...]]:
         """These features alone, and the positions of the columns that they read."""

@@ -13,8 +13,6 @@ Tables = dict[str, NDArray[Any]]
 """An integer encoder's constants, under the names that they have in the ONNX graph and in C."""
 
 TOP = 255
-UNIT_BYTES = 5
-"""What a unit takes beside its weights: a bias and a shift."""
 MAX_INPUTS = 32_000
 """So many products of a byte and a weight stay below 2³⁰, and with a bias within an int32."""
 
@@ -68,15 +66,16 @@ def integer_layers(first: nn.Module, last: nn.Module, sample: Tensor, bits: int)
     sums = first(sample.float())
     gains = TOP / sums.amax(dim=0).clamp(min=1e-3)
     hidden = IntegerLayer(
-        "hidden", _weights(first, sample.shape[1]) * gains[:, None], sample, sums * gains, TOP
+        "hidden", jacobian(first, sample.shape[1]) * gains[:, None], sample, sums * gains, TOP
     )
-    weights = _weights(last, len(gains)) / gains
+    weights = jacobian(last, len(gains)) / gains
     return [hidden, IntegerLayer("code", weights, hidden(sample), last(sums.relu()), 2**bits - 1)]
 
 
-def _weights(affine: nn.Module, inputs: int) -> Tensor:
-    weights: Tensor = torch.autograd.functional.jacobian(affine, torch.zeros(inputs))  # type: ignore[no-untyped-call]
-    return weights
+def jacobian(affine: nn.Module, inputs: int) -> Tensor:
+    """The (outputs, inputs) weights of an affine module of rows."""
+    weights: Tensor = torch.autograd.functional.jacobian(affine, torch.zeros(1, inputs))  # type: ignore[no-untyped-call]
+    return weights[0, :, 0]
 
 
 def power_of_two(graph: Graph, exponent: str, dtype: DTypeLike) -> str:

@@ -11,6 +11,7 @@ from dropneck_training.plan.rules import (
     OLD_SELECTS,
     OLD_WITHOUT_PICTURES,
     OLD_WITHOUT_TEXT,
+    OLD_WITHOUT_WINDOWS,
 )
 
 # The old model itself says which columns, targets and prompts it has, and the machine may be another.
@@ -63,6 +64,8 @@ def facts_about(old: Manifest, typed: TrainOptions) -> set[str]:
     facts = {OLD_SELECTS} if old.mode == "select" else set()
     if any(block.summary for block in old.inputs.blocks):
         facts.add(JOINED)
+    if not old.inputs.window:
+        facts.add(OLD_WITHOUT_WINDOWS)
     if "picture" not in old.inputs.embedders:
         facts.add(OLD_WITHOUT_PICTURES)
     embedder = old.inputs.text_embedder

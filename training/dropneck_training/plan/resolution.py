@@ -14,7 +14,7 @@ from dropneck_training.plan import rules
 from dropneck_training.plan.like import facts_about, repeated_options
 
 # These options of the --like model say what it is for, so a conflict with one of them is an error.
-_NEVER_DROPPED = {"target", "task", "text", "picture"}
+_NEVER_DROPPED = {"target", "task", "text", "picture", "window"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,10 @@ class Plan(TrainOptions):
 
     @property
     def chooses_columns(self) -> bool:
-        return not self.extend and (self.mode == "select" or bool(self.keep or self.max_cost))
+        """Whether that is a step of its own. An encoder of windows chooses its channels itself."""
+        return not (self.extend or self.window) and (
+            self.mode == "select" or bool(self.keep or self.max_cost)
+        )
 
     @property
     def makes_code(self) -> bool:

@@ -20,6 +20,7 @@ NO_REPORT, SWEEP = "no report", "a sweep"
 # Facts about the model of --like.
 OLD_SELECTS, OLD_WITHOUT_TEXT = "a --like model that selects", "a --like model that takes no text"
 OLD_WITHOUT_PICTURES = "a --like model that takes no picture"
+OLD_WITHOUT_WINDOWS = "a --like model that takes no windows"
 NEW_PROMPTS = "prompts other than the --like model's"
 
 DEFAULT_MODES = {TABLE: "select", ARRAY: "compress", EMBEDDED: "compress"}
@@ -80,11 +81,11 @@ NOT_FOR_CODEBOOKS = ("--beta", "--bits", "`extractor`")
 # A code of the first kind may be made of selected columns, and one of the second kind may not.
 _CODE_OF_ANY_COLUMNS = ("--encoder-kb", "--bytes", "--bits", *_NOISY_BOTTLENECKS)
 _CODE_OF_WHOLE_ROWS = (*_CODEBOOK, *_SIMILARITY, "`extractor`", "--mode compress")
-COMPRESSING = (*_CODE_OF_ANY_COLUMNS, *_CODE_OF_WHOLE_ROWS, *EMBEDDING)
+COMPRESSING = (*_CODE_OF_ANY_COLUMNS, *_CODE_OF_WHOLE_ROWS, *EMBEDDING, "--window")
 
 _ABOUT_THE_ENCODER = (
     *("--beta", "--tolerance", "--bottleneck", "--distance", "--ignore", "--columns", "--like", "`freeze`"),
-    *("--embedder", "--prompt", "--query-prompt", "--speedup"),
+    *("--embedder", "--prompt", "--query-prompt", "--speedup", "--window", "--step", "--series"),
 )
 
 _CHOOSE_ONE = "{0} selects columns, and {1} compresses; choose one"
@@ -173,6 +174,20 @@ RULES: tuple[Conflict | Need, ...] = (
         "{0} names more columns than {1} allows",
         only_if=lambda options: len(set(options.require)) > (options.keep or 0),
     ),
+    Conflict(
+        ("--window",),
+        (*EMBEDDING, *_SIMILARITY, *_CODEBOOK, *_NOISY_BOTTLENECKS, "--beta", "--mode select", "`extractor`"),
+        "{0} learns an integer encoder of a sensor's channels for a target, so it takes no {1}",
+    ),
+    Conflict(
+        (OLD_WITHOUT_WINDOWS,), ("--window",), "the --like model takes no windows, so leave out {1} or --like"
+    ),
+    Conflict(
+        ("--together", "--cost"),
+        ("--window",),
+        "with {1}, {0} needs --keep or --max-cost",
+        unless=_COLUMN_BUDGETS,
+    ),
     # Selecting or compressing. Only a budget for each does both.
     Conflict(
         SELECTING,
@@ -188,9 +203,19 @@ RULES: tuple[Conflict | Need, ...] = (
     ),
     Conflict(SELECTING, _CODE_OF_WHOLE_ROWS, _CHOOSE_ONE),
     Conflict(("--mode select",), _CODE_OF_ANY_COLUMNS, _CHOOSE_ONE),
-    Conflict(_COLUMN_BUDGETS, _CODE_OF_ANY_COLUMNS, _CHOOSE_ONE + ", or add --bytes", unless=("--bytes",)),
+    Conflict(
+        _COLUMN_BUDGETS,
+        _CODE_OF_ANY_COLUMNS,
+        _CHOOSE_ONE + ", or add --bytes",
+        unless=("--bytes", "--window"),
+    ),
     Conflict(("--together", "--cost"), _CODE_OF_ANY_COLUMNS, _CHOOSE_ONE, unless=_COLUMN_BUDGETS),
-    Conflict(("--require",), _CODE_OF_ANY_COLUMNS, _CHOOSE_ONE, unless=(*_COLUMN_BUDGETS, "--encoder-kb")),
+    Conflict(
+        ("--require",),
+        _CODE_OF_ANY_COLUMNS,
+        _CHOOSE_ONE,
+        unless=(*_COLUMN_BUDGETS, "--encoder-kb", "--window"),
+    ),
     # The kind of code
     Conflict(_CODEBOOK, ("--beta",), "{0} takes --bytes or --tolerance, not {1}"),
     Conflict(_CODEBOOK, ("--bits",), "{0} has no depth in bits, so {1} needs --bottleneck drop"),
@@ -225,6 +250,7 @@ RULES: tuple[Conflict | Need, ...] = (
         _SIMILARITY,
         "{0} is for search, so it needs --task similarity",
     ),
+    Need(("--step", "--series"), ("--window",), "{0} needs --window, the number of samples in a window"),
     Need(("--encoder-kb",), ("--bytes",), "{0} needs --bytes, the size of the code that the encoder makes"),
     Need(("`freeze`",), ("`extractor`",), "{0} needs an `extractor`, whose weights it leaves as they are"),
 )

@@ -11,7 +11,8 @@ from dropneck.io import counted
 from dropneck.model.heads import Head
 from dropneck.model.info import score_name
 from dropneck.model.inputs import Inputs
-from dropneck.model.manifest import KB, IntegerEncoder, Manifest, Training
+from dropneck.model.integer_encoders import IntegerShape
+from dropneck.model.manifest import KB, Manifest, Training
 from dropneck_training.baselines.codes import CodePeers, CodeScores
 from dropneck_training.baselines.columns import ColumnEvidence, ColumnPeers, KeptColumn
 from dropneck_training.baselines.full import FullModel, Shortfall
@@ -73,7 +74,7 @@ def _figures(manifest: Manifest, evidence: Evidence) -> list[tuple[str, str]]:
     inputs, training, figures = manifest.inputs, manifest.training, []
     if evidence.columns or manifest.encoder.integer:
         cost = "" if training.cost is None else f", at a cost of {training.cost:.10g}"
-        figures.append((f"{len(inputs.kept):,} of {len(inputs.names):,}", f"columns kept{cost}"))
+        figures.append((f"{len(inputs.kept):,} of {len(inputs.names):,}", f"{inputs.noun}s kept{cost}"))
     if shape := manifest.encoder.integer:
         figures.append((f"{shape.bytes / KB:.3g} KB", f"the encoder: {shape.layout}"))
     for kind, contest in training.contests.items():
@@ -88,7 +89,7 @@ def _budget_sections(manifest: Manifest, evidence: Evidence) -> Iterator[Section
     """What the budget was spent on, and what other ways to spend it would score."""
     inputs, training = manifest.inputs, manifest.training
     main, value = next(iter(manifest.scores.items()))
-    is_picture = len(inputs.array_shape or ()) in (2, 3)
+    is_picture = len(inputs.array_shape or ()) in (2, 3) and not inputs.window
     if is_picture and (evidence.columns or manifest.encoder.integer):
         yield _pixels(evidence.usable, inputs)
     if evidence.columns:
@@ -183,7 +184,7 @@ def _choices(peers: ColumnPeers, main: str) -> Section:
 
 
 def _encoder_sizes(
-    pilots: Sequence[EncoderScore], shape: IntegerEncoder, main: str, exported: float
+    pilots: Sequence[EncoderScore], shape: IntegerShape, main: str, exported: float
 ) -> Section:
     scores, errors = zip(*(each.estimate for each in pilots), strict=True)
     series = [

@@ -91,7 +91,7 @@ def _facts(manifest: Manifest, shortfall: Shortfall | None) -> str:
 
 
 def _budget(manifest: Manifest) -> str:
-    columns, cost = counted(len(manifest.inputs.kept), "column"), manifest.training.cost
+    columns, cost = counted(len(manifest.inputs.kept), manifest.inputs.noun), manifest.training.cost
     if cost is not None:
         columns += f" that cost {cost:.10g}"
     if manifest.mode == "select":
@@ -99,9 +99,10 @@ def _budget(manifest: Manifest) -> str:
     budget = f"A budget of {counted(manifest.code.bytes, 'byte')}"
     if (speedup := manifest.training.options.get("speedup", 1)) != 1:
         return f"{budget} at a speedup of {speedup:g}"
-    if shape := manifest.encoder.integer:
-        return f"{budget} from a {shape.bytes / KB:.3g} KB encoder"
-    return f"{budget} from {columns}" if {"keep", "max_cost"} & manifest.training.options.keys() else budget
+    sources = [f"a {shape.bytes / KB:.3g} KB encoder"] if (shape := manifest.encoder.integer) else []
+    if {"keep", "max_cost"} & manifest.training.options.keys():
+        sources.append(columns)
+    return f"{budget} from {' on '.join(sources)}" if sources else budget
 
 
 def _at_budget(manifest: Manifest, curve: Curve) -> Estimate:

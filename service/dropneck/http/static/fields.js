@@ -1,4 +1,4 @@
-// A model's row as a form: a field for each column, a box for a text or a vector, or a picture to choose or draw.
+// A model's row as a form: a field for each column, a box for a text, a vector or a window, or a picture to choose or draw.
 // Each kind gives `{ view, row }`, where `row()` is what a request holds. An edit fires an `input` event.
 
 import { drawingPad, isPicture } from "./pad.js";
@@ -26,6 +26,7 @@ export function rowEditor(model) {
   const [example] = model.example.inputs;
   if (model.embedder && model.input_columns.length === 1) return textBox(model.columns[0]);
   if (model.picture_embedder && model.input_columns.length === 1) return lonePicture(model.columns[0], example);
+  if (model.window) return windowBox(model.kept_columns, example);
   if (isPicture(model)) return drawingPad(model, example);
   if (Array.isArray(example) && example.length > MAX_VECTOR_FIELDS) return vectorBox(example);
   if (model.kept_columns.length <= MAX_FIELDS) return fields(model.columns, example);
@@ -83,6 +84,24 @@ function vectorBox(example) {
   });
   const hint = `${count(example.length)} numbers, between commas or spaces`;
   return { view: labelled("Vector", box, hint), row: () => cells().map(asSent) };
+}
+
+// A line for each sample, as a spreadsheet copies them. A first line that is the channels' names is passed over.
+function windowBox(channels, example) {
+  const samples = example[channels[0]].map((_, time) => channels.map((name) => example[name][time]));
+  const box = element("textarea", { rows: 9, spellcheck: false, value: [channels, ...samples].map((each) => each.join("\t")).join("\n") });
+  const cellsOf = (line) => line.trim().split(/[\t;]/.test(line) ? /\s*[\t;]\s*/ : /\s*,\s*|\s+/);
+  const lines = () => box.value.split("\n").filter((line) => line.trim()).map(cellsOf).filter((cells, at) => at || cells.join() !== channels.join());
+  box.addEventListener("input", () => {
+    const odd = lines().flat().find((cell) => Number.isNaN(numberIn(cell)));
+    const uneven = lines().findIndex((cells) => cells.length !== channels.length);
+    const length = lines().length === samples.length ? "" : `There are ${lines().length} samples, not ${samples.length}.`;
+    const width = uneven < 0 ? "" : `Sample ${uneven + 1} has ${lines()[uneven].length} values, not ${channels.length}.`;
+    box.setCustomValidity(odd === undefined ? width || length : `“${odd}” is not a number.`);
+  });
+  const hint = `${count(samples.length)} lines, each with one sample of ${channels.join(", ")}`;
+  const row = () => Object.fromEntries(channels.map((name, at) => [name, lines().map((cells) => asSent(cells[at] ?? ""))]));
+  return { view: labelled("Window", box, hint), row };
 }
 
 function fields(columns, example) {

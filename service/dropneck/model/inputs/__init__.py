@@ -23,6 +23,7 @@ from dropneck.model.inputs.summary import Summary
 from dropneck.model.inputs.text import TextBlock
 from dropneck.model.inputs.vector import Ranges, VectorBlock
 from dropneck.model.inputs.vector_column import VectorColumnBlock
+from dropneck.model.inputs.window import WindowBlock
 from dropneck.model.record import Record, is_none
 
 __all__ = [
@@ -39,12 +40,14 @@ __all__ = [
     "TextBlock",
     "VectorBlock",
     "VectorColumnBlock",
+    "WindowBlock",
     "joined",
     "parts_of",
 ]
 
 AnyBlock = Annotated[
-    ColumnsBlock | VectorBlock | TextBlock | PictureBlock | VectorColumnBlock, Field(discriminator="kind")
+    ColumnsBlock | VectorBlock | TextBlock | PictureBlock | VectorColumnBlock | WindowBlock,
+    Field(discriminator="kind"),
 ]
 
 
@@ -103,6 +106,22 @@ class Inputs(Record):
         """The same, if it has several axes, so that a row may also be sent as nested lists."""
         return self.array_shape if len(self.array_shape or ()) > 1 else None
 
+    def row_shapes(self, columns: Sequence[str] | None = None) -> tuple[tuple[int, ...], ...]:
+        """Those of a list row that holds all the columns, or else the `columns`. The flat one comes first."""
+        count, samples = len(self.names if columns is None else columns), self.blocks[0].samples
+        nested = (samples, count) if samples > 1 else self.nested_shape if columns is None else None
+        return ((count * samples,), nested) if nested else ((count,),)
+
+    @property
+    def noun(self) -> str:
+        """What a summary calls one of its columns."""
+        return "channel" if self.window else "column"
+
+    @property
+    def window(self) -> WindowBlock | None:
+        """The block, if a row is a window. It has no other block beside it."""
+        return block if isinstance(block := self.blocks[0], WindowBlock) else None
+
     @cached_property
     def array_name(self) -> str | None:
         """If that array came from a column of vectors, the column's name."""
@@ -111,7 +130,8 @@ class Inputs(Record):
     @property
     def raw_bytes(self) -> int:
         """Of a row before encoding, at four for each column or for each value that a column becomes."""
-        return 4 * (len(self.names) - len(self.kept_names) + sum(block.width for block in self.blocks))
+        dropped = (len(self.names) - len(self.kept_names)) * self.blocks[0].samples
+        return 4 * (dropped + sum(block.width for block in self.blocks))
 
     def example(self) -> JsonValue:
         """A synthetic row, as a request would have it."""

@@ -112,6 +112,11 @@ class Block(Record, Preparer, ABC):
         return None
 
     @property
+    def samples(self) -> int:
+        """How many values of each column a row holds."""
+        return 1
+
+    @property
     def described(self) -> tuple[Column, ...]:
         """The columns that a description of the model lists."""
         return self.kept
@@ -241,6 +246,11 @@ class Block(Record, Preparer, ABC):
     def explained(self, notices: list[Notice], rows: Rows, layout: Layout) -> list[Notice]:
         """The same notices, with any advice that needs the cells as they were written."""
         return notices
+
+    @property
+    def usual_range(self) -> tuple[Array, Array]:
+        """For each kept column of numbers, the lowest and the highest value that is not `out_of_range`."""
+        raise NotImplementedError
 
     def far_columns(self, part: NDArray[Any]) -> list[FarColumn]:
         """Of what `read` gave. A bulk job stops if most of a column is far out."""

@@ -99,6 +99,10 @@ class ColumnsBlock(Block):
         ]
         return [with_nearest(each) if each in unseen[:_MAX_SUGGESTIONS] else each for each in notices]
 
+    @property
+    def usual_range(self) -> tuple[Array, Array]:
+        return self._limits.usual_low, self._limits.far_high
+
     def far_columns(self, part: Array) -> list[FarColumn]:
         """Only numbers count, since dates move past the training range as a matter of course."""
         far = self._limits.far_out(part)

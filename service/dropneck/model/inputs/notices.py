@@ -16,7 +16,7 @@ class Notice(Record):
 
     code: str = Field(
         description="`unseen_category`, `unexpected_gap`, `out_of_range`, `unfamiliar_row`, `text_cut`, "
-        "`empty_text`, `unknown_tokens` or `missing_picture`."
+        "`empty_text`, `unknown_tokens`, `missing_picture` or `stuck_channel`."
     )
     message: str
     column: str = Field(description="Empty if it is about the whole row.")

@@ -164,6 +164,10 @@ class VectorBlock(Block):
         outside = np.count_nonzero(sample < limits.low) + np.count_nonzero(sample > limits.high)
         return Drift(outside=round(outside * len(part) / len(sample)))
 
+    @property
+    def usual_range(self) -> tuple[Array, Array]:
+        return np.resize(self._limits.usual_low, self.width), np.resize(self._limits.far_high, self.width)
+
     def far_columns(self, part: Array) -> list[FarColumn]:
         far = (part < self._limits.far_low) | (part > self._limits.far_high)
         return [
