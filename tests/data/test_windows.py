@@ -38,6 +38,18 @@ def test_clocks_counters_and_what_hardly_changes_are_no_channels():
     assert loaded(table, require="ms").inputs.kept_names == (*CHANNELS, "ms")
 
 
+def test_a_counter_that_wraps_around_marks_no_gap():
+    table = movements(people=1, samples=900)[[*CHANNELS, "ms", "move"]].assign(
+        packet=lambda own: own.index % 64
+    )
+    whole = loaded(table.drop(columns="packet"))
+    for dataset in (loaded(table), loaded(table.drop(columns="ms"), ignore="packet")):
+        assert dataset.inputs.kept_names == CHANNELS
+        assert np.array_equal(dataset.train.store, whole.train.store)
+    with pytest.raises(DataError, match="--ignore"):
+        loaded(table.drop(columns="ms"), window=80)
+
+
 @pytest.mark.parametrize(
     ("people", "options", "said"),
     [

@@ -62,7 +62,11 @@ class Cutter:
         clocks = [each for each in self._cutting.clocks if each.name in fields]
         limits = np.array([*(0 for _ in keys), *(each.longest_step for each in clocks)])
         causes = [f"a change in {each.name!r}" for each in keys]
-        causes += [f"a step in {each.name!r} that is not from 0 to {each.longest_step:g}" for each in clocks]
+        causes += [
+            f"a step in {each.name!r} that is not from 0 to {each.longest_step:g} (if it is a counter that "
+            "wraps around, train with --ignore for it)"
+            for each in clocks
+        ]
         columns = [np.arange(count), np.asarray(channels[0].origin.numbers), *map(self._numbered, keys)]
         columns += [clock_values(fields[each.name], each.kind) for each in clocks]
         table = np.column_stack([*columns, *(each.cells("number") for each in channels)]).astype(float)

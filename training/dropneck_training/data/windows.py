@@ -1,6 +1,6 @@
 """Windows of a sensor's channels as a model's input, and which columns of a long table are channels."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -54,7 +54,7 @@ def sort_columns(
     follows = np.diff(recording[order]) == 0
     for key in keys:
         follows &= np.diff(np.asarray(key.text.dictionary_encode("encode").indices)[order]) == 0
-    clocks, changes, ends = [], {}, np.zeros(len(follows), bool)
+    rising, changes, ends = dict[Clock, NDArray[np.float64]](), {}, np.zeros(len(follows), bool)
     for field in fields:
         is_candidate = field.name in candidates
         kind = "number" if field.name in required else None if field.is_nested else infer_kind(field).kind
@@ -67,18 +67,21 @@ def sort_columns(
                 raise
             continue  # an ignored column may hold anything
         if field.name not in required and (longest := _longest_step(steps[follows], length)):
-            clocks.append(Clock(name=field.name, kind=kind, longest_step=longest))
-            ends |= (steps < 0) | (steps > longest * length / _GAP)
+            rising[Clock(name=field.name, kind=kind, longest_step=longest)] = steps
         elif kind == "number" and is_candidate:
             changes[field.name] = np.nan_to_num(steps) != 0
+    clocks = [each for each in rising if not _wraps(each, rising, follows, each.name in candidates)]
+    for clock in clocks:
+        ends |= (rising[clock] < 0) | (rising[clock] > clock.longest_step * length / _GAP)
     follows &= ~ends
     least = np.count_nonzero(follows) / (_WINDOWS_A_CHANGE * length)
     channels = [name for name, own in changes.items() if name in required or own[follows].sum() > least]
-    timing = [each.name for each in clocks]
+    timing = [each.name for each in rising]
     steady = [name for name in changes if name not in channels]
     others = [name for name in candidates if name not in {*changes, *timing}]
     reasons = {
-        "count time, and mark the gaps in it": timing,
+        "count time, and mark the gaps in it": [each.name for each in clocks],
+        "count up and wrap around": [each.name for each in rising if each not in clocks],
         "hardly change": steady,
         "hold no numbers": others,
     }
@@ -94,6 +97,21 @@ def sort_columns(
     return Sorted(
         channels, tuple(clocks), np.append(0, ends.cumsum()) if series is None else series, findings
     )
+
+
+def _wraps(
+    clock: Clock, rising: Mapping[Clock, NDArray[np.float64]], follows: Mask, is_offered: bool
+) -> bool:
+    """Whether it is a counter that starts again with no break in the recording, as a packet's number does.
+
+    It then steps back by one amount. So does a clock in recordings of equal length, so another clock must run
+    on meanwhile, or else the user must have ruled the column out.
+    """
+    is_back = follows & (rising[clock] < 0)
+    if not is_back.any() or np.mean((back := rising[clock][is_back]) == np.median(back)) <= 0.5:
+        return False
+    others = ((steps[is_back], other.longest_step) for other, steps in rising.items())
+    return not is_offered or any(np.mean((steps >= 0) & (steps <= most)) > 0.5 for steps, most in others)
 
 
 def _longest_step(steps: NDArray[np.float64], length: int) -> float | None:

@@ -18,6 +18,7 @@ from dropneck.model.inputs.rows import ABSENT, Array, Layout
 from dropneck.model.record import Record
 
 _STUCK = "every sample of the window has the same value, which was rare in training; the sensor may be dead"
+_NAMED = 12  # channels, in a message
 _EXAMPLE_PERIOD, _EXAMPLE_REACH = 64, 0.05
 
 
@@ -180,7 +181,8 @@ class WindowBlock(Block):
         if not isinstance(samples, list | tuple):
             samples = np.asarray(samples)
         if getattr(samples, "ndim", 1) != 1 or len(samples) != self.samples:
-            raise RowError(f"expected a list of {self.samples} samples", row, name)
+            advice = "; put a single window in a list" if getattr(samples, "ndim", 1) == 0 else ""
+            raise RowError(f"expected a list of {self.samples} samples{advice}", row, name)
         try:
             return read_numbers(samples, name)
         except RowError as error:
@@ -202,6 +204,7 @@ class WindowBlock(Block):
     def _expected(self, layout: Layout, found: str) -> str:
         advice = "" if layout.is_named_by_caller else "; to send fewer channels, name them in `columns`"
         return (
-            f"expected a list of windows, each of {self.samples} samples × {len(layout.names)} channels, and "
-            f"got {found}{advice}"
+            f"expected a list of windows, each of {self.samples} samples × {len(layout.names)} channels "
+            f"({', '.join(layout.names[:_NAMED])}{', …' if len(layout.names) > _NAMED else ''}), "
+            f"and got {found}{advice}"
         )
