@@ -48,11 +48,15 @@ class Predictions:
     """(rows, `top_k`), the likeliest first. They take the place of `probabilities`."""
     unsure: NDArray[np.bool_] | None = None
     """(rows,), for a model that was trained to `abstain`."""
+    contributions: list[dict[str, float]] | None = None
+    """With `explain`: for each row, how much each kept column moves the prediction."""
+    baseline: NDArray[np.float64] | None = None
+    """(rows,): the mean prediction for the model's `reference`, to which the contributions add."""
 
     @classmethod
     def of(cls, model: Contract, answers: Sequence[Answer]) -> "Predictions":
-        pairs = zip(model.heads, answers, strict=True)
-        targets = {head.name: cls(classes=head.classes, **answer) for head, answer in pairs}  # type: ignore[arg-type]
+        pairs = zip(model.heads, map(model.with_names, answers), strict=True)
+        targets = {head.name: cls(classes=head.classes, **answer) for head, answer in pairs}
         if len(targets) == 1:
             return targets.popitem()[1]
         types = [(name, each.predictions.dtype, each.predictions.shape[1:]) for name, each in targets.items()]
@@ -99,9 +103,17 @@ class Model(Runtime):
         bytes: int | None = None,
         interval: float | None = None,
         top_k: int | None = None,
+        threshold: float | None = None,
+        explain: bool = False,
     ) -> Predictions:
-        """The same as `decode(encode(rows))`. `interval=0.9` adds `lower` and `upper` to a regression."""
-        plan = self.plan(predicts=True, bytes=bytes, interval=interval, top_k=top_k)
+        """The same as `decode(encode(rows))`.
+
+        `interval=0.9` adds `lower` and `upper` to a regression, `threshold` replaces the stored one, and
+        `explain` adds each column's Shapley value.
+        """
+        plan = self.plan(
+            predicts=True, bytes=bytes, interval=interval, top_k=top_k, threshold=threshold, explain=explain
+        )
         with self._reading(rows, columns) as pieces:
             return self._predict(plan, pieces)
 
@@ -112,13 +124,14 @@ class Model(Runtime):
         model_id: str | None = None,
         interval: float | None = None,
         top_k: int | None = None,
+        threshold: float | None = None,
     ) -> Predictions:
         """Predictions from float or packed codes, of any width that this model serves.
 
         Another model's codes are refused wherever their origin is known: in what `encode` returned, in a
         reply of `/encode`, in a file that `dropneck encode` wrote or a DataFrame of it, and by `model_id`.
         """
-        plan = self.plan(predicts=True, from_codes=True, interval=interval, top_k=top_k)
+        plan = self.plan(predicts=True, from_codes=True, interval=interval, top_k=top_k, threshold=threshold)
         return self._predict(plan, self.code.read(codes_for(self, codes, model_id)))
 
     def _predict(self, plan: Plan, rows: Array | Iterator[Array]) -> Predictions:

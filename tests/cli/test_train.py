@@ -47,7 +47,8 @@ def test_a_csv_becomes_a_model_with_a_summary_and_a_report(cli):
     assert not re.search(r'(src|href)="(?!data:)', page)
     for part in ("&lt;script&gt;$x$", "twin (100%)", "at random", "tree importance", "gradient boosting"):
         assert part in page
-    curve, precision, calibration, matrix = charts(page)
+    *effects, curve, precision, calibration, matrix = charts(page)
+    assert ["<script>$x$" in each for each in effects].count(True) >= 1
     assert "the base rate" in precision
     assert "calibrated" in calibration
     assert "ROC AUC" in curve

@@ -32,6 +32,8 @@ PAGES = [
             "text",
             "pictures",
             "decisions",
+            "explain",
+            "scikit-learn",
             "device",
             "sensors",
             "commands",

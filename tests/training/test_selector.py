@@ -6,6 +6,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from dropneck_training import DropBottleneckSelector, selector
 from dropneck_training.select.columns import Selection
+from tests.samples import customers
 
 
 @parametrize_with_checks([DropBottleneckSelector(keep=1)])
@@ -20,6 +21,16 @@ def test_it_works_in_a_pipeline_with_feature_names():
     assert pipeline[0].get_support().tolist() == [False, True, False, False, True]
     assert pipeline[0].get_feature_names_out().tolist() == ["b", "e"]
     assert pipeline.score(table, table.b - table.e) > 0.99
+
+
+def test_it_takes_categories_and_weights():
+    table, random = customers(), np.random.default_rng(0)
+    X = table[["noise", "colour", "plan", "joined"]].assign(colour=lambda own: own.colour.mask(own.index < 9))
+    is_first = table.index < 200
+    y = np.where(is_first, table.plan == "plus", table.noise) + random.normal(0, 0.1, len(X))
+    for weights, kept in ((is_first + 0.001, "plan"), (1.0 * ~is_first, "noise")):
+        selector = DropBottleneckSelector(keep=1).set_output(transform="pandas")
+        assert selector.fit_transform(X, y, sample_weight=weights).equals(X[[kept]])
 
 
 def test_copies_of_a_row_never_validate_one_another(monkeypatch):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dropneck_training.bottlenecks.drop import DropBottleneck
+    from dropneck_training.estimators import DropneckClassifier, DropneckRegressor
     from dropneck_training.export.folder import save
     from dropneck_training.own_modules import from_torch
     from dropneck_training.selector import DropBottleneckSelector
@@ -14,11 +15,21 @@ if TYPE_CHECKING:
 # OpenMP reads this when torch loads. By default a waiting thread spins for milliseconds, starving others.
 os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
-__all__ = ["DropBottleneck", "DropBottleneckSelector", "from_torch", "save", "train"]
+__all__ = [
+    "DropBottleneck",
+    "DropBottleneckSelector",
+    "DropneckClassifier",
+    "DropneckRegressor",
+    "from_torch",
+    "save",
+    "train",
+]
 
 _HOMES = {
     "DropBottleneck": "bottlenecks.drop",
     "DropBottleneckSelector": "selector",
+    "DropneckClassifier": "estimators",
+    "DropneckRegressor": "estimators",
     "from_torch": "own_modules",
     "save": "export.folder",
     "train": "training",

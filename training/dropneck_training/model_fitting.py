@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import torch
@@ -50,6 +51,8 @@ class _Fitted:
     findings: list[Finding]
     size_notes: list[str]
     """What a search for the fewest bytes found, if there was one."""
+    learners: Collection[str]
+    """Those that a select model's heads are made of."""
 
 
 @dataclass(frozen=True)
@@ -93,16 +96,19 @@ def fit_model(prepared: Prepared, plan: Plan) -> Trained:
         fitted = _refit(scored, dataset, data, plan)
     else:
         scored = fitted = _fit(dataset, data, plan)
-        tested = _test(scored, dataset, plan)
+        tested = _test(scored, dataset, plan) if len(dataset.test) else _Tested([], [])
     heads, kept = knowing_sets(fitted.model.manifest.targets, dataset.heads), fitted.kept
-    estimates = target_scores(heads, tested.outputs, dataset) | tested.code_scores
+    estimates, about_scores = {}, []
+    if len(dataset.test):
+        estimates = target_scores(heads, tested.outputs, dataset) | tested.code_scores
+        about_scores = score_findings(heads, tested.outputs, dataset, estimates, flat)
     findings = [
         *dataset.findings,
         *prepared.findings,
         *fitted.findings,
         *_size_findings(scored.size_notes),
         *tested.findings,
-        *score_findings(heads, tested.outputs, dataset, estimates, flat),
+        *about_scores,
         *_changes_for_clients(fitted.model, plan),
     ]
     if kept.rows < len(dataset.train):
@@ -126,7 +132,7 @@ def fit_model(prepared: Prepared, plan: Plan) -> Trained:
     return Trained(
         annotated(fitted.model, {name: each.score for name, each in estimates.items()}, training),
         fitted.selection.curve,
-        next(iter(estimates.values())),
+        next(iter(estimates.values()), Estimate(np.nan, np.nan)),
         tested.outputs,
         tested.chosen,
         scored.code,
@@ -146,16 +152,18 @@ def _fit(
     plan: Plan,
     flat: Collection[str] = (),
     chosen: Selection | None = None,
+    allowed: Collection[str] = (),
 ) -> _Fitted:
     """Choose the columns, fit a code and heads on those, calibrate them, and export them.
 
     The heads named in `flat` will give the base rate. The test rows are used only for the bounds of a code.
+    If any learners are `allowed`, only those compete.
     """
     selection = Selection(tuple(range(data.columns)))
     if plan.chooses_columns:
         selection = chosen or choose_columns(data, plan)
     method = [f"columns chosen by {selection.method}"] if selection.method else []
-    bounds, code, size_notes = {}, None, list[str]()
+    bounds, code, size_notes, learners = {}, None, list[str](), list[tuple[str, ...]]()
     if plan.makes_code:
         # If the columns may have been chosen by chance, choose them again without the rows that calibrate
         # the heads. Otherwise noise would be calibrated as signal.
@@ -169,25 +177,28 @@ def _fit(
             networks, kept = code.networks(), code.data
         networks = replace(networks, detector=fit_detector(kept.inputs, kept.split, kept.stored, kept.seed))
     else:
-        (networks, learners), kept = (
-            fit_heads(data, selection, learners_for_codes(data) if plan.extend else LEARNERS),
-            data.only(selection.columns),
+        every = learners_for_codes(data) if plan.extend else LEARNERS
+        networks, learners = fit_heads(
+            data, selection, [each for each in every if each in (allowed or every)]
         )
-        method += [
-            f"{head.name} predicted by {name}" for head, name in zip(data.heads, learners, strict=True)
-        ]
+        kept = data.only(selection.columns)
+        for head, (*others, last) in zip(data.heads, learners, strict=True):
+            blend = f"the mean of {', '.join(others)} and {last}" if others else last
+            method.append(f"{head.name} predicted by {blend}")
     networks, findings = decide(kept.calibrated(networks, flat), kept, plan)
     report_progress("Exporting and scoring", 0)
     model = export(networks, kept.sample(checked_rows(kept.columns)).raw(), plan.bottleneck, dataset.files)
     findings += _size_findings(selection.notes)
-    return _Fitted(model, kept, selection, "; ".join(method), bounds, code, findings, size_notes)
+    return _Fitted(
+        model, kept, selection, "; ".join(method), bounds, code, findings, size_notes, set(chain(*learners))
+    )
 
 
 def _refit(scored: _Fitted, dataset: Dataset, data: TrainingData, plan: Plan) -> _Fitted:
-    """Fit on all the rows, with the scored model's links and size of code, and as a rule its columns.
+    """Fit on all the rows, with the scored model's links, learners and size, and as a rule its columns.
 
-    After a split by time, the newest rows may change which columns matter, so a budget is spent again. With
-    no budget, columns are only added.
+    After a split by time, the newest rows may change what matters, so every learner competes and a budget is
+    spent again. With no budget, columns are only added.
     """
     report_progress("Refitting on all rows", 0)
     data, names = with_log_links(data, log_links(scored.kept)), scored.kept.inputs.kept_names
@@ -200,7 +211,13 @@ def _refit(scored: _Fitted, dataset: Dataset, data: TrainingData, plan: Plan) ->
     elif is_timed or data.size(columns) < len(names):
         chosen = None
     size = {"bytes": (scored.model.code.bytes,)} if scored.size_notes else {}
-    fitted = _fit(dataset, data, plan.model_copy(update=size), chosen=chosen)
+    fitted = _fit(
+        dataset,
+        data,
+        plan.model_copy(update=size),
+        chosen=chosen,
+        allowed=() if is_timed else scored.learners,
+    )
     if plan.chooses_columns and fitted.kept.inputs.kept_names != names:
         message = f"The refit changed the columns. The scores are of a model on {listed(names)}."
         fitted.findings.append(Finding.note("refit_changed_columns", message, columns=names))

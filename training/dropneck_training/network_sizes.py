@@ -85,12 +85,12 @@ def for_heads(data: TrainingData, columns: int, members: int) -> Settings:
     """
     mixes = all(loss.takes_mixup for loss in data.losses)
     settings = Settings(
-        steps=round(between(data, min(3000, 150 + data.rows // 2), 4500)),
+        steps=round(between(data, min(1500, 150 + data.rows // 4), 4500)),
         learning_rate=between(data, 2e-2, 8e-3),
         weight_decay=between(data, 0.3, 0.1),
         batch=round(between(data, 128, 256)),
         hidden=(_units(between(data, 64, 192)),) * round(between(data, 2, 3)),
-        bins=min(32, 320 // columns, data.rows // 60),  # a bin of fewer rows would learn their noise
+        bins=min(32, 320 // columns, data.rows // 120),  # a bin of fewer rows would learn their noise
         dropout=between(data, 0.25, 0.1),
         # Dropout pulls a regression's extreme predictions towards the mean, so there it ends early.
         dropout_until=1.0 if mixes else 0.7,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from dropneck.evaluation.scores import knowing_sets
 from dropneck_training.baselines.codes import code_peers
 from dropneck_training.baselines.columns import Trials, column_evidence, column_peers
+from dropneck_training.baselines.effects import effects
 from dropneck_training.baselines.full import FullModel
 from dropneck_training.baselines.search import search_peers
 from dropneck_training.baselines.text import tf_idf_model
@@ -63,6 +64,7 @@ class Reporter(ExitStack):
         plain = [each for each in (with_all_inputs, *self._text_peers()) if each]
         full = max(plain, key=lambda each: each.score.score, default=None)
         heads = knowing_sets(model.manifest.targets, data.heads)
+        is_table = columns and not model.inputs.array_shape
         evidence = Evidence(
             data.inputs,
             heads,
@@ -76,6 +78,7 @@ class Reporter(ExitStack):
             trained.code.other_encoders(trials.pairs[0][1]) if trained.code else [],
             full and full.against(heads, outputs, test, self._dataset.folds),
             plain,
+            effects(model, data.only(data.named(model.inputs.kept_names)).raw(test)) if is_table else [],
         )
         return model_report(model.manifest, evidence)
 

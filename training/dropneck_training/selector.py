@@ -4,15 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
+from sklearn.preprocessing import OrdinalEncoder
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import type_of_target
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from dropneck.errors import OptionError
+from dropneck.io import is_frame
 from dropneck.model.heads import ClassificationHead, Head, RegressionHead
 from dropneck.train_options import TOLERANCE
 from dropneck_training.compute import computing, training_device
@@ -20,14 +25,19 @@ from dropneck_training.data import Split
 from dropneck_training.data.copies import find_copies, with_copies_together
 from dropneck_training.data.targets import FEW_CLASSES, are_class_numbers
 from dropneck_training.data.units import units_of
+from dropneck_training.estimators import with_names
 from dropneck_training.learners.links import with_best_links
 from dropneck_training.plan import make_plan
 from dropneck_training.select.columns import choose_columns
 from dropneck_training.training_data import TrainingData
 
+_MAX_CATEGORIES = 100  # the rarest share the last one
+
 
 class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
-    """Selects numeric columns as `dropneck train` does, from all the rows given. NaN is a missing value.
+    """Selects columns as `dropneck train` does, from all the rows given.
+
+    A column that is not of numbers or dates holds categories, and NaN is a missing value.
 
     Parameters
     ----------
@@ -76,10 +86,22 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         self.device = device
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
         """Copies of a row, and rows that share a value of `groups`, stay on one side of every split."""
+        numbers, categories = _as_numbers(X)
         rows, labels = validate_data(
-            self, X, y, dtype=[np.float64, np.float32], ensure_all_finite="allow-nan", ensure_min_samples=2
+            self,
+            numbers,
+            y,
+            dtype=[np.float64, np.float32],
+            ensure_all_finite="allow-nan",
+            ensure_min_samples=2,
         )
         if self.keep is not None and self.keep > rows.shape[1]:
             raise OptionError(f"keep is {self.keep}, and X has {rows.shape[1]} feature(s)")
@@ -97,10 +119,13 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         split = Split(
             rows, np.arange(len(rows)), rows.dtype.name, labels.astype(np.float64)[:, None], strata, group_ids
         )
+        if sample_weight is not None:
+            weights = _check_sample_weight(sample_weight, rows, ensure_non_negative=True)
+            split = replace(split, weights=weights / weights.mean()).take(weights > 0)
         split = with_copies_together(split, find_copies([split]))
         device = training_device(plan.device)
         with computing(seed, device):
-            data = TrainingData.of_numbers(split.array(), split, (head,), seed, device, names)
+            data = TrainingData.of_numbers(split.array(), split, (head,), seed, device, names, categories)
             data = with_best_links(replace(data, units=units_of(data.inputs, plan)))
             columns = choose_columns(data, plan).columns
         self.support_ = np.isin(np.arange(rows.shape[1]), columns)
@@ -108,16 +133,8 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
 
     def _options(self, names: list[str]) -> dict[str, Any]:
         """The parameters as training options, with each column's position replaced by its name."""
-
-        def named(given: Any) -> Any:
-            if isinstance(given, int | np.integer):
-                return names[given] if 0 <= given < len(names) else f"x{given}"
-            if isinstance(given, Mapping):
-                return {named(column): cost for column, cost in given.items()}
-            return given if given is None or isinstance(given, str) else list(map(named, given))
-
         options = {name: value for name, value in self.get_params().items() if name != "random_state"}
-        return options | {"cost": named(self.cost), "together": named(self.together)}
+        return options | {"cost": with_names(self.cost, names), "together": with_names(self.together, names)}
 
     def _classifies(self, rows: NDArray[Any], y: NDArray[Any]) -> bool:
         if self.task is not None:
@@ -135,5 +152,26 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+
+def _as_numbers(X: Any) -> tuple[Any, dict[int, int]]:
+    """With each category and date as a number, and how many categories the column at each position has."""
+    if is_frame(X):
+        table = X if isinstance(X, pd.DataFrame) else nw.from_native(X).to_pandas()
+    elif not issparse(X) and (array := np.asarray(X)).dtype.kind in "OU" and array.ndim == 2:
+        table = pd.DataFrame(array)
+    else:
+        return X, {}
+    table, categories = table.infer_objects(), {}
+    for at in range(table.shape[1]):
+        if (cells := table.iloc[:, at]).dtype.kind == "M":
+            table.isetitem(at, (cells - cells.min()).dt.total_seconds())
+        elif cells.dtype.kind not in "biuf":
+            encoder = OrdinalEncoder(min_frequency=2, max_categories=_MAX_CATEGORIES)
+            table.isetitem(
+                at, codes := encoder.fit_transform(cells.astype("str").to_frame().set_axis([0], axis=1))[:, 0]
+            )
+            categories[at] = 1 + int(np.nanmax(codes, initial=0))
+    return table, categories

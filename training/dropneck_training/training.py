@@ -57,10 +57,15 @@ def train(
     options = with_implied(data, y is not None, options)
     facts = [] if report and out is not None else [NO_REPORT]
     plan = make_plan(*facts, y=y, test=test, extractor=extractor, freeze=freeze, **options)
+    return train_by(plan, data, out, force)
+
+
+def train_by(plan: Plan, data: Any, out: str | Path | None = None, force: bool = False) -> Model:
+    """Training's warnings become Python's, at the place that called this function's caller."""
     outcome = run_training(data, plan, None if out is None else Path(out), force)
     for finding in (*outcome.model.manifest.training.findings, *outcome.later_findings):
         if finding.is_warning:
-            warnings.warn(finding.message, TrainingWarning, stacklevel=2)
+            warnings.warn(finding.message, TrainingWarning, stacklevel=3)
     return outcome.model
 
 

@@ -1,10 +1,10 @@
 """The training rows in the form that every fit uses: in memory, scaled, and on the training device."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain, pairwise, starmap
 from typing import Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from dropneck.arrays import Positions, Values
 from dropneck.errors import ExportError
 from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall, query_count
 from dropneck.model.codes import Distance
-from dropneck.model.columns import NumberColumn, level_count
+from dropneck.model.columns import CategoryColumn, Column, NumberColumn, level_count
 from dropneck.model.heads import Head
 from dropneck.model.inputs import Array, ColumnsBlock, Inputs
 from dropneck_training.compute import all_threads
@@ -117,12 +117,22 @@ class TrainingData:
         seed: int,
         device: torch.device,
         names: Sequence[str] = (),
+        categories: Mapping[int, int] | None = None,
     ) -> Self:
-        """From a float array with NaN for missing values, and the labels and groups of `like`."""
-        kept = tuple(
-            NumberColumn(name=names[at] if names else f"x{at}", has_gaps=has_gaps, low=0, high=0, typical=0)
-            for at, has_gaps in enumerate(np.isnan(rows).max(axis=0).tolist())
-        )
+        """From a float array with NaN for missing values, and the labels and groups of `like`.
+
+        `categories` says, by position, which columns hold the numbers of so many categories.
+        """
+
+        def column(at: int, has_gaps: bool) -> Column:
+            name = names[at] if names else f"x{at}"
+            if categories and at in categories:
+                return CategoryColumn(
+                    name=name, has_gaps=has_gaps, categories=tuple(map(str, range(categories[at])))
+                )
+            return NumberColumn(name=name, has_gaps=has_gaps, low=0, high=0, typical=0)
+
+        kept = tuple(starmap(column, enumerate(np.isnan(rows).max(axis=0).tolist())))
         inputs = Inputs(blocks=(ColumnsBlock.model_validate({"columns": kept, "dtype": rows.dtype.name}),))
         return cls._of(
             inputs,

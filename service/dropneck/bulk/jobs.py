@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dropneck.io import Features, ReadOptions
 from dropneck.io.codes import CODE, MODEL_ID, StoredCodes
 from dropneck.model import Plan, Runtime
-from dropneck.model.answers import Answer
+from dropneck.model.answers import Answer, AnswerOptions
 from dropneck.model.codes import CodeFormat
 from dropneck.model.heads import as_matrix
 
@@ -62,15 +62,16 @@ class Encode(BulkJob):
 
 @dataclass(frozen=True, kw_only=True)
 class Predict(BulkJob):
-    interval: float | None = field(default=None, repr=False)
-    top_k: int | None = field(default=None, repr=False)
+    options: AnswerOptions = field(default=AnswerOptions(), repr=False)
 
     def __str__(self) -> str:
-        given = {"the interval": self.interval, "the top": self.top_k}
-        return repr(self) + "".join(f" with {name} {value}" for name, value in given.items() if value)
+        given = zip(("the interval", "the top", "the threshold", "explanations"), self.options, strict=True)
+        return repr(self) + "".join(
+            f" with {name} {value}" for name, value in given if value is not None and value is not False
+        )
 
     def plan(self, model: Runtime) -> Plan:
-        return model.plan(predicts=True, interval=self.interval, top_k=self.top_k)
+        return model.plan(predicts=True, **self.options._asdict())
 
     def columns(self, model: Runtime, outputs: list[NDArray[Any]]) -> dict[str, NDArray[Any]]:
         return _named_columns(model, model.answers(self.plan(model), outputs))
@@ -80,7 +81,7 @@ class Predict(BulkJob):
 
     def about(self, model: Runtime) -> dict[str, Any]:
         about: dict[str, Any] = {MODEL_ID: model.model_id, "holds": "predictions"}
-        if len(model.heads) > 1 or self.interval is not None:
+        if len(model.heads) > 1 or self.options.interval is not None or self.options.explain:
             labels = {
                 model.field_name(at, name)
                 for at, head in enumerate(model.heads)
@@ -105,6 +106,11 @@ def _named_columns(model: Runtime, answers: list[Answer]) -> dict[str, NDArray[A
             pairs = zip(answer.pop("top_classes").T, answer.pop("top_probabilities").T, strict=True)
             for rank, (labels, values) in enumerate(pairs, 1):
                 own |= {f"top_{rank}_class": labels, f"top_{rank}_probability": values}
+        if "contributions" in answer:
+            pairs = zip(model.inputs.kept_names, answer.pop("contributions").T, strict=True)
+            answer |= {f"contribution_{name}": values for name, values in pairs} | {
+                "baseline": answer.pop("baseline")
+            }
         columns |= {model.field_name(at, name): values for name, values in (own | answer).items()}
     return columns
 
@@ -115,4 +121,4 @@ class PredictCodes(Predict):
         return StoredCodes(model, data, self.read)
 
     def plan(self, model: Runtime) -> Plan:
-        return model.plan(predicts=True, from_codes=True, interval=self.interval, top_k=self.top_k)
+        return model.plan(predicts=True, from_codes=True, **self.options._asdict())

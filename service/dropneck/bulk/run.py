@@ -39,9 +39,10 @@ def run(
     write = writer_for(out)
     if write is write_npy and job.ids:
         raise OptionError("an .npy file has no room for --id; write .parquet, .csv or .jsonl")
-    if write is write_npy and plan.options.top_k:
+    if write is write_npy and (name := plan.options.needs_labels):
         raise OptionError(
-            "an .npy file has no room for the labels of --top-k; write .parquet, .csv or .jsonl"
+            f"an .npy file has no room for the labels of --{name.replace('_', '-')}; write .parquet, "
+            ".csv or .jsonl"
         )
     notes = sidecars(out) if write is write_npy else []
     outdated = list(filter(_is_sidecar, notes))

@@ -11,11 +11,12 @@ from rich.progress import Progress
 
 from dropneck.bulk import BulkJob, Encode, Predict, PredictCodes, run
 from dropneck.cli.inspect import ModelFolder
-from dropneck.cli.options import AllowDrift, given, options_from
+from dropneck.cli.options import AllowDrift, Threshold, given, options_from
 from dropneck.cli.terminal import err, printable
 from dropneck.errors import OptionError
 from dropneck.io import ReadOptions, counted
 from dropneck.model import Runtime
+from dropneck.model.answers import AnswerOptions
 from dropneck.model.codes import CodeFormat
 
 _DATA = "A table, an array, or a folder of pictures or of Parquet parts."
@@ -70,6 +71,10 @@ def predict(
     top_k: Annotated[
         int | None, typer.Option(help="Give only this many classes, the likeliest, in place of all.")
     ] = None,
+    threshold: Threshold = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add how much each kept column moves the prediction.")
+    ] = False,
     allow_drift: AllowDrift = False,
     **options: Any,
 ) -> None:
@@ -79,7 +84,12 @@ def predict(
         raise OptionError("give either DATA or --codes FILE")
     shared, job = BulkOptions(**given(options)), Predict if codes is None else PredictCodes
     _run(
-        job(ids=shared.id, read=shared, allow_drift=allow_drift, interval=interval, top_k=top_k),
+        job(
+            ids=shared.id,
+            read=shared,
+            allow_drift=allow_drift,
+            options=AnswerOptions(interval, top_k, threshold, explain),
+        ),
         model,
         source,
         out,

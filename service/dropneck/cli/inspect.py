@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dropneck.cli.options import AllowDrift, given, options_from
-from dropneck.cli.terminal import err, printable, show_facts, show_json
+from dropneck.cli.options import AllowDrift, Threshold, given, options_from
+from dropneck.cli.terminal import err, out, printable, show_facts, show_json
+from dropneck.errors import OptionError
 from dropneck.io import ReadOptions
 from dropneck.model import Runtime
 from dropneck.model.codes import choice
@@ -30,6 +31,7 @@ _SCORE_HEADINGS = {
     **dict.fromkeys(["coverage_90", "width_90"], "Interval"),
     **dict.fromkeys(["answered", "accuracy_answered"], "Abstain"),
 }
+_GROUPS_A_TABLE = 3
 _WORSE = 3  # the exit code for a worse model; 1 is for bad input, and 2 for a bad option
 
 
@@ -59,6 +61,11 @@ def evaluate(
             "or has another positive class."
         ),
     ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(help="Also score each group of rows that share this column's value. May be repeated."),
+    ] = None,
+    threshold: Threshold = None,
     json: AsJson = False,
     allow_drift: AllowDrift = False,
     **options: Any,
@@ -69,9 +76,13 @@ def evaluate(
 
     compared = None
     if against is None:
-        found = scores.evaluate(loaded, data, labels, read, allow_drift)
+        found = scores.evaluate(loaded, data, labels, read, allow_drift, by or (), threshold)
+    elif threshold is not None:
+        raise OptionError("--against compares the models as they are stored, so it takes no --threshold")
     else:
-        found, compared = comparison.compare(loaded, Runtime.load(against), data, labels, read, allow_drift)
+        found, compared = comparison.compare(
+            loaded, Runtime.load(against), data, labels, read, allow_drift, by or ()
+        )
     for warning in found.warnings:
         err.print(printable(f"warning: {warning}"), soft_wrap=True)
     if json:
@@ -82,21 +93,31 @@ def evaluate(
             "searched": found.searched or None,
             "scores": found.scores,
             "intervals": dict(found.intervals) or None,
+            "groups": [
+                {"group": values, "rows": own.rows, "scores": own.scores, "intervals": own.intervals}
+                for values, own in found.by
+            ]
+            or None,
             "files": found.files or None,
             "against": asdict(compared) if compared else None,
         }
         show_json(dumps({name: value for name, value in content.items() if value is not None}, indent=2))
     else:
-        show_facts(_evaluation_facts(loaded, found) + (_comparison_facts(compared) if compared else []))
+        show_facts(
+            _evaluation_facts(loaded, found, threshold) + (_comparison_facts(compared) if compared else [])
+        )
+        _show_groups(found)
     if compared and compared.is_worse:
         raise typer.Exit(_WORSE)
 
 
-def _evaluation_facts(loaded: Runtime, found: "Evaluation") -> list[tuple[str, str]]:
+def _evaluation_facts(loaded: Runtime, found: "Evaluation", threshold: float | None) -> list[tuple[str, str]]:
     from dropneck.evaluation.scores import among
 
     scores, rows, searched = found.scores, found.rows, found.searched
     before = {name: f"  (at training: {score_text(value)})" for name, value in loaded.manifest.scores.items()}
+    if threshold is not None:  # training's scores were at the stored threshold
+        before = {}
     if searched and searched != (then := loaded.manifest.training.searched):
         # Recall falls as a collection grows, so training's is shown only beside one of the same size.
         before = {among(name, then): text for name, text in before.items() if then}
@@ -111,7 +132,33 @@ def _evaluation_facts(loaded: Runtime, found: "Evaluation") -> list[tuple[str, s
         lines += [("Mistaken", "{file}: {prediction}".format(**each)) for each in wrong[:_MISTAKES_SHOWN]]
         if len(wrong) > _MISTAKES_SHOWN:
             lines.append(("Mistaken", f"{len(wrong) - _MISTAKES_SHOWN:,} more; --json lists every file"))
-    return [("Model", f"{loaded.name} ({loaded.model_id})"), ("Rows", f"{rows:,}"), *lines]
+    return [
+        ("Model", f"{loaded.name} ({loaded.model_id})"),
+        *([] if threshold is None else [("Threshold", f"{threshold:g}")]),
+        ("Rows", f"{rows:,}"),
+        *lines,
+    ]
+
+
+def _show_groups(found: "Evaluation") -> None:
+    """A column for each group and a line for each score, in tables of a few groups each."""
+    for start in range(0, len(found.by), _GROUPS_A_TABLE):
+        groups, scored = zip(*found.by[start : start + _GROUPS_A_TABLE], strict=True)
+        lines = [[name, *(each[name] for each in groups)] for name in groups[0]]
+        lines.append(["Rows", *(f"{each.rows:,}" for each in scored)])
+        lines += [
+            [
+                name,
+                *(
+                    score_text(each.scores[name], each.intervals[name]) if name in each.scores else ""
+                    for each in scored
+                ),
+            ]
+            for name in found.scores
+            if any(name in each.scores for each in scored)
+        ]
+        out.print()
+        show_facts(lines)
 
 
 def _comparison_facts(compared: "Comparison") -> list[tuple[str, str]]:
@@ -140,6 +187,7 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
     if info.code.distance:
         job += f" by {info.code.distance}"
     sizes = choice(info.code.widths or [info.code.bytes], ", ")
+    unit = "byte" if info.code.bytes == 1 else "bytes"
     is_selected = bool({"keep", "max_cost", "encoder_kb", "window"} & training.options.keys()) or (
         model.manifest.is_imported and not model.inputs.keeps_all
     )
@@ -154,7 +202,7 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
         *_window_facts(model),
         ("Kept", _kept(info, is_selected, model.inputs.noun)),
         *_selection_facts(info, training),
-        ("Size", f"{info.input_bytes:,} → {sizes} bytes a row"),
+        ("Size", f"{info.input_bytes:,} → {sizes} {unit} a row"),
         *encoder_facts(model),
         *_score_lines(info, training),
     ]

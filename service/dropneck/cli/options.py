@@ -13,6 +13,12 @@ from dropneck.train_options import flag
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
+Threshold = Annotated[
+    float | None,
+    typer.Option(
+        help="Predict the positive class, or a label, from this probability, whatever the model stores."
+    ),
+]
 AllowDrift = Annotated[
     bool, typer.Option("--allow-drift", help="Go on although a column is far outside its training range.")
 ]

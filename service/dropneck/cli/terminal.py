@@ -1,7 +1,7 @@
 """Output for people. Names from users' data pass through here, and stay text."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from rich.console import Console
@@ -23,12 +23,13 @@ def complain(message: str) -> None:
     err.print(f"error: {printable(message)}", soft_wrap=True)
 
 
-def show_facts(facts: Iterable[tuple[str, str]]) -> None:
+def show_facts(facts: Iterable[Sequence[str]]) -> None:
+    """Each is a heading with one text, or with several that stand in columns."""
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold", no_wrap=True)
     grid.add_column(overflow="fold")
-    for heading, text in facts:
-        grid.add_row(heading, printable(text))
+    for heading, *texts in facts:
+        grid.add_row(printable(heading), *map(printable, texts))
     with _printing():
         out.print(grid)
 

@@ -14,7 +14,6 @@ from dropneck.errors import DataError, OptionError, WrongModelError
 from dropneck.io import read_rows
 from dropneck.model.codes import CodeFormat
 from dropneck.model.contract import Plan
-from dropneck.model.heads import from_matrix
 from dropneck.model.info import ModelInfo
 from dropneck.model.inputs import Notice, Rows
 
@@ -58,13 +57,22 @@ class Calls:
         bytes: int | None = None,
         interval: float | None = None,
         top_k: int | None = None,
+        threshold: float | None = None,
+        explain: bool = False,
     ) -> Steps[Predictions]:
         """As `Model.predict`."""
 
         def call(model: RemoteModel) -> _Noted[Predictions]:
-            plan = model.plan(predicts=True, bytes=bytes, interval=interval, top_k=top_k)
+            plan = model.plan(
+                predicts=True,
+                bytes=bytes,
+                interval=interval,
+                top_k=top_k,
+                threshold=threshold,
+                explain=explain,
+            )
             matrix, notices = yield from _on_rows(model, plan, rows, columns)
-            return Predictions.of(model, from_matrix(model.heads, matrix, plan.options)), notices
+            return Predictions.of(model, model.from_matrix(plan, matrix)), notices
 
         return self._on_one_model(call)
 
@@ -75,15 +83,18 @@ class Calls:
         model_id: str | None = None,
         interval: float | None = None,
         top_k: int | None = None,
+        threshold: float | None = None,
     ) -> Steps[Predictions]:
         """As `Model.decode`. Codes of unknown origin count as those of the first model that it met."""
 
         def call(model: RemoteModel) -> _Noted[Predictions]:
-            plan = model.plan(predicts=True, from_codes=True, interval=interval, top_k=top_k)
+            plan = model.plan(
+                predicts=True, from_codes=True, interval=interval, top_k=top_k, threshold=threshold
+            )
             stacked = model.code.stacked(codes_for(model, codes, model_id, self._first_id))
             checked = model.code.read(stacked)
             matrix, _ = yield from model.run_all(plan, stacked if stacked.dtype == np.uint8 else checked)
-            return Predictions.of(model, from_matrix(model.heads, matrix, plan.options)), []
+            return Predictions.of(model, model.from_matrix(plan, matrix)), []
 
         return self._on_one_model(call)
 

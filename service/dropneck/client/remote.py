@@ -12,7 +12,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from dropneck.client.exchange import Steps
 from dropneck.errors import RowError, ServerError, WrongModelError
-from dropneck.model.answers import AnswerOptions
 from dropneck.model.contract import Contract, Plan
 from dropneck.model.inputs import Notice, parts_of
 from dropneck.model.inputs.batches import batches
@@ -43,7 +42,9 @@ class RemoteModel(Contract):
 
     def run_all(self, plan: Plan, array: NDArray[Any]) -> Steps[tuple[NDArray[Any], list[Notice]]]:
         """For codes or what `Inputs.read` gave: the codes or `as_matrix` of the answers, and the notices."""
-        plan = plan._replace(options=AnswerOptions(plan.options.interval))  # .npy has no room for labels
+        plan = plan._replace(
+            options=plan.options._replace(top_k=None, threshold=None)
+        )  # .npy holds no labels
         outputs, notices = [], dict[tuple[str, str], Notice]()
         start, step = 0, self._most_rows(plan)
         sizes = self._sizes(plan, array)
@@ -72,7 +73,7 @@ class RemoteModel(Contract):
         limits, embedders = self._limits, (block.embedded_by for block in self.inputs.blocks)
         tokens = 0 if plan.from_codes else sum(each.max_tokens for each in embedders if each)
         most = min(
-            limits.rows,
+            limits.rows // self.counted_rows(plan),
             limits.reply_bytes // self.output_bytes(plan),
             limits.tokens // tokens if tokens else limits.rows,
         )
@@ -113,6 +114,7 @@ class RemoteModel(Contract):
             "format": next(iter(plan.formats), None),
             "bytes": plan.bytes,
             "interval": plan.options.interval,
+            "explain": "true" if plan.options.explain else None,
         }
         yield from ((name, value) for name, value in options.items() if value is not None)
 

@@ -56,14 +56,14 @@ class ServedModel:
     def measure(self, plan: Plan, array: NDArray[Any]) -> tuple[NDArray[Any], int]:
         """The array that `run` takes, and how much work it is."""
         if not self.must_measure(plan):
-            return array, len(array)
+            return array, len(array) * self.runtime.predictions_a_row(plan)
         preprocessor = self.runtime.preprocessor
         measured = preprocessor.measure(array, plan.is_query)
         return measured, max(1, preprocessor.cost(measured))
 
     def chunks(self, plan: Plan, array: NDArray[Any], max_rows: int) -> Iterator[slice]:
         """The rows of each run of a large job. Only a single row may be more than `batch_work`."""
-        step = min(max_rows, self.batch_work)
+        step = max(1, min(max_rows, self.batch_work // self.runtime.predictions_a_row(plan)))
         if plan.from_codes:
             return (slice(start, start + step) for start in range(0, len(array), step))
         return self.runtime.preprocessor.batches(array, step, self.batch_work)

@@ -1,6 +1,7 @@
 """A new model beside an old one: on the same rows, and as the old one's clients would meet it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -66,14 +67,20 @@ class Comparison:
 
 
 def compare(
-    new: Runtime, old: Runtime, data: Any, labels: Any, options: ReadOptions | None, allow_drift: bool
+    new: Runtime,
+    old: Runtime,
+    data: Any,
+    labels: Any,
+    options: ReadOptions | None,
+    allow_drift: bool,
+    by: Sequence[str] = (),
 ) -> tuple[Evaluation, Comparison]:
     """Score both models on the data. It may lie outside the old one's ranges: that is a reason to retrain."""
     if not (pairs := _shared_targets(new.manifest, old.manifest)):
         raise OptionError(
             f"--against compares predictions, and {new.name!r} and {old.name!r} share no target"
         )
-    answered = answer_file(new, data, labels, options, allow_drift)
+    answered = answer_file(new, data, labels, options, allow_drift, by)
     features = Features.open(data, old.inputs, options)
     if answered.groups is None:  # the rows are still grouped, even if only the old model was told so
         answered = answered._replace(groups=groups_in(features.source, old.manifest.training.group_by))

@@ -183,6 +183,22 @@ def all_scores(
     }
 
 
+def decision_rates(
+    head: ClassificationHead, outputs: Values, y: Values, groups: Values | None, weights: Values | None
+) -> dict[str, Estimate]:
+    """For two classes. A rate is left out if no row could count towards it."""
+    is_positive, found = y == _positive(head), {}
+    among = {
+        "selection_rate": y == y,
+        "false_positive_rate": ~is_positive,
+        "false_negative_rate": is_positive,
+    }
+    for name, rows in among.items():
+        if not np.isnan(own := np.where(rows, y, np.nan)).all():
+            found[name] = estimate(name, head, outputs, own, groups, weights)
+    return found
+
+
 def _class_scores(head: ClassificationHead, can_rank: bool) -> list[str]:
     names = ["accuracy", "balanced_accuracy"]
     if can_rank:
@@ -200,6 +216,9 @@ def estimate(
 ) -> Estimate:
     found = measure(name, head, outputs, y, weights)
     counted = found.influence != 0 if found.influence.any() else ~np.isnan(y)
+    if name in ("precision", "recall", "f1") and head.kind == "classify" and not found.influence.any():
+        # No row moves a perfect score, but it still rests only on the rows that it is a share of.
+        counted &= (choices(head, outputs) if name == "precision" else y) == _positive(head)
     units = np.count_nonzero(counted) if groups is None else len(np.unique(groups[counted]))
     least = 1 / (units + 2)  # a perfect score on a few rows still has an error, by the rule of succession
     if name in _WITH_UNITS:
@@ -270,6 +289,10 @@ def _d2_log_loss(head: ClassificationHead, outputs: Values, y: Values, weights: 
 
 def _positive(head: ClassificationHead) -> int:
     return 1 if head.positive is None else head.positive
+
+
+def _selected(head: ClassificationHead, outputs: Values, y: Values, weights: Values) -> Influenced:
+    return _mean(choices(head, outputs) == _positive(head), weights)
 
 
 def _hit_rate(
@@ -382,6 +405,10 @@ _METRICS: dict[str, Callable[[Any, Values, Values, Values], Influenced]] = {
     "log_loss": lambda head, outputs, y, weights: _mean(_log_losses(outputs, y), weights),
     "d2_log_loss": _d2_log_loss,
     "base_rate": lambda head, outputs, y, weights: _mean(y == _positive(head), weights),
+    # `decision_rates` gives each of these only the rows that it is a share of.
+    "selection_rate": _selected,
+    "false_positive_rate": _selected,
+    "false_negative_rate": lambda head, outputs, y, weights: _mean(choices(head, outputs) != y, weights),
     "precision": partial(_hit_rate, 0.0),
     "recall": partial(_hit_rate, 1.0),
     "f1": partial(_hit_rate, 0.5),

@@ -8,9 +8,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dropneck.arrays import Values
+from dropneck.arrays import Positions, Values
 from dropneck.errors import DataError, OptionError
-from dropneck.evaluation.metrics import MEAN, Estimate, all_scores, few_groups_warning, mean_score
+from dropneck.evaluation.groups import rows_by_group
+from dropneck.evaluation.metrics import (
+    MEAN,
+    Estimate,
+    all_scores,
+    decision_rates,
+    few_groups_warning,
+    mean_score,
+)
 from dropneck.evaluation.outliers import Outliers, target_outliers
 from dropneck.evaluation.recall import MAX_QUERIES, MAX_SEARCHED, Recall
 from dropneck.io import (
@@ -40,12 +48,15 @@ _LEVEL = 0.9
 _MIN_ROWS_FOR_RECALL = 25
 
 
-def outputs_to_score(model: Runtime, rows: Array | Iterable[Array], *formats: CodeFormat) -> list[Values]:
+def outputs_to_score(
+    model: Runtime, rows: Array | Iterable[Array], *formats: CodeFormat, threshold: float | None = None
+) -> list[Values]:
     """Codes in the `formats`, and then each target's outputs with what the model decided (see `metrics`)."""
     levels = [each.max_interval for each in model.info.targets if each.max_interval]
-    plan = model.plan(*formats, predicts=True, interval=_LEVEL if min(levels, default=0) >= _LEVEL else None)
+    level = _LEVEL if min(levels, default=0) >= _LEVEL else None
+    plan = model.plan(*formats, predicts=True, interval=level, threshold=threshold)
     found = model.run_all(plan, rows)
-    targets = model.manifest.targets
+    targets = [head.at(threshold) for head in model.manifest.targets]
     for at, (head, answer) in enumerate(zip(targets, model.answers(plan, found), strict=False), len(formats)):
         if isinstance(head, ClassificationHead):
             decided = answer.get("unsure", np.zeros(len(found[at]))), head.choices(found[at])
@@ -66,17 +77,19 @@ def head_scores(
     y: Values,
     groups: Values | None = None,
     weights: Values | None = None,
+    with_rates: bool = False,
 ) -> dict[str, Estimate]:
     """With several heads, the mean of their main scores comes first, and the others are `target.score`."""
     has_labels = have_labels(y)
     scores = (
         {MEAN: mean_score(heads, outputs, y, groups, weights)} if len(heads) > 1 and all(has_labels) else {}
     )
-    return scores | {
-        f"{head.name}.{name}" if len(heads) > 1 else name: value
-        for head, own, labels in compress(zip(heads, outputs, y.T, strict=True), has_labels)
-        for name, value in all_scores(head, own, labels, groups, weights).items()
-    }
+    for head, own, labels in compress(zip(heads, outputs, y.T, strict=True), has_labels):
+        found = all_scores(head, own, labels, groups, weights)
+        if with_rates and head.kind == "classify" and head.width == 2:
+            found |= decision_rates(head, own, labels, groups, weights)
+        scores |= {f"{head.name}.{name}" if len(heads) > 1 else name: value for name, value in found.items()}
+    return scores
 
 
 def have_labels(y: Values) -> list[bool]:
@@ -140,6 +153,8 @@ class Evaluation(NamedTuple):
     """At 95%."""
     files: Sequence[dict[str, Any]] = ()
     """For a folder of pictures: each file with its label, and the first head's prediction."""
+    by: Sequence[tuple[dict[str, str], "Evaluation"]] = ()
+    """For each group of --by: its value in each of those columns, and its own scores."""
 
     @classmethod
     def of(
@@ -160,13 +175,22 @@ class Answered(NamedTuple):
     weights: Values | None
     warnings: list[str]
     files: Sequence[dict[str, Any]] = ()
+    by: Sequence[tuple[dict[str, str], Positions]] = ()
+    """The rows of each group of --by."""
 
     def evaluation(self) -> Evaluation:
-        scores = head_scores(self.heads, self.outputs, self.y, self.groups, self.weights)
-        scored = ~np.isnan(self.y).all(axis=1)
+        scored = np.asarray(~np.isnan(self.y).all(axis=1))
         few = few_groups_warning(None if self.groups is None else self.groups[scored])
-        found = Evaluation.of(scores, int(scored.sum()), [*self.warnings, few] if few else self.warnings)
-        return found._replace(files=self.files)
+        by = [(values, self._of(rows[scored[rows]])) for values, rows in self.by if scored[rows].any()]
+        warnings = [*self.warnings, few] if few else self.warnings
+        return self._of(np.flatnonzero(scored))._replace(warnings=warnings, files=self.files, by=by)
+
+    def _of(self, rows: Positions) -> Evaluation:
+        groups, weights = (None if each is None else each[rows] for each in (self.groups, self.weights))
+        outputs = [each[rows] for each in self.outputs]
+        return Evaluation.of(
+            head_scores(self.heads, outputs, self.y[rows], groups, weights, bool(self.by)), len(rows), []
+        )
 
 
 def evaluate(
@@ -175,9 +199,15 @@ def evaluate(
     labels: Any = None,
     options: ReadOptions | None = None,
     allow_drift: bool = False,
+    by: Sequence[str] = (),
+    threshold: float | None = None,
 ) -> Evaluation:
     if model.manifest.targets:
-        return answer_file(model, data, labels, options, allow_drift).evaluation()
+        return answer_file(model, data, labels, options, allow_drift, by, threshold).evaluation()
+    if by or threshold is not None:
+        raise OptionError(
+            f"--by and --threshold are for predictions, and the model {model.name!r} has no target"
+        )
     findings = Findings()
     rows = _sample(
         model.inputs,
@@ -188,16 +218,28 @@ def evaluate(
 
 
 def answer_file(
-    model: Runtime, data: Any, labels: Any, options: ReadOptions | None, allow_drift: bool
+    model: Runtime,
+    data: Any,
+    labels: Any,
+    options: ReadOptions | None,
+    allow_drift: bool,
+    by: Sequence[str] = (),
+    threshold: float | None = None,
 ) -> Answered:
     """Rows have the weights and the groups that they had in training, if the file has those columns."""
-    heads, trained, findings = with_positives(model), model.manifest.training.options, Findings()
+    heads = (
+        with_positives(model)
+        if threshold is None
+        else [each.at(threshold) for each in model.manifest.targets]
+    )
+    trained, findings = model.manifest.training.options, Findings()
     keys = [*(head.name for head in heads), str(model.manifest.training.group_by or "")]
     features, remarks = Features.open(data, model.inputs, options, keys), list[str]()
     source = features.source
     fields = label_fields(source, labels, [head.name for head in heads], options)
     y = read_targets(source, fields, heads)
-    outputs = outputs_to_score(model, read_rows(model, features, findings, allow_drift))
+    rows_by = rows_by_group(source, by) if by else []
+    outputs = outputs_to_score(model, read_rows(model, features, findings, allow_drift), threshold=threshold)
     check_count(y, len(outputs[0]), source.title)
     groups = groups_in(source, model.manifest.training.group_by or trained.get("series"))
     if (weights := weights_in(source, trained.get("weight"), y, remarks)) is not None:
@@ -219,11 +261,11 @@ def answer_file(
         if not has_labels
     ]
     files = _by_file(heads[0], fields[0], outputs[0]) if fields[0] and fields[0].origin.folder else []
-    return Answered(heads, outputs, fields, y, groups, weights, findings.warnings + remarks, files)
+    return Answered(heads, outputs, fields, y, groups, weights, findings.warnings + remarks, files, rows_by)
 
 
 def _by_file(head: Head, labels: "Field", outputs: Values) -> list[dict[str, Any]]:
-    predictions = head.answer(outputs[:, : head.width], AnswerOptions(None, None))["predictions"].tolist()
+    predictions = head.answer(outputs[:, : head.width], AnswerOptions())["predictions"].tolist()
     rows = zip(labels.origin.numbers, labels.labels(), predictions, strict=True)
     return [dict(zip(("file", "label", "prediction"), row, strict=True)) for row in rows]
 

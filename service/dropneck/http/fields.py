@@ -42,6 +42,14 @@ class _SharedOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         Annotated[int, Meta(ge=1)] | None,
         Meta(description="For /predict: give only so many classes, the likeliest."),
     ] = None
+    threshold: Annotated[
+        Annotated[float, Meta(ge=0, le=1)] | None,
+        Meta(description="For /predict: predict the positive class, or a label, from this probability."),
+    ] = None
+    explain: Annotated[
+        bool | None,
+        Meta(description="For /predict: add each kept column's `contributions`, and the `baseline`."),
+    ] = None
     input_type: InputType = None
 
 
@@ -166,8 +174,10 @@ def query_options(query: bytes) -> Options:
             raise OptionError(f"the query takes {fields}, each once; it has {quote(name)}")
         if name in ("bytes", "top_k") and value.isdecimal() and len(value) < 10:
             given[name] = int(value)
-        elif name == "interval" and _DECIMAL.fullmatch(value):
+        elif name in ("interval", "threshold") and _DECIMAL.fullmatch(value):
             given[name] = float(value)
+        elif name == "explain" and value.lower() in ("true", "false"):
+            given[name] = value.lower() == "true"
         else:
             given[name] = value
     try:

@@ -153,7 +153,9 @@ def _answer(request: Request, reply: Reply) -> None:
 
 
 def _with_reply_size(request: Request, job: Inference) -> Inference:
-    """Find the size of the reply, and refuse one that is too large before the model runs."""
+    """Find the size of the reply, and refuse a job that is too large before the model runs."""
+    if job.plan.options.explain:
+        request.admit_explained(len(job.array), job.model.runtime.counted_rows(job.plan))
     row_bytes = job.model.output_bytes(job.plan) * (1 if job.is_binary else _JSON_GROWTH)
     job.reply_bytes = row_bytes * len(job.array)
     if job.reply_bytes > request.limits.reply_bytes:

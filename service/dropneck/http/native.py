@@ -146,12 +146,14 @@ def _prepare(model: ServedModel, predicts: bool, options: fields.Options, accept
         from_codes=options.input == "codes",
         interval=options.interval,
         top_k=options.top_k,
+        threshold=options.threshold,
+        explain=bool(options.explain),
         is_query=options.input_type == "query",
     )
     columns = inputs.kept_names if options.columns == "kept" else options.columns
     is_binary = prefers(accept, npy.MEDIA_TYPE)
-    if is_binary and options.top_k:
-        raise OptionError("an .npy reply has no room for the labels of `top_k`; ask for JSON")
+    if is_binary and (name := plan.options.needs_labels):
+        raise OptionError(f"an .npy reply has no room for the labels of `{name}`; ask for JSON")
     if (reader := (RowReader, options.cells)) not in model.cache:
         model.cache[reader] = RowReader(inputs)
     return _Prepared(
@@ -231,9 +233,9 @@ def _write_json(runtime: Runtime, plan: Plan, lone_head: str | None, result: Res
     elif plan.formats == ("packed",):
         content["codes"] = [base64.b64encode(code.data).decode() for code in output]
     elif len(answers := runtime.answers(plan, result.outputs)) == 1:
-        content |= _json_fields(runtime.heads[0], answers[0])
+        content |= _json_fields(runtime.heads[0], runtime.with_names(answers[0]))
     else:
-        pairs = zip(runtime.heads, answers, strict=True)
+        pairs = zip(runtime.heads, map(runtime.with_names, answers), strict=True)
         targets = {head.name: _json_fields(head, answer) for head, answer in pairs}
         content |= {**(targets[lone_head] if lone_head else {}), "targets": targets}
     if result.notices:

@@ -117,6 +117,10 @@ class TargetAnswer(Record):
     unsure: list[bool] = Field([], description="Only for a model that was trained with --abstain.")
     lower: list[float] = Field([], description="Only for regression, if an `interval` was asked for.")
     upper: list[float] = Field([], description="As `lower`.")
+    contributions: list[dict[str, float]] = Field(
+        [], description="With `explain`: each kept column's Shapley value, for each row."
+    )
+    baseline: list[float] = Field([], description="With `explain`: what a row's contributions are added to.")
 
 
 class PredictReply(TargetAnswer, _NativeReply):

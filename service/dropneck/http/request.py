@@ -99,6 +99,14 @@ class Request:
             )
         self._rows = rows
 
+    def admit_explained(self, rows: int, counted: int) -> None:
+        """Each row counts as `counted` rows, but one row alone is always taken."""
+        if rows > (most := max(1, self.limits.rows // counted)):
+            raise TooLargeError(
+                f"to be explained, a row of this model counts as {counted:,}, so a request holds at "
+                f"most {most:,}; send fewer at a time, or raise the server's --max-rows"
+            )
+
     def admit_tokens(self, tokens: int) -> None:
         if tokens > self.limits.tokens:
             raise TooLargeError(

@@ -63,7 +63,7 @@ class V2OutputParameters(msgspec.Struct, frozen=True):
 
 
 class V2RequestedOutput(msgspec.Struct, gc=False):
-    name: Annotated[str, Meta(description="One that the metadata lists, or that `interval` or `top_k` adds.")]
+    name: Annotated[str, Meta(description="One that the metadata lists, or that a parameter adds.")]
     parameters: V2OutputParameters | None = None
 
 
@@ -74,6 +74,10 @@ class V2Parameters(msgspec.Struct, frozen=True):
     top_k: Annotated[
         Annotated[int, Meta(ge=1)] | None, Meta(description="Only so many classes, the likeliest.")
     ] = None
+    threshold: Annotated[float | None, Meta(description="It replaces the stored threshold.")] = None
+    explain: Annotated[
+        bool, Meta(description="Adds `contributions`, as rows × kept columns, and `baseline`.")
+    ] = False
     input_type: InputType = None
     binary_data_output: bool = False
 
@@ -91,7 +95,11 @@ _Located = Mapping[str, tuple[V2Input, memoryview | None]]
 
 
 def output_names(runtime: Runtime, asked: V2Parameters, from_codes: bool = False) -> list[str]:
-    fields = [*_flat(runtime, runtime.blank_answers(AnswerOptions(asked.interval, asked.top_k)))]
+    fields = [
+        *_flat(
+            runtime, runtime.blank_answers(AnswerOptions(asked.interval, asked.top_k, explain=asked.explain))
+        )
+    ]
     if from_codes:
         return fields or ["predictions"]  # for a model without a head, `plan` then says why it cannot
     return ["codes", "packed", *fields] if runtime.code.widths else ["codes", *fields]
@@ -107,6 +115,8 @@ def plan_for(runtime: Runtime, names: list[str], asked: V2Parameters, from_codes
         from_codes=from_codes,
         interval=asked.interval,
         top_k=asked.top_k,
+        threshold=asked.threshold,
+        explain=asked.explain,
         is_query=asked.input_type == "query",
     )
 

@@ -100,7 +100,7 @@ def read_rows(rows: Any, columns: Sequence[str] | None, inputs: Inputs) -> tuple
     refuses are read as the table that they make, so a list and a data frame get the same answer.
     """
     is_stream = inputs.window and not columns and getattr(rows, "shape", ())[1:] == (len(inputs.names),)
-    if is_stream or (type(rows) not in _LISTS and is_frame(rows)):
+    if is_stream or (type(rows) not in _LISTS and (is_frame(rows) or isinstance(rows, Source))):
         cells = frame_cells(rows, inputs)
         return inputs.read(cells), cells
     if type(rows) not in _LISTS and hasattr(

@@ -1,6 +1,6 @@
 """Tables in memory: a data frame of any library, or Python rows that are to be read as one."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
@@ -39,6 +39,17 @@ class FrameTable(TableSource):
     @classmethod
     def of_cells(cls, names: Iterable[Any], rows: int, cells: Callable[[int], Sequence[Any]]) -> Self:
         return cls(names, rows, lambda at: to_arrow(cells(at)))
+
+    def renamed(self, names: Sequence[str], apart: Mapping[str, pa.Array] | None = None) -> Self:
+        """With other names for its columns, and after them those that came `apart`."""
+        more = list((apart or {}).values())
+
+        def column(at: int) -> pa.Array:
+            return self._column(at) if at < len(names) else more[at - len(names)]
+
+        table = type(self)([*names, *(apart or ())], self._rows, column)
+        table.apart = tuple(apart or ())
+        return table
 
     def _blocks(self, names: Sequence[str]) -> Iterator[RowBlock]:
         if self._rows:

@@ -59,6 +59,8 @@ class Source(ABC):
     """A name may be there twice, which is an error only when that column is asked for."""
     array: NDArray[Any] | None = None
     """The rows of an array source. Its named columns, if any, are labels and the like."""
+    apart: tuple[str, ...] = ()
+    """The columns that came apart from the rows, such as their weights. A model's rows do not hold them."""
     ids: tuple[str, ...] = ()
     """The columns that name each row. They go into every output, and are never an input."""
 

@@ -16,6 +16,13 @@ class AnswerOptions(NamedTuple):
 
     interval: float | None = None
     top_k: int | None = None
+    threshold: float | None = None
+    explain: bool = False
+
+    @property
+    def needs_labels(self) -> str | None:
+        """The name of an option that changes only labels, and so does nothing for a matrix of numbers."""
+        return "top_k" if self.top_k else None if self.threshold is None else "threshold"
 
 
 def label_array(classes: tuple[Label, ...]) -> NDArray[Any]:

@@ -175,6 +175,10 @@ class _Column(Record):
     def _number(self, value: object) -> float:
         raise NotImplementedError
 
+    def written(self, number: float) -> JsonValue:
+        """The cell that is read as this number, as a request would write it."""
+        raise NotImplementedError
+
 
 class RangedColumn(_Column):
     """`low` and `high` enclose the training values and `typical` lies between; all three are rounded."""
@@ -182,10 +186,6 @@ class RangedColumn(_Column):
     low: float
     high: float
     typical: float
-
-    def written(self, number: float) -> JsonValue:
-        """The number as a request would write it."""
-        raise NotImplementedError
 
     @property
     def example(self) -> JsonValue:
@@ -292,6 +292,9 @@ class BooleanColumn(_Column):
             raise ValueError(f"expected true or false, got {type_name(value)}")
         return value
 
+    def written(self, number: float) -> JsonValue:
+        return bool(number)
+
     @property
     def example(self) -> JsonValue:
         return True
@@ -341,6 +344,9 @@ class CategoryColumn(_Column):
             return other
         key = category_key(text)
         return self._positions.get(key, other) if key else math.nan
+
+    def written(self, number: float) -> JsonValue:
+        return self.categories[int(number)] if 0 <= number < len(self.categories) else "(another)"
 
     @property
     def example(self) -> JsonValue:

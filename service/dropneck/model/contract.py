@@ -1,17 +1,24 @@
 """What a model can be asked, and how its outputs become answers. The manifest alone decides all of it."""
 
+import math
 from collections.abc import Sequence
+from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import JsonValue
 
 from dropneck.errors import OptionError, WrongModelError
 from dropneck.model.answers import Answer, AnswerOptions
 from dropneck.model.codes import CodeFormat
-from dropneck.model.heads import RegressionHead
+from dropneck.model.heads import ClassificationHead, RegressionHead
+from dropneck.model.inputs import Array
 from dropneck.model.manifest import Manifest
+from dropneck.model.shapley import most_predictions
+
+_PREDICTIONS_A_COUNTED_ROW = 100  # a request's row is also parsed, checked and written
 
 
 class Plan(NamedTuple):
@@ -44,6 +51,12 @@ class Contract:
         self._spread_outputs = [
             head.output for head in self.heads if head.kind == "regress" and head.intervals
         ]
+        self._explained = {
+            at: head
+            for at, head in enumerate(self.heads)
+            if isinstance(head, ClassificationHead | RegressionHead)
+        }
+        """By their positions, the heads that `explain` applies to."""
 
     @property
     def takes_queries(self) -> bool:
@@ -66,6 +79,8 @@ class Contract:
         from_codes: bool = False,
         interval: float | None = None,
         top_k: int | None = None,
+        threshold: float | None = None,
+        explain: bool = False,
         is_query: bool = False,
         for_float_store: bool = False,
     ) -> Plan:
@@ -89,6 +104,10 @@ class Contract:
             self._check_interval(interval, predicts)
         if top_k is not None:
             self._check_top_k(top_k, predicts)
+        if threshold is not None:
+            self._check_threshold(threshold, predicts)
+        if explain is not False:
+            self._check_explain(explain, predicts and not from_codes)
         # The values of a categorical code are logits, which no distance compares.
         has_vectors = self.is_for_search and self.manifest.encoder.bottleneck != "categorical"
         wants_vectors = for_float_store or (is_query and self.code.metric != "hamming")
@@ -97,7 +116,7 @@ class Contract:
             predicts,
             bytes,
             from_codes,
-            AnswerOptions(interval, top_k),
+            AnswerOptions(interval, top_k, threshold, explain),
             is_query and self.takes_queries,
             has_vectors and wants_vectors and "float" in formats,
         )
@@ -105,17 +124,44 @@ class Contract:
     def answers(self, plan: Plan, outputs: Sequence[NDArray[Any]]) -> list[Answer]:
         """`Runtime.run`'s outputs as each head's named fields, which every reply and file is made from."""
         own = outputs[len(plan.formats) :]
-        return [head.answer(each, plan.options) for head, each in zip(self.heads, own, strict=True)]
+        answers = [head.answer(each, plan.options) for head, each in zip(self.heads, own, strict=False)]
+        if plan.options.explain:
+            for at, values in zip(self._explained, own[-1].swapaxes(0, 1), strict=True):
+                answers[at] |= _reasons(values)
+        return answers
+
+    def from_matrix(self, plan: Plan, matrix: NDArray[Any]) -> list[Answer]:
+        """The reverse of `as_matrix`."""
+        answers, options, rest = [], plan.options, matrix.reshape(len(matrix), -1)
+        for at, head in enumerate(self.heads):
+            has_ends = head.output in self._spread_outputs and options.interval is not None
+            own, rest = np.hsplit(rest, [3 if has_ends else head.width])
+            if has_ends:
+                answers.append(dict(zip(("predictions", "lower", "upper"), own.T.copy(), strict=True)))
+            else:
+                answers.append(head.answer(np.ascontiguousarray(own, head.dtype), options))
+            if options.explain and at in self._explained:
+                own, rest = np.hsplit(rest, [self.inputs.width + 1])
+                answers[-1] |= _reasons(own)
+        return answers
+
+    def with_names(self, answer: Answer) -> dict[str, Any]:
+        """The answer, with any matrix of `contributions` as an object for each row."""
+        if "contributions" not in answer:
+            return answer
+        rows = answer["contributions"].tolist()
+        return answer | {
+            "contributions": [dict(zip(self.inputs.kept_names, row, strict=True)) for row in rows]
+        }
 
     def blank_answers(self, options: AnswerOptions) -> list[Answer]:
         """The answers for zero rows, from which a caller can learn the fields and their types."""
         widths = (
             head.width + 2 if head.output in self._spread_outputs else head.width for head in self.heads
         )
-        return [
-            head.answer(np.empty((0, width), head.dtype), options)
-            for head, width in zip(self.heads, widths, strict=True)
-        ]
+        outputs = [np.empty((0, width), head.dtype) for head, width in zip(self.heads, widths, strict=True)]
+        reasons = np.empty((0, len(self._explained), self.inputs.width + 1))
+        return self.answers(self.plan()._replace(options=options), [*outputs, reasons])
 
     def output_bytes(self, plan: Plan) -> int:
         """The size of one row's codes and predictions, in binary."""
@@ -128,7 +174,37 @@ class Contract:
             size += 4 * head.width + labels * longest_label
             if head.kind == "regress" and plan.options.interval is not None:
                 size += 16  # `lower` and `upper`
+        if plan.options.explain:  # JSON repeats the names, and counts as four times this size
+            size += len(self._explained) * sum(
+                8 + len(name) // 2 for name in (*self.inputs.kept_names, "baseline")
+            )
         return size
+
+    def predictions_a_row(self, plan: Plan) -> int:
+        """For how many rows, at most, the model must run to answer one."""
+        return 1 + most_predictions(self.inputs.width, len(self._reference)) if plan.options.explain else 1
+
+    def counted_rows(self, plan: Plan) -> int:
+        """What one row counts as, against a server's limit on rows."""
+        return 1 + self.predictions_a_row(plan) // _PREDICTIONS_A_COUNTED_ROW
+
+    @property
+    def reference(self) -> list[dict[str, JsonValue]]:
+        """The made-up rows that `explain` compares a row with."""
+        self._check_explain(True, True)
+        return [
+            {
+                column.name: None if math.isnan(cell) else column.written(cell)
+                for column, cell in zip(self.inputs.features, row, strict=True)
+            }
+            for row in self._reference.tolist()
+        ]
+
+    @cached_property
+    def _reference(self) -> Array:
+        """A model of format 1 or 2 stores none, so its example stands in."""
+        stored = np.array(self.manifest.reference, self.inputs.dtype)
+        return stored if len(stored) else self.inputs.read([self.inputs.example()])
 
     def field_name(self, at: int, field: str) -> str:
         """A field's name in a file or a list of outputs. With several heads, it starts with its head's."""
@@ -156,6 +232,25 @@ class Contract:
                     "takes more training rows"
                 )
 
+    def _check_threshold(self, threshold: float, predicts: bool) -> None:
+        if not predicts:
+            raise OptionError("`threshold` is for predictions, not for codes")
+        if not any(head.takes_threshold for head in self.manifest.targets):
+            raise OptionError(
+                f"`threshold` is for two classes or for sets of labels, and the model {self.name!r} "
+                "predicts neither"
+            )
+        if isinstance(threshold, bool) or not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
+            raise OptionError(f"`threshold` is a probability from 0 to 1, not {threshold!r}")
+
+    def _check_explain(self, explain: object, predicts_from_rows: bool) -> None:
+        if explain is not True:
+            raise OptionError(f"`explain` is true or false, not {explain!r}")
+        if not predicts_from_rows:
+            raise OptionError("`explain` is for predictions from rows, not for codes")
+        if cause := self.manifest.why_unexplained:
+            raise OptionError(f"the model {self.name!r} cannot `explain` its predictions: {cause}")
+
     def _check_top_k(self, count: int, predicts: bool) -> None:
         if not predicts:
             raise OptionError("`top_k` is for predictions, not for codes")
@@ -163,3 +258,7 @@ class Contract:
             raise OptionError(f"`top_k` is for classes, and the model {self.name!r} predicts none")
         if not isinstance(count, int | np.integer) or count < 1:
             raise OptionError("`top_k` is a whole number, 1 or more")
+
+
+def _reasons(values: NDArray[Any]) -> Answer:
+    return {"contributions": np.ascontiguousarray(values[:, :-1]), "baseline": values[:, -1].copy()}

@@ -45,13 +45,32 @@ class ClassificationHead(Record):
     def width(self) -> int:
         return len(self.classes)
 
+    @property
+    def takes_threshold(self) -> bool:
+        return self.width == 2
+
+    def at(self, threshold: float | None) -> Self:
+        """With this threshold in place of the stored one, if it has two classes."""
+        if threshold is None or not self.takes_threshold:
+            return self
+        return self.model_copy(update={"threshold": threshold, "positive": self._positive})
+
+    def explained(self, outputs: NDArray[Any]) -> NDArray[np.intp]:
+        """The class that each row's explanation is about: of two the positive, or else the predicted."""
+        return np.full(len(outputs), self._positive) if self.width == 2 else self.choices(outputs)
+
+    @property
+    def _positive(self) -> int:
+        return 1 if self.positive is None else self.positive
+
     def answer(self, outputs: NDArray[Any], options: AnswerOptions) -> Answer:
+        decider = self.at(options.threshold)
         answer = {
-            "predictions": self._labels[self.choices(outputs)],
+            "predictions": self._labels[decider.choices(outputs)],
             **ranked(self._labels, outputs, options.top_k),
         }
         if self.unsure_below is not None:
-            answer["unsure"] = self.is_unsure(outputs)
+            answer["unsure"] = decider.is_unsure(outputs)
         return answer
 
     def is_unsure(self, outputs: NDArray[Any]) -> NDArray[np.bool_]:
@@ -112,6 +131,7 @@ class RegressionHead(Record):
 
     dtype: ClassVar[str] = "float64"
     width: ClassVar[int] = 1
+    takes_threshold: ClassVar[bool] = False
     classes: ClassVar[None] = None
 
     kind: Literal["regress"] = "regress"
@@ -121,6 +141,12 @@ class RegressionHead(Record):
     range: tuple[float, float] | None = None
     """Of its training labels, rounded outward."""
     intervals: Intervals | None = None
+
+    def at(self, threshold: float | None) -> Self:
+        return self
+
+    def explained(self, outputs: NDArray[Any]) -> NDArray[np.intp]:
+        return np.zeros(len(outputs), np.intp)
 
     def answer(self, outputs: NDArray[Any], options: AnswerOptions) -> Answer:
         answer = {"predictions": np.ascontiguousarray(outputs[:, 0])}
@@ -154,24 +180,11 @@ AnyHead = Annotated[Head | ReconstructionHead, Field(discriminator="kind")]
 
 
 def as_matrix(answers: Sequence[Answer]) -> NDArray[Any]:
-    """For a format that holds only numbers: each classifier's probabilities, and all of another head."""
+    """For a format that holds only numbers: each head's fields, but for those that hold labels."""
     parts = [
         array.reshape(len(array), -1)
         for answer in answers
         for name, array in answer.items()
-        if name == "probabilities" or "probabilities" not in answer
+        if name in ("probabilities", "contributions", "baseline") or "probabilities" not in answer
     ]
     return parts[0] if len(parts) == 1 else np.hstack(parts)
-
-
-def from_matrix(heads: Sequence[AnyHead], matrix: NDArray[Any], options: AnswerOptions) -> list[Answer]:
-    """The reverse of `as_matrix`."""
-    answers, rest = [], matrix.reshape(len(matrix), -1)
-    for head in heads:
-        has_ends = head.kind == "regress" and head.intervals and options.interval is not None
-        own, rest = np.hsplit(rest, [3 if has_ends else head.width])
-        if has_ends:
-            answers.append(dict(zip(("predictions", "lower", "upper"), own.T.copy(), strict=True)))
-        else:
-            answers.append(head.answer(np.ascontiguousarray(own, head.dtype), options))
-    return answers

@@ -167,6 +167,7 @@ class ModelInfo(Record):
     embedder: EmbedderInfo | None = Field(description="For a model that takes text.")
     picture_embedder: PictureEmbedderInfo | None = Field(description="For a model that takes pictures.")
     window: Cutting | None = Field(description="For a model of windows, whose columns are the channels.")
+    explains: bool = Field(description="Whether `/predict` takes `explain`.")
     code: Code
     scores: dict[str, float] = Field(description="On rows held out of training; the main score first.")
     score_names: dict[str, str] = Field(description="Each score's name in words, as the report has it.")
@@ -198,6 +199,7 @@ class ModelInfo(Record):
             embedder=EmbedderInfo.of(manifest.inputs),
             picture_embedder=PictureEmbedderInfo.of(manifest.inputs),
             window=inputs.window.cutting if inputs.window else None,
+            explains=not manifest.why_unexplained,
             code=manifest.code,
             scores=manifest.scores,
             score_names={key: score_name(key) for key in manifest.scores},

@@ -37,6 +37,7 @@ class MultilabelHead(Record):
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
     dtype: ClassVar[str] = "float32"
+    takes_threshold: ClassVar[bool] = True
 
     kind: Literal["multilabel"] = "multilabel"
     name: str
@@ -59,11 +60,17 @@ class MultilabelHead(Record):
     def width(self) -> int:
         return len(self.classes)
 
+    def at(self, threshold: float | None) -> Self:
+        """With this threshold for every label, in place of the stored ones."""
+        return (
+            self if threshold is None else self.model_copy(update={"thresholds": (threshold,) * self.width})
+        )
+
     def answer(self, outputs: NDArray[Any], options: AnswerOptions) -> Answer:
         labels = self._labels
         # The metadata lets a file give the column its type, even if every list is empty.
         lists = np.empty(len(outputs), np.dtype(object, metadata={"labels": self.classes}))
-        for row, is_chosen in enumerate(self.choices(outputs)):
+        for row, is_chosen in enumerate(self.at(options.threshold).choices(outputs)):
             lists[row] = labels[is_chosen].tolist()
         return {"predictions": lists, **ranked(labels, outputs, options.top_k)}
 

@@ -173,6 +173,8 @@ class Manifest(Record):
     encoder: Encoder
     code: Code
     heads: tuple[AnyHead, ...]
+    reference: list[list[float | None]] = Field([], exclude_if=not_)
+    """The made-up rows that explanations compare with, as the encoder reads them."""
     networks: str
     """SHA-256 of the ONNX graphs before `model_id` was written into their metadata."""
     files: dict[str, str]
@@ -189,7 +191,16 @@ class Manifest(Record):
         rebuilding = ["reconstruct"] if self.code.decoded_from == "packed" else []
         if [head.kind for head in self.heads[len(self.targets) :]] != rebuilding:
             raise ValueError("a codebook code, and no other, has a last head that rebuilds the row")
+        if any(len(row) != self.inputs.width for row in self.reference):
+            raise ValueError("a row of the reference does not have the encoder's width")
         return self
+
+    @property
+    def why_unexplained(self) -> str | None:
+        """Why its predictions cannot be split among its columns, or `None` if they can."""
+        if not any(head.kind in ("classify", "regress") for head in self.heads):
+            return "it predicts no single class or number"
+        return self.inputs.why_unexplained
 
     @property
     def mode(self) -> Mode:
@@ -212,7 +223,8 @@ class Manifest(Record):
 
 def identify(stored: Mapping[str, Any]) -> str:
     """The `model_id`: a hash of the fields that decide an answer, as its format stores them."""
-    return short_hash([stored[name] for name in _IDENTITY[stored["format_version"]]])
+    names = [*_IDENTITY[stored["format_version"]], *stored.keys() & {"reference"}]
+    return short_hash([stored[name] for name in names])
 
 
 def short_hash(fields: JsonValue) -> str:

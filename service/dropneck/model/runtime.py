@@ -18,6 +18,7 @@ from dropneck.model.manifest import parse_manifest
 from dropneck.model.preprocessing import Preprocessor
 from dropneck.model.routing import Router
 from dropneck.model.session import Session, agree, devices_for
+from dropneck.model.shapley import shapley_values
 
 SUMS = "sums"
 """A codebook decoder's second output."""
@@ -61,6 +62,7 @@ class Runtime(Contract):
         self._head_outputs = outputs = [head.output for head in self.heads]
         # A codebook decoder only rebuilds the row. Any other heads read that, in a graph of their own.
         self._decoder_outputs = outputs[-1:] if self.code.decoded_from == "packed" else outputs
+        self._asked_for = device, threads
         self.device, *gpus = devices_for(device)
         """Where it runs. Under `auto` this names the GPU if any batch goes there."""
         self._start(threads)
@@ -73,6 +75,10 @@ class Runtime(Contract):
                 self._add_gpu(Runtime(name, self.files, gpu, threads))
             except (DeviceError, InferenceError, ModelError) as error:
                 self.gpu_failure = str(error)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the model's files, and opens them afresh."""
+        return type(self), (self.name, dict(self.files), *self._asked_for)
 
     @classmethod
     def load(cls, path: str | Path, device: str = "cpu", threads: int = 1) -> Self:
@@ -95,7 +101,10 @@ class Runtime(Contract):
         return max(1, _RUN_BYTES // (4 * sum(block.width for block in self.inputs.blocks)))
 
     def run(self, plan: Plan, array: Array) -> list[NDArray[Any]]:
-        """The codes in each of the plan's formats, and then each head's outputs if it predicts."""
+        """The codes in the plan's formats, each head's outputs if it predicts, and any explanations."""
+        if plan.options.explain:
+            found = self.run(plan._replace(options=plan.options._replace(explain=False)), array)
+            return [*found, self._explanations(plan, array, found[len(plan.formats) :])]
         if self.code.decoded_from == "packed":
             return self._run_through_packed(plan, array)
         formats: Sequence[CodeFormat] = (*plan.formats, "float") if plan.predicts else plan.formats
@@ -151,6 +160,20 @@ class Runtime(Contract):
         centred = np.subtract(books, means, dtype=np.float32)
         centred[0] += means.sum(axis=0) - (width - 1) * books[0][0].astype(np.float64)
         return centred
+
+    def _explanations(self, plan: Plan, rows: Array, outputs: list[NDArray[Any]]) -> NDArray[np.float64]:
+        """(rows, explained heads, kept columns and the baseline), given the heads' `outputs` for the rows."""
+        wanted = {at: head.explained(outputs[at]) for at, head in self._explained.items()}
+        plain = self.plan(predicts=True, bytes=plan.bytes)
+
+        def values(mixed: Array, of_row: NDArray[np.intp]) -> NDArray[Any]:
+            try:
+                found, every = self.run_all(plain, mixed), np.arange(len(mixed))
+            except RowError as error:
+                raise RowError(error.problem, int(of_row[error.row or 0])) from None
+            return np.column_stack([found[at][every, own[of_row]] for at, own in wanted.items()])
+
+        return shapley_values(rows, self._reference, values, len(wanted))
 
     def _encode(self, outputs: list[str], array: Array) -> list[NDArray[Any]]:
         return self._encoder.for_size(len(array)).run(outputs, array)

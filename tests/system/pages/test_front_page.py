@@ -191,6 +191,14 @@ def test_markup_in_names_stays_text(page):
     assert not find_all(card, "img, u, b:not(.status), i:not(.bar i)")
 
 
+def test_an_answer_shows_its_reasons(page):
+    reply = press(card := card_of(page, "churn"))
+    (reasons,) = reply["contributions"]
+    shown = [each.text for each in find_all(card, ".reasons th")]
+    assert shown == sorted(reasons, key=lambda name: -abs(reasons[name]))
+    assert f"{100 * abs(reasons[shown[0]]):.1f}" in text_of(card, ".reasons tr")
+
+
 def test_a_window_can_be_pasted_with_its_header(browser, moves):
     window = movements(people=1, seed=1).query("move == 'sway'")[["ax", "ay"]][:32]
     with serving(moves) as server:

@@ -38,7 +38,7 @@ from dropneck_training.data.units import Unit, units_of
 from dropneck_training.data.window_roles import read_window_roles
 from dropneck_training.embedders.frozen import FrozenEmbedder
 from dropneck_training.plan import Plan
-from dropneck_training.plan.rules import TABLE
+from dropneck_training.plan.rules import TABLE, UNSCORED
 
 _MAX_REFITTED_ROWS = 10_000  # with more, the test rows would add little to a model, and much to its time
 
@@ -87,7 +87,13 @@ def load_dataset(data: Any, plan: Plan) -> Dataset:
     """`data` is a path, a data frame, an array or a list of texts or of pictures."""
     roles = read_window_roles(data, plan) if plan.window else read_roles(data, plan)
     rows, findings = _Rows(roles), list(roles.findings)
-    dataset = _with_own_test(rows, findings) if plan.test is None else _with_given_test(rows, findings)
+    if plan.test is not None:
+        dataset = _with_given_test(rows, findings)
+    elif UNSCORED in plan.facts:
+        dataset, _ = rows.for_training(rows.usable, np.empty(0, np.intp), findings)
+        dataset = replace(dataset, split="No row was held out, so the model has no scores.")
+    else:
+        dataset = _with_own_test(rows, findings)
     for head, own in zip(dataset.heads, dataset.test.y.T, strict=True):
         if len(own) and np.isnan(own).all():
             raise DataError(

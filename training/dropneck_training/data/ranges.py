@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dropneck.model.columns import DAY, LARGEST
+from dropneck.model.columns import DAY, LARGEST, RangedColumn
 
 _ROWS_FOR_RANGES = 2_000
 
@@ -32,6 +32,22 @@ def rounded_range(low: float, high: float, sample: NDArray[Any], unit: float = 1
     top = min(max(round(math.ceil(high / step) * step, digits), high), LARGEST)
     typical = round(middle, _digits(max(upper - lower, finest)) if upper > lower else digits)
     return {"low": bottom * unit, "high": top * unit, "typical": min(max(typical, bottom), top) * unit}
+
+
+def rounded_values(
+    values: NDArray[Any], sample: NDArray[Any], column: RangedColumn, unit: float
+) -> NDArray[Any]:
+    """To one figure of the `sample`'s spread, or of the value itself if that is smaller."""
+    ordered = np.sort(sample.astype(np.float64)) / unit
+    if not len(ordered):
+        return values
+    finest = 1 if (ordered == np.round(ordered)).all() else 1e-40
+    spread = ordered[3 * len(ordered) // 4] - ordered[len(ordered) // 4] or ordered[-1] - ordered[0]
+    rounded = [
+        each if math.isnan(each) else round(each, _digits(max(min(spread or math.inf, abs(each)), finest)))
+        for each in (values / unit).tolist()
+    ]
+    return np.asarray(np.clip(np.array(rounded) * unit, *column.ends))
 
 
 def floor_of(least: float) -> float:

@@ -229,7 +229,9 @@ def _find_input(
         findings = _not_read(free, message)
     if array is None:
         found = _Input(
-            TABLE, tuple(name for name in source.names if name not in target_columns), vectors=tuple(beside)
+            TABLE,
+            tuple(name for name in source.names if name not in {*target_columns, *source.apart}),
+            vectors=tuple(beside),
         )
     else:
         found = _Input(ARRAY, tuple(f"x{at}" for at in range(array[0].size)), array, vector)

@@ -1,7 +1,7 @@
 """ONNX graphs to a model in memory: its ids, its manifest and its example. It needs no torch."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ class Draft(NamedTuple):
     extends: tuple[Ancestor, ...] = ()
     code_id: str = ""
     """It is given only where the encoder is another model's."""
+    reference: Sequence[Sequence[float | None]] = ()
 
 
 def assembled(draft: Draft, graphs: Mapping[str, onnx.ModelProto], others: Mapping[str, bytes]) -> Model:

@@ -50,6 +50,7 @@ def grafted(base: Runtime, fitted: Mapping[int, Runtime]) -> Model:
         base.manifest.self_test.changed(heads=[*tests, *(old_tests[head] for head in rebuilding)]),
         _ancestors(base, {place.head.name for place in places if place.is_new}),
         base.code_id,
+        base.manifest.reference,
     )
     others = {name: base.files[name] for name in base.inputs.files}
     try:

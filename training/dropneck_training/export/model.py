@@ -30,6 +30,7 @@ from dropneck_training.export.assembly import (
     synthetic_rows,
     with_nulls,
 )
+from dropneck_training.export.reference import made_up_rows
 from dropneck_training.graphs.builder import port
 from dropneck_training.nn.graph import Graph, Networks
 
@@ -61,6 +62,7 @@ def export(
         networks.code,
         tuple(networks.heads),
         vectors,
+        reference=made_up_rows(inputs, rows) if networks.held_out else (),
     )
     if networks.detector:
         graphs[DETECTOR] = detector_graph(networks.detector, inputs)

@@ -25,6 +25,7 @@ from dropneck_training.export.assembly import (
     synthetic_rows,
     with_nulls,
 )
+from dropneck_training.export.reference import made_up_rows
 from dropneck_training.graphs.builder import Builder, Exportable, port
 from dropneck_training.graphs.pruning import Pruner
 from dropneck_training.importing.heads import Heads
@@ -89,7 +90,14 @@ class Stages:
         try:
             test = self._self_test(graphs, heads, "unquantised" if code else "codes")
             return assembled(
-                Draft(inputs, Encoder(bottleneck=IMPORTED), served, heads.heads if heads else (), test),
+                Draft(
+                    inputs,
+                    Encoder(bottleneck=IMPORTED),
+                    served,
+                    heads.heads if heads else (),
+                    test,
+                    reference=made_up_rows(inputs, self.rows) if heads else (),
+                ),
                 graphs,
                 {},
             )

@@ -4,13 +4,15 @@ To add one, write a function from a `CrossValidation` to a `Candidate`, and name
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dropneck.arrays import Values
+from dropneck_training.compute import ForkedJob, in_parallel
 from dropneck_training.learners.linear import LinearModels
 from dropneck_training.learners.networks import Ensemble
 from dropneck_training.learners.trees import BoostedTrees, Forest, tree_features
@@ -18,7 +20,6 @@ from dropneck_training.learners.validation import OutOfFold, validation_rows
 from dropneck_training.network_sizes import for_comparing, for_heads, for_stored_codes
 from dropneck_training.nn.fitting import Settings
 from dropneck_training.nn.layers import Slice
-from dropneck_training.progress import report_progress
 from dropneck_training.training_data import Columns, Folds, TrainingData
 
 LINEAR, NETWORKS, BOOSTING, FOREST = "a linear model", "small networks", "boosted trees", "extra trees"
@@ -40,9 +41,9 @@ class CrossValidation(NamedTuple):
     folds: Folds
     is_quick: bool = True
     """Whether rough models will do, because they only serve to compare choices."""
-    rivals: Sequence[OutOfFold] = ()
-    """The outputs of simpler learners. A slow learner gives up once it is clear that it adds nothing to
-    them."""
+    rivals: Callable[[], Sequence[OutOfFold]] = tuple
+    """Fits the simpler learners, and gives their outputs. A slow learner starts on a spare core before it
+    calls this, and gives up once it is clear that it adds nothing to them."""
 
     @classmethod
     def on_all_columns(cls, data: TrainingData, folds: Folds) -> "CrossValidation":
@@ -124,19 +125,14 @@ def suits_boosting(
 def boosted_trees(setup: CrossValidation) -> Candidate | None:
     if not suits_boosting(setup.data, len(setup.sets[0]), setup.folds):
         return None
-    rounds: dict[str, list[int]] = {head.name: [] for head in setup.data.heads}
 
-    def in_fold(data: TrainingData, features: Tensor, at: int) -> nn.Module:
-        trees = BoostedTrees(
-            data, features, setup.folds.trains[at], setup.folds.validates[at], is_quick=setup.is_quick
-        )
-        rounds[data.heads[0].name].append(trees.rounds)
-        return trees
+    def in_fold(data: TrainingData, features: Tensor, at: int) -> BoostedTrees:
+        rows = setup.folds.trains[at], setup.folds.validates[at]
+        return BoostedTrees(data, features, *rows, is_quick=setup.is_quick)
 
-    def final(data: TrainingData, features: Tensor, rows: Tensor) -> nn.Module:
-        return BoostedTrees(data, features, rows, rounds=round(np.mean(rounds[data.heads[0].name])))
-
-    return _of_trees(setup, in_fold, final)
+    return _of_trees(
+        setup, in_fold, lambda data, features, rows, rounds: BoostedTrees(data, features, rows, rounds=rounds)
+    )
 
 
 def suits_forest(data: TrainingData, columns: int) -> bool:
@@ -151,7 +147,9 @@ def extra_trees(setup: CrossValidation) -> Candidate | None:
     if not (has_labels and suits_forest(data, len(sets[0]))):
         return None
     return _of_trees(
-        setup, lambda own, features, at: Forest(own, features, folds.trains[at], is_quick), Forest
+        setup,
+        lambda own, features, at: Forest(own, features, folds.trains[at], is_quick),
+        lambda own, features, rows, _: Forest(own, features, rows),
     )
 
 
@@ -177,13 +175,14 @@ def learners_for_codes(data: TrainingData) -> list[str]:
 
 def candidates(setup: CrossValidation, names: Iterable[str] = LEARNERS) -> dict[str, Candidate]:
     """Cross-validate each of the named learners that suits the data."""
-    found: dict[str, Candidate] = {}
-    for name in names:
-        rivals = [*setup.rivals, *(each.found for each in found.values())]
-        learner = noisy_networks if name == NOISY else LEARNERS[name]
-        if candidate := learner(setup._replace(rivals=rivals)):
-            found[name] = candidate
-    return found
+    if not (names := list(names)):
+        return {}
+    earlier, name = cache(partial(candidates, setup, names[:-1])), names[-1]
+    learner = noisy_networks if name == NOISY else LEARNERS[name]
+    own = learner(
+        setup._replace(rivals=lambda: [*setup.rivals(), *(each.found for each in earlier().values())])
+    )
+    return earlier() | ({name: own} if own else {})
 
 
 def _shared(data: TrainingData, found: OutOfFold, fit: Callable[[Columns], nn.Module]) -> Candidate:
@@ -195,36 +194,47 @@ def _shared(data: TrainingData, found: OutOfFold, fit: Callable[[Columns], nn.Mo
 
 def _of_trees(
     setup: CrossValidation,
-    in_fold: Callable[[TrainingData, Tensor, int], nn.Module],
-    final: Callable[[TrainingData, Tensor, Tensor], nn.Module],
+    in_fold: Callable[[TrainingData, Tensor, int], BoostedTrees | Forest],
+    final: Callable[[TrainingData, Tensor, Tensor, int], nn.Module],
 ) -> Candidate | None:
     """The candidate of a learner that fits separate trees for each target, or `None` if it gave up.
 
-    `in_fold` fits one target's trees for the member at a position, and `final` fits them on a mask of rows.
+    `in_fold` fits one target's trees for the member at a position. `final` fits them on a mask of rows, for
+    the members' mean number of rounds.
     """
-    data, outputs = setup.data, list[Tensor]()
+    data = setup.data
     targets, rows = [data.for_head(at) for at in range(len(data.heads))], validation_rows(data, setup.folds)
     features_of = cache(lambda columns: tree_features(data, columns)[1])
-    for at, features in enumerate(map(features_of, setup.sets)):
-        if not setup.is_quick:
-            report_progress("Fitting the heads", at / len(rows))
-        outputs.append(torch.cat([in_fold(own, features, at)(features[rows[at]]) for own in targets], dim=1))
-        so_far = OutOfFold(torch.cat(outputs), torch.cat(rows[: at + 1]))
-        if len(so_far.rows) >= _ROWS_TO_GIVE_UP and not _adds_to(setup, so_far):
-            return None
+
+    def fold(at: int) -> tuple[Values, list[int]]:
+        features = features_of(setup.sets[at])
+        trees = [in_fold(own, features, at) for own in targets]
+        return np.hstack([each(features[rows[at]]).cpu() for each in trees]), [each.rounds for each in trees]
+
+    def joined() -> OutOfFold:
+        outputs = np.concatenate([outputs for outputs, _ in folds])
+        return OutOfFold(torch.from_numpy(outputs).to(data.device), torch.cat(rows[: len(folds)]))
+
+    first = 1 + int(np.cumsum(list(map(len, rows))).searchsorted(_ROWS_TO_GIVE_UP))
+    with ForkedJob(lambda: list(map(fold, range(len(rows))[:first])), data.seed, data.device) as job:
+        rivals, folds = setup.rivals(), job.result()
+    if first <= len(rows) and not _adds_to(data, rivals, joined()):
+        return None
+    folds += in_parallel([partial(fold, at) for at in range(first, len(rows))], data.device)
 
     def served(columns: Columns, head: int) -> nn.Module:
         encoder, features = tree_features(data, columns)
-        every_row = torch.ones_like(setup.folds.trains[0])
-        return nn.Sequential(encoder.cpu(), final(targets[head], features, every_row))
+        every_row, rounds = torch.ones_like(setup.folds.trains[0]), np.mean([each[head] for _, each in folds])
+        return nn.Sequential(encoder.cpu(), final(targets[head], features, every_row, round(rounds)))
 
-    return Candidate(so_far, served)
+    return Candidate(joined(), served)
 
 
-def _adds_to(setup: CrossValidation, so_far: OutOfFold) -> bool:
+def _adds_to(data: TrainingData, rivals: Sequence[OutOfFold], so_far: OutOfFold) -> bool:
     """Whether the outputs so far have a lower loss than the best rival's, alone or averaged with those."""
-    rivals = [each.take(slice(len(so_far.rows))) for each in setup.rivals]
-    best = min(rivals, key=lambda each: each.nats(setup.data), default=None)
-    return best is None or any(
-        each.beats(best, setup.data, errors=0) for each in (so_far, so_far.blend(best))
+    best = min(
+        (each.take(slice(len(so_far.rows))) for each in rivals),
+        key=lambda each: each.nats(data),
+        default=None,
     )
+    return best is None or any(each.beats(best, data, errors=0) for each in (so_far, so_far.blend(best)))

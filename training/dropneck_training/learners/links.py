@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from dropneck.evaluation.metrics import Influenced, main_metric, measure
 from dropneck.model.heads import RegressionHead
+from dropneck_training.compute import in_parallel
 from dropneck_training.heads.regression import RegressionLoss
 from dropneck_training.learners.blends import best_head
 from dropneck_training.learners.candidates import LINEAR, NETWORKS, CrossValidation
@@ -41,9 +43,8 @@ def _prefers_log(data: TrainingData) -> bool:
     rows = data.split.labelled(0).sample(
         int(np.clip(_MAX_CELLS // data.columns, _MIN_ROWS, _MAX_ROWS)), data.seed
     )
-    (log, log_error), (plain, plain_error) = (
-        _validated(replace(each, split=rows)) for each in (with_log_links(data, [0]), data)
-    )
+    both = [partial(_validated, replace(each, split=rows)) for each in (with_log_links(data, [0]), data)]
+    (log, log_error), (plain, plain_error) = in_parallel(both, data.device)
     gain = log.minus(plain)
     if abs(gain.score) > min(2 * gain.error(), _MAX_TIE):
         return gain.score > 0

@@ -129,6 +129,8 @@ class BoostedTrees(nn.Module):
 class Forest(nn.Module):
     """Extremely randomised trees (Geurts et al., 2006). A leaf holds class shares, or a mean."""
 
+    rounds = 1
+
     def __init__(self, data: TrainingData, features: Tensor, rows: Tensor, is_quick: bool = False) -> None:
         super().__init__()
         self.width, self.classifies = data.labels.width, bool(data.heads[0].classes)

@@ -17,6 +17,8 @@ JOINED = "a text, a picture or a vector beside other inputs"
 """The data is then a `TABLE` too. With --text or --picture, the options alone say so."""
 # Facts about the run.
 NO_REPORT, SWEEP = "no report", "a sweep"
+UNSCORED = "no scores"
+"""No row is held out, because the caller scores the model itself, as a search in scikit-learn does."""
 # Facts about the model of --like.
 OLD_SELECTS, OLD_WITHOUT_TEXT = "a --like model that selects", "a --like model that takes no text"
 OLD_WITHOUT_PICTURES = "a --like model that takes no picture"

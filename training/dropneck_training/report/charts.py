@@ -10,13 +10,23 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, LogLocator, NullLocator, ScalarFormatter, StrMethodFormatter
+from matplotlib.ticker import (
+    EngFormatter,
+    LogLocator,
+    MaxNLocator,
+    NullLocator,
+    ScalarFormatter,
+    StrMethodFormatter,
+)
 from numpy.typing import NDArray
 
 ACCENT = "#0b7569"
 _WIDE, _HALF, _PHONE = (7.2, 3.4), (3.9, 3.4), (3.5, 3.4)  # inches, which are 96 pixels on a page
+_SMALL = 2.7, 2.0
 _MIN_SCALE = 0.85  # a chart that is shrunk further has text too small to read
 _OTHERS = ("#d98324", "#5b7db1", "#8a9794", "#a15c9e")
 _MAX_LABEL = 18
@@ -70,14 +80,17 @@ def _svg(draw: Callable[[Axes], None], size: tuple[float, float]) -> str:
 
 
 def plot(axes: Axes, series: Sequence[Line], x_name: str, y_name: str) -> None:
-    """The first line is the model's own, in the accent colour. A band is two standard errors each way."""
+    """The first line is the model's own, in the accent colour. A band is two standard errors each way.
+
+    Only main scores have bands, and none of those is above 1.
+    """
     for at, line in enumerate(series):
         colour = _OTHERS[(at - 1) % len(_OTHERS)] if at else ACCENT
         size, layer = (13, 30) if line.marker == "*" else (4 if at else 6, 20 - at)
         axes.plot(line.x, line.y, color=colour, marker=line.marker, ms=size, zorder=layer, label=line.name)
         if line.error is not None:
             y, margin = np.array(line.y), 2 * np.array(line.error)
-            axes.fill_between(line.x, y - margin, y + margin, color=colour, alpha=0.14, lw=0)
+            axes.fill_between(line.x, y - margin, np.minimum(y + margin, 1), color=colour, alpha=0.14, lw=0)
         for label, point in zip(line.labels, zip(line.x, line.y, strict=True), strict=False):
             axes.annotate(label, point, xytext=(5, -11), textcoords="offset points", color=colour, size=9)
     axes.set(xlabel=x_name, ylabel=y_name)
@@ -106,19 +119,50 @@ def lines(
     return chart(draw, _HALF if is_half else _WIDE)
 
 
+def effect(series: Sequence[Line], title: str, categories: Sequence[str], ends: tuple[float, float]) -> Chart:
+    """A small chart of predictions between the `ends`: lines along a number, or dots for `categories`."""
+    margin = (ends[1] - ends[0]) / 20 or 1
+
+    def draw(axes: Axes) -> None:
+        for line, colour in zip(series, (ACCENT, *_OTHERS), strict=False):
+            style = {"color": colour, "label": _label(line.name).lstrip("_") if len(series) > 1 else None}
+            if categories:
+                axes.plot(line.y, range(len(categories)), "o", **style)  # type: ignore[arg-type]
+            else:
+                axes.plot(line.x, line.y, **style)  # type: ignore[arg-type]
+        predictions, values = (axes.xaxis, axes.yaxis) if categories else (axes.yaxis, axes.xaxis)
+        axes.set(**{"xlim" if categories else "ylim": (ends[0] - margin, ends[1] + margin)})
+        _few_ticks(predictions, ends)
+        predictions.grid(color="#eef1f0")
+        if categories:
+            values.set_ticks(range(len(categories)), list(map(_label, categories)))
+            axes.set_ylim(len(categories) - 0.5, -0.5)
+        elif isinstance(series[0].x[0], float):
+            _few_ticks(values, series[0].x)
+        else:
+            values.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=4))
+            values.set_major_formatter(ConciseDateFormatter(dates))
+        axes.set_title(_label(title, 2 * _MAX_LABEL - 8), loc="left", size=10, weight="bold")
+
+    return chart(draw, (_SMALL[0], _SMALL[1] + 0.22 * (len(series) > 1) * len(series)))
+
+
+def _few_ticks(axis: Axis, values: Any) -> None:
+    """Large numbers are written as 20k, unless they lie so close that all would look alike."""
+    spread = np.ptp(values)
+    is_large = spread >= 5000 and np.abs(values).max() < 100 * spread
+    axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(EngFormatter(sep="") if is_large else ScalarFormatter())
+
+
 def residuals(predictions: NDArray[Any], y: NDArray[Any], is_outside: NDArray[Any]) -> Chart:
     def draw(axes: Axes) -> None:
         colours = np.where(is_outside, _OTHERS[0], ACCENT)
         axes.scatter(predictions, y - predictions, s=12, c=colours, alpha=0.5, linewidths=0)
         axes.axhline(0, color="#5a6865", linewidth=1)
         axes.set(xlabel="predicted", ylabel="actual − predicted")
-        axes.locator_params(nbins=5)
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter(
-                EngFormatter(sep="")
-                if np.ptp(y) >= 5000 and abs(y).max() < 100 * np.ptp(y)
-                else ScalarFormatter()
-            )
+            _few_ticks(axis, y)
 
     return chart(draw)
 
@@ -178,7 +222,7 @@ def _shades(darkest: str) -> LinearSegmentedColormap:
     return LinearSegmentedColormap.from_list("", ["#f5f7f6", darkest])
 
 
-def _label(value: object) -> str:
+def _label(value: object, most: int = _MAX_LABEL) -> str:
     """A short label without control characters, which XML does not allow."""
     text = "".join(char if char.isprintable() else " " for char in str(value))
-    return text if len(text) <= _MAX_LABEL else text[: _MAX_LABEL - 1] + "…"
+    return text if len(text) <= most else text[: most - 1] + "…"

@@ -107,7 +107,8 @@ def _best_of(data: TrainingData, budget: ColumnBudget, simple: Selection | None,
     @cache
     def by_best_head(columns: Columns, others: tuple[str, ...]) -> OutOfFold:
         tried = candidates(
-            CrossValidation(data, [columns] * len(folds), folds, rivals=[by_networks[columns]]), others
+            CrossValidation(data, [columns] * len(folds), folds, rivals=lambda: [by_networks[columns]]),
+            others,
         )
         found = {name: each.found for name, each in tried.items()} | {NETWORKS: by_networks[columns]}
         return best_blend(data, found).found

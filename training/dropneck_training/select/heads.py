@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from dropneck.model.codes import FloatCode
 from dropneck.model.heads import AnyHead
 from dropneck_training.learners.blends import best_blend
-from dropneck_training.learners.candidates import LEARNERS, CrossValidation, candidates
+from dropneck_training.learners.candidates import LEARNERS, NETWORKS, CrossValidation, candidates
 from dropneck_training.learners.validation import OutOfFold, validation_rows
 from dropneck_training.network_sizes import between
 from dropneck_training.nn.graph import Graph, HeldOut, Networks
@@ -20,8 +20,8 @@ _MAX_OUTPUTS = 5000  # members × outputs; with thousands of classes, one long t
 
 def fit_heads(
     data: TrainingData, selection: Selection, learners: Iterable[str] = LEARNERS
-) -> tuple[Networks, list[str]]:
-    """The model on the selected columns, and what kind of head each target got.
+) -> tuple[Networks, list[tuple[str, ...]]]:
+    """The model on the selected columns, and for each target the learners whose mean its head is.
 
     Where selection bias matters, each fold chooses its own columns. Otherwise columns that fit the labels by
     chance would make the calibration overconfident.
@@ -36,7 +36,8 @@ def fit_heads(
         )
     else:
         columns, setup = tuple(range(kept.columns)), CrossValidation.on_all_columns(kept, folds)
-    tried = candidates(setup._replace(is_quick=False), learners)
+    setup = setup._replace(is_quick=False)
+    tried = candidates(setup, learners) or candidates(setup, [NETWORKS])
     late_rows = sum(map(len, validation_rows(data, folds.late)))
     heads, held_out, names = dict[AnyHead, nn.Module](), dict[str, HeldOut](), []
     for at, (head, loss) in enumerate(zip(kept.heads, kept.losses, strict=True)):
@@ -55,8 +56,7 @@ def fit_heads(
             validated = validated.take(slice(-late_rows, None))
         answers, rows = validated
         held_out |= own.answers(rows, kept.scaled[rows], answers)
-        *others, last = blend.names
-        names.append(f"the mean of {', '.join(others)} and {last}" if others else last)
+        names.append(blend.names)
     code = FloatCode.of(kept.columns)
     return Networks(kept.inputs, code, kept.scaler, heads=heads, held_out=held_out), names
 

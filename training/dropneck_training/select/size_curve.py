@@ -10,7 +10,7 @@ from dropneck_training.data import Unit
 from dropneck_training.learners.blends import Blend, best_head
 from dropneck_training.learners.candidates import LEARNERS, LINEAR, NETWORKS, CrossValidation
 from dropneck_training.learners.validation import validation_rows
-from dropneck_training.network_sizes import suits_gates
+from dropneck_training.network_sizes import ROWS_FOR_NETWORKS, suits_gates
 from dropneck_training.select.budget import ColumnBudget
 from dropneck_training.select.gates import Gates
 from dropneck_training.select.rankings import MAX_RANKED_OUTPUTS, Rankings
@@ -44,9 +44,11 @@ class SizeCurve:
         self._by_lasso = self._lasso_orders(required + usual * min(_MAX_DOUBLED, data.rows / 2))
         smallest, largest = (max(1, math.ceil(each / self._step - 1e-9)) for each in (required, self._total))
         self._sizes = sorted({*doubling(smallest, min(largest, _MAX_DOUBLED * smallest)), largest})
-        whole = best_head(CrossValidation.on_all_columns(data, folds))
+        # A report's curve chooses nothing, so it does without the slower learners.
+        quick = [LINEAR, NETWORKS] if effort == 1 or data.rows < ROWS_FOR_NETWORKS else [NETWORKS]
+        whole = best_head(CrossValidation.on_all_columns(data, folds), LEARNERS if effort == 1 else quick)
         # Trees are slow, so they are tried on fewer columns only if they help on all of them.
-        self._learners = [name for name in LEARNERS if name in (LINEAR, NETWORKS, *whole.names)]
+        self._learners = [name for name in LEARNERS if name in (*quick, *whole.names)]
         fewer = list(map(self._cost, self._sizes[:-1]))
         heads = in_parallel([partial(self._best_head, cost) for cost in fewer], data.device)
         self._found = {cost: each.found for cost, each in zip(fewer, heads, strict=True)}

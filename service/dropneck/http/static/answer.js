@@ -3,6 +3,7 @@
 import { bar, count, element, percent, rounded } from "./view.js";
 
 const CLASSES_SHOWN = 5;
+const REASONS_SHOWN = 8;
 const VALUES_SHOWN = 48;
 
 const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
@@ -19,7 +20,7 @@ export function answerView(reply, model, request) {
     ...(reply.warnings ?? []).map(({ column, message, row }) =>
       warning(rows > 1 && `Row ${row}, `, column && element("code", {}, column), column ? `: ${message}.` : sentence(message)),
     ),
-    ...(reply.codes ? codeView(reply.codes[0]) : answers.flatMap(([name, own]) => targetView(name, own, model, request))),
+    ...(reply.codes ? codeView(reply.codes[0]) : answers.flatMap(([name, own]) => [...targetView(name, own, model, request), ...reasonsView(name, own, model)])),
     ...(rows > 1 ? [caption(`This is the first of ${count(rows)} rows. The JSON reply has them all.`)] : []),
   ];
 }
@@ -48,6 +49,33 @@ function targetView(name, answer, model, request) {
   if (!answer.lower) return [caption(name), value];
   const ends = `${rounded(answer.lower[0], error)} to ${rounded(answer.upper[0], error)}`;
   return [caption(name), value, element("p", { className: "interval" }, `${count(100 * request.interval, 2)}% interval: ${ends}`)];
+}
+
+// Each column's contribution as a bar, to the right of the middle if it raises the prediction.
+function reasonsView(name, answer, model) {
+  if (!answer.contributions) return [];
+  const target = model.targets.find((each) => each.name === name);
+  const ranked = Object.entries(answer.contributions[0]).sort(([, one], [, other]) => Math.abs(other) - Math.abs(one));
+  const rest = ranked.length > REASONS_SHOWN ? ranked.splice(REASONS_SHOWN - 1) : [];
+  if (rest.length) ranked.push([`${rest.length} others`, rest.reduce((sum, [, each]) => sum + each, 0)]);
+  const largest = Math.max(...ranked.map(([, each]) => Math.abs(each))) || 1;
+  const digits = Math.min(20, Math.max(0, 2 - Math.floor(Math.log10(largest))));
+  const size = (value) => (target.classes ? (100 * value).toFixed(1) : count(value, digits));
+  const rows = ranked.map(([column, value]) =>
+    element(
+      "tr",
+      {},
+      element("th", { scope: "row" }, column),
+      element("td", { className: "lowers" }, bar(Math.max(0, -value / largest))),
+      element("td", {}, bar(Math.max(0, value / largest))),
+      element("td", {}, `${value < 0 ? "−" : "+"}${size(Math.abs(value))}`),
+    ),
+  );
+  const about = target.classes?.length === 2 ? (target.positive ?? target.classes[1]) : answer.predictions[0];
+  const start = target.classes
+    ? `the probability of ${about} from its baseline of ${percent(answer.baseline[0])}, in points`
+    : `the prediction from its baseline of ${size(answer.baseline[0])}`;
+  return [caption(`How each column moves ${start}`), element("table", { className: "reasons", ariaLabel: "Reasons" }, rows)];
 }
 
 function classesView(answer, target) {

@@ -6,6 +6,7 @@ import { rowEditor } from "./fields.js";
 import { callWithKey } from "./key.js";
 
 const INTERVAL = 0.9;
+const MAX_EXPLAINED_COLUMNS = 40; // more are a picture's or a vector's values, which make no reasons to read
 
 const shellQuoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
@@ -62,7 +63,8 @@ export function setUpTrial(form, model) {
 
   function startOver() {
     const format = model.code.widths.length && packed.checked ? "packed" : undefined;
-    const options = route === "predict" ? { interval: intervalFor(model) } : { format };
+    const explain = (model.explains && model.kept_columns.length <= MAX_EXPLAINED_COLUMNS) || undefined;
+    const options = route === "predict" ? { interval: intervalFor(model), explain } : { format };
     if (!isHandWritten) json.value = laidOut(JSON.stringify({ model: model.name, ...options, inputs: [editor.row()] }));
     packed.disabled = isHandWritten;
     find(".curl").textContent = curl(route, json.value);
@@ -83,7 +85,7 @@ export function setUpTrial(form, model) {
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
     route = event.submitter.value;
-    if (route === "encode") json.value = json.value.replace(`\n  "interval": ${intervalFor(model)},`, "");
+    if (route === "encode") json.value = json.value.replace(/\n {2}"(interval": [\d.]+|explain": true),/g, "");
     const own = startOver();
     const outcome = await send(route, json.value, model);
     if (own !== turn) return;

@@ -25,6 +25,7 @@ from dropneck.model.inputs.vector import Ranges, VectorBlock
 from dropneck.model.inputs.vector_column import VectorColumnBlock
 from dropneck.model.inputs.window import WindowBlock
 from dropneck.model.record import Record, is_none
+from dropneck.model.shapley import MAX_COLUMNS
 
 __all__ = [
     "EMPTY",
@@ -111,6 +112,15 @@ class Inputs(Record):
         count, samples = len(self.names if columns is None else columns), self.blocks[0].samples
         nested = (samples, count) if samples > 1 else self.nested_shape if columns is None else None
         return ((count * samples,), nested) if nested else ((count,),)
+
+    @cached_property
+    def why_unexplained(self) -> str | None:
+        """Why a prediction cannot be split among the kept columns, or `None` if it can."""
+        if self.files or self.window:
+            return "it reads a text, a picture, a vector in a column or a window, and not only plain columns"
+        if self.width > MAX_COLUMNS:
+            return f"it reads {self.width:,} columns, and at most {MAX_COLUMNS} are explained"
+        return None
 
     @property
     def noun(self) -> str:

@@ -1,0 +1,44 @@
+"""The report's section on how each kept column moves the prediction."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dropneck.model.heads import Head
+from dropneck_training.baselines.effects import Effect
+from dropneck_training.report import charts
+from dropneck_training.report.charts import Line
+from dropneck_training.report.page import Section
+
+
+def effects_section(effects: Sequence[Effect], head: Head) -> Section:
+    every = np.concatenate([means for each in effects for means in each.means.values()])
+    low, high = (0, float(every.max())) if head.classes else (float(every.min()), float(every.max()))
+    names = list(effects[0].means)
+    what = (
+        f"the probability of {names[0]!r}"
+        if head.width == 2
+        else "each class's probability"
+        if head.classes
+        else f"the predicted {head.name!r}"
+    )
+    text = (
+        f"Each chart shows the mean of {what} when test rows are all given one value of a column, and keep "
+        "their other values (partial dependence). The charts share one scale, and the columns that move "
+        "it most come first. This describes the model, and not what causes what."
+    )
+    pictures = []
+    for column, values, means in effects:
+        x = (
+            values.astype("datetime64[s]")
+            if column.kind == "date"
+            else values / 3600
+            if column.kind == "time"
+            else values
+        )
+        labels = (
+            [str(column.written(each)) for each in values] if column.kind in ("category", "boolean") else []
+        )
+        series = [Line(name, x.tolist(), own.tolist()) for name, own in means.items()]
+        pictures.append(charts.effect(series, column.name, labels, (low, high)))
+    return Section("How each column moves the prediction", text, pictures)
