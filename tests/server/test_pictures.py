@@ -108,7 +108,8 @@ def test_what_cannot_be_answered_is_refused_with_its_cause(server):
 def test_the_client_sends_paths_and_images_within_the_limits(server, landscapes, scenes):
     noise = np.random.default_rng(0).integers(256, size=(12, 100, 100, 3), dtype=np.uint8)
     rows = [*map(str, sorted(scenes.glob("*/*"))), *IMAGES, *noise]
-    before = len(server.events("request"))
-    with Client(server.url, model="landscapes") as client:
+    replies = []
+    with Client(server.url, model="landscapes", event_hooks={"response": [replies.append]}) as client:
         np.testing.assert_array_equal(client.encode(rows), Model.load(landscapes).encode(rows))
-    assert len(server.events("request")) == before
+    assert len(replies) > 2
+    assert {each.status_code for each in replies} == {200}

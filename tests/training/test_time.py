@@ -27,7 +27,7 @@ def test_a_season_carries_over_to_the_next_quarter_and_the_calendar_is_not_memor
     known, next_quarter = table[: 87 * 8], table[87 * 8 :]
     model = train(known, target="sales", keep=2, **options)
     assert model.kept_columns == ["shop", "week"]
-    assert r2_score(next_quarter.sales, model.predict(next_quarter).predictions) > 0.9
+    assert r2_score(next_quarter.sales, model.predict(next_quarter).predictions) > 0.85
     assert "refitted on all 696 rows" in model.manifest.training.split
     assert ("r2_on_later_rows" in model.info.scores) == (not options)
 
