@@ -57,6 +57,7 @@ def for_gates(data: TrainingData, copies: int) -> Settings:
         hidden=(_units(between(data, 64, 256)),) * 2,
         bins=4 if data.columns <= 100 else 0,  # they sharpen a skewed column, and multiply the cost
         dropout=between(data, 0.1, 0),
+        in_bfloat16=True,
     )
     return _affordable(settings, copies, data.columns, data.labels.width)
 
@@ -72,6 +73,7 @@ def for_comparing(data: TrainingData, columns: int, members: int, effort: float 
         hidden=(64, 64),
         bins=min(8, 200 // columns),
         dropout=0.1,
+        in_bfloat16=True,
         checks=round(8 * effort),
         patience=3,
     )

@@ -47,11 +47,16 @@ class Reporter(ExitStack):
     def report(self, trained: Trained) -> tuple[str, "Verdict"]:
         """The page, and the verdict that it opens with."""
         report_progress("Writing the report", 0)
-        from dropneck_training.report.model import Evidence, model_report  # matplotlib is slow to import
+        # These import matplotlib, which is slow.
+        from dropneck_training.report.effects import effects_section
+        from dropneck_training.report.model import Evidence, model_report
 
         model, data, trials = trained.model, self._data, self._trials
-        columns = codes = None
+        columns = codes = drawing = None
         if self._plan.chooses_columns:
+            if not model.inputs.array_shape:  # a chart for each column takes as long as the rest of the page
+                rows = data.only(data.named(model.inputs.kept_names)).raw(trials.test)
+                drawing = self._start(partial(effects_section, effects(model, rows), model.manifest.targets[0]))
             budget = ColumnBudget(cost=data.cost(data.named(model.inputs.kept_names)))
             peers = self._column_peers or self._start_column_peers(budget, trained.curve)
             columns = column_evidence(model, data, trials, trained.chosen, trained.estimate, peers.result)
@@ -64,7 +69,6 @@ class Reporter(ExitStack):
         plain = [each for each in (with_all_inputs, *self._text_peers()) if each]
         full = max(plain, key=lambda each: each.score.score, default=None)
         heads = knowing_sets(model.manifest.targets, data.heads)
-        is_table = columns and not model.inputs.array_shape
         evidence = Evidence(
             data.inputs,
             heads,
@@ -78,7 +82,7 @@ class Reporter(ExitStack):
             trained.code.other_encoders(trials.pairs[0][1]) if trained.code else [],
             full and full.against(heads, outputs, test, self._dataset.folds),
             plain,
-            effects(model, data.only(data.named(model.inputs.kept_names)).raw(test)) if is_table else [],
+            drawing.result if drawing else list,
         )
         return model_report(model.manifest, evidence)
 

@@ -11,7 +11,10 @@ from dropneck_training.report.charts import Line
 from dropneck_training.report.page import Section
 
 
-def effects_section(effects: Sequence[Effect], head: Head) -> Section:
+def effects_section(effects: Sequence[Effect], head: Head) -> list[Section]:
+    """The one section, or none if there are no effects to show."""
+    if not effects:
+        return []
     every = np.concatenate([means for each in effects for means in each.means.values()])
     low, high = (0, float(every.max())) if head.classes else (float(every.min()), float(every.max()))
     names = list(effects[0].means)
@@ -41,4 +44,4 @@ def effects_section(effects: Sequence[Effect], head: Head) -> Section:
         )
         series = [Line(name, x.tolist(), own.tolist()) for name, own in means.items()]
         pictures.append(charts.effect(series, column.name, labels, (low, high)))
-    return Section("How each column moves the prediction", text, pictures)
+    return [Section("How each column moves the prediction", text, pictures)]

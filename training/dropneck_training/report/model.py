@@ -1,6 +1,6 @@
 """The report of one model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +15,11 @@ from dropneck.model.integer_encoders import IntegerShape
 from dropneck.model.manifest import KB, Manifest, Training
 from dropneck_training.baselines.codes import CodePeers, CodeScores
 from dropneck_training.baselines.columns import ColumnEvidence, ColumnPeers, KeptColumn
-from dropneck_training.baselines.effects import Effect
 from dropneck_training.baselines.full import FullModel, Shortfall
 from dropneck_training.codes.base import EncoderScore
 from dropneck_training.nn.extractors import channel_axis
 from dropneck_training.report import charts
 from dropneck_training.report.charts import Line
-from dropneck_training.report.effects import effects_section
 from dropneck_training.report.embedders import embedders, plain_models
 from dropneck_training.report.heads import all_scores, purpose, size_and_score, target_sections
 from dropneck_training.report.page import Bar, Section, Table, Verdict, render
@@ -46,7 +44,8 @@ class Evidence(NamedTuple):
     shortfall: Shortfall | None
     full_models: Sequence[FullModel]
     """Those with no budget. The shortfall is against the best of them."""
-    effects: Sequence[Effect]
+    effects: Callable[[], list[Section]]
+    """Waits for the section on how each column moves the prediction, if the report has one."""
 
 
 def model_report(manifest: Manifest, evidence: Evidence) -> tuple[str, Verdict]:
@@ -97,8 +96,7 @@ def _budget_sections(manifest: Manifest, evidence: Evidence) -> Iterator[Section
         yield _pixels(evidence.usable, inputs)
     if evidence.columns:
         yield _ranking(evidence.columns.kept, score_name(main), evidence.is_refitted)
-        if evidence.effects:
-            yield effects_section(evidence.effects, manifest.targets[0])
+        yield from evidence.effects()
         if training.chosen:
             yield _stability(inputs, training)
         yield _curve(evidence.columns.peers, spent(manifest), training, score_name(main), value)

@@ -27,6 +27,7 @@ _SHORTLIST = 4
 """With many rows, a short first run of the gates keeps this many times the budget, so the long run is
 cheap."""
 _FOLDS = 3
+_SWAPPED_SETS = 2  # refining every restart of the gates took twice as long, and chose no better
 _HARMLESS_BIAS = 0.01  # nats a row; less selection bias than this is ignored
 
 
@@ -88,8 +89,9 @@ def _best_of(data: TrainingData, budget: ColumnBudget, simple: Selection | None,
     rivals = [Selection(columns, _GATES) for columns in _by_gates(data, budget)]
     if len(rivals[0].columns) <= MAX_SWAPPED_COLUMNS and data.rows <= MAX_SWAPPED_ROWS:
         report_progress("Swapping columns", 0)
-        starts, refine = finalists + rivals, Swapper(data, budget).refine
-        swapped = in_parallel([partial(refine, each.columns) for each in starts], data.device)
+        swapper = Swapper(data, budget)
+        starts = [*finalists, *sorted(rivals, key=lambda each: swapper.loss(each.columns))][:_SWAPPED_SETS]
+        swapped = in_parallel([partial(swapper.refine, each.columns) for each in starts], data.device)
         rivals += [
             Selection(new, f"{old.method} and swaps") for old, new in zip(starts, swapped, strict=True)
         ]

@@ -25,6 +25,7 @@ _FOLDS = 5
 _LASSO_FEATURES = 300  # the lasso reads the F-test's best features: this many, or twice as many as are wanted
 # The lasso's penalties, as shares of the one at which the first feature enters.
 _PATH = 0.85 ** np.arange(1, 30)
+_SOLVER = {"tol": 1e-3, "max_iter": 50, "precompute": False}  # it would make a Gram matrix for each penalty
 
 
 class _Problem(NamedTuple):
@@ -59,7 +60,7 @@ def _lasso(problem: _Problem, depth: float) -> Values:
     entry, weights = np.zeros(len(problem.prices)), None
     for alpha in np.linalg.norm(features.T @ targets, axis=1).max() / len(targets) * _PATH:
         with warnings.catch_warnings(action="ignore"):  # only the order matters, and not convergence
-            found = lasso_path(features, targets, alphas=[alpha], coef_init=weights, tol=1e-3, max_iter=50)
+            found = lasso_path(features, targets, alphas=[alpha], coef_init=weights, **_SOLVER)
         weights = found[1][..., 0]
         sizes = np.bincount(problem.owner[best], np.square(weights).sum(axis=0), len(entry))
         # Units that enter at the same penalty are ordered by the size of their weights.

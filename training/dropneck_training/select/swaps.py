@@ -55,11 +55,16 @@ class Swapper:
         self.blocks = [slice(start, start + _ROWS_A_BLOCK) for start in range(0, data.rows, _ROWS_A_BLOCK)]
 
     @without_denormals()
+    def loss(self, columns: Columns) -> float:
+        """The summed loss when each row is predicted by its neighbours in these columns."""
+        return self._best_vote(columns)[0]
+
+    @without_denormals()
     def refine(self, start: Columns) -> Columns:
         """Replace each column in turn by the best other one, until a whole round changes nothing."""
         chosen = list(start)
         free = [at for at, column in enumerate(start) if not np.isnan(self.costs[column])]
-        sharpness, unchanged = self._sharpness(start), 0
+        sharpness, unchanged = self._best_vote(start)[1], 0
         for at in islice(cycle(free), _MAX_TURNS):
             best = self._best_addition([*chosen[:at], *chosen[at + 1 :]], chosen[at], sharpness)
             unchanged = unchanged + 1 if best == chosen[at] else 0
@@ -91,11 +96,12 @@ class Swapper:
         """Each candidate's summed loss, from (rows, neighbours, candidates) distances to the rows `near`."""
         return self.data.labels.vote_loss((-scaled_distances).softmax(dim=1), near[rows], rows)
 
-    def _sharpness(self, columns: Columns) -> float:
-        """The factor on the squared distances at which the neighbours' vote has the least loss."""
+    def _best_vote(self, columns: Columns) -> tuple[float, float]:
+        """The least loss of the neighbours' vote, and the factor on the squared distances that gives it."""
         distances, near = self._neighbours(list(columns))
         choices = torch.logspace(-1, 1.5, 11, device=near.device)
-        return float(choices[self._losses(near, distances[..., None] * choices).argmin()])
+        loss, at = self._losses(near, distances[..., None] * choices).min(dim=0)
+        return float(loss), float(choices[at])
 
     def _best_addition(self, others: list[int], incumbent: int, sharpness: float) -> int:
         """The column that does best beside `others`: the `incumbent`, or another that the budget allows."""
