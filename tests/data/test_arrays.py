@@ -36,7 +36,7 @@ def test_an_npy_file_is_mapped_and_never_read_whole(tmp_path):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < rows.nbytes / 5
-    assert (data.heads, data.train.y.size, data.inputs.kept[3].high) == ((), 0, 0.8)
+    assert (data.heads, data.train.y.size, data.inputs.kept[3].high) == ((), 0, 0.77)
     assert 18_000 < len(data.test) <= 20_000
 
 

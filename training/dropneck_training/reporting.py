@@ -56,7 +56,9 @@ class Reporter(ExitStack):
         if self._plan.chooses_columns:
             if not model.inputs.array_shape:  # a chart for each column takes as long as the rest of the page
                 rows = data.only(data.named(model.inputs.kept_names)).raw(trials.test)
-                drawing = self._start(partial(effects_section, effects(model, rows), model.manifest.targets[0]))
+                drawing = self._start(
+                    partial(effects_section, effects(model, rows), model.manifest.targets[0])
+                )
             budget = ColumnBudget(cost=data.cost(data.named(model.inputs.kept_names)))
             peers = self._column_peers or self._start_column_peers(budget, trained.curve)
             columns = column_evidence(model, data, trials, trained.chosen, trained.estimate, peers.result)

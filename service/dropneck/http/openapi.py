@@ -272,6 +272,7 @@ def _infer(path: str) -> Json:
 
 
 def _embeddings() -> Json:
+    example = {"model": "tickets", "input": ["Where is my parcel?"]}
     operation = {
         "operationId": "embeddings",
         "tags": [OPENAI_TAG],
@@ -279,7 +280,7 @@ def _embeddings() -> Json:
         "description": "What does not fit the model gets 400 here, as from OpenAI, and never 422.",
         "requestBody": {
             "required": True,
-            "content": {"application/json": {"schema": _reference(EmbeddingRequest)}},
+            "content": {"application/json": {"schema": _reference(EmbeddingRequest), "example": example}},
         },
         "responses": {
             "200": {

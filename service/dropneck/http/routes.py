@@ -10,6 +10,7 @@ import numpy as np
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import Field
 
 from dropneck.engine import metrics
 from dropneck.engine.repository import Repository
@@ -67,6 +68,7 @@ class ModelReady(Ready):
 
 class ModelList(Record):
     models: list[ModelInfo]
+    reports: list[str] = Field(description="The names of those that have a report.")
 
 
 class ServerMetadata(Record):
@@ -122,7 +124,11 @@ openai_router = APIRouter(prefix="/v1", tags=[OPENAI_TAG])
 
 @router.get("/models", tags=["models"], summary="List the models")
 async def list_models(repository: Models) -> ModelList:
-    return ModelList(models=[model.runtime.info for model in repository.models.values()])
+    runtimes = [model.runtime for model in repository.models.values()]
+    return ModelList(
+        models=[each.info for each in runtimes],
+        reports=[each.name for each in runtimes if REPORT in each.files],
+    )
 
 
 @router.get("/models/{name}", tags=["models"], summary="Describe a model")

@@ -232,6 +232,8 @@ class DateColumn(RangedColumn):
     kind: Literal["date"] = "date"
     style: Literal["day-first", "month-first"] | None = None
     """The order that the training file showed, in dates such as 13/04/2023."""
+    is_date_only: bool = Field(False, exclude_if=not_)
+    """Whether no training value had a time of day."""
 
     def read(self, cells: Cells) -> NDArray[np.float64]:
         if isinstance(cells, np.ndarray) and cells.dtype.kind == "M":
@@ -247,7 +249,8 @@ class DateColumn(RangedColumn):
         return seconds
 
     def written(self, number: float) -> JsonValue:
-        return str(np.datetime64(int(number), "s"))
+        moment = str(np.datetime64(int(number), "s"))
+        return moment[:10] if self.is_date_only else moment
 
     @property
     def range_text(self) -> str:

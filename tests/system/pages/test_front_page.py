@@ -1,8 +1,11 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 
+import numpy as np
+import pandas as pd
 import pytest
 from selenium.webdriver import ActionChains
 from selenium.webdriver.support.select import Select
@@ -64,7 +67,7 @@ def run_curl(card):
 
 def test_a_card_shows_what_its_model_keeps_and_scores(page, models):
     card, info = card_of(page, "churn"), Model.load(models / "churn").info
-    assert [each.text for each in find_all(card, ".fields span")] == list(info.kept_columns)
+    assert [each.text for each in find_all(card, ".fields label > :first-child")] == list(info.kept_columns)
     assert text_of(card, ".size") == f"{info.input_bytes} → {info.code.bytes}"
     assert float(text_of(card, ".score")) == pytest.approx(info.scores["roc_auc"], abs=1e-3)
     assert text_of(card, ".score-name") == "ROC AUC"
@@ -127,16 +130,33 @@ def test_a_regression_shows_its_value_and_interval(page):
     assert [float(low), float(high)] == pytest.approx(reply["lower"] + reply["upper"], rel=1e-3)
 
 
+def draw(browser, card, start, *moves):
+    """One stroke on an empty pad, in shares of its side. `start` is measured from its middle."""
+    find(card, ".pad button").click()
+    pad = find(card, "canvas")
+    browser.execute_script("arguments[0].scrollIntoView({block: 'center'})", pad)
+    side = pad.size["width"]
+    pen = ActionChains(browser, 20).move_to_element_with_offset(pad, *(side * each for each in start))
+    pen.click_and_hold()
+    for across, down in moves:
+        pen.move_by_offset(side * across, side * down)
+    pen.release().perform()
+
+
 @pytest.mark.parametrize("width", [PHONE, DESKTOP])
-def test_a_drawn_digit_is_read_and_nothing_overflows(page, width):
+def test_a_digit_is_read_wherever_it_is_drawn_and_nothing_overflows(page, width):
     resize(page, width)
     card = card_of(page, "digits")
-    pad = find(card, "canvas")
-    page.execute_script("arguments[0].scrollIntoView({block: 'center'})", pad)
-    side = pad.size["width"]
-    pen = ActionChains(page, 20).move_to_element_with_offset(pad, -0.2 * side, -0.42 * side).click_and_hold()
-    pen.move_by_offset(0.42 * side, 0).move_by_offset(-0.3 * side, 0.85 * side).release().perform()
-    assert press(card)["predictions"] == [7]
+    assert max(press(card)["probabilities"][0]) > 0.9  # the example is a clear digit
+    for digit, stroke in (
+        (7, [(-0.2, -0.42), (0.42, 0), (-0.3, 0.85)]),
+        (7, [(0.1, 0), (0.25, 0), (-0.16, 0.4)]),
+        (1, [(-0.15, -0.35), (0, 0.7)]),
+    ):
+        draw(page, card, *stroke)
+        reply = press(card)
+        assert (reply["predictions"], reply.get("warnings")) == ([digit], None)
+        assert max(sent(card)["inputs"][0]) <= 16
     for each in find_all(page, ".raw summary"):
         each.click()
     assert not overflows(page)
@@ -157,7 +177,9 @@ def test_an_edit_removes_the_answer_even_one_that_is_on_its_way(page, open_serve
     assert (content(card, ".answer"), content(card, ".reply")) == ("", "")
     with suspended(open_server.process.pid):
         find(card, "button[value=predict]").click()
+        assert find(card, ".answer").get_attribute("aria-busy") == "true"
         field(card, "proline").send_keys("2")
+        assert find(card, ".answer").get_attribute("aria-busy") == "false"
     press(card_of(page, "churn"))
     assert content(card, ".answer") == ""
 
@@ -209,10 +231,59 @@ def test_a_window_can_be_pasted_with_its_header(browser, moves):
         assert box.get_property("validationMessage") == "There are 31 samples, not 32."
         type_into(box, window.to_csv(index=False, sep=";", decimal=","))
         assert press(card)["predictions"] == ["sway"]
-        assert sent(card)["inputs"] == [window.to_dict("list")]
+        assert sent(card)["inputs"] == [window[Model.load(moves).kept_columns].to_dict("list")]
 
 
-def test_a_picture_can_be_chosen(browser, landscapes, scenes):
+def test_what_was_typed_and_drawn_outlasts_a_visit_to_a_report(page):
+    type_into(field(card_of(page, "wine"), "proline"), "777")
+    Select(field(card_of(page, "churn"), "plan")).select_by_visible_text("020")
+    draw(page, card_of(page, "digits"), (0, -0.3), (0, 0.6))
+    names = "wine", "churn", "digits"
+    before = [sent(card_of(page, name)) for name in names]
+    find(card_of(page, "wine"), ".report").click()
+    find(page, "nav a").click()
+    assert [sent(card_of(page, name)) for name in names] == before
+
+
+def test_only_a_model_with_a_report_links_to_one(page):
+    assert find(card_of(page, "wine"), ".report").is_displayed()
+    assert not find(card_of(page, "churn"), ".report").is_displayed()
+
+
+def test_a_date_needs_no_time(page):
+    card = card_of(page, "churn")
+    assert not find_all(card, "input[type=time]")
+    assert "warnings" not in press(card)
+    assert re.fullmatch(r"\d{4}-\d\d-\d\d", sent(card)["inputs"][0]["joined"])
+
+
+LINES = "const all = new Range(); all.selectNodeContents(arguments[0]); return all.getClientRects().length"
+
+
+def test_sets_of_labels_are_shown_in_whole_words_on_a_phone(browser, trained):
+    sizes = np.random.default_rng(0).normal(size=(300, 2))
+    names = np.array(["wrong_exchange_rate_for_cash_withdrawal", "Uncharacteristically"])
+    table = pd.DataFrame(
+        {"a": sizes[:, 0], "b": sizes[:, 1], "tags": [list(names[row > -1]) for row in sizes]}
+    )
+    with serving(trained("tagged", table, target="tags", keep=2)) as server:
+        resize(browser, PHONE)
+        browser.get(server.url)
+        press(card := card_of(browser, "tagged"))
+        assert {each.text for each in find_all(card, ".tag")} == set(names)
+        word = next(each for each in find_all(card, ".classes th") if each.text == names[1])
+        assert browser.execute_script(LINES, word) == 1
+        assert not overflows(browser)
+
+
+DROP = """
+const files = new DataTransfer();
+files.items.add(new File([Uint8Array.from(arguments[1])], "dropped"));
+arguments[0].dispatchEvent(new DragEvent("drop", {dataTransfer: files}));
+"""
+
+
+def test_a_picture_can_be_chosen_or_dropped(browser, landscapes, scenes):
     with serving(landscapes) as server:
         browser.get(server.url)
         card = card_of(browser, "landscapes")
@@ -220,6 +291,11 @@ def test_a_picture_can_be_chosen(browser, landscapes, scenes):
         find(card, "input[type=file]").send_keys(str(min((scenes / "sea").iterdir())))
         until(lambda: sent(card) != example)
         assert press(card)["predictions"] == ["sea"]
+        other, chosen = min(each for each in scenes.iterdir() if each.name != "sea"), sent(card)
+        browser.execute_script(DROP, find(card, ".picture"), list(min(other.iterdir()).read_bytes()))
+        until(lambda: sent(card) != chosen)
+        assert press(card)["predictions"] == [other.name]
+        assert find(card, ".picture img").is_displayed()
 
 
 def test_new_replaced_and_removed_models_need_no_reload(browser, tmp_path, churn):

@@ -117,11 +117,11 @@ def _as_number(
     if column.kind == "number":
         return number_column(column.field, present, common["has_gaps"])
     common |= rounded_range(
-        present.min(), present.max(), thinned(present), DAY if column.kind == "date" else 60
+        present.min(), present.max(), thinned(present), unit=DAY if column.kind == "date" else 60
     )
     if column.kind == "time":
         return TimeColumn(**common)
-    return DateColumn(style=column.field.style("date"), **common)
+    return DateColumn(style=column.field.style("date"), is_date_only=not (present % DAY).any(), **common)
 
 
 def number_column(field: Field, present: Floats, has_gaps: bool) -> NumberColumn:

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
 
-from dropneck.model.columns import DAY, LARGEST, RangedColumn
+from dropneck.model.columns import LARGEST, RangedColumn
 
 _ROWS_FOR_RANGES = 2_000
+_ALIKE_ROWS = 50  # enough that their medians are no one's own values
+_CENTRES, _COMPARED_COLUMNS = 32, 512
 
 
 def thinned(values: NDArray[Any]) -> NDArray[Any]:
@@ -16,17 +19,29 @@ def thinned(values: NDArray[Any]) -> NDArray[Any]:
     return values[:: math.ceil(len(values) / _ROWS_FOR_RANGES)]
 
 
-def rounded_range(low: float, high: float, sample: NDArray[Any], unit: float = 1) -> dict[str, Any]:
+def alike_rows(sample: NDArray[Any]) -> NDArray[Any]:
+    """A tight cluster of the rows. Its medians look like a row, where those of all the rows are a blur."""
+    points = sample[:, :: 1 + sample.shape[1] // _COMPARED_COLUMNS]
+    distances = cdist(points[:: 1 + len(points) // _CENTRES], points, "cityblock")
+    nearest = np.argsort(distances, axis=1, kind="stable")[:, :_ALIKE_ROWS]
+    tightest = int(np.take_along_axis(distances, nearest, axis=1)[:, -1].argmin())
+    return np.asarray(sample[nearest[tightest]])
+
+
+def rounded_range(
+    low: float, high: float, sample: NDArray[Any], usual: NDArray[Any] | None = None, unit: float = 1
+) -> dict[str, Any]:
     """Bounds rounded outward and a rounded middle, so that a manifest holds no one's exact value.
 
-    Each keeps one significant digit of the spread, or two for a date, and whole numbers of `unit` stay whole.
+    The bounds keep two significant digits of their distance. The middle is the median of the `usual` values,
+    or else of the `sample`, with one digit of their spread. Whole numbers of `unit` stay whole.
     """
     low, high = max(float(low), -LARGEST) / unit, min(float(high), LARGEST) / unit
-    ordered = np.sort(sample.astype(np.float64)) / unit
-    finest = 1 if (ordered == np.round(ordered)).all() else 1e-40
+    finest = 1e-40 if (sample.astype(np.float64) % unit).any() else 1
+    ordered = np.sort((sample if usual is None else usual).astype(np.float64)) / unit
     lower, middle, upper = (float(ordered[len(ordered) * quarter // 4]) for quarter in (1, 2, 3))
     spread = high - low or abs(high) or 1
-    digits = _digits(max(spread / 10 if unit == DAY else spread, finest))
+    digits = _digits(max(spread / 10, finest))
     step = 10.0**-digits
     bottom = max(min(round(math.floor(low / step) * step, digits), low), -LARGEST)
     top = min(max(round(math.ceil(high / step) * step, digits), high), LARGEST)

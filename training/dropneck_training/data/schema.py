@@ -19,7 +19,7 @@ from dropneck.model.inputs import Array, ColumnsBlock, Inputs, Ranges, Rows, Vec
 from dropneck_training.data.association import input_evidence
 from dropneck_training.data.copies import find_copies
 from dropneck_training.data.description import VisibleRows, describe_column, summary_findings
-from dropneck_training.data.ranges import needs_float64, rounded_range, thinned
+from dropneck_training.data.ranges import alike_rows, needs_float64, rounded_range, thinned
 from dropneck_training.data.splits import Split
 from dropneck_training.data.table_column import Reason, TableColumn
 
@@ -114,7 +114,7 @@ class ArraySchema(Schema):
             seen = piece[trains[rows]]
             lows = np.minimum(lows, seen.min(axis=0, initial=np.inf))
             highs = np.maximum(highs, seen.max(axis=0, initial=-np.inf))
-        rounded = list(map(rounded_range, lows, highs, sample))
+        rounded = list(map(rounded_range, lows, highs, sample, alike_rows(sample.T).T))
         ranges = Ranges(**{field: tuple(each[field] for each in rounded) for field in Ranges.model_fields})
         return block.changed(ranges=ranges)
 

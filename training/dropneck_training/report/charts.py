@@ -80,30 +80,39 @@ def _svg(draw: Callable[[Axes], None], size: tuple[float, float]) -> str:
 
 
 def plot(axes: Axes, series: Sequence[Line], x_name: str, y_name: str) -> None:
-    """The first line is the model's own, in the accent colour. A band is two standard errors each way.
-
-    Only main scores have bands, and none of those is above 1.
-    """
+    """The first line is the model's own, in the accent colour. A band is two standard errors each way."""
     for at, line in enumerate(series):
         colour = _OTHERS[(at - 1) % len(_OTHERS)] if at else ACCENT
         size, layer = (13, 30) if line.marker == "*" else (4 if at else 6, 20 - at)
-        axes.plot(line.x, line.y, color=colour, marker=line.marker, ms=size, zorder=layer, label=line.name)
+        style = {"color": colour, "marker": line.marker, "ms": size, "zorder": layer, "clip_on": False}
+        axes.plot(line.x, line.y, label=line.name, **style)  # type: ignore[arg-type]
         if line.error is not None:
             y, margin = np.array(line.y), 2 * np.array(line.error)
-            axes.fill_between(line.x, y - margin, np.minimum(y + margin, 1), color=colour, alpha=0.14, lw=0)
+            axes.fill_between(line.x, y - margin, y + margin, color=colour, alpha=0.14, lw=0)
         for label, point in zip(line.labels, zip(line.x, line.y, strict=True), strict=False):
             axes.annotate(label, point, xytext=(5, -11), textcoords="offset points", color=colour, size=9)
     axes.set(xlabel=x_name, ylabel=y_name)
     axes.grid(axis="y", color="#eef1f0")
 
 
+def _plot_scores(axes: Axes, series: Sequence[Line], x_name: str, y_name: str) -> None:
+    """No main score and no share is above 1, so the y axis ends there at the latest."""
+    plot(axes, series, x_name, y_name)
+    axes.set_ylim(top=min(1, axes.get_ylim()[1]))
+
+
 def lines(
     series: Sequence[Line], x_name: str, y_name: str, chosen: tuple[float, str], is_half: bool = False
-) -> Chart:
-    """A chart whose x axis doubles at each tick. `chosen` is a size to mark, with its label."""
+) -> list[Chart]:
+    """A chart of scores whose x axis doubles at each tick, or none if there is only one size to show.
+
+    `chosen` is a size to mark, with its label.
+    """
+    if len({x for line in series for x in line.x}) < 2:
+        return []
 
     def draw(axes: Axes) -> None:
-        plot(axes, series, x_name, y_name)
+        _plot_scores(axes, series, x_name, y_name)
         if min(x for line in series for x in line.x) > 0:  # a cost may be 0
             ticks = round(2 * axes.figure.bbox.width / axes.figure.dpi)
             axes.set_xscale("log", base=2)
@@ -116,22 +125,21 @@ def lines(
         side = "left" if across < 1 / 3 else "right" if across > 2 / 3 else "center"
         axes.text(size, 1.02, label, transform=axes.get_xaxis_transform(), ha=side, weight="bold")
 
-    return chart(draw, _HALF if is_half else _WIDE)
+    return [chart(draw, _HALF if is_half else _WIDE)]
 
 
 def effect(series: Sequence[Line], title: str, categories: Sequence[str], ends: tuple[float, float]) -> Chart:
     """A small chart of predictions between the `ends`: lines along a number, or dots for `categories`."""
-    margin = (ends[1] - ends[0]) / 20 or 1
 
     def draw(axes: Axes) -> None:
         for line, colour in zip(series, (ACCENT, *_OTHERS), strict=False):
             style = {"color": colour, "label": _label(line.name).lstrip("_") if len(series) > 1 else None}
             if categories:
-                axes.plot(line.y, range(len(categories)), "o", **style)  # type: ignore[arg-type]
+                axes.plot(line.y, range(len(categories)), "o", clip_on=False, **style)  # type: ignore[arg-type]
             else:
-                axes.plot(line.x, line.y, **style)  # type: ignore[arg-type]
+                axes.plot(line.x, line.y, clip_on=False, **style)  # type: ignore[arg-type]
         predictions, values = (axes.xaxis, axes.yaxis) if categories else (axes.yaxis, axes.xaxis)
-        axes.set(**{"xlim" if categories else "ylim": (ends[0] - margin, ends[1] + margin)})
+        axes.set(**{"xlim" if categories else "ylim": ends})
         _few_ticks(predictions, ends)
         predictions.grid(color="#eef1f0")
         if categories:
@@ -167,15 +175,17 @@ def residuals(predictions: NDArray[Any], y: NDArray[Any], is_outside: NDArray[An
     return chart(draw)
 
 
-def shares(series: Sequence[Line], x_name: str, y_name: str, reference: Line) -> Chart:
-    """Both axes start at 0. The `reference` is dashed."""
+def shares(series: Sequence[Line], x_name: str, y_name: str, reference: Line | None = None) -> Chart:
+    """Both axes stay between 0 and 1. With a `reference`, which is dashed, they start at 0."""
 
     def draw(axes: Axes) -> None:
-        plot(axes, series, x_name, y_name)
-        axes.plot(reference.x, reference.y, "--", color="#8a9794", linewidth=1, label=reference.name)
-        axes.set(xlim=(-0.02, None), ylim=(-0.02, min(1.03, axes.get_ylim()[1])))
+        if reference:
+            axes.plot(reference.x, reference.y, "--", color="#8a9794", linewidth=1, label=reference.name)
+        _plot_scores(axes, series, x_name, y_name)
+        axes.set(xlim=(0, min(1, axes.get_xlim()[1])))
+        axes.set_ylim(bottom=0 if reference else max(0, axes.get_ylim()[0]))
 
-    return chart(draw, _HALF)
+    return chart(draw, _HALF if reference else _WIDE)
 
 
 def confusion(counts: NDArray[Any], totals: NDArray[Any], classes: Sequence[object]) -> Chart:

@@ -16,7 +16,10 @@ def effects_section(effects: Sequence[Effect], head: Head) -> list[Section]:
     if not effects:
         return []
     every = np.concatenate([means for each in effects for means in each.means.values()])
-    low, high = (0, float(every.max())) if head.classes else (float(every.min()), float(every.max()))
+    margin = float(np.ptp(every)) / 20 or 1
+    low, high = float(every.min()) - margin, float(every.max()) + margin
+    if head.classes:
+        low, high = 0, min(1, high)
     names = list(effects[0].means)
     what = (
         f"the probability of {names[0]!r}"

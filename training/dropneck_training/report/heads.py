@@ -149,7 +149,7 @@ def _abstaining(head: ClassificationHead, outputs: Values, y: Values, weights: V
         f"The model marks {1 - share:.1%} of the test rows as unsure. It is right on {accuracy:.1%} of the "
         f"others, against {overall:.1%} of all."
     )
-    picture = charts.chart(lambda axes: charts.plot(axes, curves, "share answered", "accuracy"))
+    picture = charts.shares(curves, "share answered", "accuracy")
     return Section("Accuracy against the share answered", text, [picture])
 
 

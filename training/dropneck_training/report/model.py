@@ -99,7 +99,8 @@ def _budget_sections(manifest: Manifest, evidence: Evidence) -> Iterator[Section
         yield from evidence.effects()
         if training.chosen:
             yield _stability(inputs, training)
-        yield _curve(evidence.columns.peers, spent(manifest), training, score_name(main), value)
+        if len(evidence.columns.peers.curve) > 1:
+            yield _curve(evidence.columns.peers, spent(manifest), training, score_name(main), value)
         yield _choices(evidence.columns.peers, score_name(main))
     if shape := manifest.encoder.integer:
         yield _encoder_sizes(evidence.encoder_sizes, shape, score_name(main), value)
@@ -170,7 +171,7 @@ def _curve(peers: ColumnPeers, size: float, training: Training, main: str, expor
         "the line tends to lie below a finished one. The band is two standard errors each way."
     )
     title = "Score against the number of columns" if training.cost is None else "Score against cost"
-    return Section(title, text, [charts.lines(series, axis, main, (size, spent_text(size, training)))])
+    return Section(title, text, charts.lines(series, axis, main, (size, spent_text(size, training))))
 
 
 def _choices(peers: ColumnPeers, main: str) -> Section:
@@ -203,8 +204,10 @@ def _encoder_sizes(
         "training is cut short, so the line tends to lie below a finished model. The band is two standard "
         "errors each way."
     )
-    chart = charts.lines(series, "encoder, KB", main, (shape.bytes / KB, f"{shape.bytes / KB:.3g} KB"))
-    return Section("Score against encoder size", text, [chart], Table(("KB", "Columns", "Shape", main), rows))
+    pictures = charts.lines(series, "encoder, KB", main, (shape.bytes / KB, f"{shape.bytes / KB:.3g} KB"))
+    return Section(
+        "Score against encoder size", text, pictures, Table(("KB", "Columns", "Shape", main), rows)
+    )
 
 
 def _codes(manifest: Manifest, peers: CodePeers) -> Section:
@@ -234,7 +237,9 @@ def _codes(manifest: Manifest, peers: CodePeers) -> Section:
             "query is quantised. This OPQ is a quick one, and Faiss's may do better."
         )
     pictures = [
-        charts.lines(
+        picture
+        for field, label in measures.items()
+        for picture in charts.lines(
             [
                 Line(name, [each.bytes for each in points], [getattr(each, field) for each in points])
                 for name, points in curves.items()
@@ -244,7 +249,6 @@ def _codes(manifest: Manifest, peers: CodePeers) -> Section:
             (code.bytes, counted(code.bytes, "byte")),
             is_half=True,
         )
-        for field, label in measures.items()
     ]
     rows = [
         (str(width), name, *(getattr(point, field) for field in measures))

@@ -95,7 +95,7 @@ def sweep_report(runs: Sequence[Run], entropy: float) -> str:
     sections = [_scores(runs, main, least)]
     if runs[0].choices:
         sections.append(_stability(runs))
-    if "relevance_bits" in runs[0].bounds and not runs[0].by_speed:
+    if len(runs) > 1 and "relevance_bits" in runs[0].bounds and not runs[0].by_speed:
         text = (
             "Each point is a trained bottleneck on the test rows. Its true rate I(U;X) is at most the one "
             "shown, and its true relevance I(U;Y) at least; up and to the left is better. The curve command "
@@ -154,11 +154,12 @@ def _by_bottleneck(runs: Sequence[Run]) -> dict[str, list[Run]]:
 
 
 def _scores(runs: Sequence[Run], main: str, least: Run) -> Section:
-    unit, series = runs[0].unit, []
-    for kind, group in _by_bottleneck(runs).items():
+    unit, series, groups = runs[0].unit, [], _by_bottleneck(runs)
+    for kind, group in groups.items():
         group.sort(key=lambda run: run.shown)
         errors = [run.error for run in group]
-        series.append(Line(kind, [run.shown for run in group], [run.score for run in group], errors))
+        name = kind if len(groups) > 1 else ""  # a lone line needs no legend
+        series.append(Line(name, [run.shown for run in group], [run.score for run in group], errors))
     table = Table(
         ("Model", unit.capitalize(), main), [(run.name, f"{run.shown:g}", run.score) for run in runs]
     )
@@ -167,7 +168,7 @@ def _scores(runs: Sequence[Run], main: str, least: Run) -> Section:
     return Section(
         f"Score against {'size' if unit in ('bytes', 'columns') else unit}",
         text,
-        [lines(series, unit, main, (least.shown, least.name))],
+        lines(series, unit, main, (least.shown, least.name)),
         table,
     )
 

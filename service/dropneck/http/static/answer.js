@@ -1,6 +1,6 @@
 // A reply of /predict or /encode, for a reader: its warnings first, and then its first row.
 
-import { bar, count, element, percent, rounded } from "./view.js";
+import { bar, breakable, count, element, percent, rounded } from "./view.js";
 
 const CLASSES_SHOWN = 5;
 const REASONS_SHOWN = 8;
@@ -44,11 +44,16 @@ function targetView(name, answer, model, request) {
     return valuesView(`The row rebuilt from its code, ${scale}`, prediction.map((each) => rounded(each)));
   }
   const error = model.scores[`${name}.rmse`] ?? model.scores.rmse;
-  const value = element("p", { className: "prediction" }, isClass ? [prediction].flat().join(", ") || "no label" : rounded(prediction, error));
+  const value = element("p", { className: "prediction" }, isClass ? labelsView(prediction) : rounded(prediction, error));
   if (isClass) return [caption(name), value, ...classesView(answer, model.targets.find((each) => each.name === name))];
   if (!answer.lower) return [caption(name), value];
   const ends = `${rounded(answer.lower[0], error)} to ${rounded(answer.upper[0], error)}`;
   return [caption(name), value, element("p", { className: "interval" }, `${count(100 * request.interval, 2)}% interval: ${ends}`)];
+}
+
+function labelsView(prediction) {
+  if (!Array.isArray(prediction)) return breakable(prediction);
+  return prediction.length ? prediction.map((label) => element("span", { className: "tag" }, breakable(label))) : "no label";
 }
 
 // Each column's contribution as a bar, to the right of the middle if it raises the prediction.
@@ -65,7 +70,7 @@ function reasonsView(name, answer, model) {
     element(
       "tr",
       {},
-      element("th", { scope: "row" }, column),
+      element("th", { scope: "row" }, breakable(column)),
       element("td", { className: "lowers" }, bar(Math.max(0, -value / largest))),
       element("td", {}, bar(Math.max(0, value / largest))),
       element("td", {}, `${value < 0 ? "−" : "+"}${size(Math.abs(value))}`),
@@ -81,14 +86,15 @@ function reasonsView(name, answer, model) {
 function classesView(answer, target) {
   const labels = answer.classes ?? answer.top_classes[0];
   const ranked = (answer.probabilities ?? answer.top_probabilities)[0].map((share, at) => [labels[at], share]);
+  const isChosen = (label) => [answer.predictions[0]].flat().includes(label);
   const rows = ranked
     .sort(([, one], [, other]) => other - one)
-    .slice(0, CLASSES_SHOWN)
+    .filter(([label], at) => at < CLASSES_SHOWN || isChosen(label))
     .map(([label, share]) =>
       element(
         "tr",
-        { className: [answer.predictions[0]].flat().includes(label) ? "chosen" : "" },
-        element("th", { scope: "row" }, String(label)),
+        { className: isChosen(label) ? "chosen" : "" },
+        element("th", { scope: "row" }, breakable(label)),
         element("td", {}, bar(share)),
         element("td", {}, percent(share)),
       ),
@@ -96,7 +102,8 @@ function classesView(answer, target) {
   return [
     answer.unsure?.[0] && warning("The model is unsure: its confidence is below the level at which it abstains."),
     element("table", { className: "classes", ariaLabel: "Probabilities" }, rows),
-    ranked.length > CLASSES_SHOWN && caption(`The likeliest ${CLASSES_SHOWN} of ${count(ranked.length)} classes.`),
+    ranked.length > rows.length && caption(`These are ${rows.length} of ${count(ranked.length)} classes.`),
+    target?.task === "multilabel" && caption("Each label is predicted when its probability reaches a threshold of its own."),
     target?.threshold != null && caption(`It predicts ${target.positive} from a probability of ${percent(target.threshold)}.`),
   ].filter(Boolean);
 }

@@ -3,6 +3,15 @@
 import { call, forgetKey, predicts, storedKey, tryKey, urlOf } from "./api.js";
 
 const SCHEME = "key";
+const UNTRIED = "x-no-model";
+
+// An example names its model and pins no `model_id`, so that it still works after the name is edited.
+const rowsFor = ({ name, example }) => ({ model: name, inputs: example.inputs });
+const BODIES = {
+  "/encode": rowsFor,
+  "/predict": (model) => predicts(model) && rowsFor(model),
+  "/v1/embeddings": ({ name, embedder, input_columns }) => embedder && input_columns.length === 1 && { model: name, input: ["Where is my parcel?"] },
+};
 
 async function schemaWithExamples() {
   const [schema, listing] = await Promise.all([call("openapi.json"), call("models")]);
@@ -10,23 +19,35 @@ async function schemaWithExamples() {
   const spec = await schema.json();
   spec.servers = [{ url: urlOf("").slice(0, -1) }];
   const { models = [] } = await listing.json();
-  for (const path of ["/encode", "/predict"]) {
-    const usable = models.filter((model) => path === "/encode" || predicts(model));
-    if (!usable.length) continue;
-    const examples = Object.fromEntries(usable.map(({ name, example }) => [name, { value: example }]));
-    spec.paths[path].post.requestBody.content["application/json"].examples = examples;
+  for (const [path, bodyFor] of Object.entries(BODIES)) {
+    const examples = models.map((model) => [model.name, { value: bodyFor(model) }]).filter(([, { value }]) => value);
+    const operation = spec.paths[path].post;
+    if (examples.length) operation.requestBody.content["application/json"].examples = Object.fromEntries(examples);
+    else if (listing.ok) withoutTrial(operation);
   }
   return spec;
 }
 
-// Swagger UI would call any key authorised. A good one unlocks /models, so the page loads again for its examples.
+// No served model answers on this route, so there is nothing to try.
+function withoutTrial(operation) {
+  operation.description = `**None of this server's models can answer here.** ${operation.description}`;
+  operation[UNTRIED] = true;
+}
+
+const operationOf = (Original, { React }) => (props) => {
+  const { operation } = props;
+  return React.createElement(Original, { ...props, operation: operation.getIn(["op", UNTRIED]) ? operation.set("allowTryItOut", false) : operation });
+};
+
+// Swagger UI would call any key authorised. A good one unlocks /models, and so the examples.
 const authorize = (original, system) => async (schemes) => {
   const { value } = schemes[SCHEME];
   if (value && value === storedKey()) return original(schemes);
   system.errActions.clear({ authId: SCHEME });
   try {
     await tryKey(value);
-    location.reload();
+    system.specActions.updateSpec(JSON.stringify(await schemaWithExamples()));
+    original({ [SCHEME]: { ...schemes[SCHEME], value: storedKey() } });
   } catch (error) {
     system.errActions.newAuthErr({ authId: SCHEME, source: "Not authorized", level: "error", message: error.message });
   }
@@ -43,7 +64,7 @@ function showReference(spec) {
     spec,
     tryItOutEnabled: true,
     validatorUrl: null,
-    plugins: [() => ({ statePlugins: { auth: { wrapActions: { authorize, logout } } } })],
+    plugins: [() => ({ statePlugins: { auth: { wrapActions: { authorize, logout } } }, wrapComponents: { operation: operationOf } })],
     responseInterceptor(response) {
       // The server has gained a key since this page was loaded, or has changed it.
       if (response.status === 401 && !spec.components.securitySchemes) location.reload();

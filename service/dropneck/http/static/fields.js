@@ -2,11 +2,10 @@
 // Each kind gives `{ view, row }`, where `row()` is what a request holds. An edit fires an `input` event.
 
 import { drawingPad, isPicture } from "./pad.js";
-import { count, element } from "./view.js";
+import { breakable, count, element } from "./view.js";
 
 const MAX_FIELDS = 200;
 const MAX_VECTOR_FIELDS = 16;
-const PREVIEW_HEIGHT = 160;
 const LONG_NAME = 12;
 const MISSING = "(missing)";
 const DECIMAL = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
@@ -35,7 +34,7 @@ export function rowEditor(model) {
 }
 
 function labelled(name, control, hint) {
-  const label = element("label", {}, element("span", {}, name), control, hint && element("small", {}, hint));
+  const label = element("label", {}, element("span", {}, breakable(name)), control, hint && element("small", {}, hint));
   label.dataset.column = name;
   return label;
 }
@@ -52,26 +51,32 @@ function lonePicture({ name }, example) {
 
 // A file to choose or to drop on the field. Until then, the request holds the model's example.
 function pictureField(example) {
-  let sent = example;
-  const input = element("input", { type: "file", accept: "image/jpeg,image/png,image/webp" });
-  const preview = element("canvas", { width: 0, height: 0 });
-  const control = element("span", { className: "picture long" }, input, preview);
-  input.addEventListener("change", () => {
-    const [file] = input.files;
-    if (!file) return;
+  const chooser = element("input", { type: "file", accept: "image/jpeg,image/png,image/webp" });
+  const chosen = element("input", { type: "hidden" }); // as a data URL
+  const preview = element("img", { alt: "The picture to send", hidden: true });
+  const control = element("span", { className: "picture long" }, chooser, preview, element("span", {}, "Choose a picture, or drop one here"), chosen);
+
+  function read(file) {
     const reader = new FileReader();
     reader.addEventListener("load", () => {
-      sent = reader.result;
-      control.dispatchEvent(new Event("input", { bubbles: true }));
+      chosen.value = reader.result;
+      chosen.dispatchEvent(new Event("input", { bubbles: true }));
     });
-    reader.readAsDataURL(file);
-    preview.width = preview.height = 0;
-    createImageBitmap(file, { resizeHeight: PREVIEW_HEIGHT, resizeQuality: "high" }).then(
-      (small) => Object.assign(preview, { width: small.width, height: small.height }).getContext("2d").drawImage(small, 0, 0),
-      () => {}, // the server's reply will say what is wrong with the file
-    );
-  });
-  return { control, value: () => sent, hint: "a JPEG, PNG or WebP file" };
+    if (file) reader.readAsDataURL(file);
+  }
+
+  chooser.addEventListener("change", () => read(chooser.files[0]));
+  chosen.addEventListener("input", () => (preview.src = chosen.value));
+  preview.addEventListener("load", () => (preview.hidden = false));
+  preview.addEventListener("error", () => (preview.hidden = true)); // the server's reply will say what is wrong with the file
+  for (const type of ["dragover", "dragleave", "drop"]) {
+    control.addEventListener(type, (event) => {
+      event.preventDefault();
+      control.classList.toggle("dragged-over", type === "dragover");
+      if (type === "drop") read(event.dataTransfer.files[0]);
+    });
+  }
+  return { control, value: () => chosen.value || example, hint: "a JPEG, PNG or WebP file" };
 }
 
 function vectorBox(example) {
@@ -86,12 +91,21 @@ function vectorBox(example) {
   return { view: labelled("Vector", box, hint), row: () => cells().map(asSent) };
 }
 
-// A line for each sample, as a spreadsheet copies them. A first line that is the channels' names is passed over.
+// As in a file, semicolons between cells mean that a comma is a decimal mark.
+function cellsOf(line) {
+  const cells = line.includes(";") ? line.replaceAll(",", ".").split(";") : line.trim().split([/\t/, /,/].find((mark) => mark.test(line)) ?? /\s+/);
+  return cells.map((cell) => cell.trim());
+}
+
+// A line for each sample, as a spreadsheet copies them. A first line that names the channels may list them in any order, among others.
 function windowBox(channels, example) {
   const samples = example[channels[0]].map((_, time) => channels.map((name) => example[name][time]));
   const box = element("textarea", { rows: 9, spellcheck: false, value: [channels, ...samples].map((each) => each.join("\t")).join("\n") });
-  const cellsOf = (line) => line.trim().split(/[\t;]/.test(line) ? /\s*[\t;]\s*/ : /\s*,\s*|\s+/);
-  const lines = () => box.value.split("\n").filter((line) => line.trim()).map(cellsOf).filter((cells, at) => at || cells.join() !== channels.join());
+  function lines() {
+    const [first = [], ...rest] = box.value.split("\n").filter((line) => line.trim()).map(cellsOf);
+    const positions = channels.map((name) => first.findIndex((cell) => cell.toLowerCase() === name.toLowerCase()));
+    return positions.includes(-1) ? [first, ...rest] : rest.map((cells) => positions.flatMap((at) => cells[at] ?? []));
+  }
   box.addEventListener("input", () => {
     const odd = lines().flat().find((cell) => Number.isNaN(numberIn(cell)));
     const uneven = lines().findIndex((cells) => cells.length !== channels.length);
@@ -126,10 +140,22 @@ function field(column, example) {
     const { view, row } = vectorBox(example);
     return { control: view.querySelector("textarea"), value: row, hint: view.querySelector("small").textContent };
   }
-  const type = { time: "time", date: "datetime-local" }[column.kind];
-  const control = element("input", { type, step: "any", value: example, placeholder: MISSING });
-  const shown = (end) => (column.kind === "date" ? end.slice(0, 10) : end);
-  return { control, value: () => control.value || null, hint: `about ${column.range.map(shown).join(" to ")}` };
+  if (column.kind === "date") return dateField(column, example);
+  const control = element("input", { type: "time", step: "any", value: example });
+  return { control, value: () => control.value || null, hint: rangeHint(column.range) };
+}
+
+// A model stores each range rounded outward, so the training values lie within it and need not reach its ends.
+const rangeHint = (ends) => `within ${ends.join(" to ")}`;
+
+// The time is left out if training saw none, and may always stay empty.
+function dateField(column, example) {
+  const [day, time] = example.split("T");
+  const date = element("input", { type: "date", value: day });
+  const clock = time && element("input", { type: "time", step: "any", ariaLabel: "Time, if any", value: time === "00:00:00" ? "" : time });
+  const value = () => (date.value && clock?.value ? `${date.value}T${clock.value}` : date.value || null);
+  const control = element("span", { className: clock ? "moment long" : "moment" }, date, clock);
+  return { control, value, hint: rangeHint(column.range.map((end) => end.slice(0, 10))) };
 }
 
 // A text field, since a browser's number field drops the keys that it does not know, and makes 6 of 0,6.
@@ -140,7 +166,7 @@ function numberField(column, example) {
     const problem = `“${value()}” is not a plain number. Write it like 1234.5, with no thousands separator.`;
     control.setCustomValidity(typeof value() === "string" ? problem : "");
   });
-  return { control, value, hint: `about ${column.range.join(" to ")}` };
+  return { control, value, hint: rangeHint(column.range) };
 }
 
 function choice(values, example) {

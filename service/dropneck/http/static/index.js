@@ -55,9 +55,11 @@ function card(model) {
 async function showModels() {
   const reply = await callWithKey("models");
   if (!reply.ok) throw new Error(`the server answered ${reply.status}: ${await reply.text()}`);
-  const described = parse(await reply.text()).models.map((model) => [JSON.stringify(model), model]);
+  const { models, reports } = parse(await reply.text());
+  const described = models.map((model) => [JSON.stringify(model), model]);
   const before = cards;
   cards = new Map(described.map(([text, model]) => [text, before.get(text) ?? card(model)]));
+  for (const [text, { name }] of described) cards.get(text).querySelector(".report").hidden = !reports.includes(name);
   for (const [text, view] of before) if (!cards.has(text)) view.remove();
   // Cards that stay are not moved, which would take the focus from a field.
   [...cards.values()].forEach((view, at) => list.children[at] === view || list.insertBefore(view, list.children[at]));

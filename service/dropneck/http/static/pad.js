@@ -1,14 +1,19 @@
-// A picture that is drawn with the mouse or a finger, dark on light, in the range of the training pictures.
+// A picture that is drawn with the mouse or a finger. It is centred and scaled before it is sent.
 
 import { element } from "./view.js";
 
-const SAMPLES = [0.125, 0.375, 0.625, 0.875];
-const PEN_RADIUS = 0.085; // of the picture's shorter side
+const PAD_PIXELS = 416; // along the longer side
+const PEN_WIDTH = 0.17; // of the drawing's height, once it is scaled
+const MAX_WIDTH = 0.62; // of its height, as is usual for a digit or a letter; a wider drawing is squeezed
+const MIN_SIZE = 0.15; // of the pad; a smaller mark is not blown up any further
+const INK = [23, 33, 31];
 
 const sidesOf = (model) => model.input_shape?.filter((size) => size > 1) ?? [];
 
 const rangeOf = ({ columns }) =>
   columns.reduce(([low, high], { range }) => [Math.min(low, range[0]), Math.max(high, range[1])], [Infinity, -Infinity]);
+
+const endsOf = (values) => values.reduce(([low, high], each) => [Math.min(low, each), Math.max(high, each)], [Infinity, -Infinity]);
 
 // A window of sensor readings has two axes too, but it is narrow, or its channels have scales of their own.
 export function isPicture(model) {
@@ -18,65 +23,85 @@ export function isPicture(model) {
   return model.columns.filter(({ range }) => range[1] - range[0] > (high - low) / 4).length > model.columns.length / 2;
 }
 
+function trace(canvas, strokes, lineWidth) {
+  const pen = canvas.getContext("2d");
+  pen.reset();
+  Object.assign(pen, { lineWidth, lineCap: "round", lineJoin: "round", strokeStyle: `rgb(${INK})` });
+  for (const points of strokes) {
+    pen.moveTo(points[0][0] + 0.01, points[0][1]); // so that a single point leaves a dot
+    for (const point of points) pen.lineTo(...point);
+  }
+  pen.stroke();
+}
+
+// The strokes in the middle of a canvas, and `size` high with their pen, wherever and however large they were drawn.
+function centred(strokes, { width, height }, size) {
+  const [[left, right], [top, bottom]] = [0, 1].map((axis) => endsOf(strokes.flat().map((point) => point[axis])));
+  const down = (size * (1 - PEN_WIDTH)) / Math.max(bottom - top, (right - left) / 2, MIN_SIZE * PAD_PIXELS);
+  const across = Math.min(down, (Math.min(width, MAX_WIDTH * size) - PEN_WIDTH * size) / (right - left));
+  const moved = ([x, y]) => [width / 2 + (x - (left + right) / 2) * across, height / 2 + (y - (top + bottom) / 2) * down];
+  return strokes.map((points) => points.map(moved));
+}
+
+// How much of each pixel the strokes cover, from 0 to 1. `rows` is how high the training pictures' ink is.
+function inkOf(strokes, width, height, rows) {
+  const zoom = Math.ceil(128 / Math.max(width, height));
+  const large = new OffscreenCanvas(zoom * width, zoom * height);
+  trace(large, centred(strokes, large, zoom * rows), zoom * rows * PEN_WIDTH);
+  const { data } = large.getContext("2d").getImageData(0, 0, large.width, large.height);
+  const sums = new Array(width * height).fill(0);
+  for (let y = 0; y < large.height; y++) {
+    for (let x = 0; x < large.width; x++) sums[Math.floor(y / zoom) * width + Math.floor(x / zoom)] += data[4 * (y * large.width + x) + 3];
+  }
+  return sums.map((sum) => sum / (255 * zoom ** 2));
+}
+
 export function drawingPad(model, example) {
   const [height, width] = sidesOf(model);
   const [low, high] = rangeOf(model);
-  const ink = model.input_columns.map((name, at) => ((example[Array.isArray(example) ? at : name] ?? low) - low) / (high - low));
-  const inked = ink.map(() => new Set()); // which of each pixel's samples the pen has covered
-  const radius = PEN_RADIUS * Math.min(height, width);
-  const canvas = element("canvas", { width, height, role: "img", ariaLabel: "The picture to send" });
+  const exampleInk = model.input_columns.map((name, at) => ((example[Array.isArray(example) ? at : name] ?? low) - low) / (high - low));
+  const [firstRow, lastRow] = endsOf(exampleInk.flatMap((share, at) => (share > 0.25 ? [Math.floor(at / width)] : [])));
+  const inkedRows = Math.max(height / 2, lastRow - firstRow + 1);
+  const zoom = PAD_PIXELS / Math.max(width, height);
+  const pad = element("canvas", { width: zoom * width, height: zoom * height, className: "paper", role: "img", ariaLabel: "Draw here" });
+  const preview = element("canvas", { width, height, role: "img", ariaLabel: "The picture to send" });
+  const drawn = element("input", { type: "hidden" }); // the strokes as JSON, so that they are saved as any field is
   const clearButton = element("button", { type: "button" }, "Clear");
-  let isExample = true;
-  let last = null;
+  let strokes = null; // until the first stroke, the example is shown
+  let ink = exampleInk;
 
   function paint() {
+    strokes = JSON.parse(drawn.value || "null");
+    ink = strokes ? inkOf(strokes, width, height, inkedRows) : exampleInk;
     const image = new ImageData(width, height);
-    ink.forEach((share, at) => image.data.set([23, 33, 31, 255 * share], 4 * at));
-    canvas.getContext("2d").putImageData(image, 0, 0);
-    canvas.dispatchEvent(new Event("input", { bubbles: true }));
+    ink.forEach((share, at) => image.data.set([...INK, 255 * share], 4 * at));
+    preview.getContext("2d").putImageData(image, 0, 0);
+    trace(pad, strokes ?? [], PAD_PIXELS / 14);
+    if (!strokes) Object.assign(pad.getContext("2d"), { imageSmoothingEnabled: false }).drawImage(preview, 0, 0, pad.width, pad.height);
   }
 
-  function clear() {
-    isExample = false;
-    ink.fill(0);
-    for (const samples of inked) samples.clear();
-    paint();
+  function change(newStrokes) {
+    drawn.value = JSON.stringify(newStrokes);
+    drawn.dispatchEvent(new Event("input", { bubbles: true }));
   }
 
-  function dot(x, y) {
-    for (let row = Math.max(0, Math.floor(y - radius)); row < Math.min(height, y + radius); row++) {
-      for (let column = Math.max(0, Math.floor(x - radius)); column < Math.min(width, x + radius); column++) {
-        const samples = inked[row * width + column];
-        for (const dy of SAMPLES) {
-          for (const dx of SAMPLES) if (Math.hypot(column + dx - x, row + dy - y) <= radius) samples.add(8 * dy + dx);
-        }
-        ink[row * width + column] = samples.size / SAMPLES.length ** 2;
-      }
-    }
-  }
-
-  function stroke({ offsetX, offsetY }) {
-    const [x, y] = [(offsetX / canvas.clientWidth) * width, (offsetY / canvas.clientHeight) * height];
-    const [fromX, fromY] = last ?? [x, y];
-    const steps = 1 + Math.floor((4 * Math.hypot(x - fromX, y - fromY)) / radius);
-    for (let step = 1; step <= steps; step++) dot(fromX + ((x - fromX) * step) / steps, fromY + ((y - fromY) * step) / steps);
-    last = [x, y];
-    paint();
-  }
-
-  canvas.addEventListener("pointerdown", (event) => {
-    if (isExample) clear();
-    canvas.setPointerCapture(event.pointerId);
-    last = null;
-    stroke(event);
+  const pointOf = ({ offsetX, offsetY }) => [offsetX, offsetY].map((each) => Math.round((each * pad.width) / pad.clientWidth));
+  pad.addEventListener("pointerdown", (event) => {
+    pad.setPointerCapture(event.pointerId);
+    change([...(strokes ?? []), [pointOf(event)]]);
   });
-  canvas.addEventListener("pointermove", (event) => canvas.hasPointerCapture(event.pointerId) && stroke(event));
-  clearButton.addEventListener("click", clear);
+  pad.addEventListener("pointermove", (event) => {
+    if (pad.hasPointerCapture(event.pointerId)) change(strokes.with(-1, [...strokes.at(-1), pointOf(event)]));
+  });
+  clearButton.addEventListener("click", () => change([]));
+  drawn.addEventListener("input", paint);
   paint();
 
-  const hint = `Draw in the box, using most of its height. It has ${height} × ${width} pixels.`;
+  const hint = element("p", { className: "muted" }, `Draw in the box. The model gets it centred, in ${height} × ${width} pixels:`);
+  const isWhole = model.columns.every(({ range }) => range.every(Number.isInteger)) && high - low > 4;
+  const pixel = (value) => (isWhole ? Math.round(value) : Number(value.toPrecision(4)));
   return {
-    view: element("div", { className: "pad" }, canvas, element("div", {}, element("p", { className: "muted" }, hint), clearButton)),
-    row: () => ink.map((share) => Number((low + share * (high - low)).toPrecision(4))),
+    view: element("div", { className: "pad" }, pad, element("div", {}, hint, preview, clearButton, drawn)),
+    row: () => ink.map((share) => pixel(low + share * (high - low))),
   };
 }

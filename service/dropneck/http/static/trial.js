@@ -4,6 +4,7 @@ import { answerView, failureView } from "./answer.js";
 import { parse, predicts, storedKey, urlOf } from "./api.js";
 import { rowEditor } from "./fields.js";
 import { callWithKey } from "./key.js";
+import { keepEdits } from "./saved.js";
 
 const INTERVAL = 0.9;
 const MAX_EXPLAINED_COLUMNS = 40; // more are a picture's or a vector's values, which make no reasons to read
@@ -52,8 +53,9 @@ export function setUpTrial(form, model) {
   let isHandWritten = false;
   let turn = 0; // a reply that arrives after a later edit or request is dropped
 
-  function show({ views = [], columns = [], status = "", text = "" }) {
+  function show({ views = [], columns = [], status = "", text = "", isWaiting = false }) {
     find(".answer").replaceChildren(...views);
+    find(".answer").ariaBusy = isWaiting;
     find(".status").textContent = status;
     find(".reply").textContent = text;
     for (const label of form.querySelectorAll("[data-column]")) {
@@ -87,10 +89,13 @@ export function setUpTrial(form, model) {
     route = event.submitter.value;
     if (route === "encode") json.value = json.value.replace(/\n {2}"(interval": [\d.]+|explain": true),/g, "");
     const own = startOver();
+    show({ isWaiting: true });
+    find(".answer").scrollIntoView({ block: "nearest" });
     const outcome = await send(route, json.value, model);
     if (own !== turn) return;
     show(outcome);
     find(".answer").scrollIntoView({ block: "nearest" });
   });
   startOver();
+  keepEdits(form, `dropneck-form ${model.name} ${model.model_id}`);
 }

@@ -6,6 +6,9 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
+// A name such as card_not_working, with a place to break the line after each separator.
+export const breakable = (name) => String(name).split(/(?<=[_/.])/).flatMap((part, at) => (at ? [element("wbr"), part] : part));
+
 export const count = (value, digits = 0) => value.toLocaleString("en", { maximumFractionDigits: digits });
 
 // At least four significant figures, every digit before the point, and a tenth of the value's usual `error`.

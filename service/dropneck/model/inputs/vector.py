@@ -217,8 +217,9 @@ class _Limits:
 
     def __init__(self, ranges: Ranges, dtype: Precision) -> None:
         low, high = np.array(ranges.low), np.array(ranges.high)
-        # No margin is narrower than the mean one: a pixel that was blank in training may yet be bright.
-        margin = np.maximum(high - low, (high - low).mean())
+        # No margin is narrower than the mean or the median one, since a pixel that was blank in training may
+        # yet be as bright as the others.
+        margin = np.maximum(widths := high - low, max(widths.mean(), np.median(widths)))
         self.low, self.high = as_limits(low, dtype), as_limits(high, dtype)
         self.far_low, self.far_high = as_limits(low - margin, dtype), as_limits(high + margin, dtype)
         # A few values of an embedding stay positive by chance. Only if all do, as pixels and counts do, is a
