@@ -74,6 +74,11 @@ def test_many_numbers_become_ranges_and_spellings_are_joined(evaluate, churn):
     assert len(evaluate(churn, "--by", "joined")["groups"]) == 5
 
 
+def test_an_empty_column_is_one_group(evaluate, churn):
+    (group,) = evaluate(churn, "--by", "claim", table=TABLE.assign(claim=np.nan))["groups"]
+    assert (group["group"], group["rows"]) == ({"claim": "(missing)"}, len(TABLE))
+
+
 def test_the_table_and_the_refusals(cli, churn, neighbours):
     TABLE.assign(name=[f"[b]{at}" for at in TABLE.index], tag=np.resize(["[b]x", "y"], 600)).to_csv(
         "rows.csv", index=False

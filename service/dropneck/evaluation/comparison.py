@@ -19,9 +19,10 @@ from dropneck.evaluation.scores import (
     outputs_to_score,
     read_rows,
     read_target,
+    window_keys,
     with_positives,
 )
-from dropneck.io import Features, Findings, ReadOptions, listed
+from dropneck.io import Features, Findings, ReadOptions, counted, listed
 from dropneck.model import Runtime
 from dropneck.model.answers import Label
 from dropneck.model.heads import Head
@@ -81,7 +82,7 @@ def compare(
             f"--against compares predictions, and {new.name!r} and {old.name!r} share no target"
         )
     answered = answer_file(new, data, labels, options, allow_drift, by)
-    features = Features.open(data, old.inputs, options)
+    features = _same_rows(new, old, data, options)
     if answered.groups is None:  # the rows are still grouped, even if only the old model was told so
         answered = answered._replace(groups=groups_in(features.source, old.manifest.training.group_by))
     outputs = outputs_to_score(old, read_rows(old, features, Findings(), allow_drift=True))
@@ -123,6 +124,30 @@ def compare(
         _new_columns(new.manifest, old.manifest),
         changes_for_clients(new.manifest, old.manifest),
     )
+
+
+def _same_rows(new: Runtime, old: Runtime, data: Any, options: ReadOptions | None) -> Features:
+    """The old model's inputs for the rows that the new one is scored on.
+
+    A table of samples is cut into windows as the new model cuts it, so that the answers can be paired.
+    """
+    ours, theirs = new.inputs.window, old.inputs.window
+    if ours is None and theirs is None:
+        return Features.open(data, old.inputs, options)
+    if ours is None or theirs is None or ours.samples != theirs.samples:
+        now, before = (counted(each.inputs.blocks[0].samples, "sample") for each in (new, old))
+        raise OptionError(
+            f"--against scores both models on the same rows, and a row is {now} for {new.name!r} and "
+            f"{before} for {old.name!r}; evaluate each model alone"
+        )
+    recut = old.inputs.changed(blocks=(theirs.changed(cutting=ours.cutting),))
+    scored, features = (Features.open(data, each, options, window_keys(new)) for each in (new.inputs, recut))
+    if not np.array_equal(*(each.source.whole([]).origin.numbers for each in (scored, features))):
+        raise DataError(
+            f"{features.source.title} has a missing reading in a channel that only one of the models reads, "
+            "so their windows differ; delete the samples that have one"
+        )
+    return features
 
 
 def changes_for_clients(new: Manifest, old: Manifest) -> list[str]:

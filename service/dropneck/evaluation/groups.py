@@ -58,6 +58,8 @@ def _numbered(field: "Field") -> tuple[list[str], NDArray[np.intp]]:
 def _in_ranges(cells: NDArray[np.float64 | np.datetime64]) -> tuple[list[str], NDArray[np.intp]]:
     """Each value is a group if they are few. Otherwise the groups are ranges with about equally many rows."""
     known = np.sort(cells[cells == cells])
+    if not len(known):
+        return [MISSING], np.zeros(len(cells), np.intp)
     values = tops = np.unique(known)
     if len(values) > _MAX_NUMBERS:
         tops = np.unique(known[np.arange(1, _RANGES + 1) * len(known) // _RANGES - 1])

@@ -233,8 +233,7 @@ def answer_file(
         else [each.at(threshold) for each in model.manifest.targets]
     )
     trained, findings = model.manifest.training.options, Findings()
-    keys = [*(head.name for head in heads), str(model.manifest.training.group_by or "")]
-    features, remarks = Features.open(data, model.inputs, options, keys), list[str]()
+    features, remarks = Features.open(data, model.inputs, options, window_keys(model)), list[str]()
     source = features.source
     fields = label_fields(source, labels, [head.name for head in heads], options)
     y = read_targets(source, fields, heads)
@@ -262,6 +261,11 @@ def answer_file(
     ]
     files = _by_file(heads[0], fields[0], outputs[0]) if fields[0] and fields[0].origin.folder else []
     return Answered(heads, outputs, fields, y, groups, weights, findings.warnings + remarks, files, rows_by)
+
+
+def window_keys(model: Runtime) -> list[str]:
+    """The columns that must not change within a window that is scored: the targets and the group."""
+    return [*(head.name for head in model.manifest.targets), str(model.manifest.training.group_by or "")]
 
 
 def _by_file(head: Head, labels: "Field", outputs: Values) -> list[dict[str, Any]]:
