@@ -12,7 +12,7 @@ import pytest
 
 from dropneck import Model
 from dropneck.bulk import Encode, run
-from tests.samples import clusters, customers
+from tests.samples import clusters, customers, movements
 
 TABLES = {
     "csv": lambda path: pd.read_csv(path, dtype={"id": str}),
@@ -234,3 +234,14 @@ def test_money_percentages_and_durations_get_the_answers_of_their_numbers(cli, t
     found = pd.read_csv("found.csv").prediction
     np.testing.assert_allclose(found, Model.load(model).predict(plain[is_short]).predictions, rtol=1e-6)
     np.testing.assert_allclose(found, cost[is_short], atol=10)
+
+
+def test_an_array_of_windows_names_recordings_that_are_dates(cli, moves):
+    table = movements(people=1, samples=48)
+    table.assign(take=pd.Timestamp("2024-03-01") + pd.to_timedelta(table["take"], "D")).to_parquet(
+        "t.parquet"
+    )
+    cli("encode", moves, "t.parquet", "--out", "codes.npy")
+    about = json.loads(Path("codes.npy.json").read_text())
+    assert [each[:10] for each in about["takes"][::2]] == ["2024-03-01", "2024-03-02", "2024-03-03"]
+    assert about["first_lines"] == [0, 16, 48, 64, 96, 112]

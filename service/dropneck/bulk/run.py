@@ -51,7 +51,7 @@ def run(
         write(partial, stream.arrays() if notes else stream.tables())
         stream.check_drift(finished=True)
         for note in beside:
-            note.write_text(json.dumps(job.about(model) | stream.row_names()) + "\n")
+            note.write_text(json.dumps(job.about(model) | stream.row_names, default=str) + "\n")
     return stream.outcome
 
 

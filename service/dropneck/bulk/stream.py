@@ -38,14 +38,14 @@ class Stream:
         self._threads, self._progress = threads, progress
         self._reader = job.open(model, data)
         self._ids = list(dict.fromkeys(map(self._reader.source.find, (*self._reader.source.ids, *job.ids))))
+        self.row_names: dict[str, list[Any]] = {f"{name}s": [] for name in self._ids}
+        """After `arrays`: each row's picture file, or its window's place. An array has no room for these."""
 
     def arrays(self) -> Iterator[Columns]:
-        return ({"": self._job.matrix(self._model, outputs)} for _, outputs in self._recorded())
-
-    def row_names(self) -> dict[str, list[Any]]:
-        """For a folder of pictures, the files in the order of the rows. An .npy file has no room for them."""
-        source = self._reader.source
-        return {f"{name}s": source.whole([name]).fields[name].values.to_pylist() for name in source.ids}
+        for chunk, outputs in self._recorded():
+            for name in self._ids:
+                self.row_names[f"{name}s"] += chunk.fields[name].values.to_pylist()
+            yield {"": self._job.matrix(self._model, outputs)}
 
     def tables(self) -> Iterator[Columns]:
         for chunk, outputs in self._recorded():
