@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 from dropneck import Model
+from dropneck.cli.train import _with_config
 from dropneck.train_options import TrainOptions, flag
 from tests.samples import bars, clusters, customers
 from tests.server.process import DROPNECK
@@ -134,6 +135,15 @@ def test_a_bad_option_is_named_in_one_line(cli, options, cause):
     printed = cli("train", "absent.csv", "--out", "m", *options, code=2)
     assert cause in printed
     assert printed.count("\n") == 1
+
+
+def test_a_config_file_may_list_embedders_in_folders_beside_it(tmp_path):
+    (tmp_path / "texts").mkdir()
+    (config := tmp_path / "options.toml").write_text('embedder = ["texts", "facebook/dinov2-small"]')
+    assert TrainOptions.of(_with_config({}, config)).embedder == (
+        str(tmp_path / "texts"),
+        "facebook/dinov2-small",
+    )
 
 
 def test_a_missing_extra_prints_the_command_that_installs_it(cli, monkeypatch):

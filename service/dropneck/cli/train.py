@@ -80,8 +80,11 @@ def _with_config(typed: dict[str, Any], config: Path | None) -> dict[str, Any]:
         )
     for name in PATH_OPTIONS & options.keys():
         options[name] = config.parent / str(options[name])
-    if "embedder" in options and (folder := config.parent / str(options["embedder"])).is_dir():
-        options["embedder"] = str(folder)
+    if names := options.get("embedder"):
+        options["embedder"] = [
+            str(folder) if (folder := config.parent / str(name)).is_dir() else name
+            for name in (names if isinstance(names, list) else [names])
+        ]
     replaced = set[str]()
     if "beta" in typed:
         replaced = BUDGETS
