@@ -138,9 +138,8 @@ class _Scalar:
             index = faiss.IndexIVFPQ(faiss.IndexFlatL2(width), width, lists, self._groups, self._bits)
             index.by_residual = False
         else:
-            index = (faiss.IndexPQFastScan if self._bits == 4 else faiss.IndexPQ)(
-                width, self._groups, self._bits
-            )
+            kind = faiss.IndexPQFastScan if self._bits == 4 else faiss.IndexPQ
+            index = kind(width, self._groups, self._bits)
         faiss.copy_array_to_vector(self._table, index.pq.centroids)
         index.is_trained = not lists
         return index
@@ -154,9 +153,8 @@ class _Scalar:
     def placed(self, codes: FloatCodes) -> FloatCodes:
         if self._code.metric != "hamming":
             return codes
-        return self._corners[np.searchsorted(self._levels[:-1] + np.diff(self._levels) / 2, codes)].reshape(
-            len(codes), -1
-        )
+        midpoints = self._levels[:-1] + np.diff(self._levels) / 2
+        return self._corners[np.searchsorted(midpoints, codes)].reshape(len(codes), -1)
 
     def vectors(self, index: Any, packed: PackedCodes) -> FloatCodes:
         return self.placed(self._code.unpack(packed))
@@ -190,10 +188,8 @@ class _Codebook:
     def index(self, lists: int | None) -> Any:
         faiss, (size, _, dims) = _faiss(), self._books.shape
         metric = faiss.METRIC_INNER_PRODUCT if self._metric == "dot" else faiss.METRIC_L2
-        lengths = {"dot": "ST_LUT_nonorm", "cosine": "ST_norm_qint8", "l2": "ST_norm_float"}[
-            str(self._metric)
-        ]
-        layout = size, 8, metric, getattr(faiss.AdditiveQuantizer, lengths)
+        lengths = {"dot": "ST_LUT_nonorm", "cosine": "ST_norm_qint8", "l2": "ST_norm_float"}
+        layout = size, 8, metric, getattr(faiss.AdditiveQuantizer, lengths[str(self._metric)])
         if lists:
             index = faiss.IndexIVFResidualQuantizer(faiss.IndexFlat(dims, metric), dims, lists, *layout)
             index.by_residual = False

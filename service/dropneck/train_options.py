@@ -137,6 +137,7 @@ Costs = Annotated[
 Groups = Annotated[tuple[tuple[str, ...], ...], BeforeValidator(_as_groups)]
 ColumnName = Annotated[str | None, Field(min_length=1)]
 ColumnNames = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+ColumnList = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 Labels = Annotated[tuple[Label, ...], BeforeValidator(_as_labels)]
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_BYTES)], ...] | None, BeforeValidator(_as_numbers)]
 
@@ -196,7 +197,7 @@ class TrainOptions(_Options):
         BUDGET, None, "Where the budget does not say: tables select and arrays compress."
     )
 
-    columns: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = _option(
+    columns: ColumnList = _option(
         _COLUMNS, (), "A,B,C: use only these columns, beside any --text or --picture. `all` uses every one."
     )
     ignore: ColumnNames = _option(_COLUMNS, (), "Never use this column. May be repeated.")
@@ -295,10 +296,10 @@ class ImportOptions(_Options):
     classes: Annotated[tuple[Label, ...], BeforeValidator(_as_classes)] = Field(
         (), description="The class of each of the decoder's outputs, in order, with commas between them."
     )
-    columns: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = Field(
+    columns: ColumnList = Field(
         (), description="The encoder's inputs in order, with commas. Default: all columns but the targets."
     )
-    target: Annotated[tuple[str, ...], BeforeValidator(_as_names)] = Field(
+    target: ColumnNames = Field(
         (), description="What is predicted, and the sample's column for it. Repeat it for several amounts."
     )
     bits: int | None = Field(None, ge=1, le=8, description="Add a packed code, of so many bits a value.")

@@ -108,9 +108,8 @@ def _named_columns(model: Runtime, answers: list[Answer]) -> dict[str, NDArray[A
                 own |= {f"top_{rank}_class": labels, f"top_{rank}_probability": values}
         if "contributions" in answer:
             pairs = zip(model.inputs.kept_names, answer.pop("contributions").T, strict=True)
-            answer |= {f"contribution_{name}": values for name, values in pairs} | {
-                "baseline": answer.pop("baseline")
-            }
+            answer |= {f"contribution_{name}": values for name, values in pairs}
+            answer["baseline"] = answer.pop("baseline")  # this moves it to the last column
         columns |= {model.field_name(at, name): values for name, values in (own | answer).items()}
     return columns
 

@@ -14,7 +14,7 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from dropneck.cli import bulk, curve, export, importing, inspect, serve, train
-from dropneck.cli.terminal import complain
+from dropneck.cli.terminal import tell
 from dropneck.errors import DropneckError, MissingExtraError, OptionError
 
 _EXTRA_OF_PACKAGE = {
@@ -87,7 +87,7 @@ def main() -> None:
     try:
         _run()
     except (DropneckError, OSError) as error:
-        complain(str(error))
+        tell(f"error: {error}")
         sys.exit(2 if isinstance(error, OptionError) else 1)
 
 

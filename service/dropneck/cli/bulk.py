@@ -10,9 +10,8 @@ from pydantic import Field
 from rich.progress import Progress
 
 from dropneck.bulk import BulkJob, Encode, Predict, PredictCodes, run
-from dropneck.cli.inspect import ModelFolder
-from dropneck.cli.options import AllowDrift, Threshold, given, options_from
-from dropneck.cli.terminal import err, printable
+from dropneck.cli.options import AllowDrift, ModelFolder, Threshold, given, options_from
+from dropneck.cli.terminal import err, tell
 from dropneck.errors import OptionError
 from dropneck.io import ReadOptions, counted
 from dropneck.model import Runtime
@@ -82,19 +81,10 @@ def predict(
     source = data or codes
     if source is None or (data and codes):
         raise OptionError("give either DATA or --codes FILE")
-    shared, job = BulkOptions(**given(options)), Predict if codes is None else PredictCodes
-    _run(
-        job(
-            ids=shared.id,
-            read=shared,
-            allow_drift=allow_drift,
-            options=AnswerOptions(interval, top_k, threshold, explain),
-        ),
-        model,
-        source,
-        out,
-        shared,
-    )
+    shared, asked = BulkOptions(**given(options)), AnswerOptions(interval, top_k, threshold, explain)
+    kind = Predict if codes is None else PredictCodes
+    job = kind(ids=shared.id, read=shared, allow_drift=allow_drift, options=asked)
+    _run(job, model, source, out, shared)
 
 
 def _run(job: BulkJob, folder: Path, data: Path, out: Path, options: BulkOptions) -> None:
@@ -109,7 +99,7 @@ def _run(job: BulkJob, folder: Path, data: Path, out: Path, options: BulkOptions
 
         outcome = run(job, model, data, out, force=options.force, cluster=options.cluster, progress=show)
     for warning in outcome.warnings:
-        err.print(printable(f"warning: {warning}"), soft_wrap=True)
+        tell(f"warning: {warning}")
     wrote = f"Wrote {counted(outcome.rows, 'row')} to {out} in {time.perf_counter() - start:.1f} s."
     skipped = f" Parts that were finished before: {outcome.skipped_parts}." if outcome.skipped_parts else ""
-    err.print(printable(wrote + skipped), soft_wrap=True)
+    tell(wrote + skipped)

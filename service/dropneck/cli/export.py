@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from dropneck.cli.inspect import ModelFolder, encoder_facts
+from dropneck.cli.inspect import encoder_facts
+from dropneck.cli.options import ModelFolder
 from dropneck.cli.terminal import show_facts
 from dropneck.model import Runtime
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from dropneck.cli.inspect import model_facts
-from dropneck.cli.options import given, options_from
+from dropneck.cli.options import LabelsFile, given, options_from
 from dropneck.cli.terminal import show_facts
 from dropneck.errors import MissingExtraError
 from dropneck.train_options import ImportOptions
@@ -23,9 +23,7 @@ def import_(
     decoder: Annotated[
         Path | None, typer.Option(help="An ONNX file, from codes to logits, probabilities or amounts.")
     ] = None,
-    labels: Annotated[
-        Path | None, typer.Option(help="A file with one label a row, for an .npy array.")
-    ] = None,
+    labels: LabelsFile = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the model in --out.")] = False,
     **options: Any,
 ) -> None:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dropneck.cli.options import AllowDrift, Threshold, given, options_from
-from dropneck.cli.terminal import err, out, printable, show_facts, show_json
+from dropneck.cli.options import AllowDrift, LabelsFile, ModelFolder, Threshold, given, options_from
+from dropneck.cli.terminal import out, show_facts, show_json, tell
 from dropneck.errors import OptionError
 from dropneck.io import ReadOptions
 from dropneck.model import Runtime
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from dropneck.evaluation.comparison import Comparison
     from dropneck.evaluation.scores import Evaluation
 
-ModelFolder = Annotated[Path, typer.Argument(help="A model folder.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 _NAMES_SHOWN, _RIVALS_SHOWN, _MISTAKES_SHOWN = 60, 10, 10
@@ -51,9 +50,7 @@ def evaluate(
         Path,
         typer.Argument(help="Rows with the model's target column, or a folder for each class of pictures."),
     ],
-    labels: Annotated[
-        Path | None, typer.Option(help="A file with one label a row, for an .npy array.")
-    ] = None,
+    labels: LabelsFile = None,
     against: Annotated[
         Path | None,
         typer.Option(
@@ -84,8 +81,12 @@ def evaluate(
             loaded, Runtime.load(against), data, labels, read, allow_drift, by or ()
         )
     for warning in found.warnings:
-        err.print(printable(f"warning: {warning}"), soft_wrap=True)
+        tell(f"warning: {warning}")
     if json:
+        groups = [
+            {"group": values, "rows": own.rows, "scores": own.scores, "intervals": own.intervals}
+            for values, own in found.by
+        ]
         content = {
             "model": loaded.name,
             "model_id": loaded.model_id,
@@ -93,11 +94,7 @@ def evaluate(
             "searched": found.searched or None,
             "scores": found.scores,
             "intervals": dict(found.intervals) or None,
-            "groups": [
-                {"group": values, "rows": own.rows, "scores": own.scores, "intervals": own.intervals}
-                for values, own in found.by
-            ]
-            or None,
+            "groups": groups or None,
             "files": found.files or None,
             "against": asdict(compared) if compared else None,
         }
@@ -146,17 +143,13 @@ def _show_groups(found: "Evaluation") -> None:
         groups, scored = zip(*found.by[start : start + _GROUPS_A_TABLE], strict=True)
         lines = [[name, *(each[name] for each in groups)] for name in groups[0]]
         lines.append(["Rows", *(f"{each.rows:,}" for each in scored)])
-        lines += [
-            [
-                name,
-                *(
-                    score_text(each.scores[name], each.intervals[name]) if name in each.scores else ""
-                    for each in scored
-                ),
+        for name in found.scores:
+            cells = [
+                score_text(each.scores[name], each.intervals[name]) if name in each.scores else ""
+                for each in scored
             ]
-            for name in found.scores
-            if any(name in each.scores for each in scored)
-        ]
+            if any(cells):
+                lines.append([name, *cells])
         out.print()
         show_facts(lines)
 
@@ -210,13 +203,8 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
         facts.append(("Recall", f"measured among {training.searched:,} rows; it is lower among more"))
     if not model.is_for_search and "recall_at_10" in info.scores:
         lost = 1 - info.scores["recall_at_10"]
-        facts.append(
-            (
-                "Search",
-                f"This code is for its label, and loses {lost:.0%} of a row's ten nearest neighbours. For "
-                "search, train with --task similarity.",
-            )
-        )
+        caution = f"This code is for its label, and loses {lost:.0%} of a row's ten nearest neighbours."
+        facts.append(("Search", f"{caution} For search, train with --task similarity."))
     if bounds := training.bounds:
         relevance = (
             f"; relevance at least {bounds['relevance_bits']:.2f}" if "relevance_bits" in bounds else ""
@@ -249,9 +237,8 @@ def _picture_facts(model: Runtime) -> list[tuple[str, str]]:
     if (embedder := model.info.picture_embedder) is None:
         return []
     names, products = ", ".join(model.inputs.names_of("picture")), model.inputs.embedders["picture"].products
-    text = "{}, by {}: {} × {} pixels, with {} products".format(
-        names, embedder.name, *embedder.size, products
-    )
+    height, width = embedder.size
+    text = f"{names}, by {embedder.name}: {height} × {width} pixels, with {products} products"
     return [("Picture", text), ("Embedder", _origin(embedder))]
 
 

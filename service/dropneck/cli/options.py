@@ -13,6 +13,8 @@ from dropneck.train_options import flag
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
+ModelFolder = Annotated[Path, typer.Argument(help="A model folder.")]
+LabelsFile = Annotated[Path | None, typer.Option(help="A file with one label a row, for an .npy array.")]
 Threshold = Annotated[
     float | None,
     typer.Option(

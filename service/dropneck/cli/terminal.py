@@ -19,8 +19,9 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def complain(message: str) -> None:
-    err.print(f"error: {printable(message)}", soft_wrap=True)
+def tell(message: str) -> None:
+    """Print one line on the standard error."""
+    err.print(printable(message), soft_wrap=True)
 
 
 def show_facts(facts: Iterable[Sequence[str]]) -> None:

@@ -15,7 +15,6 @@ from dropneck.errors import RowError, ServerError, WrongModelError
 from dropneck.model.contract import Contract, Plan
 from dropneck.model.inputs import Notice, parts_of
 from dropneck.model.inputs.batches import batches
-from dropneck.model.inputs.block import Block
 from dropneck.model.manifest import Manifest
 from dropneck.model.offer import Offer
 
@@ -42,9 +41,8 @@ class RemoteModel(Contract):
 
     def run_all(self, plan: Plan, array: NDArray[Any]) -> Steps[tuple[NDArray[Any], list[Notice]]]:
         """For codes or what `Inputs.read` gave: the codes or `as_matrix` of the answers, and the notices."""
-        plan = plan._replace(
-            options=plan.options._replace(top_k=None, threshold=None)
-        )  # .npy holds no labels
+        # An .npy reply holds no labels, so the options that choose labels are applied in `from_matrix`.
+        plan = plan._replace(options=plan.options._replace(top_k=None, threshold=None))
         outputs, notices = [], dict[tuple[str, str], Notice]()
         start, step = 0, self._most_rows(plan)
         sizes = self._sizes(plan, array)
@@ -62,10 +60,9 @@ class RemoteModel(Contract):
                 continue
             outputs.append(output)
             for notice in own:
-                first = notices.get(
-                    (notice.column, notice.code), notice.changed(row=start + notice.row, count=0)
-                )
-                notices[notice.column, notice.code] = first.changed(count=first.count + notice.count)
+                key = notice.column, notice.code
+                first = notices.get(key, notice.changed(row=start + notice.row, count=0))
+                notices[key] = first.changed(count=first.count + notice.count)
             start += len(part)
         return np.concatenate(outputs), self._all_notices(plan, array, list(notices.values()))
 
@@ -83,10 +80,7 @@ class RemoteModel(Contract):
         """About how many bytes each row takes in a body."""
         if plan.from_codes:
             return np.full(len(array), array[:1].nbytes)
-        return np.asarray(sum(block.sent_bytes(part) for block, part in self._parts(array)))
-
-    def _parts(self, array: NDArray[Any]) -> Iterator[tuple[Block, NDArray[Any]]]:
-        return zip(self.inputs.blocks, parts_of(array, len(self.inputs.blocks)), strict=True)
+        return np.asarray(sum(block.sent_bytes(part) for block, part in self.inputs.parts(array)))
 
     def _run(self, plan: Plan, part: NDArray[Any]) -> Steps[tuple[NDArray[Any], list[Notice]]]:
         media_type, body = (_JSON, self._as_json(part)) if part.dtype.hasobject else (_NPY, _as_npy(part))
@@ -119,13 +113,13 @@ class RemoteModel(Contract):
         yield from ((name, value) for name, value in options.items() if value is not None)
 
     def _as_json(self, array: NDArray[Any]) -> bytes:
-        cells = np.hstack([block.as_sent(part) for block, part in self._parts(array)], dtype=object)
+        cells = np.hstack([block.as_sent(part) for block, part in self.inputs.parts(array)], dtype=object)
         cells[cells != cells] = None  # NaN
         return json.dumps({"inputs": cells.tolist()}).encode()
 
     def _all_notices(self, plan: Plan, array: NDArray[Any], found: list[Notice]) -> list[Notice]:
         """Those that a block can make without its files are made here, where it sees all rows at once."""
-        parts = () if plan.from_codes else self._parts(array)
+        parts = () if plan.from_codes else self.inputs.parts(array)
         own = [notice for block, part in parts for notice in block.notices(part)]
         return [*own, *(each for each in found if all(each.code != other.code for other in own))]
 

@@ -128,11 +128,8 @@ class Repository:
         if inherited is None:
             errors = self.refresh()
             if not self.models:
-                raise (
-                    errors[0]
-                    if errors
-                    else ModelError(f"{self._where.path} holds no model; `dropneck train` makes one")
-                )
+                empty = ModelError(f"{self._where.path} holds no model; `dropneck train` makes one")
+                raise errors[0] if errors else empty
         else:
             self._try_refresh()
             for name in inherited.keys() - self.models.keys():

@@ -93,11 +93,8 @@ def compare(
             continue
         head, other = answered.heads[at], heads[theirs]
         # Accuracy is the one score that means the same for any classes.
-        main = (
-            main_metric(head, answered.y[:, at])
-            if head.classes == other.classes or head.kind != "classify"
-            else "accuracy"
-        )
+        has_other_classes = head.kind == "classify" and head.classes != other.classes
+        main = "accuracy" if has_other_classes else main_metric(head, answered.y[:, at])
         differences.append(_difference(main, answered, at, other, outputs[theirs]))
         is_same_class = (head.classes, _positive_label(head)) == (other.classes, _positive_label(other))
         if is_same_class and (goal := _threshold_goal(other, old.manifest)):

@@ -123,6 +123,13 @@ def main_score(
     return estimate(main_metric(head, y), head, outputs, y, groups, weights)
 
 
+def labelled_heads(
+    heads: Sequence[Head], outputs: Sequence[Values], y: Values
+) -> list[tuple[Head, Values, Values]]:
+    """Each head for which some row has a label, with its outputs and its column of `y`."""
+    return [each for each in zip(heads, outputs, y.T, strict=True) if not np.isnan(each[2]).all()]
+
+
 def mean_score(
     heads: Sequence[Head],
     outputs: Sequence[Values],
@@ -131,15 +138,15 @@ def mean_score(
     weights: Values | None = None,
 ) -> Estimate:
     """The mean of the heads' main scores. `y` is (rows, heads). Their errors are assumed to be correlated."""
-    scored = (each for each in zip(heads, outputs, y.T, strict=True) if not np.isnan(each[2]).all())
-    return Estimate(*np.mean([main_score(*each, groups, weights) for each in scored], axis=0).tolist())
+    scores = [main_score(*each, groups, weights) for each in labelled_heads(heads, outputs, y)]
+    return Estimate(*np.mean(scores, axis=0).tolist())
 
 
 def mean_measure(
     heads: Sequence[Head], outputs: Sequence[Values], y: Values, weights: Values | None
 ) -> Influenced:
     """`mean_score` with each row's influence, to compare two models by."""
-    scored = (each for each in zip(heads, outputs, y.T, strict=True) if not np.isnan(each[2]).all())
+    scored = labelled_heads(heads, outputs, y)
     return _averaged(
         [measure(main_metric(head, own), head, found, own, weights) for head, found, own in scored]
     )
@@ -187,7 +194,7 @@ def decision_rates(
     head: ClassificationHead, outputs: Values, y: Values, groups: Values | None, weights: Values | None
 ) -> dict[str, Estimate]:
     """For two classes. A rate is left out if no row could count towards it."""
-    is_positive, found = y == _positive(head), {}
+    is_positive, found = y == head.positive_position, {}
     among = {
         "selection_rate": y == y,
         "false_positive_rate": ~is_positive,
@@ -218,7 +225,7 @@ def estimate(
     counted = found.influence != 0 if found.influence.any() else ~np.isnan(y)
     if name in ("precision", "recall", "f1") and head.kind == "classify" and not found.influence.any():
         # No row moves a perfect score, but it still rests only on the rows that it is a share of.
-        counted &= (choices(head, outputs) if name == "precision" else y) == _positive(head)
+        counted &= (choices(head, outputs) if name == "precision" else y) == head.positive_position
     units = np.count_nonzero(counted) if groups is None else len(np.unique(groups[counted]))
     least = 1 / (units + 2)  # a perfect score on a few rows still has an error, by the rule of succession
     if name in _WITH_UNITS:
@@ -287,12 +294,8 @@ def _d2_log_loss(head: ClassificationHead, outputs: Values, y: Values, weights: 
     return _explained(_log_losses(outputs, y), -np.log(totals[y + 1] / totals.sum()), weights)
 
 
-def _positive(head: ClassificationHead) -> int:
-    return 1 if head.positive is None else head.positive
-
-
 def _selected(head: ClassificationHead, outputs: Values, y: Values, weights: Values) -> Influenced:
-    return _mean(choices(head, outputs) == _positive(head), weights)
+    return _mean(choices(head, outputs) == head.positive_position, weights)
 
 
 def _hit_rate(
@@ -313,7 +316,7 @@ def _hit_rate(
     sizes = of_actual * total(actual, weights) + (1 - of_actual) * total(guessed, weights)
     counted = sizes > 0
     if head.width == 2 and not every:
-        counted &= np.arange(3) == _positive(head) + 1
+        counted &= np.arange(3) == head.positive_position + 1
     inverse = np.divide(1, sizes, out=np.zeros(len(sizes)), where=counted)
     rates, count = total(actual, weights * right) * inverse, max(1, counted.sum())
     slopes = (right - of_actual * rates[actual]) * inverse[actual]
@@ -380,7 +383,9 @@ def _ranking(
     """Each class against the rest, averaged over at most 200 of them; of two classes, the positive alone."""
     present = np.unique(y[y >= 0])
     chosen = (
-        [_positive(head)] if head.width == 2 else present[:: 1 + (len(present) - 1) // _MAX_RANKED_CLASSES]
+        [head.positive_position]
+        if head.width == 2
+        else present[:: 1 + (len(present) - 1) // _MAX_RANKED_CLASSES]
     )
     return _averaged(
         [metric(np.unique(outputs[:, at], return_inverse=True)[1], y == at, weights) for at in chosen]
@@ -404,7 +409,7 @@ _METRICS: dict[str, Callable[[Any, Values, Values, Values], Influenced]] = {
     "pr_auc": partial(_ranking, _average_precision),
     "log_loss": lambda head, outputs, y, weights: _mean(_log_losses(outputs, y), weights),
     "d2_log_loss": _d2_log_loss,
-    "base_rate": lambda head, outputs, y, weights: _mean(y == _positive(head), weights),
+    "base_rate": lambda head, outputs, y, weights: _mean(y == head.positive_position, weights),
     # `decision_rates` gives each of these only the rows that it is a share of.
     "selection_rate": _selected,
     "false_positive_rate": _selected,

@@ -99,9 +99,8 @@ def nearest(queries: NDArray[Any], collection: NDArray[Any], count: int, metric:
     For cosine, the vectors have unit length. Hamming distance counts the values that differ.
     """
     lengths, by_value, found = np.square(collection).sum(axis=1), np.ascontiguousarray(collection.T), []
-    for part in np.array_split(
-        queries, min(len(queries), 1 + len(queries) * len(collection) // _PAIRS_A_CHUNK)
-    ):
+    chunks = min(len(queries), 1 + len(queries) * len(collection) // _PAIRS_A_CHUNK)
+    for part in np.array_split(queries, chunks):
         if metric == "hamming":
             apart = np.zeros((len(part), len(collection)), np.float32)
             for own, others in zip(part.T, by_value, strict=True):

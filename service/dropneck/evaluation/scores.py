@@ -1,7 +1,6 @@
 """A model's scores by name: on rows in memory, as training needs them, or on a file, as `evaluate` does."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import compress
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -17,6 +16,7 @@ from dropneck.evaluation.metrics import (
     all_scores,
     decision_rates,
     few_groups_warning,
+    labelled_heads,
     mean_score,
 )
 from dropneck.evaluation.outliers import Outliers, target_outliers
@@ -80,11 +80,10 @@ def head_scores(
     with_rates: bool = False,
 ) -> dict[str, Estimate]:
     """With several heads, the mean of their main scores comes first, and the others are `target.score`."""
-    has_labels = have_labels(y)
-    scores = (
-        {MEAN: mean_score(heads, outputs, y, groups, weights)} if len(heads) > 1 and all(has_labels) else {}
-    )
-    for head, own, labels in compress(zip(heads, outputs, y.T, strict=True), has_labels):
+    scored, scores = labelled_heads(heads, outputs, y), {}
+    if len(scored) == len(heads) > 1:
+        scores[MEAN] = mean_score(heads, outputs, y, groups, weights)
+    for head, own, labels in scored:
         found = all_scores(head, own, labels, groups, weights)
         if with_rates and head.kind == "classify" and head.width == 2:
             found |= decision_rates(head, own, labels, groups, weights)
@@ -209,10 +208,8 @@ def evaluate(
             f"--by and --threshold are for predictions, and the model {model.name!r} has no target"
         )
     findings = Findings()
-    rows = _sample(
-        model.inputs,
-        read_rows(model, Features.open(data, model.inputs, options), findings, allow_drift),
-    )
+    features = Features.open(data, model.inputs, options)
+    rows = _sample(model.inputs, read_rows(model, features, findings, allow_drift))
     recall = Recall.within(model.inputs, rows, model.code.distance)
     return Evaluation.of(_like_for_like(model, recall), len(rows), findings.warnings, len(recall.collection))
 
@@ -367,7 +364,7 @@ def weights_in(source: Source, column: object, y: Values, warnings: list[str]) -
     if not isinstance(column, str):
         return None
     if own := source.names.match(column):
-        return read_weights(source.whole([own]).fields[own], y)
+        return read_weights(source.column(own), y)
     warnings.append(f"There is no weight {column!r} in {source.title}, so its rows all count alike.")
     return None
 
@@ -382,7 +379,7 @@ def groups_in(source: Source, column: object) -> Values | None:
     """A number for each row's group, if the source has that column. A row with an empty cell is a group."""
     if not (own := isinstance(column, str) and source.names.match(column)):
         return None
-    cells = source.whole([own]).fields[own].cells("category")
+    cells = source.column(own).cells("category")
     return np.unique(
         [f"{at}" if cell is None else f"={cell}" for at, cell in enumerate(cells)], return_inverse=True
     )[1]

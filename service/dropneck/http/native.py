@@ -185,11 +185,9 @@ def _lone_head(runtime: Runtime, model_id: str | None) -> str | None:
 
 def _from_array(request: Request, runtime: Runtime, array: NDArray[Any], prepared: _Prepared) -> Array:
     request.admit_rows(len(array))
-    return (
-        runtime.code.read(array)
-        if prepared.plan.from_codes
-        else prepared.inputs.read(array, prepared.columns)
-    )
+    if prepared.plan.from_codes:
+        return runtime.code.read(array)
+    return prepared.inputs.read(array, prepared.columns)
 
 
 def _from_json(request: Request, model: ServedModel, data: _Data, prepared: _Prepared) -> Array:

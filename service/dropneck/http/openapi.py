@@ -206,16 +206,8 @@ def describe_api(api: FastAPI, needs_key: bool) -> Json:
     _, requests = msgspec.json.schema_components(
         [RowsRequest, CodesRequest, V2Request, EmbeddingRequest], ref_template=_SCHEMAS + "{name}"
     )
-    bodies = (
-        EncodeReply,
-        PredictReply,
-        TargetsReply,
-        ErrorReply,
-        V2Reply,
-        V2Error,
-        EmbeddingReply,
-        OpenAIError,
-    )
+    answers = EncodeReply, PredictReply, TargetsReply, V2Reply, EmbeddingReply
+    bodies = *answers, ErrorReply, V2Error, OpenAIError
     _, replies = models_json_schema(
         [(body, "validation") for body in bodies], ref_template=_SCHEMAS + "{model}"
     )

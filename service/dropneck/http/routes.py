@@ -225,14 +225,10 @@ def _metadata(runtime: Runtime) -> ModelMetadata:
         given = [(inputs.array_name or "inputs", v2.datatype_of(np.dtype(inputs.dtype)), shape)]
     else:
         datatypes = {"number": "FP64", "boolean": "BOOL", "vector": "FP32"}
-        given = [
-            (
-                column.name,
-                datatypes.get(column.kind, "BYTES"),
-                [-1, column.size] if column.kind == "vector" else [-1],
-            )
-            for column in inputs.kept
-        ]
+        given = []
+        for column in inputs.kept:
+            shape = [-1, column.size] if column.kind == "vector" else [-1]
+            given.append((column.name, datatypes.get(column.kind, "BYTES"), shape))
     # The outputs are taken from a real run, so that the metadata cannot disagree with them.
     plan = v2.plan_for(runtime, names, v2.V2Parameters())
     outputs = runtime.run(plan, runtime.preprocessor.example_features())

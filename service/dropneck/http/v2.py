@@ -95,11 +95,8 @@ _Located = Mapping[str, tuple[V2Input, memoryview | None]]
 
 
 def output_names(runtime: Runtime, asked: V2Parameters, from_codes: bool = False) -> list[str]:
-    fields = [
-        *_flat(
-            runtime, runtime.blank_answers(AnswerOptions(asked.interval, asked.top_k, explain=asked.explain))
-        )
-    ]
+    options = AnswerOptions(asked.interval, asked.top_k, explain=asked.explain)
+    fields = list(_flat(runtime, runtime.blank_answers(options)))
     if from_codes:
         return fields or ["predictions"]  # for a model without a head, `plan` then says why it cannot
     return ["codes", "packed", *fields] if runtime.code.widths else ["codes", *fields]

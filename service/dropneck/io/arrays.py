@@ -76,15 +76,12 @@ def open_npz(path: Path) -> ArraySource:
             f"{path} has no array named X, only {listed(arrays)}; write it as savez(file, X=rows, y=labels)"
         )
     rows = arrays.pop(name)
-    if "y" in arrays and arrays["y"].shape not in (rows.shape[:1], (*rows.shape[:1], 1)):
+    column_shapes = rows.shape[:1], (*rows.shape[:1], 1)
+    if "y" in arrays and arrays["y"].shape not in column_shapes:
         raise DataError(
             f"{path}: X has the shape {rows.shape} and y {arrays['y'].shape}; give one label a row"
         )
-    columns = {
-        name: array.ravel()
-        for name, array in arrays.items()
-        if array.shape in (rows.shape[:1], (*rows.shape[:1], 1))
-    }
+    columns = {name: array.ravel() for name, array in arrays.items() if array.shape in column_shapes}
     return ArraySource(rows, path, columns)
 
 

@@ -107,9 +107,8 @@ class DelimitedTable(GridTable):
             return None
         beyond = range(self._header.width, self._cells)
         wanted = [str(at) for at in {*positions, *beyond} or [0]]
-        guard = self._separator.join(
-            "." * self._cells
-        )  # an extra row, which goes missing after an open quote
+        # An unclosed quote swallows this extra row, so the count of rows reveals it.
+        guard = self._separator.join("." * self._cells)
         data = f"\n{text}\n{guard}\n".encode()
         names, types = list(map(str, range(self._cells))), dict.fromkeys(wanted, pa.large_string())
         try:

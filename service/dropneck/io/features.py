@@ -61,11 +61,8 @@ class Features:
         cls, data: Any, inputs: Inputs, options: ReadOptions | None = None, keys: Sequence[str] = ()
     ) -> Self:
         """The header is the row that holds the model's column names, whatever the other columns hold."""
-        return cls(
-            open_source(data, options, [inputs.array_name] if inputs.array_name else inputs.kept_names),
-            inputs,
-            keys,
-        )
+        expected = [inputs.array_name] if inputs.array_name else inputs.kept_names
+        return cls(open_source(data, options, expected), inputs, keys)
 
     def rows(self, chunk: Chunk) -> NDArray[Any] | dict[str, NDArray[Any]]:
         """What `Inputs.read` takes."""
@@ -103,10 +100,8 @@ def read_rows(rows: Any, columns: Sequence[str] | None, inputs: Inputs) -> tuple
     if is_stream or (type(rows) not in _LISTS and (is_frame(rows) or isinstance(rows, Source))):
         cells = frame_cells(rows, inputs)
         return inputs.read(cells), cells
-    if type(rows) not in _LISTS and hasattr(
-        rows, "__array__"
-    ):  # a masked array, or one column of a data frame
-        rows = unmasked(rows)
+    if type(rows) not in _LISTS and hasattr(rows, "__array__"):
+        rows = unmasked(rows)  # it is a masked array, or one column of a data frame
     try:
         return inputs.with_paths.read(rows, columns), rows
     except RowError as refusal:

@@ -127,7 +127,7 @@ def _labels_in_table(labels: Any, column: str | None, options: ReadOptions) -> "
     if len(source.names) != 1 and column is None:
         raise DataError(f"{source.title} has the columns {listed(source.names)}; pick one with --target")
     name = source.names[0] if len(source.names) == 1 else source.find(str(column))
-    return replace(source.whole([name]).fields[name], name=(column or "y") if options.no_header else name)
+    return replace(source.column(name), name=(column or "y") if options.no_header else name)
 
 
 def _bare_list(lines: Source, column: str | None, no_header: bool) -> "Field | None":
@@ -135,7 +135,7 @@ def _bare_list(lines: Source, column: str | None, no_header: bool) -> "Field | N
     from dropneck.io.parsing import NUMBERS
 
     try:
-        field = lines.whole(lines.names).fields[lines.names[0]]
+        field = lines.column(lines.names[0])
     except DataError:  # a title above a wider table
         return None
     first, rest = field.text[:1], field.text[1:].unique().to_pylist()

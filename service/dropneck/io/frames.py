@@ -10,7 +10,7 @@ from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from dropneck.errors import DataError
 from dropneck.io.field import to_arrow
 from dropneck.io.places import Names, Origin
-from dropneck.io.tables import RowBlock, TableSource, series_values
+from dropneck.io.tables import RowBlock, TableSource, in_one_piece, series_values
 
 
 class FrameTable(TableSource):
@@ -29,12 +29,12 @@ class FrameTable(TableSource):
         if is_pandas_dataframe(frame):
             return cls(frame.columns, len(frame), lambda at: series_values(frame.iloc[:, at]))
         if isinstance(frame, pa.Table | pa.RecordBatch):
-            return cls(frame.column_names, len(frame), lambda at: _in_one_piece(frame.column(at)))
+            return cls(frame.column_names, len(frame), lambda at: in_one_piece(frame.column(at)))
         found = nw.from_native(frame, pass_through=True)
         if not isinstance(found, nw.DataFrame | nw.LazyFrame):
             raise DataError(f"a {type(frame).__name__} cannot be read; convert it to pandas, polars or Arrow")
         table = found.collect() if isinstance(found, nw.LazyFrame) else found
-        return cls(table.columns, len(table), lambda at: _in_one_piece(table[:, at].to_arrow()))
+        return cls(table.columns, len(table), lambda at: in_one_piece(table[:, at].to_arrow()))
 
     @classmethod
     def of_cells(cls, names: Iterable[Any], rows: int, cells: Callable[[int], Sequence[Any]]) -> Self:
@@ -62,10 +62,6 @@ def named_series(series: Any) -> tuple[str | None, pa.Array] | None:
     if is_pandas_series(series):
         return None if series.name is None else str(series.name), series_values(series)
     if isinstance(series, pa.Array | pa.ChunkedArray):
-        return None, _in_one_piece(series)
+        return None, in_one_piece(series)
     found = nw.from_native(series, series_only=True, pass_through=True)
-    return (found.name, _in_one_piece(found.to_arrow())) if isinstance(found, nw.Series) else None
-
-
-def _in_one_piece(values: pa.Array | pa.ChunkedArray) -> pa.Array:
-    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    return (found.name, in_one_piece(found.to_arrow())) if isinstance(found, nw.Series) else None

@@ -138,11 +138,8 @@ def _day(text: str, style: str) -> float:
     order = "%d %m" if style == DAY_FIRST else "%m %d"
     for each in next((formats for shape, formats in _DAYS.items() if shape.fullmatch(text)), ()):
         with suppress(ValueError):
-            return (
-                datetime.strptime(re.sub(r"\W+", " ", text), each.format(order))
-                .replace(tzinfo=UTC)
-                .timestamp()
-            )
+            day = datetime.strptime(re.sub(r"\W+", " ", text), each.format(order)).replace(tzinfo=UTC)
+            return day.timestamp()
     return math.nan
 
 

@@ -84,6 +84,10 @@ class Source(ABC):
     def whole(self, names: Sequence[str]) -> Chunk:
         """Every row at once. An array that is mapped into memory stays so."""
 
+    def column(self, name: str) -> "Field":
+        """Every cell of one column, which is named as this source spells it."""
+        return self.whole([name]).fields[name]
+
 
 def rows_for(cells: int, width: int) -> int:
     """The rows of a chunk of about so many cells."""

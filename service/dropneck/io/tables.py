@@ -105,6 +105,10 @@ def _joined(parts: Sequence[pa.Array]) -> pa.Array:
         return to_arrow([cell for part in parts for cell in part.to_pylist()])
 
 
+def in_one_piece(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
 def series_values(series: "Series") -> pa.Array:
     """Periods and intervals become the text that pandas would write to a CSV file."""
     import pandas as pd
@@ -112,8 +116,7 @@ def series_values(series: "Series") -> pa.Array:
     dtype = series.dtype.categories.dtype if isinstance(series.dtype, pd.CategoricalDtype) else series.dtype
     if series.dtype != object and not isinstance(dtype, pd.PeriodDtype | pd.IntervalDtype):
         with suppress(pa.ArrowException, TypeError):  # sparse columns, and categories of mixed types
-            values = pa.array(series)
-            return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+            return in_one_piece(pa.array(series))
     return to_arrow(series.tolist())
 
 

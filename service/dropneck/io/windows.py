@@ -67,6 +67,7 @@ class Cutter:
             "wraps around, train with --ignore for it)"
             for each in clocks
         ]
+        # The table's columns are each sample's row, its line, its keys, its clocks and then its channels.
         columns = [np.arange(count), np.asarray(channels[0].origin.numbers), *map(self._numbered, keys)]
         columns += [clock_values(fields[each.name], each.kind) for each in clocks]
         table = np.column_stack([*columns, *(each.cells("number") for each in channels)]).astype(float)
@@ -74,10 +75,8 @@ class Cutter:
         for series, rows in self._by_series(fields.get(self._cutting.series or ""), count):
             tail, start = self._tails.get(series, (table[:0], 0))
             parts.append(own := np.concatenate([tail, table[rows]]))
-            steps, has_gap = (
-                np.diff(own[:, 2:first_channel], axis=0),
-                np.isnan(own[:, first_channel:]).any(axis=1),
-            )
+            steps = np.diff(own[:, 2:first_channel], axis=0)
+            has_gap = np.isnan(own[:, first_channel:]).any(axis=1)
             breaks = np.column_stack([~((steps >= 0) & (steps <= limits)), has_gap[1:] | has_gap[:-1]])
             for cause, times in zip([*causes, "a missing reading"], breaks.sum(axis=0).tolist(), strict=True):
                 self._causes[cause] = self._causes.get(cause, 0) + times
@@ -91,12 +90,8 @@ class Cutter:
         table, last = np.concatenate(parts), np.concatenate(ends)
         last = last[table[last, 0].argsort()]
         starts = last - length + 1
-        return Windows(
-            table[:, first_channel:],
-            starts,
-            table[last, 0].astype(np.intp),
-            table[starts, 1].astype(np.int64),
-        )
+        last_rows, first_lines = table[last, 0].astype(np.intp), table[starts, 1].astype(np.int64)
+        return Windows(table[:, first_channel:], starts, last_rows, first_lines)
 
     def check_any(self, title: str) -> None:
         """Call it after the last chunk."""

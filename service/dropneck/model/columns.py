@@ -120,9 +120,8 @@ def centre_and_spread(cells: NDArray[Any]) -> tuple[float, float]:
 def positions_among(cells: Sequence[Any], categories: Iterable[Any]) -> NDArray[np.int64]:
     """Each cell's position in `categories`, or −1."""
     index = spelling_index(list(categories))
-    found = {cell: index.get(str(cell), index.get(category_key(cell), -1)) for cell in set(cells)} | {
-        None: -1
-    }
+    found = {cell: index.get(str(cell), index.get(category_key(cell), -1)) for cell in set(cells)}
+    found[None] = -1
     return np.fromiter(map(found.__getitem__, cells), np.int64, len(cells))
 
 

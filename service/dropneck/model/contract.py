@@ -168,9 +168,8 @@ class Contract:
         size = sum(self.code.width(each, plan.bytes) * (4 if each == "float" else 1) for each in plan.formats)
         for head in self.heads if plan.predicts else ():
             longest_label = max((len(str(each)) for each in head.classes or ()), default=4)
-            labels = (head.width if head.kind == "multilabel" else 1) + min(
-                plan.options.top_k or 0, head.width
-            )
+            predicted = head.width if head.kind == "multilabel" else 1
+            labels = predicted + min(plan.options.top_k or 0, head.width)
             size += 4 * head.width + labels * longest_label
             if head.kind == "regress" and plan.options.interval is not None:
                 size += 16  # `lower` and `upper`

@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 from dropneck.model.answers import Answer, AnswerOptions, Label, label_array, ranked
 from dropneck.model.columns import positions_among
 from dropneck.model.label_sets import MultilabelHead
-from dropneck.model.record import Record
+from dropneck.model.record import Record, is_none
 
 ClassMetric = Literal["roc_auc", "pr_auc", "accuracy", "balanced_accuracy", "f1", "log_loss"]
 RegressionMetric = Literal["r2", "rmse", "mae"]
@@ -32,7 +32,7 @@ class ClassificationHead(Record):
     """Of two classes, the position of the one that precision, recall and the threshold are about."""
     threshold: float | None = Field(None, ge=0, le=1)
     """The probability from which the positive class is predicted. Without one, the likeliest class is."""
-    unsure_below: float | None = Field(None, ge=0, le=1, exclude_if=lambda value: value is None)
+    unsure_below: float | None = Field(None, ge=0, le=1, exclude_if=is_none)
     """The `confidence` below which a row is marked as unsure."""
 
     @model_validator(mode="after")
@@ -53,14 +53,15 @@ class ClassificationHead(Record):
         """With this threshold in place of the stored one, if it has two classes."""
         if threshold is None or not self.takes_threshold:
             return self
-        return self.model_copy(update={"threshold": threshold, "positive": self._positive})
+        return self.model_copy(update={"threshold": threshold, "positive": self.positive_position})
 
     def explained(self, outputs: NDArray[Any]) -> NDArray[np.intp]:
         """The class that each row's explanation is about: of two the positive, or else the predicted."""
-        return np.full(len(outputs), self._positive) if self.width == 2 else self.choices(outputs)
+        return np.full(len(outputs), self.positive_position) if self.width == 2 else self.choices(outputs)
 
     @property
-    def _positive(self) -> int:
+    def positive_position(self) -> int:
+        """The same as `positive`, but the second class for a model that stores none."""
         return 1 if self.positive is None else self.positive
 
     def answer(self, outputs: NDArray[Any], options: AnswerOptions) -> Answer:

@@ -40,11 +40,8 @@ def shapley_values(
             alike.setdefault(differs.tobytes(), []).append(at)
         for key, members in alike.items():
             columns = np.flatnonzero(np.frombuffer(key, bool))
-            sets, weights = (
-                _every_set(len(columns))
-                if len(columns) <= EXACT_COLUMNS
-                else _some_orders(len(columns), seed)
-            )
+            is_exact = len(columns) <= EXACT_COLUMNS
+            sets, weights = _every_set(len(columns)) if is_exact else _some_orders(len(columns), seed)
             masks = np.zeros((len(sets), len(other)), bool)
             masks[:, columns] = sets
             step = max(1, _CELLS_A_RUN // masks.size)

@@ -1,7 +1,7 @@
 """A model's input, as a list of blocks. Each kind of block has a file here, and `block` says what one is."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import Annotated, Any, Self
@@ -14,6 +14,7 @@ from dropneck.errors import RowError
 from dropneck.model.codes import Distance
 from dropneck.model.columns import Column, type_name
 from dropneck.model.embedder import Embedder, TextEmbedder
+from dropneck.model.inputs.block import Block
 from dropneck.model.inputs.columns import ColumnsBlock
 from dropneck.model.inputs.notices import Drift, FarColumn, Notice
 from dropneck.model.inputs.numbers import Precision
@@ -190,10 +191,13 @@ class Inputs(Record):
             notices = block.explained(notices, rows, self._layout_of(columns))
         return notices
 
+    def parts(self, array: NDArray[Any]) -> Iterator[tuple[Block, NDArray[Any]]]:
+        """Each block with its own part of the array that `read` gave."""
+        return zip(self.blocks, parts_of(array, len(self.blocks)), strict=True)
+
     def far_columns(self, array: NDArray[Any]) -> list[FarColumn]:
-        """Of what `read` gave."""
-        parts = zip(self.blocks, parts_of(array, len(self.blocks)), strict=True)
-        return [column for block, part in parts for column in block.far_columns(part)]
+        """The columns that hold values far outside their training range, in the array that `read` gave."""
+        return [column for block, part in self.parts(array) for column in block.far_columns(part)]
 
     # What the encoder reads.
 
@@ -243,11 +247,9 @@ class Inputs(Record):
 
     def names_of(self, kind: str) -> list[str]:
         """The kept columns of one kind, such as `picture`."""
-        return (
-            []
-            if self.is_numeric and kind != "number"
-            else [each.name for each in self.kept if each.kind == kind]
-        )
+        if self.is_numeric and kind != "number":  # `kept` is slow to build for a wide array
+            return []
+        return [each.name for each in self.kept if each.kind == kind]
 
     @property
     def files(self) -> tuple[str, ...]:

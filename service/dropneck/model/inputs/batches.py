@@ -5,9 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-BATCH_COST = 2048
-"""In tokens. A batch of texts then takes a small embedder a third of a second."""
-
 
 def batches(costs: NDArray[np.int64], most_rows: int, most_cost: int) -> Iterator[slice]:
     """Runs of at most `most_rows` rows that cost at most `most_cost` in all, unless one row costs more."""
