@@ -42,7 +42,7 @@ class Predictions:
     upper: NDArray[np.float64] | None = None
     """(rows,): the ends of the `interval` that was asked for."""
     targets: Mapping[str, "Predictions"] = field(default_factory=dict)
-    """With several targets, each one's own, by name."""
+    """For a model with several targets, each target's own `Predictions`, by its name."""
     top_classes: NDArray[Any] | None = None
     top_probabilities: NDArray[np.float32] | None = None
     """(rows, `top_k`), the likeliest first. They take the place of `probabilities`."""
@@ -90,7 +90,7 @@ class Model(Runtime):
     def queries(
         self, rows: Rows | DataFrame, *, columns: Sequence[str] | None = None, bytes: int | None = None
     ) -> NDArray[np.float32]:
-        """Rows as vectors to search float codes with. They are not quantised, and so find more neighbours."""
+        """Query vectors for searching float codes. They are not quantised, which gives a higher recall."""
         dims = self.code.width("float", bytes)
         with self._reading(rows, columns, self.takes_queries) as pieces:
             return np.concatenate([self.query_vectors(piece)[:, :dims] for piece in pieces])

@@ -23,7 +23,7 @@ class RowError(DataError):
         self.column = column
 
     def after(self, rows: int) -> "RowError":
-        """The same error, for a batch that has so many rows before the part that raised it."""
+        """The same error with `rows` added to its row, for a chunk that starts there in a larger batch."""
         return RowError(self.problem, None if self.row is None else rows + self.row, self.column)
 
     def __str__(self) -> str:
@@ -88,7 +88,7 @@ class MissingExtraError(DropneckError):
 
 
 def first_line(error: BaseException) -> str:
-    """Of a library's error, which may go on with pages of advice."""
+    """The first line of a library's error message, which may go on with pages of advice."""
     return str(error).strip().partition("\n")[0]
 
 

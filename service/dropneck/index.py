@@ -13,10 +13,10 @@ from dropneck.model.codes import Codes, FloatCodes, PackedCodes
 from dropneck.model.inputs import Rows
 
 _CANDIDATES, _MIN_CANDIDATES = 4, 40
-"""Faiss's distances are rounded, so it finds this many candidates a neighbour, which we rank exactly."""
-_PROBED_SHARE = 16  # by default, one list in so many; more probes find more neighbours, and take longer
-_ROWS_A_LIST = 64  # to fit the lists to; more even them out, and make the first `add` slower
-_VALUES_A_PIECE = 1 << 22  # bounds the floats that exist at once
+"""Faiss's distances are approximate. So it finds 4 candidates a neighbour, and we rank them exactly."""
+_PROBED_SHARE = 16  # by default, a search probes one list in 16; more probes raise recall, and take longer
+_ROWS_A_LIST = 64  # k-means samples for each list; more balance the lists, but slow the first `add`
+_VALUES_A_PIECE = 1 << 22  # limits how many unpacked floats are in memory at once
 
 
 class Neighbours(NamedTuple):
@@ -196,7 +196,7 @@ class _Codebook:
         else:
             index = faiss.IndexResidualQuantizer(dims, *layout)
         faiss.copy_array_to_vector(self._books.ravel(), index.rq.codebooks)
-        # The range of that byte: a rebuilt unit vector's squared length is within the rows' variance of 1.
+        # For cosine, one byte holds a rebuilt row's squared length, which is within the rows' variance of 1.
         spread = max(1 - float(np.square(self._books[0].mean(axis=0), dtype=np.float64).sum()), 1e-6)
         index.rq.norm_min, index.rq.norm_max = 1 - spread, 1 + spread / 2
         index.rq.is_trained, index.is_trained = True, not lists
@@ -224,7 +224,7 @@ class _Codebook:
         index.add_sa_codes(stored, np.arange(index.ntotal, index.ntotal + len(packed)))
 
     def candidates(self, index: Any, queries: FloatCodes, count: int, probes: int | None) -> _Candidates:
-        """Faiss would work a query's tables out again for each list, so the lists are scanned as one."""
+        """The probed lists are scanned as one, since Faiss would compute the lookup tables anew for each."""
         if not hasattr(index, "nlist"):
             return _Candidates(*index.search_and_reconstruct(queries, count)[1:])
         from faiss.contrib.inspect_tools import get_invlist

@@ -53,7 +53,7 @@ def _as_labels(value: Any) -> Any:
 
 
 def _as_list(value: Any) -> Any:
-    """Text with commas, or any array. A set is refused, since it has no order."""
+    """Read a comma-separated text or any array as a list. A set is refused, since it has no order."""
     if isinstance(value, Set):
         raise ValueError("give a list, whose order counts")
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str):
@@ -66,7 +66,7 @@ def _as_list(value: Any) -> Any:
 
 
 def _as_classes(value: Any) -> Any:
-    """Typed as `0,1,2`, they are numbers, as they would be in a CSV file."""
+    """Classes that are typed as `0,1,2` become numbers, as they would in a CSV file."""
     from dropneck.io.field import literals
 
     classes = _as_list(value)
@@ -291,7 +291,7 @@ class TrainOptions(_Options):
 
 
 class ImportOptions(_Options):
-    """Of `dropneck import` and `from_torch`."""
+    """The options of `dropneck import` and `from_torch`."""
 
     classes: Annotated[tuple[Label, ...], BeforeValidator(_as_classes)] = Field(
         (), description="The class of each of the decoder's outputs, in order, with commas between them."

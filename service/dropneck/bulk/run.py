@@ -56,5 +56,5 @@ def run(
 
 
 def _is_sidecar(path: Path) -> bool:
-    """One whose array was deleted may be replaced without --force."""
+    """Whether dropneck wrote this file beside an array. If so, it may be replaced without --force."""
     return path.is_file() and path.read_bytes().startswith(b'{"model_id"')

@@ -18,7 +18,7 @@ from dropneck.model import Runtime
 from dropneck.model.inputs import Notice
 
 Progress = Callable[[float], None]
-"""Told the share of a job that is done."""
+"""It is called with the share of the job that is done."""
 Computed = tuple[Chunk, list[NDArray[Any]], Findings]
 
 _SLOW_ROWS = 64

@@ -55,7 +55,7 @@ for command in (
 @app.callback()
 def _prepare(context: typer.Context) -> None:
     """Learn how little of your data a task needs, and serve that."""
-    if context.invoked_subcommand != "serve":  # which finishes its requests first
+    if context.invoked_subcommand != "serve":  # the server handles signals itself, to finish its requests
         context.with_resource(_unwinding_on_signals())
 
 
@@ -81,7 +81,7 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 
 def main() -> None:
-    atexit.register(gc.freeze)  # spares the exit a last search for garbage through every library
+    atexit.register(gc.freeze)  # skips a slow, last garbage collection over every library's objects
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe may have an encoding that lacks a column's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -269,7 +269,7 @@ def _embedder_facts(model: Runtime, kind: str) -> list[tuple[str, str]]:
         if contest.is_cut:
             speed += f", {speedup:.3g} times the whole embedder's {whole.per_second:,.0f} in float32"
         facts.append(("Speed", speed))
-    if contest.is_cut and not model.manifest.extends:  # an extended model's main score is another
+    if contest.is_cut and not model.manifest.extends:  # an extended model has a different main score
         main, before = next(iter(model.manifest.scores)), "with a linear model and no code"
         if model.is_for_search:
             before = "among the training rows, with no code"

@@ -51,7 +51,7 @@ def exchange(request: httpx.Request, retries: int) -> Steps[httpx.Response]:
             with suppress(KeyError, ValueError):
                 pause = max(pause, int(reply.headers["retry-after"]))
         attempt += 1
-        yield min(pause, _LONGEST_PAUSE) * random.uniform(1, 1.5)  # so that refused clients return apart
+        yield min(pause, _LONGEST_PAUSE) * random.uniform(1, 1.5)  # jitter spreads out clients' retries
 
 
 def _refusal(reply: httpx.Response) -> DropneckError:

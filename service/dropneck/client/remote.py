@@ -118,7 +118,7 @@ class RemoteModel(Contract):
         return json.dumps({"inputs": cells.tolist()}).encode()
 
     def _all_notices(self, plan: Plan, array: NDArray[Any], found: list[Notice]) -> list[Notice]:
-        """Those that a block can make without its files are made here, where it sees all rows at once."""
+        """Notices that need no model files are made here, from all rows at once, and replace the server's."""
         parts = () if plan.from_codes else self.inputs.parts(array)
         own = [notice for block, part in parts for notice in block.notices(part)]
         return [*own, *(each for each in found if all(each.code != other.code for other in own))]

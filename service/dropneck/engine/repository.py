@@ -76,7 +76,7 @@ class KeptModels:
         self._contents: dict[str, bytes] = {}
 
     def update(self, name: str, files: ModelFiles | None) -> None:
-        """With what `Repository` tells its `on_change`."""
+        """Record a model's files, or with `None` its removal, as `Repository` reports to `on_change`."""
         if files is None:
             self._digests.pop(name, None)
         else:

@@ -54,11 +54,11 @@ class Difference:
 class Comparison:
     model: str
     model_id: str
-    """The old model's."""
+    """`model` and `model_id` are those of the old model."""
     differences: list[Difference]
-    """In each shared target's main score."""
+    """The difference in each shared target's main score."""
     decisions: list[Difference]
-    """In the score that the old model's threshold was set for, unless the new model reaches that goal."""
+    """The difference in the score that the old threshold was set for, unless the new model meets its goal."""
     verdict: Verdict
     is_worse: bool
     failures: list[str]
@@ -231,7 +231,7 @@ def _abstains(head: Head) -> bool:
 
 
 def _shared_targets(new: Manifest, old: Manifest) -> list[tuple[int, int]]:
-    """Their positions in both models. Lone targets are taken to be the same, whatever they are called."""
+    """Each shared target's position in both models. If each has one target, the names need not match."""
     are_lone = len(new.targets) == len(old.targets) == 1
     return [
         (ours, theirs)

@@ -44,7 +44,7 @@ class Estimate(NamedTuple):
         return self._replace(error=self.error * 2**0.5) if folds > 1 else self
 
     def interval(self, name: str = "r2") -> tuple[float, float]:
-        """At 95%, within the values that a score of this name can take."""
+        """The 95% confidence interval, clipped to the values that a score of this name can take."""
         name = name.rpartition(".")[2].partition("_from_")[0].removesuffix(LATER)
         low = -np.inf if name in (*_AS_SHARE.values(), MEAN) else 0.0
         high = np.inf if name in _WITH_UNITS else 1.0
@@ -61,7 +61,7 @@ class Influenced(NamedTuple):
         return Influenced(self.score - other.score, self.influence - other.influence)
 
     def error(self, groups: Values | None = None, counted: Values | None = None) -> float:
-        """As in `Estimate`, from the rows of the mask `counted`, which by default are those with influence.
+        """The standard error, as in `Estimate`, over the mask `counted` or else the rows with influence.
 
         The rows of one group are not independent, so their influences add up first. A group pulls the score
         towards itself by its share of the rows, and its sum is corrected for that (the CR2 estimator).
@@ -175,7 +175,7 @@ def chance_score(head: Head, y: Values, weights: Values | None = None) -> float:
 def all_scores(
     head: Head, outputs: Values, y: Values, groups: Values | None = None, weights: Values | None = None
 ) -> dict[str, Estimate]:
-    """The main score first."""
+    """Every score that suits the head, with the main score first."""
     if head.classes is None:
         names = ["r2", "rmse", "mae"]
         if outputs.shape[1] > 1 and not np.isnan(outputs).any():
@@ -306,9 +306,10 @@ def _hit_rate(
     weights: Values,
     every: bool = False,
 ) -> Influenced:
-    """A class's hits over a blend of its actual and its predicted rows: recall at 1, precision at 0, F1 at ½.
+    """TP / (a · actual + (1 − a) · predicted), where a = `of_actual`: recall at 1, precision at 0, F1 at ½.
 
-    Of two classes it is the positive one's; of more, or with `every`, the mean over those that occur.
+    With two classes it is the positive class's score. With more, or with `every`, it is the macro average
+    over the classes that occur.
     """
     actual, guessed = y + 1, choices(head, outputs) + 1
     right = actual == guessed
@@ -325,9 +326,9 @@ def _hit_rate(
 
 
 def _set_f1(is_micro: bool, head: MultilabelHead, outputs: Values, y: Values, weights: Values) -> Influenced:
-    """Of all labels' decisions together, or else the mean over the labels that occur or are predicted.
+    """Micro F1 over all labels, or macro F1 over the labels that occur or are predicted.
 
-    In the first, a label that the head lacks counts as missed.
+    In micro F1, a label that the head lacks counts as a false negative.
     """
     actual, chosen = head.indicators(y), chosen_labels(head, outputs)
     hits, sizes = 2.0 * (actual & chosen), 1.0 * actual + chosen
@@ -356,7 +357,7 @@ def _accuracy_answered(head: ClassificationHead, outputs: Values, y: Values, wei
 
 
 def _roc_auc(levels: Values, positive: Values, weights: Values) -> Influenced:
-    """DeLong's method: a row's placement is the share of the other class that it is rightly ranked by."""
+    """DeLong's method: a row's placement is the share of its positive-negative pairs ranked correctly."""
     hits, others = (np.bincount(levels, weights * each) for each in (positive, ~positive))
     below, above = (others.cumsum() - others / 2) / others.sum(), 1 - (hits.cumsum() - hits / 2) / hits.sum()
     score = hits @ below / hits.sum()
@@ -380,7 +381,7 @@ def _average_precision(levels: Values, positive: Values, weights: Values) -> Inf
 def _ranking(
     metric: Callable[..., Influenced], head: ClassificationHead, outputs: Values, y: Values, weights: Values
 ) -> Influenced:
-    """Each class against the rest, averaged over at most 200 of them; of two classes, the positive alone."""
+    """The one-vs-rest macro average over at most 200 classes. With two, it is the positive one's score."""
     present = np.unique(y[y >= 0])
     chosen = (
         [head.positive_position]

@@ -13,9 +13,9 @@ from dropneck.io import Origin, counted
 from dropneck.model.heads import Head
 from dropneck.model.info import score_name
 
-# One outlier lies at least 10 times as far from the median as any other value. Several need a wider gap,
-# because nearer ones are likelier a rare outcome that belongs in the mean. Several equal values, such as a
-# prize, need a far wider one still.
+# A single value is an outlier if it is at least 10 times as far from the median as any other. Several values
+# need a wider gap, because they are more likely a rare but real outcome. Several equal values, such as a
+# fixed prize, need a far wider gap still.
 _GAP_FOR_ONE, _GAP_FOR_SEVERAL, _GAP_FOR_EQUALS = 10, 50, 5_000
 _MAX_OUTLIERS = 5  # a large table may have more: one in 2,000 rows
 _MIN_TAIL_ROWS, _SAMPLED_ROWS = 10, 2_000

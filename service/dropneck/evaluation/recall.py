@@ -20,11 +20,11 @@ _PAIRS_A_CHUNK = 1 << 21
 
 
 class Found(NamedTuple):
-    """Shares of the true ten nearest."""
+    """The shares of the ten true nearest neighbours that a search finds."""
 
     recall: Estimate
     rescored: Estimate
-    """Among the first fifty: the recall once those are ranked again by the full rows."""
+    """The recall if the first fifty results are ranked again by their full rows."""
 
 
 class Recall:
@@ -68,7 +68,7 @@ class Recall:
         )
 
     def of_model(self, model: Runtime, widths: Sequence[int]) -> list[Found]:
-        """At each width. A similarity model's queries are not quantised, since a search has no need to."""
+        """The recall at each width. A similarity model's queries are not quantised, as in a real search."""
         code, is_labelled = model.code, bool(model.manifest.targets)
         stored = model.run_all(model.plan(code.decoded_from), self.collection)[0]
         queries = (
@@ -89,7 +89,7 @@ class Recall:
 
 
 def query_count(rows: int) -> int:
-    """How many of so many rows query the rest."""
+    """How many of `rows` rows serve as queries. The rest are the collection that is searched."""
     return min(MAX_QUERIES, rows // 5)
 
 

@@ -149,7 +149,7 @@ class Evaluation(NamedTuple):
     searched: int | None = None
     """How many of the rows recall is measured among."""
     intervals: Mapping[str, tuple[float, float]] = MappingProxyType({})
-    """At 95%."""
+    """Each score's 95% confidence interval."""
     files: Sequence[dict[str, Any]] = ()
     """For a folder of pictures: each file with its label, and the first head's prediction."""
     by: Sequence[tuple[dict[str, str], "Evaluation"]] = ()
@@ -286,7 +286,7 @@ def read_rows(model: Runtime, features: Features, findings: Findings, allow_drif
 def label_fields(
     source: Source, labels: Any, names: Sequence[str], options: ReadOptions | None
 ) -> list["Field | None"]:
-    """From `labels`, or else from the source's own columns. Of several targets, some may be absent."""
+    """Each target's labels, from `labels` or else from the source. An absent target gets `None`."""
     if labels is not None and len(names) == 1:
         return [read_labels(labels, names[0], options)]
     source = source.calling(label=names[0]) if labels is None else open_source(labels, options)
@@ -308,7 +308,7 @@ def label_fields(
 
 
 def read_targets(source: Source, fields: Sequence["Field | None"], heads: Sequence[Head]) -> Values:
-    """(rows, heads)."""
+    """The labels as a (rows, heads) matrix, with each column as `read_target` gives it."""
     y = np.full((max(len(field or ()) for field in fields), len(heads)), np.nan)
     for own, field, head in zip(y.T, fields, heads, strict=True):
         if field is not None:
@@ -360,7 +360,7 @@ def read_weights(field: "Field", y: Values) -> NDArray[np.float64]:
 
 
 def weights_in(source: Source, column: object, y: Values, warnings: list[str]) -> NDArray[np.float64] | None:
-    """From the `column` that training was given, if it was given one."""
+    """The rows' weights, if training was given a `column` of weights and the source has it."""
     if not isinstance(column, str):
         return None
     if own := source.names.match(column):
@@ -370,7 +370,7 @@ def weights_in(source: Source, column: object, y: Values, warnings: list[str]) -
 
 
 def _outliers(head: RegressionHead, y: Values, predictions: Values) -> Values:
-    """Training finds outliers by comparing with its own labels. Here, its range and predictions serve."""
+    """A mask of outliers. The training labels are not stored, so their range and predictions stand in."""
     low, high = head.range or (np.inf, -np.inf)
     return target_outliers(y, predictions.__getitem__, beside=predictions[:, 0]) & ((y < low) | (y > high))
 
@@ -397,7 +397,7 @@ def with_positives(model: Runtime) -> list[Head]:
 
 
 def _like_for_like(model: Runtime, recall: Recall) -> dict[str, Estimate]:
-    """At the widest width; and again among as many rows as training searched, if that is fewer."""
+    """Recall at the widest width, and again among as many rows as training searched if that is fewer."""
     scores, then = recall_scores(model, recall, [model.code.bytes]), model.manifest.training.searched
     if then and then < len(recall.collection):
         fewer = Recall(model.inputs, recall.queries, recall.collection[:then], model.code.distance)

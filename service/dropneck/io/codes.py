@@ -21,7 +21,7 @@ CODE, MODEL_ID = "code", "model_id"
 
 
 class StoredCodes:
-    """Codes that are read back only for a model with their encoder. It stands in for `Features`."""
+    """Reads stored codes as `Features` reads rows. Codes from another encoder are refused."""
 
     def __init__(self, model: Contract, data: Any, options: ReadOptions | None) -> None:
         self._model = model

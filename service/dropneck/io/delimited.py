@@ -126,7 +126,7 @@ class DelimitedTable(GridTable):
         return [pc.ascii_ltrim(columns[at], " ") if has_spaces else columns[at] for at in positions]
 
     def _last_row(self, text: str, end: int) -> Row | None:
-        """Of a block with one row on each line, which ends before the line `end`."""
+        """The last row that is not empty, in a block with one row on each line that ends before `end`."""
         for start in (text.rfind("\n", 0, -2) + 1, 0):  # it is nearly always the last line
             lines = io.StringIO(text[start:], newline="").readlines()
             for back, cells in enumerate(_reader(reversed(lines), self._separator), 1):
@@ -145,7 +145,7 @@ class DelimitedTable(GridTable):
         return found, end
 
     def _fitted(self, number: int, cells: list[str]) -> list[str]:
-        """Empty cells beyond the header's are what trailing separators leave."""
+        """Refuse a row of the wrong width. Extra cells may be empty, as trailing separators leave them."""
         width, header = self._header.width, self._header.number
         if len(cells) < width and not "".join(cells).strip():
             return [""] * width

@@ -294,7 +294,7 @@ def _has_few_levels(words: pa.Array) -> bool:
 
 
 def _are_measures(words: pa.Array) -> bool:
-    """Whether these are many different numbers with one unit, such as 12 kg, and so no categories."""
+    """Whether the cells are many different numbers with a unit, such as 12 kg, and so not categories."""
     units = [match["unit"] for match in map(_MEASURE.fullmatch, words.to_pylist()) if match]
     return len(units) >= 0.9 * len(words) and len(set(units)) <= 2 and not _has_few_levels(words)
 

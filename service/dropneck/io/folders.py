@@ -9,7 +9,7 @@ from typing import Any
 PICTURE, LABEL = "picture", "label"
 """What a folder's pictures and its subfolders' names are called as columns."""
 
-# With those that cannot be decoded, so that such a file is refused by its name and not passed over.
+# This includes formats that cannot be decoded, so that such a file causes an error and is not skipped.
 _PICTURES = frozenset(".jpg .jpeg .jfif .jpe .png .webp .bmp .gif .tif .tiff .heic .heif .avif .jxl".split())  # noqa: SIM905
 
 
@@ -23,7 +23,7 @@ def holds_pictures(data: Any) -> bool:
 
 
 def picture_files(folder: Path) -> list[Path]:
-    """At any depth, and relative to the folder."""
+    """The pictures at any depth in the folder, as paths relative to it."""
     return sorted(_walk(folder, _PICTURES), key=natural_order)
 
 
@@ -34,7 +34,7 @@ def natural_order(path: Path) -> tuple[list[list[int | str]], Path]:
 
 
 def _walk(folder: Path, suffixes: Collection[str]) -> Iterator[Path]:
-    """Links to folders are followed, each folder once. What systems hide among users' files is left out."""
+    """Files with these suffixes. It follows links, visits each folder once, and skips hidden files."""
 
     def fail(error: OSError) -> None:
         raise error

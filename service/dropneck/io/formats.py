@@ -88,7 +88,7 @@ def _open_file(path: Path, options: ReadOptions, expected: Sequence[str]) -> Sou
 
 
 def read_labels(labels: Any, column: str | None = None, options: ReadOptions | None = None) -> "Field":
-    """Labels that come apart from their rows. `column` picks among several, and names a nameless one."""
+    """Read labels that are given separately from their rows. `column` picks a column, or names it."""
     from dropneck.io.field import Field
     from dropneck.io.frames import named_series
 

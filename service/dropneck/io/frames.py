@@ -41,7 +41,7 @@ class FrameTable(TableSource):
         return cls(names, rows, lambda at: to_arrow(cells(at)))
 
     def renamed(self, names: Sequence[str], apart: Mapping[str, pa.Array] | None = None) -> Self:
-        """With other names for its columns, and after them those that came `apart`."""
+        """The table with other names for its columns, followed by the separately given columns in `apart`."""
         more = list((apart or {}).values())
 
         def column(at: int) -> pa.Array:

@@ -238,7 +238,7 @@ def _are_names(first: Floats, rest: Sequence[Floats]) -> bool:
 
 
 def _magnitude(cell: str) -> float:
-    """A number as nearly as can be told without its style."""
+    """The cell's approximate value, for use before the column's decimal mark is known."""
     cell = _UNIT_SIGNS.sub("", cell)
     try:
         return float(re.sub(r"[' ]|[.,](?=.*[.,])", "", cell).replace(",", ".").replace("−", "-"))

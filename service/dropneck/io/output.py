@@ -85,7 +85,7 @@ def whole_files(
 
 @contextmanager
 def replacing(path: Path, like: Path) -> Iterator[Path]:
-    """One of `whole_files`, without the checks, for a job that has the folder to itself."""
+    """Like `whole_files` for one file, but without the checks, for a job that has the folder to itself."""
     with writing(path), _partial(path, like) as partial:
         yield partial
         _finish(partial, like)
@@ -179,7 +179,7 @@ def _remove_abandoned(path: Path) -> None:
 
 
 def copy_permissions(old: Path, new: Path) -> None:
-    """Owner, group, mode and access list. If the group cannot be copied, the new one gets no rights."""
+    """Copy the owner, group, mode and access list. If that fails for the group, clear the group's bits."""
     status = old.stat()
     for owner in (status.st_uid, -1) if sys.platform != "win32" else ():
         with suppress(OSError):

@@ -34,7 +34,7 @@ _CURRENCY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|D
 _UNIT = rf"(?P<unit>%|{_CURRENCY})"
 _LARGEST_PLAIN = {"%": 1, "h:mm": 0, "h:mm:ss": 0}  # beside these units, 7 could be 7% or 7 minutes
 _MAY_HAVE_UNIT = r"[^\d.,eE+ -]"
-# Both marks can be decimal or not, but $65,000 and 65.000 € are how thousands of money are written.
+# Either mark could be a decimal mark. But in money such as $65,000 or 65.000 €, it separates thousands.
 _MONEY_IN_THOUSANDS = {POINT: rf"({_CURRENCY}).*,", COMMA: rf"\..*({_CURRENCY})"}
 _DURATION = re.compile(r"(?:(-?\d{1,9}) days?,? )?([+-]?)(\d{1,9})((?::[0-5]\d){1,2})(?:([.,])(\d+))?")
 _DAY_AND_CLOCK = r"^(?P<day>.{6,20}?)(?:[T ,]+(?P<clock>\d{1,2}:\d\d.{0,20}))?$"
@@ -99,7 +99,7 @@ def _duration(text: str, style: str) -> float:
 
 
 def _units(text: pa.Array) -> pa.Array:
-    """Of cells that are numbers: a currency, `%`, `h:mm`, `h:mm:ss` or null.
+    """The unit of each cell of numbers: a currency, `%`, `h:mm`, `h:mm:ss` or null.
 
     Durations of two parts are kept apart from longer ones, since beside `1:02:03`, `45:30` is minutes.
     """

@@ -19,7 +19,7 @@ FILE = "file"
 
 
 class PictureFolder(TableSource):
-    """The path may also be that of one picture."""
+    """A folder of pictures, or a single picture's file."""
 
     untyped = True
     ids = (FILE,)

@@ -60,12 +60,12 @@ class Source(ABC):
     array: NDArray[Any] | None = None
     """The rows of an array source. Its named columns, if any, are labels and the like."""
     apart: tuple[str, ...] = ()
-    """The columns that came apart from the rows, such as their weights. A model's rows do not hold them."""
+    """The columns that were given separately from the rows, such as weights. They are not input columns."""
     ids: tuple[str, ...] = ()
     """The columns that name each row. They go into every output, and are never an input."""
 
     def calling(self, picture: str | None = None, label: str | None = None) -> Self:
-        """A folder has no header, so its pictures and its labels take the names that are asked for."""
+        """Rename the columns of a folder of pictures, which has no header. Other sources stay unchanged."""
         return self
 
     def find(self, name: str) -> str:
@@ -90,5 +90,5 @@ class Source(ABC):
 
 
 def rows_for(cells: int, width: int) -> int:
-    """The rows of a chunk of about so many cells."""
+    """How many rows of this width make a chunk of about `cells` cells."""
     return max(1, min(_MAX_ROWS, cells // max(1, width)))

@@ -26,7 +26,7 @@ class AnswerOptions(NamedTuple):
 
 
 def label_array(classes: tuple[Label, ...]) -> NDArray[Any]:
-    """It holds objects where numpy would change a type or round an integer."""
+    """The classes as an array. Its dtype is `object` if numpy would change a type or round an integer."""
     plain = np.array(classes)
     exact = all(type(a) is type(b) and a == b for a, b in zip(plain.tolist(), classes, strict=True))
     return plain if exact else np.array(classes, dtype=object)

@@ -60,7 +60,7 @@ class _Code(Record):
 
     @property
     def distance(self) -> Distance | None:
-        """The distance between rows that it keeps, if that was a choice."""
+        """The distance between rows that the code was fitted to preserve. Only a codebook code has one."""
         return None
 
     @property
@@ -208,7 +208,7 @@ Code = Annotated[FloatCode | ScalarCode | CodebookCode, Field(discriminator="kin
 
 
 def choice(sizes: Sequence[int], joint: str = " or ") -> str:
-    """Rising sizes for a message."""
+    """Ascending sizes in words, such as `2 or 4 or 8`, or `1 to 8` if they are consecutive."""
     is_run = len(sizes) > 2 and sizes[-1] - sizes[0] == len(sizes) - 1
     return f"{sizes[0]} to {sizes[-1]}" if is_run else joint.join(map(str, sizes))
 

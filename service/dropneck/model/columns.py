@@ -23,11 +23,11 @@ Kind = Literal["number", "category", "date", "time", "boolean"]
 
 LARGEST = float(np.finfo(np.float32).max)
 UNSEEN = -1.0
-"""The number of any category that the model does not know."""
+"""The number that stands for a category which the model does not know."""
 OUT_OF_RANGE = "expected a finite number within ±3.4e38"
 DAY = 86_400.0
 SOFT_LIMIT = 5.0
-"""A scaled number stays inside ±5, however far out it lies, and keeps its order."""
+"""Standardised numbers are squashed smoothly into ±5, which limits outliers and preserves their order."""
 ROWS_FOR_STATISTICS = 8192
 
 _DECIMAL = re.compile(r"[+-]?([0-9]{1,24}(\.[0-9]{0,24})?|\.[0-9]{1,24})")
@@ -78,7 +78,7 @@ def spelling_index(spellings: Sequence[Any]) -> dict[str, int]:
 
 
 def seconds_since_1970(text: str) -> float:
-    """Of an ISO 8601 date, which is in UTC unless it has a zone; NaN for any other text."""
+    """Parse an ISO 8601 date, which is in UTC unless it has a zone. Any other text gives NaN."""
     try:
         moment = datetime.fromisoformat(text.strip())
     except ValueError:
@@ -87,7 +87,7 @@ def seconds_since_1970(text: str) -> float:
 
 
 def seconds_since_midnight(text: str) -> float:
-    """Of `08:35`, `8h35`, `8:35:10.5` or `8:35 pm`; NaN for any other text."""
+    """Parse a time such as `08:35`, `8h35`, `8:35:10.5` or `8:35 pm`. Any other text gives NaN."""
     match = _CLOCK.fullmatch(text.strip())
     if match is None:
         return math.nan
@@ -126,7 +126,7 @@ def positions_among(cells: Sequence[Any], categories: Iterable[Any]) -> NDArray[
 
 
 def read_numbers(cells: Cells, column: str) -> NDArray[np.float64]:
-    """With NaN for a missing value. Text and booleans are refused."""
+    """The cells as float64, with NaN for a missing value. Text and booleans are refused."""
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiu":
         return cells.astype(np.float64, copy=False)
     if _PLAIN_NUMBERS.issuperset(map(type, cells)):
@@ -192,12 +192,11 @@ class RangedColumn(_Column):
 
     @property
     def ends(self) -> tuple[float, float]:
-        """The range that a user is told."""
+        """The training range as messages and the model's description show it."""
         return self.low, self.high
 
     @property
     def range_text(self) -> str:
-        """That range, for a message."""
         return " to ".join(str(self.written(end)) for end in self.ends)
 
 
@@ -308,7 +307,7 @@ class CategoryColumn(_Column):
     kind: Literal["category"] = "category"
     categories: tuple[str, ...]
     has_other: bool = False
-    """Whether all other text is one more category, so that the model reads only that it is there."""
+    """Whether all text that is not in `categories` counts as one more category, and not as unseen."""
 
     @cached_property
     def _positions(self) -> dict[str, int]:

@@ -18,7 +18,7 @@ from dropneck.model.inputs import Array
 from dropneck.model.manifest import Manifest
 from dropneck.model.shapley import most_predictions
 
-_PREDICTIONS_A_COUNTED_ROW = 100  # a request's row is also parsed, checked and written
+_PREDICTIONS_A_COUNTED_ROW = 100  # a prediction is cheaper than a row, which is also parsed and written
 
 
 class Plan(NamedTuple):
@@ -56,7 +56,7 @@ class Contract:
             for at, head in enumerate(self.heads)
             if isinstance(head, ClassificationHead | RegressionHead)
         }
-        """By their positions, the heads that `explain` applies to."""
+        """The heads that `explain` applies to, by their positions."""
 
     @property
     def takes_queries(self) -> bool:
@@ -180,11 +180,11 @@ class Contract:
         return size
 
     def predictions_a_row(self, plan: Plan) -> int:
-        """For how many rows, at most, the model must run to answer one."""
+        """The most predictions that it takes to answer one row. Only an explanation takes more than one."""
         return 1 + most_predictions(self.inputs.width, len(self._reference)) if plan.options.explain else 1
 
     def counted_rows(self, plan: Plan) -> int:
-        """What one row counts as, against a server's limit on rows."""
+        """How many rows one row counts as towards a server's limit. An explained row counts as several."""
         return 1 + self.predictions_a_row(plan) // _PREDICTIONS_A_COUNTED_ROW
 
     @property
@@ -201,7 +201,7 @@ class Contract:
 
     @cached_property
     def _reference(self) -> Array:
-        """A model of format 1 or 2 stores none, so its example stands in."""
+        """The reference rows. A model of format 1 or 2 stores none, so its example row is used."""
         stored = np.array(self.manifest.reference, self.inputs.dtype)
         return stored if len(stored) else self.inputs.read([self.inputs.example()])
 

@@ -17,7 +17,9 @@ from dropneck.model.sharing import Shared
 PADDING_STEP = 16
 """An embedder's graph pads its texts to a multiple of this many tokens."""
 
-_INT8_ERROR = 0.3  # of a vector's length. Rounding to int8 moves it by about 0.08, and another device anew.
+# The self-test's tolerance for an int8 embedder, as a share of the vector's length. Rounding to int8 moves a
+# vector by about 0.08, and each device rounds differently.
+_INT8_ERROR = 0.3
 
 TokenIds = NDArray[np.object_]
 """An array of int32 for each text."""
@@ -40,9 +42,9 @@ class Embedder(Record):
     revision: str | None = None
     licence: str | None = None
     distance: Distance = "cosine"
-    """The one that its vectors are meant to be compared by."""
+    """The distance that its vectors are meant to be compared by."""
     max_tokens: int = Field(gt=0)
-    """Of a text, which is cut to so many; or the patches of a picture."""
+    """The number of tokens to which a text is cut, or the number of patches in a picture."""
     products: Literal["float32", "int8"] = "float32"
     """What its dense layers multiply. A graph of int8 has the further input `on_gpu`."""
     files: dict[str, str]
@@ -59,7 +61,7 @@ class Embedder(Record):
         return {"on_gpu": np.array(is_gpu)} if self.products == "int8" else {}
 
     def passes_self_test(self, vector: NDArray[Any], share: float = 1) -> bool:
-        """In int8, it may use up this `share` of the error that is allowed."""
+        """Whether the example's vector matches the stored one. `share` scales the tolerance for int8."""
         expected, found = np.array(self.self_test), vector[: len(self.self_test)]
         if self.products == "int8":
             return bool(np.linalg.norm(found - expected) <= share * _INT8_ERROR * np.linalg.norm(expected))

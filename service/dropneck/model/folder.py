@@ -19,7 +19,7 @@ _MAX_HELD_BYTES = 2**20
 
 
 def numbered_files(number: int) -> tuple[str, str]:
-    """Of a text, picture or vector beside other inputs, from 1: its word scores, and its summary."""
+    """The files for the word scores and the summary of one of several inputs. `number` counts from 1."""
     return f"words-{number}.npy", f"summary-{number}.npy"
 
 
@@ -35,7 +35,7 @@ def digest(content: bytes) -> str:
 
 
 def file_stamp(status: os.stat_result) -> tuple[int, ...]:
-    """It changes whenever the file does."""
+    """A value that changes whenever the file does."""
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 

@@ -78,7 +78,7 @@ class ClassificationHead(Record):
         return self.confidence(outputs) < (self.unsure_below or 0)
 
     def confidence(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
-        """The predicted class's probability. With a threshold, the odds are scaled so that 0.5 lies at it."""
+        """The predicted class's probability. Odds are rescaled so that a row at the threshold gets 0.5."""
         if self.threshold is None or self.positive is None:
             return np.asarray(outputs.max(axis=1), np.float64)
         chance = outputs[:, self.positive].astype(np.float64)
@@ -101,7 +101,7 @@ class ClassificationHead(Record):
 
 
 class Intervals(Record):
-    """Conformal intervals: each end lies its spread, times the level's factor, from the prediction."""
+    """Conformal intervals: each end is the prediction ± its predicted spread × the level's factor."""
 
     factors: tuple[tuple[float, float], ...] = Field(min_length=1)
     """Pairs of a level and its factor, rising. Those between are interpolated."""
@@ -140,7 +140,7 @@ class RegressionHead(Record):
     output: str = "prediction"
     metric: RegressionMetric | None = None
     range: tuple[float, float] | None = None
-    """Of its training labels, rounded outward."""
+    """The lowest and highest training labels, rounded outward."""
     intervals: Intervals | None = None
 
     def at(self, threshold: float | None) -> Self:
@@ -176,12 +176,12 @@ class ReconstructionHead(Record):
 
 
 Head = ClassificationHead | MultilabelHead | RegressionHead
-"""One that is learned from a target's labels."""
+"""A head that is learned from a target's labels."""
 AnyHead = Annotated[Head | ReconstructionHead, Field(discriminator="kind")]
 
 
 def as_matrix(answers: Sequence[Answer]) -> NDArray[Any]:
-    """For a format that holds only numbers: each head's fields, but for those that hold labels."""
+    """The heads' fields side by side, without those that hold labels, for a format such as .npy."""
     parts = [
         array.reshape(len(array), -1)
         for answer in answers

@@ -16,7 +16,7 @@ class IntegerEncoder(Record):
     features: int
     units: int
     bytes: int
-    """Of its weights, biases and scales."""
+    """The size of its weights, biases and scales."""
     stuck_after: tuple[NonNegativeInt, ...] = ()
     """For each kept column, how many equal readings in a row show a stuck sensor. 0 means that none do."""
 
@@ -39,20 +39,20 @@ class WindowEncoder(Record):
     segment: PositiveInt
     """How many consecutive samples are summarised at once."""
     lags: tuple[PositiveInt, ...]
-    """Without any, a summary is the mean. With some, it is also the extremes and the change at each lag."""
+    """Without lags, a segment's summary is its mean. Lags add its extremes and its change at each lag."""
     layers: tuple[Convolution, ...]
     bytes: int = 0
-    """Of its weights, biases and scales."""
+    """The size of its weights, biases and scales."""
 
     @cached_property
     def widths(self) -> tuple[int, ...]:
-        """How many values the summaries have at each time, and then each layer."""
+        """The number of channels in the summaries, and then in each layer's output."""
         statistics = 3 + len(self.lags) if self.lags else 1
         return statistics * self.channels, *(each.filters for each in self.layers)
 
     @cached_property
     def positions(self) -> tuple[int, ...]:
-        """At how many times the summaries are needed, and then each layer."""
+        """The number of time steps in the summaries, and then in each layer's output."""
         counts = [self.samples // self.segment]
         for each in self.layers:
             counts = [(counts[0] - each.kernel) // each.stride + 1]

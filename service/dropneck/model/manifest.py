@@ -72,14 +72,14 @@ class EmbedderTrial(Record):
     name: str
     """Such as `whole`, `gates`, `first layers` or `lower resolution`."""
     shape: str = ""
-    """What a cut has left."""
+    """What is left of the embedder after pruning, in words."""
     has_words: bool = False
     score: float
     """On the validation rows: a linear model's main score, or recall of the whole embedder's neighbours."""
     test_score: float
     per_second: float | None = None
-    """Texts or pictures, on one core of the machine that trained it. Only two are timed: the whole
-    embedder in float32, and the chosen one."""
+    """Texts or pictures embedded in a second, on one core of the machine that trained it. Only two embedders
+    are timed: the whole one in float32, and the chosen one."""
     is_chosen: bool = False
 
     @property
@@ -102,7 +102,7 @@ class Contest(NamedTuple):
 
     @property
     def is_cut(self) -> bool:
-        """Whether a cut of the embedder was chosen in place of the whole one."""
+        """Whether a reduced embedder was chosen in place of the whole one."""
         return not self.whole.is_chosen
 
     @property
@@ -127,16 +127,16 @@ class Training(Record):
     groups: str | None = None
     """The column that gave the split's groups, if training found it by itself."""
     folds: int = 0
-    """Of the cross-validation that gave the scores, if no rows were held out."""
+    """The number of cross-validation folds that gave the scores, if no rows were held out."""
     chosen: dict[str, int] = Field(default_factory=dict)
     """How many of those folds chose each column."""
     method: str = ""
-    """Which of the competing selectors and heads it got."""
+    """Which of the competing selectors and heads won."""
     embedders: tuple[EmbedderTrial, ...] = ()
     cost: float | None = None
-    """Of the kept columns, if they have costs."""
+    """The total cost of the kept columns, if columns have costs."""
     intervals: dict[str, tuple[float, float]] = Field(default_factory=dict)
-    """At 95%, by the name of the score."""
+    """Each score's 95% confidence interval."""
     searched: int | None = None
     """How many rows its recall was measured among. Recall falls as they grow."""
     findings: tuple[Finding, ...] = ()
@@ -180,7 +180,7 @@ class Manifest(Record):
     files: dict[str, str]
     """SHA-256 of each ONNX file that training made."""
     scores: dict[str, float] = Field(default_factory=dict)
-    """On the test rows. The first is the one that training aims at."""
+    """The scores on the test rows. The first is the one that training aims at."""
     training: Training = Training()
     self_test: SelfTest
 

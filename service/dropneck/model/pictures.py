@@ -74,7 +74,7 @@ def from_base64(text: str) -> bytes | None:
 
 
 def pixel_count(picture: Any) -> int:
-    """Only the header is read."""
+    """The picture's width × height. Only its header is read."""
     with _opened(picture) as image:
         return image.width * image.height
 
@@ -166,7 +166,7 @@ def _by_signature(file: Any) -> "Image":
 
 
 def _upright_in_colour(image: "Image", is_ours: bool) -> "Image":
-    """In one of the modes L, RGB and RGBA."""
+    """The image with its EXIF orientation applied, in one of the modes L, RGB and RGBA."""
     from PIL import Image, ImageOps
 
     image = image if is_ours else image.copy()

@@ -30,7 +30,7 @@ _BATCH_ROWS = 1024
 # network of many columns about a sixth longer.
 _BEAM_ROWS, _WIDE_ROWS = 128, 256
 _WIDE_COLUMNS = 64
-_RUN_BYTES = 8 * 2**20  # of the encoder's input. onnxruntime takes several times as much, and keeps it.
+_RUN_BYTES = 8 * 2**20  # of input in one run; onnxruntime allocates several times as much, and keeps it
 
 
 def as_near(found: NDArray[Any], expected: NDArray[Any], rows: NDArray[Any]) -> bool:

@@ -18,7 +18,7 @@ _MAX_SETS = 2**EXACT_COLUMNS
 _CELLS_A_RUN = 2**20
 
 Values = Callable[[NDArray[Any], NDArray[np.intp]], NDArray[Any]]
-"""From mixed rows, and for each the position of the row that it explains, to (mixed rows, predictions)."""
+"""It takes mixed rows and the position of the row that each explains, and gives (mixed rows, predictions)."""
 
 
 def most_predictions(columns: int, references: int) -> int:
@@ -67,7 +67,7 @@ def _every_set(columns: int) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
 
 
 def _some_orders(columns: int, seed: int) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
-    """The same for the sets along random orders. Each is also taken backwards, so that errors cancel."""
+    """Like `_every_set`, but sampled from random permutations, each with its reverse to reduce variance."""
     ranks = np.random.default_rng(seed).random((_MAX_SETS // (2 * columns + 2), columns)).argsort(axis=1)
     ranks, sizes = np.vstack([ranks, columns - 1 - ranks])[:, None], np.arange(columns + 1)[:, None]
     weights = (1.0 * (ranks == sizes - 1) - (ranks == sizes)) / len(ranks)

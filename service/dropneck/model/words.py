@@ -68,7 +68,7 @@ class WordScores:
 
 
 def tf_idf(found: Terms, idf: NDArray[np.float32]) -> NDArray[np.float32]:
-    """A value for each term found, such that each text's have length 1. `idf` is in the same order."""
+    """Each found term's (1 + log count) × idf, L2-normalised within its text. `idf` follows `found`."""
     values = (1 + np.log(found.counts)) * idf
     lengths = np.sqrt(np.maximum(np.bincount(found.texts, values * values), 1e-30))
     return np.asarray(values / lengths[found.texts], np.float32)

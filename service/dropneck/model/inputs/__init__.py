@@ -105,11 +105,11 @@ class Inputs(Record):
 
     @property
     def nested_shape(self) -> tuple[int, ...] | None:
-        """The same, if it has several axes, so that a row may also be sent as nested lists."""
+        """`array_shape` if it has several axes, in which case a row may also be sent as nested lists."""
         return self.array_shape if len(self.array_shape or ()) > 1 else None
 
     def row_shapes(self, columns: Sequence[str] | None = None) -> tuple[tuple[int, ...], ...]:
-        """Those of a list row that holds all the columns, or else the `columns`. The flat one comes first."""
+        """The shapes that a list row may have, the flat one first. It holds `columns`, or else all."""
         count, samples = len(self.names if columns is None else columns), self.blocks[0].samples
         nested = (samples, count) if samples > 1 else self.nested_shape if columns is None else None
         return ((count * samples,), nested) if nested else ((count,),)
@@ -130,17 +130,17 @@ class Inputs(Record):
 
     @property
     def window(self) -> WindowBlock | None:
-        """The block, if a row is a window. It has no other block beside it."""
+        """The window block, if the model has one. It is then the only block."""
         return block if isinstance(block := self.blocks[0], WindowBlock) else None
 
     @cached_property
     def array_name(self) -> str | None:
-        """If that array came from a column of vectors, the column's name."""
+        """If a row is one array that came from a column of vectors, the name of that column."""
         return self.blocks[0].name if self.array_shape else None
 
     @property
     def raw_bytes(self) -> int:
-        """Of a row before encoding, at four for each column or for each value that a column becomes."""
+        """A row's size before encoding, at four bytes for each column, embedded value or sample."""
         dropped = (len(self.names) - len(self.kept_names)) * self.blocks[0].samples
         return 4 * (dropped + sum(block.width for block in self.blocks))
 
@@ -166,7 +166,7 @@ class Inputs(Record):
 
     @cached_property
     def numbered(self) -> Self:
-        """The inputs of a caller who has applied `read` already, and sends the result."""
+        """The inputs for `cells=numbers`, where a client has applied `read` itself and sends the result."""
         blocks = tuple(block.numbered for block in self.blocks)
         has_same_cells = all(
             new.kept_names == old.kept_names for new, old in zip(blocks, self.blocks, strict=True)
@@ -233,12 +233,12 @@ class Inputs(Record):
 
     @property
     def distance(self) -> Distance:
-        """The one by which codebooks compare rows, unless the user names another."""
+        """The distance by which codebooks compare rows, unless the user names another."""
         return self.blocks[0].distance if len(self.blocks) == 1 else "l2"
 
     @property
     def embedders(self) -> dict[str, Embedder]:
-        """By the kind of column that each reads. All the columns of one kind share an embedder."""
+        """The embedders, by the kind of column that each reads. All columns of one kind share one."""
         return {block.kind: block.embedded_by for block in reversed(self.blocks) if block.embedded_by}
 
     @property

@@ -40,7 +40,7 @@ class Preparer:
     """Whether `prepare` is slow, so that rows must be measured before they are scheduled."""
 
     def measure(self, part: NDArray[Any], is_query: bool) -> NDArray[Any]:
-        """From what `read` gave. The methods below take the result."""
+        """Add what decides each row's cost to the array from `read`. The methods below take the result."""
         return part
 
     def costs(self, part: NDArray[Any]) -> NDArray[np.int64]:
@@ -82,9 +82,9 @@ class Block(Record, Preparer, ABC):
     name: str | None = Field(None, exclude_if=is_none)
     """The column that holds the whole block, if one does."""
     dtype: Precision = "float32"
-    """Of its features."""
+    """The precision of its features."""
     summary: Summary | None = Field(None, exclude_if=is_none)
-    """If it has one, the encoder reads that in place of its features."""
+    """If the block has a summary, the encoder reads that in place of the block's features."""
 
     # What a user sends.
 
@@ -151,18 +151,18 @@ class Block(Record, Preparer, ABC):
 
     @property
     def owners(self) -> tuple[str, ...]:
-        """For each of those, the column that it comes from. Options and messages name that column."""
+        """The column that each of `given` comes from. Options and messages name that column."""
         names, count = self.kept_names, self.given_width
         return names if len(names) == count else names[:1] * count
 
     @property
     def files(self) -> tuple[str, ...]:
-        """Those of the model folder that it needs."""
+        """The files of the model folder that it needs."""
         return tuple(name for each in (self.embedded_by, self.summary) if each for name in each.files)
 
     @property
     def distance(self) -> Distance:
-        """The one by which codebooks compare its features, unless the user names another."""
+        """The distance by which codebooks compare its features, unless the user names another."""
         return "cosine" if self.has_one_unit else "l2"
 
     @property
@@ -201,7 +201,7 @@ class Block(Record, Preparer, ABC):
 
     @abstractmethod
     def read_cells(self, cells: Sequence[Cells]) -> NDArray[Any]:
-        """From the cells of each kept column in turn. Every other way of reading ends here by default."""
+        """Read a sequence of cells for each kept column. By default, every other reader calls this."""
 
     def read_array(self, array: NDArray[Any], layout: Layout) -> NDArray[Any]:
         return self.read_cells(list(layout.take(array, self.kept_names).T))
@@ -234,7 +234,7 @@ class Block(Record, Preparer, ABC):
     # Sending what `read` gave to a server.
 
     def as_sent(self, part: NDArray[Any]) -> NDArray[Any]:
-        """With cells that JSON can hold."""
+        """The part, with each cell in a form that JSON can hold."""
         return part
 
     def sent_bytes(self, part: NDArray[Any]) -> NDArray[np.int64]:
@@ -253,7 +253,7 @@ class Block(Record, Preparer, ABC):
         raise NotImplementedError
 
     def far_columns(self, part: NDArray[Any]) -> list[FarColumn]:
-        """Of what `read` gave. A bulk job stops if most of a column is far out."""
+        """The columns with values far outside their training range. Too many such values stop a bulk job."""
         return []
 
 

@@ -15,8 +15,9 @@ from dropneck.model.inputs.notices import Drift, FarColumn, Notice
 from dropneck.model.inputs.numbers import Precision, as_limits, checked
 from dropneck.model.inputs.rows import Array, Layout, Rows
 
-_MAX_SUGGESTIONS = 16  # columns; each costs a pass over its categories
-_DATE_MARGIN = 0.25  # of the training range's width; a number's margin is the whole width
+_MAX_SUGGESTIONS = 16  # columns that get a nearest spelling; each costs a pass over its categories
+# A date is far out if it passes the training range by this share of its width. For a number, the share is 1.
+_DATE_MARGIN = 0.25
 _GAP = "the value is missing, as it never was in training; it was filled"
 _UNSEEN = "the value is not a category that the model knows"
 

@@ -73,7 +73,7 @@ class PictureBlock(EmbeddedBlock):
         return self.read_cells(columns_of(table, self.kept_names))
 
     def read_cells(self, cells: Sequence[Cells]) -> NDArray[Any]:
-        """Beside other inputs, a picture may be missing. Alone, it would leave nothing to go by."""
+        """A picture may be missing only if the model has other inputs to answer from."""
         return read_pictures(cells[0], self.name, self.opens_text, may_be_missing=self.summary is not None)
 
     def as_sent(self, part: NDArray[Any]) -> NDArray[Any]:
@@ -148,7 +148,7 @@ def colour_card(size: tuple[int, int]) -> Pixels:
 
 
 class PictureEmbedding(Preparer):
-    """Decodes pictures and embeds them. On the CPU each is a run of its own, so its batch plays no part."""
+    """Decodes and embeds pictures. On the CPU each runs alone, so its batch cannot affect its vector."""
 
     has_costs: ClassVar[bool] = True
 
@@ -159,7 +159,7 @@ class PictureEmbedding(Preparer):
         self._column, self._embedder, self._threads = column, embedder, threads
         load = partial(Session.shared, files, PICTURE_EMBEDDER, embedder.files, device)
         self._session = load(threads)
-        # A core for each picture is half as fast again as all cores on each picture in turn.
+        # Giving each picture its own core is 1.5 times as fast as using all cores on each picture in turn.
         self._on_one_core = None if self._session.is_gpu else load(1)
         self._settings = embedder.settings(self._session.is_gpu)
 

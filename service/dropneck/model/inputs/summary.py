@@ -14,7 +14,7 @@ from dropneck.model.record import Record
 
 
 class Summary(Record):
-    """The block's own features times a matrix."""
+    """A linear projection of the block's features."""
 
     files: dict[str, str] = Field(min_length=1, max_length=1)
     """The SHA-256 of the .npy file that holds the matrix."""
@@ -29,5 +29,5 @@ class Summary(Record):
             raise ModelError(f"{name} cannot be read: {error}") from error
         if matrix.shape != (width, len(self.features)):
             raise ModelError(f"{name} has the shape {matrix.shape}, not {(width, len(self.features))}")
-        # In float64, the order of the sums does not show in a float32 result, so the batch plays no part.
+        # Summing in float64 hides the order of the additions, so a row gets the same result in any batch.
         return lambda values: np.einsum("rv,vf->rf", values, matrix).clip(-3e38, 3e38).astype(np.float32)

@@ -20,9 +20,9 @@ from dropneck.model.session import Session
 from dropneck.model.words import WordScores
 
 _RUN_TOKENS = 768  # in one run of the graph; more would outgrow the processor's cache
-_RUN_TOKENS_ON_GPU, _STEP_ON_GPU = 65_536, 128  # there, one more run costs more than much padding
+_RUN_TOKENS_ON_GPU, _STEP_ON_GPU = 65_536, 128  # on a GPU, padding is cheaper than a further run
 CHARACTERS_A_TOKEN = 32
-"""At most, on average. It bounds the work on a text of which only the start will be used."""
+"""Only this many characters for each of `max_tokens` are tokenised, which limits the work on a long text."""
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MUCH_UNKNOWN = 0.15  # of a text's bytes: one emoji among about four words
 _UNKNOWN = "much of the text is tokens that the embedder does not know, and it reads them all alike"
@@ -165,7 +165,7 @@ class Embedding(Preparer):
         return part["is_example"][:, 0]
 
     def _is_much_unknown(self, encoding: Any, prompted: str, prompt: str) -> bool:
-        """Of the part of the text that the embedder reads, without the prompt.
+        """Whether unknown tokens make up much of the text that the embedder reads, without the prompt.
 
         It counts UTF-8 bytes, since one unknown token may stand for a whole sentence of Thai, and one
         character for an emoji that says as much as a word.

@@ -55,7 +55,7 @@ class VectorBlock(Block):
     kind: Literal["vector"] = "vector"
     shape: tuple[PositiveInt, ...] = Field(min_length=1)
     positions: tuple[int, ...] | None = Field(None, min_length=1, exclude_if=is_none)
-    """Of the values that the encoder reads, if that is not all of them."""
+    """The positions of the values that the encoder reads, if that is not all of them."""
     ranges: Ranges
 
     @model_validator(mode="after")
@@ -150,7 +150,7 @@ class VectorBlock(Block):
         return array.flags.c_contiguous and is_within(array, self._limits.safe_low, self._limits.safe_high)
 
     def notices(self, part: Array) -> list[Notice]:
-        """One at most, for the worst column, since a bad vector is far out in hundreds at once."""
+        """At most one notice, for the worst value, since a bad vector has hundreds that are out of range."""
         limits = self._limits
         if is_within(part, limits.safe_low, limits.safe_high):
             return []

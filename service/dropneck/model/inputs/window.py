@@ -166,7 +166,7 @@ class WindowBlock(Block):
 
     @cached_property
     def _range(self) -> Array:
-        """(2, channels): that of training."""
+        """(2, channels): each channel's lowest and highest training value."""
         return as_limits(np.transpose([(each.low, each.high) for each in self.columns]), self.dtype)
 
     def _is_far(self, lows: Array, highs: Array) -> NDArray[np.bool_]:
@@ -189,7 +189,7 @@ class WindowBlock(Block):
             raise RowError(f"sample {error.row}: {error.problem}", row, name) from None
 
     def _checked(self, samples: NDArray[Any]) -> Array:
-        """From (all the windows' samples, channels)."""
+        """Check a (windows × samples, channels) array, and reshape it to (windows, features)."""
         try:
             return checked(samples, self.kept_names, self.dtype, False).reshape(-1, self.width)
         except RowError as error:
