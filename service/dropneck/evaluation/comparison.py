@@ -139,7 +139,8 @@ def _same_rows(new: Runtime, old: Runtime, data: Any, options: ReadOptions | Non
         )
     recut = old.inputs.changed(blocks=(theirs.changed(cutting=ours.cutting),))
     scored, features = (Features.open(data, each, options, window_keys(new)) for each in (new.inputs, recut))
-    if not np.array_equal(*(each.source.whole([]).origin.numbers for each in (scored, features))):
+    starts, old_starts = (each.source.whole([]).origin.numbers for each in (scored, features))
+    if not np.array_equal(starts, old_starts):
         raise DataError(
             f"{features.source.title} has a missing reading in a channel that only one of the models reads, "
             "so their windows differ; delete the samples that have one"
