@@ -9,6 +9,8 @@ import pytest
 from dropneck import Client, Model
 from dropneck.errors import DataWarning, OptionError
 from dropneck_training import train
+from dropneck_training.plan import make_plan
+from dropneck_training.report.sweep import Run
 from tests.server.process import infer, outputs, refusal, serving, tensor
 from tests.server.rows import assert_close
 from tests.texts import tickets
@@ -51,6 +53,11 @@ def test_a_text_and_a_vector_each_count_as_one_column(hours):
     report = (hours / "report.html").read_text()
     assert "TF-IDF" in report
     assert "#1" not in report.partition("</style>")[2].replace("&#", "")
+
+
+def test_a_sweep_counts_columns_and_not_their_features(hours):
+    run = Run("keep-3", make_plan(target="hours", keep=3), Model.load(hours), error=0, choices=[])
+    assert (run.shown, run.unit) == (3, "columns")
 
 
 def test_every_interface_reads_such_rows_alike(hours, cli):

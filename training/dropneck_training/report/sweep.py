@@ -58,7 +58,7 @@ class Run:
         if self.by_speed:
             return 1 / (self.plan.speedup or 1)
         code, cost = self.model.code, self.model.manifest.training.cost
-        return {"bytes": code.bytes, "cost": cost or 0, "columns": code.dims}[self.unit]
+        return {"bytes": code.bytes, "cost": cost or 0, "columns": len(self.model.kept_columns)}[self.unit]
 
     @property
     def shown(self) -> float:
