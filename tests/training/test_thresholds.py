@@ -10,7 +10,12 @@ from dropneck.errors import OptionError, TrainingWarning
 from dropneck.evaluation.scores import evaluate
 from dropneck.model.heads import ClassificationHead
 from dropneck_training import train
+from dropneck_training.baselines.codes import code_peers
+from dropneck_training.compute import CPU, computing
+from dropneck_training.data import load_dataset
 from dropneck_training.heads.threshold import Thresholds
+from dropneck_training.plan import make_plan
+from dropneck_training.training_data import TrainingData
 
 HEAD = ClassificationHead(name="y", classes=(0, 1), positive=1)
 
@@ -99,3 +104,11 @@ def test_weights_count_in_the_probabilities_the_threshold_and_the_scores():
 def test_a_threshold_that_cannot_apply_is_refused(options, message):
     with pytest.raises(OptionError, match=message):
         train(payments(300), min_recall=0.8, **options)
+
+
+def test_the_codes_that_a_report_compares_with_get_a_threshold_too():
+    """The sign of `risk` is all that these codes hold, so fraud is never the likelier class."""
+    dataset = load_dataset(payments(3000), make_plan(target="kind", bytes=1, metric="f1"))
+    with computing(0, CPU):
+        peers = code_peers(TrainingData.of(dataset, 0, CPU), dataset.test, (1,))
+    assert peers.curves["sign bits after PCA"][0].score > 0.1

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.extmath import randomized_svd
 
-from dropneck.evaluation.metrics import mean_score
-from dropneck_training.baselines.full import FullModel, full_model
+from dropneck_training.baselines.full import FullModel, full_model, peer_score
 from dropneck_training.baselines.windows import forest_on_statistics, scaled_statistics
 from dropneck_training.data import Split
 from dropneck_training.learners.networks import quick_outputs
@@ -80,9 +79,7 @@ def code_peers(data: TrainingData, test: Split, widths: tuple[int, ...]) -> Code
         outputs = quick_outputs(
             TrainingData.of_numbers(train, some.split, data.heads, data.seed, data.device), queries
         )
-        return CodeScores(
-            size, found.recall.score, mean_score(data.heads, outputs, test.y, weights=test.weights).score
-        )
+        return CodeScores(size, found.recall.score, peer_score(data.heads, outputs, test).score)
 
     codes = {"PCA, 4 bits a value": PrincipalCodes.scalar, "sign bits after PCA": PrincipalCodes.signs}
     return CodePeers(

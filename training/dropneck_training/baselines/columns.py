@@ -13,13 +13,12 @@ from scipy.stats import rankdata
 from sklearn import ensemble, tree
 from torch import Tensor
 
-from dropneck.evaluation.metrics import Estimate, mean_score
+from dropneck.evaluation.metrics import Estimate
 from dropneck.evaluation.scores import outputs_to_score
 from dropneck.model import Runtime
 from dropneck.model.columns import level_count
-from dropneck_training.baselines.full import FullModel
+from dropneck_training.baselines.full import FullModel, peer_score
 from dropneck_training.data import Split
-from dropneck_training.heads.threshold import as_peer
 from dropneck_training.learners.candidates import FOREST, suits_forest, suits_trees
 from dropneck_training.learners.linear import LinearModels
 from dropneck_training.learners.networks import quick_outputs
@@ -108,7 +107,7 @@ def column_peers(data: TrainingData, trials: Trials, budget: ColumnBudget, curve
     ]
     full = []
     for name, outputs in _on_all_columns(trials):
-        estimate = _score(data, outputs, trials.test).over_folds(len(trials.pairs))
+        estimate = peer_score(data.heads, outputs, trials.test).over_folds(len(trials.pairs))
         choices.append(Choice(f"all {len(data.inputs.kept_names)}", name.removeprefix("a "), estimate))
         full.append(
             FullModel.of(
@@ -148,15 +147,11 @@ def column_evidence(
     return ColumnEvidence(ranking, theirs._replace(choices=ours + theirs.choices))
 
 
-def _score(data: TrainingData, outputs: list[NDArray[Any]], test: Split) -> Estimate:
-    return mean_score(as_peer(data.heads, outputs, test), outputs, test.y, test.groups, test.weights)
-
-
 def _quick(trials: Trials, sets: list[Columns]) -> Estimate:
     """The test score of quick networks on one set of columns for each trial."""
     narrow = [(data.only(columns), test) for (data, test), columns in zip(trials.pairs, sets, strict=True)]
     outputs = pooled(quick_outputs(data, data.raw(test), _EFFORT) for data, test in narrow)
-    return _score(narrow[0][0], outputs, trials.test).over_folds(len(narrow))
+    return peer_score(narrow[0][0].heads, outputs, trials.test).over_folds(len(narrow))
 
 
 def _importances(model: Runtime, data: TrainingData, test: Split) -> list[float]:
@@ -166,7 +161,7 @@ def _importances(model: Runtime, data: TrainingData, test: Split) -> list[float]
     rows, random = data.raw(test), np.random.default_rng(0)
 
     def score() -> float:
-        return _score(data, outputs_to_score(model, rows), test).score
+        return peer_score(data.heads, outputs_to_score(model, rows), test).score
 
     whole, losses = score(), []
     for at in (list(data.named({name})) for name in data.inputs.kept_names):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from dropneck.arrays import Values
-from dropneck.evaluation.metrics import Estimate, Influenced, mean_measure
+from dropneck.evaluation.metrics import Estimate, Influenced, mean_measure, mean_score
 from dropneck.model.heads import Head
 from dropneck_training.codes.network import uncompressed
 from dropneck_training.data import Split
@@ -26,7 +26,7 @@ class FullModel(NamedTuple):
 
     @classmethod
     def of(cls, name: str, heads: Sequence[Head], outputs: Sequence[Values], test: Split) -> Self:
-        return cls(name, _score_as_peer(heads, outputs, test))
+        return cls(name, _measure_as_peer(heads, outputs, test))
 
     def against(self, heads: Sequence[Head], outputs: Sequence[Values], test: Split, folds: int) -> Shortfall:
         """How far our model's `outputs` fall short of this one's.
@@ -35,7 +35,7 @@ class FullModel(NamedTuple):
         threshold.
         """
         bare = [own[:, : head.width] for head, own in zip(heads, outputs, strict=True)]
-        lead = self.score.minus(_score_as_peer(heads, bare, test))
+        lead = self.score.minus(_measure_as_peer(heads, bare, test))
         return Shortfall(
             self.name, self.score.score, Estimate(lead.score, lead.error(test.groups)).over_folds(folds)
         )
@@ -55,5 +55,10 @@ def full_model(data: TrainingData, test: Split) -> FullModel:
     return FullModel.of(name, data.heads, answers, test)
 
 
-def _score_as_peer(heads: Sequence[Head], outputs: Sequence[Values], test: Split) -> Influenced:
+def peer_score(heads: Sequence[Head], outputs: Sequence[Values], test: Split) -> Estimate:
+    """The main score of a peer's `outputs` for the test rows, at its best threshold."""
+    return mean_score(as_peer(heads, outputs, test), outputs, test.y, test.groups, test.weights)
+
+
+def _measure_as_peer(heads: Sequence[Head], outputs: Sequence[Values], test: Split) -> Influenced:
     return mean_measure(as_peer(heads, outputs, test), outputs, test.y, test.weights)
