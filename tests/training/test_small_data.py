@@ -99,7 +99,7 @@ def test_the_lasso_passes_over_a_near_copy_that_the_filter_takes():
     X[:, 1] = X[:, 0] + 0.3 * X[:, 1]
     budget = ColumnBudget(2)
     rankings = Rankings(all_rows(X, 2 * X[:, 0] + X[:, 2]), budget)
-    assert rankings.best(budget)[0] == "the lasso"
+    assert rankings.best(budget) == "the lasso"
     assert [rankings.choose(name, budget) for name in ("an F-test", "the lasso")] == [(0, 1), (0, 2)]
 
 

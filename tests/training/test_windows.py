@@ -143,6 +143,6 @@ def test_too_small_a_budget_names_the_least():
 def test_every_outline_reads_the_newest_samples_and_nearly_all(samples):
     usual = Outline.usual(samples)
     for outline in (usual, *usual.others(samples)):
-        shape = outline.shape(samples, 3, 8)
+        shape = outline.shape(samples, 3)
         assert min(shape.positions) >= 1
         assert 0 <= shape.skipped <= samples / 8

@@ -31,13 +31,30 @@ Column = str | int
 _COLUMN_OPTIONS = "require", "ignore", "together", "cost", "text", "columns"
 
 
-def with_names(given: Any, names: Sequence[str]) -> Any:
+def column_names(estimator: Any) -> list[str]:
+    """The names of the columns that `fit` was given. An array's are x0, x1 and so on."""
+    return [*getattr(estimator, "feature_names_in_", (f"x{at}" for at in range(estimator.n_features_in_)))]
+
+
+def training_options(estimator: Any, names: Sequence[str]) -> dict[str, Any]:
+    """An estimator's parameters as options of `train`, for data whose columns have these `names`."""
+    if estimator.keep is not None and estimator.keep > len(names):
+        raise OptionError(f"keep is {estimator.keep}, and X has {len(names)} feature(s)")
+    options = {
+        name: _with_names(value, names) if name in _COLUMN_OPTIONS else value
+        for name, value in estimator.get_params(deep=False).items()
+        if value is not None and name not in ("options", "random_state")
+    }
+    return options | {"seed": check_random_state(estimator.random_state).randint(2**31)}
+
+
+def _with_names(given: Any, names: Sequence[str]) -> Any:
     """An option's value, with each position of a column replaced by its name."""
     if isinstance(given, int | np.integer):
         return names[int(given)] if 0 <= given < len(names) else f"x{given}"
     if isinstance(given, Mapping):
-        return {with_names(column, names): cost for column, cost in given.items()}
-    return given if given is None or isinstance(given, str) else [with_names(each, names) for each in given]
+        return {_with_names(column, names): cost for column, cost in given.items()}
+    return given if isinstance(given, str) else [_with_names(each, names) for each in given]
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
@@ -94,28 +111,17 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _fit(self, X: Any, y: Any, target: Any, task: str, sample_weight: Any, groups: Any) -> Model:
         """`target` is `y` as the caller gave it, which may have a name."""
         check_consistent_length(X := self._checked(X, reset=True), y, groups)
-        self._names = [*getattr(self, "feature_names_in_", (f"x{at}" for at in range(self.n_features_in_)))]
+        self._names = column_names(self)
         if len(y) < MIN_ROWS:
             raise OptionError(f"training takes at least {MIN_ROWS} rows, and there are {len(y)} sample(s)")
-        if self.keep is not None and self.keep > len(self._names):
-            raise OptionError(f"keep is {self.keep}, and X has {len(self._names)} feature(s)")
-        parameters = self.get_params(deep=False).items()
-        options = {
-            name: value
-            for name, value in parameters
-            if value is not None and name not in ("options", "random_state")
-        }
-        options |= {
-            name: with_names(options[name], self._names) for name in _COLUMN_OPTIONS if name in options
-        }
+        options = training_options(self, self._names)
         if self.text is not None:
             options.setdefault("columns", "all")
-        options |= {"seed": check_random_state(self.random_state).randint(2**31), **(self.options or {})}
-        weights = (
-            None
-            if sample_weight is None
-            else _check_sample_weight(sample_weight, y, ensure_non_negative=True)
-        )
+        options |= self.options or {}
+        weights = None
+        if sample_weight is not None:
+            weights = _check_sample_weight(sample_weight, y, ensure_non_negative=True)
+        # Training reads the target, the weights and the groups as columns, under names that `X` does not use.
         beside = dict[str, Any]()
         name = getattr(target, "name", None)
         given = {
@@ -165,10 +171,8 @@ class DropneckClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         """Rows that share a value of `groups` stay on one side of every split inside training."""
         labels = _column(y, None)
         check_classification_targets(labels)
-        if (
-            len(np.unique(labels[_check_sample_weight(sample_weight, labels, ensure_non_negative=True) > 0]))
-            < 2
-        ):
+        weights = _check_sample_weight(sample_weight, labels, ensure_non_negative=True)
+        if len(np.unique(labels[weights > 0])) < 2:
             raise DataError("y has only one class, or only one with any weight; a classifier needs two")
         self.classes_ = np.unique(labels)
         self.model_ = self._fit(X, labels, y, "classify", sample_weight, groups)
@@ -183,9 +187,9 @@ class DropneckClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """In the order of `classes_`. A class whose rows all had a weight of 0 gets 0."""
-        found = np.pad(np.asarray(self._predicted(X).probabilities, float), ((0, 0), (0, 1)))[
-            :, self._positions
-        ]
+        # A class that the model lacks has the position −1, which is the added column of zeros.
+        padded = np.pad(np.asarray(self._predicted(X).probabilities, float), ((0, 0), (0, 1)))
+        found = padded[:, self._positions]
         return np.asarray(found / found.sum(axis=1, keepdims=True))
 
 

@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
 from sklearn.preprocessing import OrdinalEncoder
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
@@ -25,7 +25,7 @@ from dropneck_training.data import Split
 from dropneck_training.data.copies import find_copies, with_copies_together
 from dropneck_training.data.targets import FEW_CLASSES, are_class_numbers
 from dropneck_training.data.units import units_of
-from dropneck_training.estimators import with_names
+from dropneck_training.estimators import column_names, training_options
 from dropneck_training.learners.links import with_best_links
 from dropneck_training.plan import make_plan
 from dropneck_training.select.columns import choose_columns
@@ -103,11 +103,8 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
             ensure_all_finite="allow-nan",
             ensure_min_samples=2,
         )
-        if self.keep is not None and self.keep > rows.shape[1]:
-            raise OptionError(f"keep is {self.keep}, and X has {rows.shape[1]} feature(s)")
-        seed = check_random_state(self.random_state).randint(2**31)
-        names = [*getattr(self, "feature_names_in_", (f"x{at}" for at in range(rows.shape[1])))]
-        plan = make_plan(**self._options(names), mode="select", seed=seed)
+        names = column_names(self)
+        plan = make_plan(**training_options(self, names), mode="select")
         head: Head = RegressionHead(name="y")
         strata = None
         if self._classifies(rows, labels):
@@ -124,17 +121,14 @@ class DropBottleneckSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
             split = replace(split, weights=weights / weights.mean()).take(weights > 0)
         split = with_copies_together(split, find_copies([split]))
         device = training_device(plan.device)
-        with computing(seed, device):
-            data = TrainingData.of_numbers(split.array(), split, (head,), seed, device, names, categories)
+        with computing(plan.seed, device):
+            data = TrainingData.of_numbers(
+                split.array(), split, (head,), plan.seed, device, names, categories
+            )
             data = with_best_links(replace(data, units=units_of(data.inputs, plan)))
             columns = choose_columns(data, plan).columns
         self.support_ = np.isin(np.arange(rows.shape[1]), columns)
         return self
-
-    def _options(self, names: list[str]) -> dict[str, Any]:
-        """The parameters as training options, with each column's position replaced by its name."""
-        options = {name: value for name, value in self.get_params().items() if name != "random_state"}
-        return options | {"cost": with_names(self.cost, names), "together": with_names(self.together, names)}
 
     def _classifies(self, rows: NDArray[Any], y: NDArray[Any]) -> bool:
         if self.task is not None:
@@ -170,8 +164,7 @@ def _as_numbers(X: Any) -> tuple[Any, dict[int, int]]:
             table.isetitem(at, (cells - cells.min()).dt.total_seconds())
         elif cells.dtype.kind not in "biuf":
             encoder = OrdinalEncoder(min_frequency=2, max_categories=_MAX_CATEGORIES)
-            table.isetitem(
-                at, codes := encoder.fit_transform(cells.astype("str").to_frame().set_axis([0], axis=1))[:, 0]
-            )
+            codes = encoder.fit_transform(cells.astype("str").to_frame().set_axis([0], axis=1))[:, 0]
+            table.isetitem(at, codes)
             categories[at] = 1 + int(np.nanmax(codes, initial=0))
     return table, categories

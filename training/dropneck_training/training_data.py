@@ -307,8 +307,8 @@ class TrainingData:
     def answers(self, rows: Tensor, codes: Tensor, outputs: Tensor) -> dict[str, HeldOut]:
         """Each head's answers by name, from a network's `outputs` for `rows` that it did not train on."""
         return {
-            head.name: HeldOut(rows.cpu().numpy(), codes.cpu().numpy(), link(outputs).cpu().numpy())
-            for head, link in zip(self.heads, self.labels.links(), strict=True)
+            head.name: HeldOut(rows.cpu().numpy(), codes.cpu().numpy(), own)
+            for head, own in zip(self.heads, self.labels.answers(outputs), strict=True)
         }
 
     def predictions(self, served: nn.Module, rows: Array) -> list[Values]:

@@ -14,7 +14,7 @@ from dropneck_training.learners.networks import quick_outputs
 from dropneck_training.training_data import QUICK_ROWS, TrainingData
 
 _MAX_PEER_BYTES = 256
-_REACH = {1: 0.8, 2: 1.5, 4: 2.5, 8: 3.9}
+_REACH = {4: 2.5, 8: 3.9}
 """The outermost level of the best uniform quantiser for normal data, in standard deviations (Max, 1960)."""
 
 
@@ -50,9 +50,9 @@ class PrincipalCodes:
         )
         self._spread = values / np.sqrt(len(sample))
 
-    def scalar(self, rows: NDArray[Any], bytes: int, bits: int = 4) -> NDArray[np.float32]:
-        dims = bytes * 8 // bits
-        return quantised((rows - self._centre) @ self._axes[:dims].T, self._spread[:dims], bits)
+    def scalar(self, rows: NDArray[Any], bytes: int) -> NDArray[np.float32]:
+        dims = 2 * bytes
+        return quantised((rows - self._centre) @ self._axes[:dims].T, self._spread[:dims], bits=4)
 
     def signs(self, rows: NDArray[Any], bytes: int) -> NDArray[np.float32]:
         """The components' signs as ±1, so that Euclidean distance ranks them as Hamming distance does."""

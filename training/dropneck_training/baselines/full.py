@@ -50,8 +50,7 @@ def full_model(data: TrainingData, test: Split) -> FullModel:
         name, answers = "a quickly trained network with no bottleneck", network.outputs(test)
     else:
         outputs = probe.on_all_rows()(data.through(data.extractor.front, test))
-        name = "a linear model with no bottleneck"
-        answers = [link(outputs).cpu().numpy() for link in data.labels.links()]
+        name, answers = "a linear model with no bottleneck", data.labels.answers(outputs)
     return FullModel.of(name, data.heads, answers, test)
 
 

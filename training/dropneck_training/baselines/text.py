@@ -31,5 +31,4 @@ def tf_idf_model(data: TrainingData, test: Split) -> FullModel:
     found = layer(
         torch.from_numpy(words.transform(map(" ".join, test.own_cells("text"))) @ weights).to(data.device)
     )
-    outputs = [link(found).cpu().numpy() for link in data.labels.links()]
-    return FullModel.of("TF-IDF with a linear model", data.heads, outputs, test)
+    return FullModel.of("TF-IDF with a linear model", data.heads, data.labels.answers(found), test)

@@ -22,11 +22,11 @@ _CELLS_A_PIECE = 1_000_000
 def forest_on_statistics(data: TrainingData, test: Split) -> FullModel | None:
     """`None` where a forest does not suit the targets."""
     data = data.sample(2 * QUICK_ROWS)
+    if not suits_forest(data, 1):
+        return None
     features, queries = (
         torch.from_numpy(scaled_statistics(data, each)).to(data.device) for each in (data.split, test)
     )
-    if not suits_forest(data, 1):
-        return None
     name = f"a forest on statistics of {counted(len(data.inputs.kept), 'channel')}"
     return FullModel.of(name, data.heads, forest_answers(data, features, queries), test)
 

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +27,11 @@ class Budget:
     is_fixed: bool = False
     """Whether the user named the bits. If so, a code of 1 or 8 bits a value is laid out as a vector store's
     bit vector or int8 vector."""
+
+    @classmethod
+    def of(cls, bits: int | None, widths: tuple[int, ...] = (), default_bits: int = 4) -> Self:
+        """With the `bits` that the user named, or else with `default_bits`, which a search may change."""
+        return cls(bits or default_bits, widths, is_fixed=bool(bits))
 
     @property
     def dims(self) -> tuple[int, ...]:

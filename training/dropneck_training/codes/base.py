@@ -10,15 +10,19 @@ A method for a target usually follows these steps, as `network.py` and `compress
   come from those.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import ClassVar, NamedTuple
 
+from dropneck.errors import OptionError
 from dropneck.evaluation.metrics import Estimate
 from dropneck.model.integer_encoders import IntegerShape
+from dropneck.model.manifest import KB
 from dropneck.train_options import TrainOptions
+from dropneck_training.bottlenecks import Budget
 from dropneck_training.data import Split
 from dropneck_training.nn.graph import Networks
 from dropneck_training.smallest import smallest_enough
@@ -68,8 +72,8 @@ class SizeSearch:
     """The score with no compression."""
     reference_name: str
     """What has that score, for the note: "the full rows", for example."""
-    describe: Callable[[float], str]
-    """Puts a score into words for the note."""
+    describe: Callable[[float], str] | None = None
+    """Puts a score into words for the note. By default, the note gives it beside the reference score."""
 
     def fewest_bytes(self, tolerance: float) -> tuple[int, str]:
         """The smallest size within `tolerance` of the reference, or else the largest; and a note on it."""
@@ -79,7 +83,11 @@ class SizeSearch:
             outcome = f"Chose {size} as the fewest bytes"
         else:
             outcome = f"No size up to {size} bytes came"
-        return size, f"{outcome} within {tolerance:g} of {self.reference_name}: {self.describe(score(size))}."
+        describe = self.describe or self._against_reference
+        return size, f"{outcome} within {tolerance:g} of {self.reference_name}: {describe(score(size))}."
+
+    def _against_reference(self, score: float) -> str:
+        return f"{score:.3f} against {self.reference_score:.3f} on validation rows"
 
 
 class CodeMethod(ABC):
@@ -103,3 +111,12 @@ class CodeMethod(ABC):
     def size_search(self) -> SizeSearch | None:
         """How to find a size when the user names none. `None` means that `fit` finds the size itself."""
         return None
+
+
+def check_encoder_size(size: int, least: int, budget: Budget, inputs: str) -> None:
+    """Refuse `size` bytes if the smallest encoder takes more. `inputs` says what that one reads."""
+    if size < least:
+        raise OptionError(
+            f"--encoder-kb is too small for a {budget.widths[-1]}-byte code from {inputs}; "
+            f"the least that would do is {math.ceil(100 * least / KB) / 100:g}"
+        )

@@ -3,6 +3,7 @@
 import math
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -25,9 +26,8 @@ from dropneck_training.nn.graph import HeldOut, Networks
 from dropneck_training.nn.layers import Affine, in_chunks, pruned
 from dropneck_training.training_data import TrainingData
 
-_PILOT_EFFORT = (
-    0.2  # a pilot's share of the full steps; shorter pilots favour whatever learns fastest at first
-)
+_PILOT_EFFORT = 0.2
+"""A pilot run's share of the full steps. Shorter pilots favour whatever learns fastest at first."""
 _CODE_LIMIT = 256.0  # keeps the heads finite on float codes that no encoder made
 
 
@@ -197,14 +197,13 @@ class Compressor(Learner, FittedCode):
 
     def _held_out(self) -> dict[str, HeldOut]:
         """Each head's answers for the validation rows, at every width of the code."""
-        rows = self._validation_rows.cpu().numpy()
-        codes = [each.cpu().numpy() for each in self._codes]
-        held_out = {}
-        for at, head in enumerate(self.data.heads):
-            answers = map(self.data.labels.links()[at], self._outputs)
-            by_width = [HeldOut(rows, x, y.cpu().numpy()) for x, y in zip(codes, answers, strict=True)]
-            held_out[head.name] = by_width[-1]._replace(shorter=tuple(by_width[:-1]))
-        return held_out
+        if not self.data.heads:
+            return {}
+        *shorter, widest = map(partial(self.data.answers, self._validation_rows), self._codes, self._outputs)
+        return {
+            name: held._replace(shorter=tuple(each[name] for each in shorter))
+            for name, held in widest.items()
+        }
 
     def _codes_by_width(self) -> list[Tensor]:
         """The validation rows' float codes at each width, padded with zeros to the widest."""

@@ -35,7 +35,7 @@ _PROBABILITY_SCALE = 12.0
 def linear_code(probe: LinearProbe, widths: tuple[int, ...], bits: int | None) -> "LinearCode":
     """A code whose layout suits the narrowest of the `widths`. `bits` are the user's, if any."""
     room, scores = 8 * widths[0], probe.data.labels.scores
-    budget = Budget(bits or max(1, min(8, room // scores)), widths, is_fixed=bool(bits))
+    budget = Budget.of(bits, widths, default_bits=max(1, min(8, room // scores)))
     steps = 2**budget.bits - 1
     copies = min(budget.dims[0] // scores, math.ceil(_ENOUGH_STEPS / steps))
     are_sets = all(head.kind == "multilabel" for head in probe.data.heads)
@@ -147,14 +147,13 @@ class _WithProbabilities(nn.Module):
 
     def __init__(self, sample: Tensor, data: TrainingData) -> None:
         super().__init__()
-        self.parts, start = nn.ModuleList(), 0
-        for head, loss in zip(data.heads, data.losses, strict=True):
-            branch = partial(nn.Sequential, Slice(start, start + loss.width))
+        self.parts = nn.ModuleList()
+        for at, (head, loss) in enumerate(zip(data.heads, data.losses, strict=True)):
+            branch = partial(nn.Sequential, Slice(*data.labels.span(at)))
             length = float(branch()(sample).square().sum(dim=1).mean().sqrt())
             self.parts.append(branch(_times(1 / max(length, 1e-3))))
             for sharpness in _SHARPNESSES if head.classes else ():
                 self.parts.append(branch(_times(sharpness), loss.link(), _times(_PROBABILITY_SCALE)))
-            start += loss.width
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([part(x) for part in self.parts], dim=1)

@@ -14,7 +14,6 @@ from dropneck_training.heads.base import Validation
 from dropneck_training.smallest import doubling
 from dropneck_training.training_data import TrainingData
 
-_USUAL_BITS = 4
 _FEWER_BITS, _MORE_BITS = (3, 2, 1), (6, 8)
 _BITS_MARGIN = 0.02
 """Pilots are noisy, so another number of bits must lower the loss by this share before it is taken."""
@@ -37,7 +36,7 @@ class _Design(NamedTuple):
 class NetworkMethod(CodeMethod):
     def __init__(self, data: TrainingData, options: TrainOptions) -> None:
         super().__init__(data if data.heads else data.sample(similarity.MAX_ROWS), options)
-        self._usual = Budget(options.bits or _USUAL_BITS, is_fixed=bool(options.bits))
+        self._usual = Budget.of(options.bits)
         # This also computes the features, once, before any pilot is forked.
         self._most_bytes = min(MAX_BYTES, self.data.features.shape[1])
         self._pilots = Remembered(self._pilot, data.device)
@@ -60,7 +59,6 @@ class NetworkMethod(CodeMethod):
             lambda size: self._score_at(size, reference),
             reference,
             "the uncompressed model",
-            describe=lambda found: f"{found:.3f} against {reference:.3f} on validation rows",
         )
 
     def _reference_score(self) -> float:
@@ -78,7 +76,7 @@ class NetworkMethod(CodeMethod):
     def _design_for_beta(self) -> _Design:
         """No noise is added, so that the objective is exactly the one that β defines."""
         needs_precision = any(head.kind == "regress" for head in self.data.heads)
-        bits = self.options.bits or (8 if needs_precision else _USUAL_BITS)
+        bits = 8 if needs_precision and not self._usual.is_fixed else self._usual.bits
         return _Design(replace(self._usual, bits=bits, beta=self.options.beta), regularised=False)
 
     def _design_at(self, widths: tuple[int, ...]) -> _Design:

@@ -65,9 +65,8 @@ class ProjectionMethod(CodeMethod):
         """The untrained code of principal components, at the bits a value that give the best recall."""
         if widths not in self._classic_codes:
             report_progress(f"Trying {widths[-1]} bytes", 0)
-            fixed_bits = self.options.bits
-            depths = [fixed_bits] if fixed_bits else _DEPTHS
-            budgets = [Budget(bits, widths, is_fixed=bool(fixed_bits)) for bits in depths]
+            bits = self.options.bits
+            budgets = [Budget.of(bits, widths)] if bits else [Budget(each, widths) for each in _DEPTHS]
             self._classic_codes[widths] = _best([Projection.principal(self.data, each) for each in budgets])
         return self._classic_codes[widths]
 

@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dropneck.errors import OptionError
 from dropneck.model.inputs import Array
 from dropneck.model.integer_encoders import UNIT_BYTES, IntegerEncoder
 from dropneck.model.manifest import KB
@@ -22,7 +21,7 @@ from dropneck.train_options import TrainOptions
 from dropneck_training.bottlenecks.base import Budget
 from dropneck_training.bottlenecks.drop import BUDGET_TEMPERATURE, DropBottleneck
 from dropneck_training.bottlenecks.scalar import ScalarBottleneck
-from dropneck_training.codes.base import CodeMethod, EncoderScore
+from dropneck_training.codes.base import CodeMethod, EncoderScore, check_encoder_size
 from dropneck_training.codes.compressor import Compressor
 from dropneck_training.compute import Remembered, in_parallel
 from dropneck_training.data import Split
@@ -36,7 +35,7 @@ from dropneck_training.nn.integer_layers import MAX_INPUTS, integer_layers
 from dropneck_training.nn.layers import Affine, in_chunks
 from dropneck_training.training_data import TrainingData
 
-_USUAL_BITS, _FEWER_BITS, _MORE_BITS = 4, (2, 1), (8,)
+_FEWER_BITS, _MORE_BITS = (2, 1), (8,)
 _MIN_FEATURES, _MIN_UNITS, _MAX_UNITS = 4, 4, 256
 _MAX_NOISE = 1.2
 _NOISE_MARGIN = 0.1
@@ -50,14 +49,7 @@ _GOAL_AT, _LAST_SHARE = 0.7, 1 / 16
 _MIN_SPREAD = 32
 """A feature's standard deviation counts as at least this many of its 255 steps. Otherwise a rare feature
 would get weights so large that rounding the layer to 8 bits would erase the others."""
-_REPORTED_SHARES = (
-    1 / 8,
-    1 / 4,
-    1 / 2,
-    1,
-    2,
-    4,
-)  # the sizes that the report plots, as multiples of the budget
+_REPORTED_SHARES = 1 / 8, 1 / 4, 1 / 2, 1, 2, 4  # the sizes that the report plots, as multiples of the budget
 
 
 class Design(NamedTuple):
@@ -84,7 +76,7 @@ class SmallEncoderMethod(CodeMethod):
     def fit(self, widths: tuple[int, ...]) -> "SmallEncoder":
         data, options = self.data, self.options
         size = int((options.encoder_kb or 0) * KB)
-        budget = Budget(options.bits or _USUAL_BITS, widths, is_fixed=bool(options.bits))
+        budget = Budget.of(options.bits, widths)
         # Columns that were selected under a budget of their own must all stay.
         required = range(data.columns) if options.keep or options.max_cost else data.required
         search = Search(data, required)
@@ -119,11 +111,7 @@ class Search:
 
     def refuse_if_too_small(self, size: int, budget: Budget) -> None:
         least = _size(self._fewest, _MIN_UNITS, budget) + self._fewest * int(self.candidates.sizes.max())
-        if size < least:
-            raise OptionError(
-                f"--encoder-kb is too small for a {budget.widths[-1]}-byte code from {self._fewest} "
-                f"features; the least that would do is {math.ceil(100 * least / KB) / 100:g}"
-            )
+        check_encoder_size(size, least, budget, f"{self._fewest} features")
 
     def by_gates(self, size: int, budget: Budget, noise: float) -> Design:
         """Train gates under the budget, and return the design that they leave."""

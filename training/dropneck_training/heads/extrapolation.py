@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from dropneck_training.graphs.scaling import WEEK, YEAR, Scaling
 from dropneck_training.nn.graph import Graph
-from dropneck_training.nn.scaler import Scaler
-from dropneck_training.nn.soft_limit import emit_unbent, unbent
+from dropneck_training.nn.scaler import Scaler, emit_unbent, unbent
 
 _SPANS = 3.0
 """A trend is continued for this many times the width of the training range, and is flat after that."""

@@ -104,6 +104,10 @@ class Supervised(Objective):
             return [self.losses[0].link()]
         return [nn.Sequential(Slice(*self.span(at)), loss.link()) for at, loss in enumerate(self.losses)]
 
+    def answers(self, outputs: Tensor) -> list[Values]:
+        """Each head's probabilities or predicted numbers, from the network's (rows, outputs)."""
+        return [link(outputs).cpu().numpy() for link in self.links()]
+
     def span(self, head: int) -> tuple[int, int]:
         """Where a head's outputs start and stop among the network's."""
         return sum(self.widths[:head]), sum(self.widths[: head + 1])
@@ -119,7 +123,7 @@ class Supervised(Objective):
     def _scored(
         self, outputs: Tensor, rows: Tensor
     ) -> tuple[list[Head], list[Values], Values, Values | None]:
-        answers = [link(outputs).cpu().numpy() for link in self.links()]
+        answers = self.answers(outputs)
         y, weights = self.y[rows.cpu().numpy()], self._row_weights
         weights = None if weights is None else weights[rows.cpu().numpy()]
         shares = self.weights[:, rows].cpu().numpy()

@@ -70,15 +70,11 @@ def linear_model(setup: CrossValidation) -> Candidate | None:
 
 
 def small_networks(setup: CrossValidation) -> Candidate:
-    data, sets, folds = setup.data, setup.sets, setup.folds
+    data, columns, members = setup.data, setup.sets[0], len(setup.folds)
     if setup.is_quick:
-        settings, stage = (
-            for_comparing(data, len(sets[0]), len(folds)),
-            f"Trying {data.size(sets[0])} of the columns",
-        )
-    else:
-        settings, stage = for_heads(data, len(sets[0]), len(folds)), "Fitting the heads"
-    return _of_networks(setup, settings, stage)
+        stage = f"Trying {data.size(columns)} of the columns"
+        return _of_networks(setup, for_comparing(data, len(columns), members), stage)
+    return _of_networks(setup, for_heads(data, len(columns), members), "Fitting the heads")
 
 
 def noisy_networks(setup: CrossValidation) -> Candidate:

@@ -40,11 +40,9 @@ class LinearModels:
         self._features = (features - self._centre) * self._scale
         choices = [penalty] if penalty else self._penalties_to_try(reads)
         weights = self._fit(torch.tensor(choices, device=data.device), reads)
-        best = (
-            0
-            if len(choices) == 1
-            else int(np.argmin([self._out_of_fold(each).nats(data) for each in weights]))
-        )
+        best = 0
+        if len(choices) > 1:
+            best = int(np.argmin([self._out_of_fold(each).nats(data) for each in weights]))
         self.penalty, self._weights = choices[best], weights[best]
 
     @classmethod

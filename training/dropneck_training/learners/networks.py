@@ -68,11 +68,8 @@ def compared(data: TrainingData, candidates: Sequence[Columns], folds: Folds) ->
     sets = [each for each in candidates for _ in range(len(folds))]
     settings = for_comparing(data, len(sets[0]), len(sets))
     repeated = Folds(folds.trains.repeat(len(candidates), 1), folds.validates.repeat(len(candidates), 1))
-    ensemble = Ensemble(data, sets, repeated, settings)
-    outputs, rows = (
-        each.chunk(len(candidates)) for each in ensemble.learn("Comparing candidates").out_of_fold()
-    )
-    return dict(zip(candidates, map(OutOfFold, outputs, rows), strict=True))
+    found = Ensemble(data, sets, repeated, settings).learn("Comparing candidates").out_of_fold()
+    return dict(zip(candidates, found.parts(len(candidates)), strict=True))
 
 
 def quick_outputs(data: TrainingData, rows: Array, effort: float = 1.0) -> list[NDArray[Any]]:

@@ -17,10 +17,8 @@ def ridge_scores(features: NDArray[np.float32], data: TrainingData) -> Scores:
     scale = 1 / (float(np.sqrt(np.square(centred).mean())) or 1.0)
     x, weights, scores = centred * scale, [], []
     for head, target, shares in zip(data.heads, data.labels.targets, data.labels.weights, strict=True):
-        y, counts = (
-            score_targets(head, target.cpu().numpy()).astype(np.float64),
-            shares.cpu().numpy()[:, None],
-        )
+        y = score_targets(head, target.cpu().numpy()).astype(np.float64)
+        counts = shares.cpu().numpy()[:, None]
         y = y - np.average(y, axis=0, weights=counts[:, 0])
         fits = np.array([_slopes(x, y, counts, held) for held in folds])
         errors = [

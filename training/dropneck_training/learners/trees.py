@@ -177,7 +177,7 @@ def forest_answers(data: TrainingData, features: Tensor, queries: Tensor) -> lis
     """Each head's answers for the `queries`, by a forest on the `features` of all the training rows."""
     every_row = torch.ones_like(data.validates)
     outputs = [Forest(data.for_head(at), features, every_row)(queries) for at in range(len(data.heads))]
-    return [link(torch.cat(outputs, dim=1)).cpu().numpy() for link in data.labels.links()]
+    return data.labels.answers(torch.cat(outputs, dim=1))
 
 
 def _round_up(thresholds: Values) -> None:

@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from dropneck.model.columns import DAY, ROWS_FOR_STATISTICS, SOFT_LIMIT, level_count
 from dropneck_training.graphs.scaling import WEEK, YEAR, Scaling
 from dropneck_training.nn.graph import Graph
-from dropneck_training.nn.scaler import Scaler
-from dropneck_training.nn.soft_limit import emit_unbent, unbent
+from dropneck_training.nn.scaler import Scaler, emit_unbent, unbent
 
 _HARMONICS = {DAY: 4, WEEK: 3, YEAR: 3}
 _STRAIGHT_LIMIT = 4.5  # about ten spreads from the centre, so that an outlier cannot set a slope

@@ -55,7 +55,6 @@ class SkipLayer(nn.Module):
     def __init__(self, inputs: int, hidden: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.layer, self.dropout = nn.Linear(inputs, hidden), dropout
-        self.width = inputs + hidden
 
     def forward(self, x: Tensor) -> Tensor:
         hidden = functional.silu(self.layer(x))

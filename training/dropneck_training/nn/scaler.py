@@ -7,9 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dropneck.model.columns import (
-    ROWS_FOR_STATISTICS,
-)
+from dropneck.model.columns import ROWS_FOR_STATISTICS
 from dropneck.model.inputs import Array, Inputs
 from dropneck_training.graphs.scaling import HARD_LIMIT, Scales, Scaling, column_scalings
 from dropneck_training.nn.graph import Graph
@@ -53,3 +51,13 @@ class Scaler(nn.Module):
 
     def emit(self, graph: Graph, x: str) -> str:
         return self._scales.emit(graph, x)
+
+
+def unbent(values: Tensor, softness: Tensor) -> Tensor:
+    """The inverse of the scaler's soft limit, z / √(1 + softness · z²). It needs |values| < 1 / √softness."""
+    return values / (1 - values * softness * values).sqrt()
+
+
+def emit_unbent(graph: Graph, values: str, softness: Tensor) -> str:
+    bend = graph.op("Sub", 1.0, graph.op("Mul", graph.op("Mul", values, softness), values))
+    return graph.op("Div", values, graph.op("Sqrt", bend))

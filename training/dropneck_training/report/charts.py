@@ -152,7 +152,8 @@ def effect(series: Sequence[Line], title: str, categories: Sequence[str], ends: 
             values.set_major_formatter(ConciseDateFormatter(dates))
         axes.set_title(_label(title, 2 * _MAX_LABEL - 8), loc="left", size=10, weight="bold")
 
-    return chart(draw, (_SMALL[0], _SMALL[1] + 0.22 * (len(series) > 1) * len(series)))
+    legend_height = 0.22 * len(series) if len(series) > 1 else 0
+    return chart(draw, (_SMALL[0], _SMALL[1] + legend_height))
 
 
 def _few_ticks(axis: Axis, values: Any) -> None:

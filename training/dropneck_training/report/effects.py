@@ -20,14 +20,9 @@ def effects_section(effects: Sequence[Effect], head: Head) -> list[Section]:
     low, high = float(every.min()) - margin, float(every.max()) + margin
     if head.classes:
         low, high = 0, min(1, high)
-    names = list(effects[0].means)
-    what = (
-        f"the probability of {names[0]!r}"
-        if head.width == 2
-        else "each class's probability"
-        if head.classes
-        else f"the predicted {head.name!r}"
-    )
+    what = "each class's probability" if head.classes else f"the predicted {head.name!r}"
+    if head.width == 2:
+        what = f"the probability of {next(iter(effects[0].means))!r}"
     text = (
         f"Each chart shows the mean of {what} when test rows are all given one value of a column, and keep "
         "their other values (partial dependence). The charts share one scale, and the columns that move "
@@ -35,16 +30,13 @@ def effects_section(effects: Sequence[Effect], head: Head) -> list[Section]:
     )
     pictures = []
     for column, values, means in effects:
-        x = (
-            values.astype("datetime64[s]")
-            if column.kind == "date"
-            else values / 3600
-            if column.kind == "time"
-            else values
-        )
-        labels = (
-            [str(column.written(each)) for each in values] if column.kind in ("category", "boolean") else []
-        )
+        x, labels = values, []
+        if column.kind == "date":
+            x = values.astype("datetime64[s]")
+        elif column.kind == "time":
+            x = values / 3600
+        elif column.kind in ("category", "boolean"):
+            labels = [str(column.written(each)) for each in values]
         series = [Line(name, x.tolist(), own.tolist()) for name, own in means.items()]
         pictures.append(charts.effect(series, column.name, labels, (low, high)))
     return [Section("How each column moves the prediction", text, pictures)]

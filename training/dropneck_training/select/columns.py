@@ -71,7 +71,7 @@ def _best_columns(data: TrainingData, budget: ColumnBudget) -> Selection:
     if data.labels.width <= MAX_RANKED_OUTPUTS or not suits_gates(data):
         report_progress("Ranking columns", 0)
         rankings = Rankings(data, budget)
-        name = rankings.best(budget)[0]
+        name = rankings.best(budget)
         bias = optimism(data, len(columns := rankings.choose(name, budget)))
         simple = Selection(columns, name, budget if bias > _HARMLESS_BIAS else None)
         if not suits_gates(data):

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
 from dropneck_training.data import Unit
 from dropneck_training.learners.candidates import suits_boosting
@@ -48,20 +47,14 @@ class Eliminator:
         """How much the validation loss rises when each unit's values are shuffled among the rows."""
         data, rows, columns = self._data, self._rows[fold], self._data.with_required(units)
         encoder, features = tree_features(data, columns)
-        trees, own = self._fit(features, fold), features[rows]
+        masks, own = (self._folds.trains[fold], self._folds.validates[fold]), features[rows]
+        trees = [BoostedTrees(each, features, *masks, is_quick=True) for each in self._heads]
         shuffled = own[torch.randperm(len(rows))]
 
         def nats(without: Columns) -> float:
             moves = torch.tensor(np.isin(columns, without), device=data.device)[encoder.owner]
-            return OutOfFold(_outputs(trees, torch.where(moves, shuffled, own)), rows).nats(data)
+            changed = torch.where(moves, shuffled, own)
+            return OutOfFold(torch.cat([each(changed) for each in trees], dim=1), rows).nats(data)
 
         whole = nats(())
         return {unit: nats(unit.columns) - whole for unit in units}
-
-    def _fit(self, features: Tensor, fold: int) -> list[nn.Module]:
-        rows = self._folds.trains[fold], self._folds.validates[fold]
-        return [BoostedTrees(each, features, *rows, is_quick=True) for each in self._heads]
-
-
-def _outputs(trees: list[nn.Module], features: Tensor) -> Tensor:
-    return torch.cat([each(features) for each in trees], dim=1)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from dropneck.model.codes import FloatCode
 from dropneck.model.heads import AnyHead
 from dropneck_training.learners.blends import best_blend
-from dropneck_training.learners.candidates import LEARNERS, NETWORKS, CrossValidation, candidates
+from dropneck_training.learners.candidates import NETWORKS, CrossValidation, candidates
 from dropneck_training.learners.validation import OutOfFold, validation_rows
 from dropneck_training.network_sizes import between
 from dropneck_training.nn.graph import Graph, HeldOut, Networks
@@ -19,7 +19,7 @@ _MAX_OUTPUTS = 5000  # members × outputs; with thousands of classes, one long t
 
 
 def fit_heads(
-    data: TrainingData, selection: Selection, learners: Iterable[str] = LEARNERS
+    data: TrainingData, selection: Selection, learners: Iterable[str]
 ) -> tuple[Networks, list[tuple[str, ...]]]:
     """The model on the selected columns, and for each target the learners whose mean its head is.
 
@@ -30,10 +30,8 @@ def fit_heads(
     members = max(1, min(round(between(data, 5, 6)), _MAX_OUTPUTS // data.labels.width))
     folds = data.folds(members, min(0.2, MAX_VALIDATION_ROWS / data.rows))
     if selection.repeated_budget:
-        columns, setup = (
-            selection.columns,
-            CrossValidation(data, selection.repeated(data, folds.trains), folds),
-        )
+        columns = selection.columns
+        setup = CrossValidation(data, selection.repeated(data, folds.trains), folds)
     else:
         columns, setup = tuple(range(kept.columns)), CrossValidation.on_all_columns(kept, folds)
     setup = setup._replace(is_quick=False)

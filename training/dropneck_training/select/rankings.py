@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,6 @@ from torch import Tensor
 from dropneck.arrays import Values
 from dropneck_training.data import Unit
 from dropneck_training.learners.linear import LinearModels
-from dropneck_training.learners.validation import OutOfFold
 from dropneck_training.nn.layers import in_chunks
 from dropneck_training.select.budget import ColumnBudget
 from dropneck_training.training_data import Columns, TrainingData
@@ -84,18 +82,19 @@ class Rankings:
         self._folds = self.data.folds(_FOLDS)
         self._encoder = self.data.encoded(range(data.columns), 0)[0]
 
-    def best(self, budget: ColumnBudget) -> tuple[str, OutOfFold]:
-        """The F-test's name and out-of-fold outputs, or the lasso's if it is clearly better.
+    def best(self, budget: ColumnBudget) -> str:
+        """The name of the F-test, or that of the lasso if it cross-validates clearly better.
 
         Each fold chooses its own columns, and fits a linear model to them.
         """
         found = {}
-        for name, orders in self._orders.items():
-            sets = [budget.spend(self.data, order) for order in orders]
+        for name in _RANKINGS:
+            sets = [
+                budget.spend(self.data, self._order(name, self.data, mask)) for mask in self._folds.trains
+            ]
             found[name] = LinearModels(self.data, sets, self._folds).out_of_fold()
         simplest, other = found
-        name = other if found[other].beats(found[simplest], self.data) else simplest
-        return name, found[name]
+        return other if found[other].beats(found[simplest], self.data) else simplest
 
     def choose(self, name: str, budget: ColumnBudget, rows: Tensor | None = None) -> Columns:
         """The columns that the named ranking buys, judging by all the rows or by those of a mask."""
@@ -103,12 +102,6 @@ class Rankings:
 
     def order(self, name: str, rows: Tensor | None = None) -> list[Unit]:
         return self._order(name, self._all, rows)
-
-    @cached_property
-    def _orders(self) -> dict[str, list[list[Unit]]]:
-        return {
-            name: [self._order(name, self.data, mask) for mask in self._folds.trains] for name in _RANKINGS
-        }
 
     def _order(self, name: str, data: TrainingData, mask: Tensor | None) -> list[Unit]:
         rows = np.arange(data.rows) if mask is None else np.flatnonzero(mask.cpu())

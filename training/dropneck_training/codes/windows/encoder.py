@@ -14,14 +14,7 @@ from dropneck_training.bottlenecks.base import Budget
 from dropneck_training.bottlenecks.scalar import ScalarBottleneck
 from dropneck_training.codes.base import EncoderScore
 from dropneck_training.codes.compressor import Compressor
-from dropneck_training.codes.windows.shapes import (
-    MIN_FILTERS,
-    Outline,
-    grown,
-    products,
-    resized,
-    table_bytes,
-)
+from dropneck_training.codes.windows.shapes import Outline, grown, products, table_bytes
 from dropneck_training.compute import in_parallel
 from dropneck_training.data import Split
 from dropneck_training.heads.base import Validation
@@ -98,18 +91,19 @@ class Windows:
         return table_bytes(shape, counts, budget.dims[-1]) + counts[0] * int(self.ramps.sizes[0])
 
     def least_size(self, design: Design, channels: int) -> int:
-        shape = design.outline.shape(self.samples, self.channels, MIN_FILTERS)
+        shape = design.outline.shape(self.samples, self.channels)
         return round(self.size(shape, [channels, *shape.widths[1:]], design.budget))
 
     def shape(self, design: Design) -> WindowEncoder:
         """The widest that fits. With too many channels it is the narrowest, and does not fit."""
-        shape = design.outline.shape(self.samples, self.channels, MIN_FILTERS)
+        shape = design.outline.shape(self.samples, self.channels)
 
         def size(filters: Sequence[int]) -> int:
             return round(self.size(shape, [self.channels, *filters], design.budget))
 
         filters = grown(design.proportions or shape.widths[1:], lambda each: size(each) <= design.size)
-        return resized(shape, self.channels, filters).changed(bytes=size(filters))
+        layers = (each.changed(filters=count) for each, count in zip(shape.layers, filters, strict=True))
+        return shape.changed(layers=tuple(layers), bytes=size(filters))
 
     def network(self, shape: WindowEncoder, design: Design) -> WindowNetwork:
         levels = self.some_bytes(shape.skipped)

@@ -4,35 +4,30 @@ Pilot runs choose how it reads time, how training varies the windows, and the bi
 choose the channels, and share the bytes among the layers. A new network of that shape is trained in full.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from dropneck.errors import OptionError
 from dropneck.model.manifest import KB
 from dropneck.train_options import TrainOptions
 from dropneck_training.bottlenecks.base import Budget
-from dropneck_training.codes.base import CodeMethod, SizeSearch
+from dropneck_training.codes.base import CodeMethod, SizeSearch, check_encoder_size
 from dropneck_training.codes.windows.encoder import Design, Encoder, Windows
 from dropneck_training.codes.windows.gates import channels_within, shape_within_size
 from dropneck_training.codes.windows.pilots import Pilots
-from dropneck_training.codes.windows.shapes import (
-    Outline,
-)
+from dropneck_training.codes.windows.shapes import Outline
 from dropneck_training.nn.window_layers import Variation
 from dropneck_training.select.budget import ColumnBudget
 from dropneck_training.smallest import doubling
 from dropneck_training.training_data import TrainingData
 
 _DEFAULT_SIZE = 32 * KB
-_USUAL_BITS, _OTHER_BITS = 4, (2, 8)
+_OTHER_BITS = 2, 8
 _TYPICAL_WIDTHS, _MOST_BYTES = (4,), 32
 _USUAL_VARIATION = Variation(mixing=0.17, stretching=0.25)
-_FILTERS_FOR_STATISTICS = (
-    16  # if statistics leave room for fewer filters a layer, means are the usual summary
-)
+_FILTERS_FOR_STATISTICS = 16
+"""If a segment's statistics leave room for fewer filters a layer than this, the default is its mean alone."""
 _TIED_NATS = 0.005
 _MARGIN = 0.2  # a change must lower a quick pilot's loss by this share
 
@@ -74,21 +69,15 @@ class WindowMethod(CodeMethod):
         def score(size: int) -> float:
             return self._pilots.quick(self._at((size,)))[0].score
 
-        reference = score(_MOST_BYTES)
-        return SizeSearch(
-            doubling(1, _MOST_BYTES),
-            score,
-            reference,
-            f"a code of {_MOST_BYTES} bytes",
-            describe=lambda found: f"{found:.3f} against {reference:.3f} on validation rows",
-        )
+        sizes = doubling(1, _MOST_BYTES)
+        return SizeSearch(sizes, score, score(_MOST_BYTES), f"a code of {_MOST_BYTES} bytes")
 
     def _at(self, widths: tuple[int, ...]) -> Design:
         return self._design._replace(budget=replace(self._design.budget, widths=widths))
 
     def _usual_design(self, widths: tuple[int, ...]) -> Design:
         options, windows = self.options, self._windows
-        budget = Budget(options.bits or _USUAL_BITS, widths, is_fixed=bool(options.bits))
+        budget = Budget.of(options.bits, widths)
         usual = Design(Outline.usual(windows.samples), _USUAL_VARIATION, budget, 0)
         roomy = max(_DEFAULT_SIZE, 4 * windows.least_size(usual, windows.channels))
         usual = usual._replace(size=int(options.encoder_kb * KB) if options.encoder_kb else roomy)
@@ -128,8 +117,5 @@ class WindowMethod(CodeMethod):
 def _refuse_if_too_small(windows: Windows, design: Design) -> None:
     data = windows.data
     channels = data.size(data.required) or min(unit.size for unit in data.units)
-    if design.size < (least := windows.least_size(design, channels)):
-        raise OptionError(
-            f"--encoder-kb is too small for a {design.budget.widths[-1]}-byte code from {channels} of these "
-            f"channels; the least that would do is {math.ceil(100 * least / KB) / 100:g}"
-        )
+    least = windows.least_size(design, channels)
+    check_encoder_size(design.size, least, design.budget, f"{channels} of these channels")

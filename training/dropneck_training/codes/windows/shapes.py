@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dropneck.model.integer_encoders import UNIT_BYTES, Convolution, WindowEncoder
 
-MIN_FILTERS, MAX_FILTERS = 4, 128
+_MIN_FILTERS, _MAX_FILTERS = 4, 128
 
 _KERNEL = 3
 _USUAL_SEGMENTS = 32
@@ -33,8 +33,8 @@ class Outline(NamedTuple):
         others = [*means, self.usual(samples), self._replace(is_aligned=True), Outline(samples, True)]
         return [each for each in dict.fromkeys(others) if each != self]
 
-    def shape(self, samples: int, channels: int, filters: int) -> WindowEncoder:
-        """Layers of stride 2 shorten the segments to a few, and layers of stride 1 follow."""
+    def shape(self, samples: int, channels: int) -> WindowEncoder:
+        """The narrowest shape. Layers of stride 2 shorten the sequence, and layers of stride 1 follow."""
         positions, layers = samples // self.segment, list[tuple[int, int]]()
         while positions >= _SHORTEST_HALVED and len(layers) < _MAX_HALVINGS:
             positions, layers = (positions - _KERNEL) // 2 + 1, [*layers, (_KERNEL, 2)]
@@ -49,15 +49,10 @@ class Outline(NamedTuple):
             segment=self.segment,
             lags=tuple(lags[:_MAX_LAGS]) if self.has_statistics else (),
             layers=tuple(
-                Convolution(kernel=kernel, stride=stride, filters=filters)
+                Convolution(kernel=kernel, stride=stride, filters=_MIN_FILTERS)
                 for kernel, stride in layers or [(1, 1)]
             ),
         )
-
-
-def resized(shape: WindowEncoder, channels: int, filters: Sequence[int]) -> WindowEncoder:
-    layers = (each.changed(filters=count) for each, count in zip(shape.layers, filters, strict=True))
-    return shape.changed(channels=channels, layers=tuple(layers))
 
 
 def table_bytes(shape: WindowEncoder, counts: Sequence[float], dims: int) -> float:
@@ -76,11 +71,11 @@ def products(shape: WindowEncoder) -> int:
 
 def grown(filters: Sequence[float], fits: Callable[[Sequence[int]], bool]) -> list[int]:
     """The most filters in these proportions that fit, or else the fewest that a layer may have."""
-    counts = [MIN_FILTERS] * len(filters)
+    counts = [_MIN_FILTERS] * len(filters)
     while True:
         for layer in sorted(range(len(counts)), key=lambda at: counts[at] / filters[at]):
             counts[layer] += 1
-            if counts[layer] <= MAX_FILTERS and fits(counts):
+            if counts[layer] <= _MAX_FILTERS and fits(counts):
                 break
             counts[layer] -= 1
         else:
