@@ -38,7 +38,7 @@ _cores: ContextVar[int] = ContextVar("cores", default=1)
 
 
 def training_device(name: str) -> torch.device:
-    """`auto` takes the GPU only if a test runs on it, because torch also lists cards that it cannot use."""
+    """`auto` takes the GPU only if a small product runs on it. torch also lists cards that it cannot use."""
     if name == "cpu":
         return CPU
     try:

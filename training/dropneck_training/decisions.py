@@ -86,9 +86,10 @@ def _with_threshold(
 
 
 def _abstaining(head: ClassificationHead, held: HeldOut, share: float) -> ClassificationHead:
-    """The head with the confidence below which `share` of the rows fall, at the widest code.
+    """The head with `unsure_below` set, so that it marks `share` of the held-out rows as unsure.
 
-    Weights play no part, because the share is of the requests that someone will have to look at.
+    The confidences are those of the widest code. Row weights are ignored, because the share is one of
+    requests that a person will have to look at.
     """
     least = float(np.quantile(head.confidence(held.answers), share))
     # Round down, to four significant digits of the distance from 0 or 1.

@@ -1,4 +1,4 @@
-"""Telling rows that are unlike the training rows, at a small share of an encoder's cost.
+"""Detecting rows that are unlike the training rows, at a small share of an encoder's cost.
 
 Real rows hardly vary along their last principal axes, which this file calls quiet. Noise, and the vectors of
 another embedder, vary as much there as anywhere. So the Mahalanobis distance along a few quiet axes is enough
@@ -24,9 +24,11 @@ _QUIET_AXES, _MAIN_AXES = 15, 32  # 15 axes and one for the length fill a vector
 _QUIET_AXES_OF_TEXT = 63  # more tell subjects apart better, and cost nothing beside an embedder
 _MIN_ROWS, _MAX_ROWS, _CALIBRATION_ROWS = 50, 10_000, 1000
 _FOLDS = 5
-_ROWS_A_COLUMN, _MAX_COLUMNS = 1.1, 4096  # for the quiet directions; their cost grows with the columns cubed
+_ROWS_A_COLUMN, _MAX_COLUMNS = 1.1, 4096
+"""What it takes to find the quiet axes. The time for that grows with the cube of the columns."""
 _HARMLESS_NOISE = 0.03  # of the mean variance. Rounding and the like stay below it, in any direction.
-_SHORTEST = 0.01  # of a short row's squared length
+_SHORTEST = 0.01
+"""A vector is unfamiliar if its squared length is below this share of that of the shortest usual ones."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Measures:
 
 @dataclass(frozen=True)
 class Detector:
-    """Raw rows to the two checks that a familiar one passes. A measure that overflows to NaN fails too."""
+    """Maps raw rows to two checks, which a familiar row passes. A measure that overflows to NaN fails."""
 
     scales: Scales | None
     measures: Measures
@@ -66,7 +68,7 @@ class Detector:
 
 
 def fit_detector(inputs: Inputs, split: Split, columns: tuple[int, ...] | None, seed: int) -> Detector | None:
-    """`None` for few rows, or a table without numbers. The features are those `columns` of the split."""
+    """Fit on these `columns` of the split. Returns `None` for few rows, or for a table without numbers."""
     split, random = split.sample(_MAX_ROWS, seed), np.random.default_rng(seed)
     if len(split) < _MIN_ROWS or not any(isinstance(column, NumberColumn) for column in inputs.features):
         return None
@@ -93,7 +95,7 @@ def fit_detector(inputs: Inputs, split: Split, columns: tuple[int, ...] | None, 
 
 
 def _farthest(measures: Measures, usual: NDArray[Any], rows: Array, random: np.random.Generator) -> float:
-    """The largest familiar distance: past 99% of the `usual` ones, but nearer than random noise."""
+    """The largest distance that is familiar. It is above 99% of the `usual` ones, and below noise's."""
     middle, high = np.quantile(usual, [0.5, 0.99], method="higher").tolist()
     noise = random.normal(size=rows.shape)
     noise *= (np.linalg.norm(rows.astype(np.float64), axis=1) / np.linalg.norm(noise, axis=1))[:, None]
@@ -126,7 +128,7 @@ def _fit(rows: Array, quiet_axes: int, random: np.random.Generator) -> Measures:
 
 
 def _along_quiet_axes(rows: Array, size: float, count: int, random: np.random.Generator) -> Measures:
-    """The length is taken along one more axis, which spares a second pass over the row."""
+    """Measures on `count` quiet axes. One more axis estimates the length, which saves a second pass."""
     centre = rows.mean(axis=0, dtype=np.float64)
     centred = rows / size - (centre / size).astype(np.float32)
     variances, every = np.linalg.eigh((centred.T @ centred).astype(np.float64) / len(rows))

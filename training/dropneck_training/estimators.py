@@ -146,7 +146,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self.model_.predict(table)
 
     def _checked(self, X: Any, reset: bool) -> Any:
-        """A data frame as it is, and an array as a data frame."""
+        """Validate `X`, and return it as a data frame."""
         if not is_frame(X):
             return pd.DataFrame(
                 validate_data(self, X, reset=reset, dtype=None, ensure_all_finite="allow-nan")

@@ -52,12 +52,12 @@ class _Fitted:
     size_notes: list[str]
     """What a search for the fewest bytes found, if there was one."""
     learners: Collection[str]
-    """Those that a select model's heads are made of."""
+    """The names of the learners that a select model's heads are made of."""
 
 
 @dataclass(frozen=True)
 class _Tested:
-    """What the test rows showed, of the model itself or of the models of the dataset's holdouts."""
+    """The results on the test rows, of the model itself or of the models that were fitted to the holdouts."""
 
     outputs: list[Values]
     chosen: list[tuple[str, ...]]
@@ -82,7 +82,11 @@ class Trained:
 
 
 def fit_model(prepared: Prepared, plan: Plan) -> Trained:
-    """Fit and export a model. Its scores are its own on the test rows, or else those of the holdouts."""
+    """Fit and export a model.
+
+    Its scores are its own on the test rows. If it trains on all rows, they are those of the models that were
+    fitted to the dataset's holdouts.
+    """
     dataset, data = prepared.dataset, prepared.data
     flat = list[str]()
     if dataset.folds:
@@ -195,10 +199,10 @@ def _fit(
 
 
 def _refit(scored: _Fitted, dataset: Dataset, data: TrainingData, plan: Plan) -> _Fitted:
-    """Fit on all the rows, with the scored model's links, learners and size, and as a rule its columns.
+    """Fit on all the rows, with the scored model's log links, learners, size and, if usable, columns.
 
-    After a split by time, the newest rows may change what matters, so every learner competes and a budget is
-    spent again. With no budget, columns are only added.
+    A split by time is the exception, because the newest rows may change what matters. Then every learner
+    competes, and the columns are chosen again. If the user named no budget, that choice can only add columns.
     """
     report_progress("Refitting on all rows", 0)
     data, names = with_log_links(data, log_links(scored.kept)), scored.kept.inputs.kept_names

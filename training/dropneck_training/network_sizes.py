@@ -20,7 +20,7 @@ _FEW_ROWS, _MANY_ROWS = 8_000, 48_000
 _MAX_PRODUCTS = 1.1e12
 """Multiplications in the forward passes of one fit: about a minute of one core. Past it, steps are cut."""
 _CLASS_COST = 3  # an output costs about three times as much as a hidden unit, because of the softmax
-_SAMPLE_COST = 30  # varying and summarising one reading takes as long as so many multiplications
+_SAMPLE_COST = 30  # varying and summarising one reading takes as long as 30 multiplications
 _MAX_MASK = 1_024_000
 """The most values in a batch's gate masks. More do not fit the cache, and then cost more than the network."""
 
@@ -142,7 +142,7 @@ def for_code(data: TrainingData, regularised: bool) -> Settings:
 
 
 def for_windows(data: TrainingData, products: float, mixes: bool) -> Settings:
-    """For an encoder that takes so many multiplications a window. `mixes` lets windows be blended."""
+    """For an encoder of `products` multiplications a window. With `mixes`, training may use mixup."""
     settings = Settings(
         steps=min(4000, 1200 + 3 * data.rows),
         learning_rate=2e-2,
@@ -171,5 +171,5 @@ def _affordable(settings: Settings, members: int, inputs: int, outputs: int, sha
 
 
 def _cut_to(settings: Settings, products: int, share: float) -> Settings:
-    """With fewer steps, if at `products` multiplications each they would exceed `share` of the limit."""
+    """Cut the steps if, at `products` multiplications each, they would exceed `share` of the limit."""
     return replace(settings, steps=min(settings.steps, max(60, int(share * _MAX_PRODUCTS / products))))

@@ -81,7 +81,7 @@ def _run(name: str, prepared: Prepared, plan: Plan, resamples: int | None, by_sp
 
 
 def _choose_again(data: TrainingData, plan: Plan, number: int) -> frozenset[str]:
-    """The columns that are chosen when a fifth of the training rows is left out, a new one each `number`."""
+    """The columns that are chosen without a fifth of the training rows. `number` says which fifth."""
     repeat, left_out = divmod(number, _FOLDS)
     fold = folds(data.split, _FOLDS, plan.seed + repeat)
     rest = replace(data, split=data.split.take(np.flatnonzero(fold != left_out % (fold.max() + 1))))

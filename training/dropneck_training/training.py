@@ -61,7 +61,7 @@ def train(
 
 
 def train_by(plan: Plan, data: Any, out: str | Path | None = None, force: bool = False) -> Model:
-    """Training's warnings become Python's, at the place that called this function's caller."""
+    """Train, and raise training's warnings as Python warnings, attributed to the user's own line."""
     outcome = run_training(data, plan, None if out is None else Path(out), force)
     for finding in (*outcome.model.manifest.training.findings, *outcome.later_findings):
         if finding.is_warning:

@@ -84,7 +84,7 @@ class TrainingData:
     heads: tuple[Head, ...]
     losses: tuple[HeadLoss, ...]
     stored: Columns
-    """Where its columns stand in the split's store."""
+    """The positions of its columns in the split's store."""
     units: tuple[Unit, ...]
     """What a selection keeps or drops as a whole: a column, or a group of columns. Each has a cost."""
     required: Columns
@@ -97,14 +97,14 @@ class TrainingData:
     notes: tuple[str, ...] = ()
     """What to tell the user about how it was prepared."""
     fold: Tensor | None = None
-    """A mask of the rows that `validates` marks, if those are not the usual ones."""
+    """If it is set, this mask of rows replaces the default `validates`."""
 
     @classmethod
     def of(cls, dataset: Dataset, seed: int, device: torch.device) -> Self:
         return cls._of(dataset.inputs, dataset.heads, dataset.train, seed, device).with_units(dataset)
 
     def with_units(self, dataset: Dataset) -> Self:
-        """With the dataset's units, and the whole of each that holds a required column."""
+        """A copy with the dataset's units. One required column makes its whole unit required."""
         required = (unit.columns for unit in dataset.units if set(unit.columns) & set(dataset.required))
         return replace(self, units=dataset.units, required=tuple(sorted(chain(*required))))
 
@@ -121,7 +121,7 @@ class TrainingData:
     ) -> Self:
         """From a float array with NaN for missing values, and the labels and groups of `like`.
 
-        `categories` says, by position, which columns hold the numbers of so many categories.
+        `categories` maps the position of each column of category numbers to its count of categories.
         """
 
         def column(at: int, has_gaps: bool) -> Column:
@@ -232,7 +232,7 @@ class TrainingData:
         )
 
     def named(self, names: Collection[str]) -> Columns:
-        """The features that come from these columns of the user's."""
+        """The positions of the features that come from the user's columns with these names."""
         return tuple(at for at, name in enumerate(self.inputs.owners) if name in names)
 
     def for_head(self, at: int) -> Self:

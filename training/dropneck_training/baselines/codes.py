@@ -90,7 +90,7 @@ def code_peers(data: TrainingData, test: Split, widths: tuple[int, ...]) -> Code
 
 
 def _features(data: TrainingData, rows: Split) -> NDArray[Any]:
-    """What PCA reads for the labels. Of a window that is its statistics, since its samples do not line up."""
+    """What PCA reads to predict labels. For windows it is statistics, since their samples are not aligned."""
     if data.inputs.window:
         return scaled_statistics(data, rows)
     return data.through(data.extractor.front, rows).cpu().numpy()

@@ -33,11 +33,10 @@ _QUICK = "quick network"
 _RANDOM_DRAWS = 3
 _SAMPLE_ROWS = 2000
 _MIN_SHARE = 0.6  # a dropped column is listed as a substitute if it explains this share of a kept one
-_MAX_STAND_INS = 3
+_MAX_SUBSTITUTES = 3
 _TREES = 60
 _MAX_TREE_OUTPUTS = 50_000_000  # rows × classes × trees; the time that extra trees take grows with this
-# Boosting's time grows with its width: the columns times the trees of one round, which has a tree for each
-# class.
+# Boosting's time grows with its width: the columns times the trees of a round, one for each class.
 _MAX_FULL_WIDTH, _MAX_WIDTH = 1000, 100_000
 _MAX_ROWS_TIMES_WIDTH = 30_000_000
 _MAX_LINEAR_PRODUCTS = 30_000_000  # rows × columns × outputs
@@ -45,7 +44,7 @@ _LIGHT = {"max_iter": 40, "learning_rate": 0.2, "max_leaf_nodes": 8, "max_bins":
 
 
 class Choice(NamedTuple):
-    """Some columns with some learner, scored on the test rows."""
+    """One set of columns and one learner, with their score on the test rows."""
 
     columns: str
     learner: str
@@ -65,7 +64,7 @@ class KeptColumn(NamedTuple):
     kind: str
     importance: float
     """The main score that is lost when it is shuffled."""
-    stand_ins: list[tuple[str, float]]
+    substitutes: list[tuple[str, float]]
     """Dropped columns, with the share of this one that each explains."""
 
 
@@ -139,7 +138,7 @@ def column_evidence(
         Choice(name, _QUICK, _quick(trials.sample(QUICK_ROWS), sets), is_ours=True),
     ]
     importances = _importances(model, data.only(columns), trials.test)
-    facts = zip(model.inputs.kept, importances, _stand_ins(data, columns), strict=True)
+    facts = zip(model.inputs.kept, importances, _substitutes(data, columns), strict=True)
     ranking = [
         KeptColumn(column.name, column.kind, importance, others) for column, importance, others in facts
     ]
@@ -172,7 +171,7 @@ def _importances(model: Runtime, data: TrainingData, test: Split) -> list[float]
     return losses
 
 
-def _stand_ins(data: TrainingData, columns: Columns) -> list[list[tuple[str, float]]]:
+def _substitutes(data: TrainingData, columns: Columns) -> list[list[tuple[str, float]]]:
     """For each kept column, the dropped columns that explain most of it, with the share that each explains.
 
     The share is how much of the kept column's span lies in the other's, less what chance would put there.
@@ -190,7 +189,7 @@ def _stand_ins(data: TrainingData, columns: Columns) -> list[list[tuple[str, flo
         inside = np.bincount(owner, np.square(spans[at].T @ everything).sum(axis=0), len(spans))
         shares = (inside / max(1, sizes[at]) - chance) / (1 - chance)
         shares[[*columns, *(set(range(len(spans))) - set(firsts.values()))]] = 0
-        best = np.argsort(-shares)[:_MAX_STAND_INS]
+        best = np.argsort(-shares)[:_MAX_SUBSTITUTES]
         found.append([(owners[other], float(shares[other])) for other in best if shares[other] >= _MIN_SHARE])
     return found
 

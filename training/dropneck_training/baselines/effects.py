@@ -16,13 +16,13 @@ _MAX_COLUMNS, _MAX_CLASSES = 12, 5
 class Effect(NamedTuple):
     column: Column
     values: NDArray[np.float64]
-    """As the encoder reads them."""
+    """The values that the column was set to, as the encoder reads them."""
     means: dict[str, NDArray[np.float64]]
-    """By the name of what is predicted, its mean at each of the `values`."""
+    """For each class that is shown, or for the target, the mean prediction at each of the `values`."""
 
 
 def effects(model: Runtime, rows: Array) -> list[Effect]:
-    """For the first target, and the columns that move it most. Some `rows` take each value in turn.
+    """The first target's partial dependence on the columns that move it most, over a sample of `rows`.
 
     Only means over those rows are kept, and a number's values are evenly spaced, so no row can be read off.
     """

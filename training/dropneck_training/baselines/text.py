@@ -16,7 +16,7 @@ _MAX_WEIGHTS = 10_000_000
 
 @torch.no_grad()
 def tf_idf_model(data: TrainingData, test: Split) -> FullModel:
-    """On words and pairs of words. A second linear model turns its out-of-fold scores into probabilities."""
+    """A linear model on words and word pairs. A second one turns its scores into probabilities."""
     words = TfidfVectorizer(
         token_pattern=r"\w+|\S",
         ngram_range=(1, 2),

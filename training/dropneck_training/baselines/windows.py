@@ -20,7 +20,7 @@ _CELLS_A_PIECE = 1_000_000
 
 
 def forest_on_statistics(data: TrainingData, test: Split) -> FullModel | None:
-    """`None` where a forest does not suit the targets."""
+    """Returns `None` if a forest does not suit the targets."""
     data = data.sample(2 * QUICK_ROWS)
     if not suits_forest(data, 1):
         return None
@@ -32,7 +32,7 @@ def forest_on_statistics(data: TrainingData, test: Split) -> FullModel | None:
 
 
 def scaled_statistics(data: TrainingData, rows: Split) -> NDArray[np.float32]:
-    """Of those windows, standardised as a sample of the training windows are."""
+    """The statistics of the windows in `rows`, standardised by those of some training windows."""
     some, own = (
         window_statistics(data.raw(each).reshape(len(each), -1, len(data.inputs.kept)))
         for each in (data.sample(_ROWS_FOR_SCALES).split, rows)
@@ -49,7 +49,7 @@ def window_statistics(windows: NDArray[Any]) -> NDArray[np.float64]:
 
 
 def _statistics(x: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Of (windows, channels, samples)."""
+    """`x` is (windows, channels, samples)."""
     mean, spread = x.mean(axis=2), x.std(axis=2)
     scaled = (x - mean[..., None]) / spread[..., None].clip(1e-30)
     squares, spectrum = scaled * scaled, np.abs(np.fft.rfft(x))[..., 1:]

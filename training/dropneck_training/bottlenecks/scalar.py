@@ -13,7 +13,8 @@ from dropneck_training.bottlenecks.base import (
 from dropneck_training.bottlenecks.drop import BUDGET_TEMPERATURE, DropBottleneck, entropies, falling_budget
 
 _REACH = 2.0
-_ROUNDS_FROM = 0.7  # the share of the steps that use noise, for its better gradients, before rounding starts
+_ROUNDS_FROM = 0.7
+"""The share of the steps after which rounding replaces noise. Noise comes first for its better gradients."""
 
 
 class ScalarBottleneck(Bottleneck):

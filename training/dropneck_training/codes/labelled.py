@@ -1,7 +1,8 @@
 """A code for labels, from a linear model or a network.
 
-One that is clearly better on the validation rows wins. A tie goes to the code that keeps more of a row
-beyond its label. That is the linear one, unless it has more scores than the code has values.
+If one of the two is clearly better on the validation rows, it wins. A tie goes to the one that keeps more
+information about a row besides its label. That is the linear code, whose spare values hold principal
+components, unless the linear model has more scores than the code has values.
 """
 
 from collections.abc import Iterator
@@ -17,7 +18,8 @@ from dropneck_training.progress import report_progress
 from dropneck_training.training_data import TrainingData
 
 _GAIN_AFTER_PILOT = 0.1  # the share by which a full training usually lowers a pilot's loss, at most
-_TIED_NATS = 0.02  # a distilled code validates about so much better, beside the network, than it tests
+_TIED_NATS = 0.02
+"""Validation overestimates a distilled code's lead over the network by about this much."""
 
 
 class LabelledMethod(NetworkMethod):
@@ -35,7 +37,8 @@ class LabelledMethod(NetworkMethod):
 
     def fit(self, widths: tuple[int, ...]) -> Compressor:
         def candidates() -> Iterator[OutOfFold]:
-            """Packing cannot improve the linear model, so each test is put to the unpacked one first."""
+            """The linear model, and then its code. Packing takes time and cannot improve the model, so a
+            comparison that the unpacked model loses needs no packing."""
             yield self._probe.validation.repeated(len(widths))
             yield self._linear(widths).validation
 
@@ -47,7 +50,7 @@ class LabelledMethod(NetworkMethod):
         return self._linear(widths).on_all_rows()
 
     def _wins_tie(self, network: OutOfFold, code: LinearCode) -> bool:
-        """Whether the linear code has more scores than values, and does not clearly beat the network."""
+        """The network wins a tie if the linear model has more scores than its code has values."""
         is_crowded = self.data.labels.width - len(self.data.heads) > code.bottleneck.budget.dims[0]
         return is_crowded and not code.validation.beats(network, self.data, margin=_TIED_NATS)
 
@@ -58,7 +61,7 @@ class LabelledMethod(NetworkMethod):
         return gain > 0 and any(own.beats(other, data) for own, other in pairs)
 
     def _is_out_of_reach(self, linear: OutOfFold, widths: tuple[int, ...]) -> bool:
-        """Whether it leads the network's pilot by so much that a full training would be wasted."""
+        """Whether `linear` leads the network's pilot by so much that a full training would be wasted."""
         if self.data.extractor.is_heavy:  # a convolution gains much more after its pilot than a perceptron
             return False
         rows = linear.rows[: len(linear.rows) // len(widths)]

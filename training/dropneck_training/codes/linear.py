@@ -22,7 +22,8 @@ from dropneck_training.nn.layers import Affine, Slice, in_chunks
 from dropneck_training.training_data import TrainingData
 
 _MIN_STEPS, _ENOUGH_STEPS = 63, 127
-"""Quantiser steps over the range of a score. If there is no room for the first, the scores are distilled."""
+"""How many quantiser steps a score's range needs, and how many are enough. If the code has no room for the
+steps that are needed, the scores are distilled."""
 _MIN_STEPS_A_LABEL = 7  # a label's logit is compared with one threshold, and not with other logits
 _MARGIN = 1.15  # the quantiser's range as a multiple of the training rows' range
 _MAX_DISTILLED_BITS = 4
@@ -41,7 +42,7 @@ def linear_code(probe: LinearProbe, widths: tuple[int, ...], bits: int | None) -
     are_sets = all(head.kind == "multilabel" for head in probe.data.heads)
     if copies * steps >= (_MIN_STEPS_A_LABEL if are_sets else _MIN_STEPS):
         return _Scores(probe, budget, copies)
-    # Enough to name every class, or to tell of each label whether it applies.
+    # This many binary values can name every class, or say of each label whether it applies.
     values = sum(
         math.ceil(math.log2(head.width)) if head.kind == "classify" else head.width
         for head in probe.data.heads
@@ -83,7 +84,7 @@ class _Scores(LinearCode):
     def __init__(self, probe: LinearProbe, budget: Budget, copies: int) -> None:
         bottleneck, outputs = ScalarBottleneck(budget), _sample_of_outputs(probe)
         quantiser = bottleneck.quantiser
-        # A label's steps are at most one logit, and lie around the chances at which it is decided.
+        # Clip a label's logits around its usual threshold, so that a quantiser step is about one logit.
         for head, own in zip(probe.data.heads, probe.data.labels.by_head(outputs), strict=True):
             if head.kind == "multilabel":
                 reach = copies * (2**budget.bits - 1) / 2

@@ -32,8 +32,7 @@ _ITQ_ROUNDS = 30
 _MAX_QUERIES = 1000
 _STEPS, _LEARNING_RATE = 800, 1e-3
 _SHARPNESS = (1.5, 4.5)
-"""Training replaces a bit's sign function with tanh(sharpness · x). These are its first and last
-sharpness."""
+"""Training replaces a bit's sign function with tanh(sharpness · x). The sharpness rises over this range."""
 
 
 class ProjectionMethod(CodeMethod):

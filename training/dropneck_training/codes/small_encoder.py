@@ -290,9 +290,10 @@ class _Gates(Compressor):
 
 
 def stuck_after(readings: Array) -> int:
-    """How many equal readings in a row would be unheard of in this column, or 0 if no count that C keeps is.
+    """After how many equal readings in succession this column's sensor counts as stuck.
 
-    The training rows may be shuffled or in order, so both chance and their longest run count.
+    The count is too long to occur by chance, and well above the longest run in the training rows, which may
+    be in time order. It is 0, which turns the check off, if it does not fit the C code's 16-bit counter.
     """
     _, values, counts = np.unique(readings, return_inverse=True, return_counts=True)
     by_chance = math.log(_STUCK_BY_CHANCE) / math.log(counts.max() / (len(readings) + 1))

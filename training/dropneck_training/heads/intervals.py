@@ -98,7 +98,7 @@ class SpreadFit(Learner):
         return (self._losses(slice(None)) * self._is_held).sum()
 
     def scores(self) -> NDArray[np.float32]:
-        """Fits the spreads, and gives each row's score."""
+        """Fit the spreads, and return each row's conformal score."""
         steps = min(800, 150 + len(self._sides) // 20)
         fit(self, Settings(steps, 2e-2, weight_decay=0.3, checks=5), "Fitting the intervals")
         with torch.no_grad():

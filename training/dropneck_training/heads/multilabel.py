@@ -19,13 +19,13 @@ _TEMPERATURES = 5.0 ** np.linspace(-1, 1, 21)
 _SHARPNESS = 3.0
 _NEWTON_STEPS = 25
 _PULL = 2.0  # how strongly a label's calibration is held to that of all labels, in nats
-_LEAST = 1e-7  # float32 cannot tell a probability that is any nearer from 1
+_LEAST = 1e-7  # float32 cannot tell a probability that is closer to 1 than this from 1
 _MAX_LOGIT = -math.log(_LEAST)
 _PRIOR_ROWS = 20  # a label with fewer rows than this mostly takes the threshold of all labels
 
 
 class MultilabelLoss(HeadLoss):
-    """Its `targets` are the numbers of the sets."""
+    """Binary cross-entropy. Each of its `targets` is the number of a set of labels in the head's list."""
 
     takes_mixup = True
 
@@ -51,7 +51,7 @@ class MultilabelLoss(HeadLoss):
         return binary_cross_entropy_with_logits(rates.logit(_LEAST), rates, reduction="sum")
 
     def vote_losses(self, shares: Tensor, votes: Tensor, targets: Tensor) -> Tensor:
-        """The squared error of the votes, from the products of the sets, which are fewer than the labels."""
+        """The vote's squared error, computed from the products between the neighbours' errors."""
         errors = self._indicators(votes) - self._indicators(targets)[:, None]
         return (errors @ errors.mT @ shares * shares).sum(dim=1)
 
@@ -95,7 +95,10 @@ class LabelCalibration(nn.Module):
         return graph.op("Sigmoid", graph.op("Add", graph.op("Mul", logits, self.slopes), self.shifts))
 
     def in_place_of_link(self, head: nn.Module) -> nn.Module:
-        """It reads the logits, since float32 cannot recover those from probabilities that are near 0 or 1."""
+        """`head` with this module in place of its final sigmoid.
+
+        Calibration reads the logits, because float32 cannot recover those from probabilities near 0 or 1.
+        """
         if isinstance(head, nn.Sigmoid):
             return self
         assert isinstance(head, nn.Sequential)
@@ -118,7 +121,7 @@ def _platt(logits: NDArray[Any], y: NDArray[Any], shares: NDArray[Any], prior: N
 def with_thresholds(
     head: MultilabelHead, outputs: NDArray[Any], y: NDArray[Any], weights: NDArray[Any]
 ) -> MultilabelHead:
-    """The head with the thresholds that suit its metric on these rows, or else micro and macro F1 alike.
+    """The head with the thresholds that score best on these rows, by its metric or micro plus macro F1.
 
     For calibrated probabilities, F1 is highest at a threshold of half that F1 (Lipton and others, 2014).
     That estimate is far steadier than the best cut between a rare label's few rows.
@@ -140,7 +143,7 @@ def with_thresholds(
 
 
 def _best_f1(outputs: NDArray[Any], hits: NDArray[Any], shares: NDArray[Any]) -> NDArray[Any]:
-    """For each column, over all thresholds."""
+    """Each column's highest F1 over all thresholds."""
     order = np.argsort(-outputs, axis=0)
     found, flagged = (np.take_along_axis(each, order, axis=0).cumsum(axis=0) for each in (hits, shares))
     return np.asarray((2 * found / (flagged + found[-1]).clip(1e-12)).max(axis=0))

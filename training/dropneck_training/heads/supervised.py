@@ -157,7 +157,7 @@ class Supervised(Objective):
         return self.validation(network(served) * cast(_CodeHeads, network).inverse_temperature, rows)
 
     def validation(self, outputs: Tensor, rows: Tensor) -> Validation:
-        """Of calibrated (widths, rows, outputs)."""
+        """The score and the loss of calibrated outputs, shaped (widths, rows, outputs)."""
         return Validation(self.score(outputs[-1], rows).score, self.log_of_loss(outputs, rows))
 
     def log_of_loss(self, outputs: Tensor, rows: Tensor) -> float:

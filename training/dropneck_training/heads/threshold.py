@@ -88,6 +88,6 @@ def with_best_threshold(head: Head, outputs: NDArray[Any], y: NDArray[Any], weig
 
 
 def as_peer(heads: Sequence[Head], outputs: Sequence[Values], test: Split) -> list[Head]:
-    """A peer has no threshold of its own, so it gets the one that suits the test rows best."""
+    """The heads with the thresholds that suit these test rows best, since a peer has none of its own."""
     weights = ~np.isnan(test.y.T) * (1.0 if test.weights is None else test.weights)
     return list(map(with_best_threshold, heads, outputs, test.y.T, weights))

@@ -29,7 +29,7 @@ loss decides, because a ROC AUC would miss a trend that raises the risk of all r
 
 
 def with_what_holds(data: TrainingData, least_columns: int) -> TrainingData:
-    """The data with only those trends in time that hold on later rows. At least `least_columns` stay."""
+    """The data with only the time trends that hold on later rows. At least `least_columns` columns stay."""
     sample = data.sample(QUICK_ROWS)
     if (
         not data.heads

@@ -97,7 +97,7 @@ def _of_networks(setup: CrossValidation, settings: Settings, stage: str) -> Cand
 
 
 def suits_trees(data: TrainingData) -> bool:
-    """They predict one class or one number."""
+    """Trees predict one class or one number, and so cannot predict a set of labels."""
     return all(head.kind != "multilabel" for head in data.heads)
 
 
@@ -160,7 +160,7 @@ earlier."""
 
 
 def learners_for_codes(data: TrainingData) -> list[str]:
-    """For --extend. Classes are learned from a learned code by networks with noise, in place of the others.
+    """The learners for --extend. To predict classes from a learned code, the networks train with noise.
 
     The rows that the encoder was trained on lie in tighter clusters than new rows will. Validation rows are
     among them, so they cannot show that noise is needed to fill the space between the clusters.

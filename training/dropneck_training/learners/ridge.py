@@ -11,7 +11,7 @@ _PENALTIES = 4.0 ** np.arange(-2, 9)  # in rows, for features of mean variance 1
 
 
 def ridge_scores(features: NDArray[np.float32], data: TrainingData) -> Scores:
-    """A class is predicted as 1 against the others' 0. Each head gets the penalty of least error."""
+    """Regresses on one-hot classes, or on the number. Each head gets the penalty that validates best."""
     folds = np.unique(data.random_folds(FOLDS).validates.cpu().numpy(), axis=0)
     centred = features - features.mean(axis=0, dtype=np.float64)
     scale = 1 / (float(np.sqrt(np.square(centred).mean())) or 1.0)

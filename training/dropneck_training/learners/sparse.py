@@ -20,7 +20,7 @@ _STRENGTHS = 0.3, 1.0  # scikit-learn's C, for rows of length 1
 
 
 class Scores(NamedTuple):
-    """One score for two classes or for a number, and else one for each class. They have no intercept."""
+    """A linear model's scores, without intercepts: one for a number or for two classes, else one a class."""
 
     weights: NDArray[np.float32]
     """(features, scores): the mean of the folds' models."""
@@ -50,7 +50,7 @@ def sparse_scores(features: Any, data: TrainingData) -> Scores:
         others = in_parallel([partial(fit, held, _STRENGTHS[best]) for held in folds[1:]], data.device)
         fits = [tried[best], *others]
         weights.append(np.mean([each.weights for each in fits], axis=0))
-        # Only the mean intercept is left out. A fold's own difference from it belongs with its weights.
+        # Subtract only the mean intercept. A fold's difference from that compensates for its own weights.
         usual = np.mean([each.intercepts for each in fits], axis=0)
         scores.append(np.empty((data.rows, len(usual))))
         for held, each in zip(folds, fits, strict=True):
@@ -62,7 +62,7 @@ class _Fit(NamedTuple):
     weights: Floats
     intercepts: Floats
     loss: float
-    """On the rows that it left out."""
+    """The loss on the rows that it left out."""
 
 
 def _fit(features: Any, data: TrainingData, at: int, held: Mask, strength: float) -> _Fit:

@@ -47,13 +47,13 @@ class OutOfFold(NamedTuple):
         return Estimate(gain.score, gain.error(self.units(data), counted=np.ones(len(self.rows), bool)))
 
     def beats(self, other: "OutOfFold", data: TrainingData, errors: float = 1.0, margin: float = 0.0) -> bool:
-        """Whether its loss is lower by so many standard errors of the difference, and `margin` nats more."""
+        """Whether its loss is lower by `errors` standard errors of the difference, plus `margin` nats."""
         gains = (other.losses(data) - self.losses(data)).sum(dim=1).double().cpu().numpy()
         sure = gains.sum() - errors * np.linalg.norm(np.bincount(self.units(data), gains - gains.mean()))
         return bool(sure > 0 and (other.nats(data) - self.nats(data)) * sure / gains.sum() > margin)
 
     def units(self, data: TrainingData) -> Positions:
-        """For each row, a number that it shares with the rows whose errors move with its own."""
+        """Each row's cluster for standard errors: its group, or else the row itself with its repeats."""
         rows, groups = self.rows.cpu().numpy(), data.split.groups
         return np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
 
@@ -66,7 +66,7 @@ def validation_rows(data: TrainingData, folds: Folds) -> list[Tensor]:
 
 
 def optimism(data: TrainingData, kept: int) -> float:
-    """The nats a row that so many columns seem to gain when they are picked from among noise.
+    """The selection bias: the nats a row that `kept` columns seem to gain if all columns are noise.
 
     The best of m noise columns raises the log-likelihood by about log m (Foster and George, 1994).
     """

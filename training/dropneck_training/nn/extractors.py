@@ -37,7 +37,7 @@ class Extractor:
     batch: int = 256
     is_heavy: bool = False
     for_pilots: "Extractor | None" = None
-    """A cheaper one with the same front, which ranks choices as this would."""
+    """A cheaper extractor with the same front, for pilot runs. It ranks their choices as this one would."""
 
 
 def for_labels(scaler: Scaler, rows: Array) -> Extractor:
@@ -103,7 +103,7 @@ def custom(module: nn.Module, freeze: bool, inputs: Inputs, rows: Array) -> Extr
 
 
 def _feature_shape(inputs: Inputs) -> tuple[int, ...]:
-    """Of one row. An array keeps its own shape only while none of its values is dropped."""
+    """The shape of one row. An array keeps its own shape only if none of its values is dropped."""
     return inputs.array_shape if inputs.array_shape and inputs.keeps_all else (inputs.width,)
 
 
@@ -121,7 +121,7 @@ def _perceptron(front: nn.Module, rows: Array, dropout: float) -> Extractor:
 
 
 def channel_axis(shape: tuple[int, ...]) -> int:
-    """Of three axes the last, unless only the first is short enough to be the channels."""
+    """Which of an image's three axes holds the channels: the last, unless only the first is short enough."""
     return 0 if shape[0] <= _MAX_CHANNELS < shape[2] else 2
 
 
@@ -170,7 +170,7 @@ class _Convolution(nn.Module):
 
 
 class _Standardise(nn.Module):
-    """A frozen module's features may have any scale."""
+    """Centres and scales a frozen module's features, which may have any scale."""
 
     centre: Tensor
 

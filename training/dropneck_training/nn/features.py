@@ -18,7 +18,8 @@ from dropneck_training.nn.scaler import Scaler, emit_unbent, unbent
 _HARMONICS = {DAY: 4, WEEK: 3, YEAR: 3}
 _STRAIGHT_LIMIT = 4.5  # about ten spreads from the centre, so that an outlier cannot set a slope
 _TURN = 430.0
-"""Seconds before midnight at which a cycle starts again. Rounding could move a date that lay just there."""
+"""A cycle starts this many seconds before midnight. Many dates lie exactly at midnight, and rounding could
+move those to the other end of a cycle that started there."""
 
 
 Reader = Literal["network", "linear", "trees"]
@@ -118,8 +119,8 @@ class FeatureEncoder(nn.Module):
 
     Outside a column's training range, in `ranges`, only its periodic features change. With `bins` as `None`,
     a number or a date is one plain feature, so that rows keep their distances. Trees also get a date's
-    phases, and a linear model gets numbers that are not bent. `coarse` lists the plain features of the
-    columns that are to be read coarsely.
+    phases, and a linear model gets numbers without the scaler's soft limit. `coarse` lists the plain features
+    of the columns that are to be read coarsely.
     """
 
     missing: Tensor
@@ -187,7 +188,7 @@ class FeatureEncoder(nn.Module):
 
 
 def _rounded_range(values: NDArray[np.float32]) -> tuple[float, float]:
-    """Rounded outward, since the extremes are values of the data."""
+    """The values' range. It is rounded outward, so that a model stores no row's exact value."""
     low, high = max(float(values.min()), -SOFT_LIMIT), min(float(values.max()), SOFT_LIMIT)
     grain = 2.0 ** math.floor(math.log2(max(high - low, 1e-6) / 32))
     return math.floor(low / grain) * grain, math.ceil(high / grain) * grain
@@ -210,7 +211,7 @@ def _bins(at: int, values: NDArray[np.float32], count: int) -> list[_Feature]:
 
 
 def periods(scaling: Scaling) -> list[float]:
-    """Of a column's cycles and their harmonics, in seconds."""
+    """The periods of a column's cycles and their harmonics, in seconds."""
     return [cycle / harmonic for cycle in scaling.cycles for harmonic in range(1, _HARMONICS[cycle] + 1)]
 
 

@@ -40,7 +40,7 @@ class Settings:
     is_heavy: bool = False
     """Whether its operations are long enough to share among threads, as a convolution's are."""
     in_bfloat16: bool = False
-    """Whether its products may be rounded to bfloat16, as they also may under strong `noise`."""
+    """Whether matrix products may use bfloat16. With strong `noise` they may in any case."""
     checks: int = 20
     """How many times the validation loss is taken over all the steps."""
     patience: int = 5
@@ -57,7 +57,8 @@ class Learner(nn.Module, ABC):
     def validation_loss(self) -> Tensor | None:
         """`None` while there is nothing to compare, as when gates are still moving.
 
-        One loss a member, if every parameter's first axis is a member: each then keeps its own best step.
+        It may return one loss for each member of an ensemble, if the members lie along every parameter's
+        first axis. Each member then keeps the weights of its own best step.
         """
         return None
 

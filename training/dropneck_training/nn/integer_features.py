@@ -30,7 +30,8 @@ _MAX_EXPONENT = 126
 _TICK_EXPONENT = -6  # a cycle counts in ticks of 64 seconds
 _MAX_RANGE_RATIO = 4  # sharing one scale may cost an array's median column two of its eight bits
 _WHOLE: dict[str, tuple[type, float]] = {"float32": (np.int32, 2.0**30), "float64": (np.int64, 2.0**62)}
-"""For each type of reading, its integers and where they saturate. An offset stays near half of that."""
+"""For each type of reading, its integer type and the value at which that saturates. An offset is at most
+about half of that value."""
 
 
 class Feature(NamedTuple):
@@ -52,7 +53,7 @@ class _IntegerBlock(ABC):
         self.column, self.exponent, self.offset, self.fill, self.speed = torch.tensor(features).T
 
     def tables(self, has_columns: bool, has_gaps: bool) -> Tables:
-        """Each in the narrowest type that holds it, and as a scalar where all features agree."""
+        """The block's constants, each in the narrowest type, and as a scalar if all features share it."""
         fields = dict(zip(Feature._fields, zip(*self.features, strict=True), strict=True))
         tables = {name: _narrowest(each if len(set(each)) > 1 else each[0]) for name, each in fields.items()}
         tables["column"] = _narrowest(fields["column"])
@@ -148,7 +149,7 @@ class IntegerFeatures(nn.Module):
                 for _ in block.features
             ]
         )
-        """The bytes of the tables that each feature takes. Leaving others out never makes it more."""
+        """The bytes of the tables that each feature takes. Dropping other features never raises them."""
 
     @classmethod
     def candidates(cls, scaler: Scaler, rows: Array, may_bend: bool = True) -> Self:
@@ -244,7 +245,7 @@ def _features(
             ticks = period * 2.0**_TICK_EXPONENT
             for offset in (0, round(ticks / 4)):
                 yield _Cycle, Feature(at, _TICK_EXPONENT, offset, TOP // 2, round(2**32 / ticks))
-    if column.has_gaps:  # a window above every reading, so that only the fill shows
+    if column.has_gaps:  # an indicator: this ramp is 0 for every reading, and its fill if missing
         yield _Ramp, Feature(at, -_MAX_EXPONENT, 8, _FLAG)
 
 
@@ -256,7 +257,7 @@ def _usual_range(values: NDArray[np.float64]) -> tuple[float, float]:
 
 
 def _window(low: float, high: float, limit: float) -> tuple[int, int]:
-    """The exponent and offset of the finest 256 steps that hold this range, in their middle."""
+    """The exponent and offset of the finest 256 steps that cover this range, with the range centred."""
     middle = (low + high) / 2
     scale = min(TOP / max(high - low, 1e-60), limit / 2 / max(abs(middle), 1e-60))
     exponent = min(max(math.floor(math.log2(scale)), -_MAX_EXPONENT), _MAX_EXPONENT)

@@ -14,7 +14,7 @@ Tables = dict[str, NDArray[Any]]
 
 TOP = 255
 MAX_INPUTS = 32_000
-"""So many products of a byte and a weight stay below 2³⁰, and with a bias within an int32."""
+"""The sum of this many products of a byte and a weight is below 2³⁰, so it fits an int32 with its bias."""
 
 _MAX_WEIGHT, _MAX_BIAS, _MAX_SHIFT = 127, 2**30, 21
 
@@ -59,7 +59,7 @@ class IntegerLayer(nn.Module):
 
 @torch.no_grad()
 def integer_layers(first: nn.Module, last: nn.Module, sample: Tensor, bits: int) -> list[IntegerLayer]:
-    """For `last(relu(first(bytes)))`, where both are affine and the second gives a code's levels.
+    """The integer form of `last(relu(first(bytes)))`. Both are affine, and `last` gives a code's levels.
 
     Each hidden unit is scaled so that its largest value in the `sample` fills a byte.
     """

@@ -77,7 +77,7 @@ class Mean(nn.Module):
 
 
 class Slice(nn.Module):
-    """A run of the last axis."""
+    """A slice of the last axis."""
 
     def __init__(self, start: int, stop: int) -> None:
         super().__init__()
@@ -144,7 +144,7 @@ def pruned(layer: nn.Linear, units: Tensor) -> nn.Linear:
 
 @torch.no_grad()
 def principal_axes(rows: Tensor, count: int) -> Tensor:
-    """(dims, at most `count`) orthonormal directions in which the rows are longest, the longest first."""
+    """The rows' leading principal axes, without centring, as orthonormal (dims, at most `count`)."""
     sample = rows[torch.randperm(len(rows))[:8192]]
     if rows.shape[1] > 1024:
         return torch.svd_lowrank(sample, min(count, *sample.shape), niter=3)[2]
@@ -171,9 +171,9 @@ Distribution = Callable[[Tensor, float], Tensor]
 def noise(
     distribution: Distribution, parameter: float, shape: tuple[int, ...], device: torch.device
 ) -> Tensor:
-    """A read-only window, at a random offset, on a pool of samples.
+    """Random samples, as a read-only slice at a random offset in a pool that is drawn once.
 
-    Drawing fresh ones takes a third of a small network's step on a CPU.
+    Drawing fresh samples would take a third of a small network's step on a CPU.
     """
     count = math.prod(shape)
     if count > _MAX_POOLED:

@@ -14,21 +14,25 @@ from torch import Tensor, nn
 from dropneck.model.integer_encoders import Convolution, WindowEncoder
 
 MAX_TRAINED_SEGMENTS = 256
-"""A window of more segments is trained on random stretches of so many."""
+"""A window with more segments than this is trained on random crops of this length."""
 
 
 class Variation(NamedTuple):
-    """How training varies a window, as another wearer, mounting or pace would. 0 turns a kind off."""
+    """How training augments a window, to imitate another wearer, mounting or pace. 0 turns a kind off."""
 
     mixing: float
-    """The standard deviation of the share that a channel takes of each other one, and of its own gain. With
-    it, windows are also blended with one another."""
+    """The standard deviation of the random mixing between channels, and of each channel's gain. If it is
+    above 0, training also uses mixup."""
     stretching: float
     """The natural logarithm of the largest factor by which time runs faster or slower."""
 
 
 class Augmentation(nn.Module):
-    """Standardised windows to varied ones. Each takes one of the (mirrors, channels) `marks` at random."""
+    """Randomly crops, stretches, mirrors and mixes standardised windows.
+
+    `marks` is (mirrors, channels), and says which channels each mirror image negates. Each window takes one
+    of its rows at random.
+    """
 
     marks: Tensor
     zero: Tensor
@@ -61,7 +65,7 @@ class Augmentation(nn.Module):
 
 
 def mirrored(windows: Tensor, marks: Tensor, zero: Tensor) -> Tensor:
-    """With the marked channels negated about their `zero`."""
+    """The windows with the marked channels reflected about their `zero`."""
     return torch.addcmul(2 * zero * marks, windows, 1.0 - 2 * marks)
 
 

@@ -26,7 +26,7 @@ def effects_section(effects: Sequence[Effect], head: Head) -> list[Section]:
     text = (
         f"Each chart shows the mean of {what} when test rows are all given one value of a column, and keep "
         "their other values (partial dependence). The charts share one scale, and the columns that move "
-        "it most come first. This describes the model, and not what causes what."
+        "it most come first. The charts describe the model, and do not show cause and effect."
     )
     pictures = []
     for column, values, means in effects:

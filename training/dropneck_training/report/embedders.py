@@ -11,7 +11,10 @@ def plain_models(main: str, score: float, others: Sequence[FullModel]) -> Sectio
     scores = {"this model": score, **{each.name: each.score.score for each in others}}
     best = max(1e-9, *scores.values())
     rows = [(name, Bar(own / best, f"{own:.3f}", name == "this model")) for name, own in scores.items()]
-    text = "These have no budget, and are scored on the same test rows. The verdict goes by the best of them."
+    text = (
+        "The other models have no budget, and are scored on the same test rows. The verdict compares this "
+        "model with the best of them."
+    )
     return Section("Beside plain models", text, table=Table(("Model", main), rows))
 
 
@@ -27,11 +30,11 @@ def embedders(trials: Sequence[EmbedderTrial], main: str, has_labels: bool) -> S
         for each in trials
     ]
     text = (
-        "Each is scored by a linear model on its features, before any code is made. The first after the "
-        "whole one is chosen, unless another has a clearly lower loss on the validation rows."
+        "Each embedder is scored by a linear model on its features, before any code is made. The one listed "
+        "after the whole embedder is chosen, unless another has a clearly lower loss on the validation rows."
         if has_labels
-        else "Each is scored by the share of the whole embedder's ten nearest training rows that it finds, "
-        "before any code is made. The cut that does best on the validation rows is chosen."
+        else "Each embedder is scored by how many of the whole embedder's ten nearest training rows it "
+        "finds, before any code is made. The pruned one that does best on the validation rows is chosen."
     )
     kind = trials[0].reads
     text += f" Speeds are for batches of raw {kind}s on one core of the machine that trained it."

@@ -45,7 +45,7 @@ def all_scores(manifest: Manifest) -> Section:
         (score_name(name), score_text(value, manifest.training.intervals.get(name)))
         for name, value in manifest.scores.items()
     ]
-    text = f"Each is from an exported model, run by onnxruntime. {manifest.training.split}"
+    text = f"Each score is from an exported model, run by onnxruntime. {manifest.training.split}"
     return Section("All scores", text, table=Table(("Score", "Value, with its 95% interval"), rows))
 
 
@@ -94,7 +94,7 @@ def _labels(head: MultilabelHead, outputs: Values, y: Values, weights: Values) -
 def _residuals(outputs: Values, y: Values) -> Section:
     every = 1 + len(y) // _MAX_POINTS
     (predictions, lower, upper), y = outputs[::every].T, y[::every]
-    text = "Each point is a test row. Above the line, the model guessed too low."
+    text = "Each point is a test row. Above the line, the prediction was too low."
     if not np.isnan(lower).any():
         text += " An orange one lies outside its 90% interval."
     return Section("Residuals", text, [charts.residuals(predictions, y, (y < lower) | (y > upper))])
@@ -173,7 +173,7 @@ def _confusion(head: ClassificationHead, outputs: Values, y: Values) -> Section:
     mistakes = np.bincount(np.concatenate([truth, guess])[np.tile(truth != guess, 2)], minlength=len(classes))
     shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MAX_CLASSES])
     counts = np.array([np.bincount(guess[truth == each], minlength=len(classes)) for each in shown])
-    text = "Test rows by their class and the class that was predicted; the shade is the share of the row."
+    text = "Each cell counts test rows. Its shade is their share of all the test rows of that actual class."
     if len(shown) < len(classes):
         text += f" Only the {len(shown)} classes with the most mistakes are shown."
     picture = charts.confusion(counts[:, shown], counts.sum(axis=1), [classes[each] for each in shown])

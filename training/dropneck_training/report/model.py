@@ -30,7 +30,7 @@ class Evidence(NamedTuple):
     usable: Inputs
     """The inputs with every column that the model could have kept."""
     heads: Sequence[Head]
-    """The model's, as they read `y`."""
+    """The model's heads, which also know the test rows' sets of labels in `y`."""
     test_rows: int
     is_refitted: bool
     """Whether the model went on to train on the test rows too."""
@@ -43,7 +43,7 @@ class Evidence(NamedTuple):
     encoder_sizes: Sequence[EncoderScore]
     shortfall: Shortfall | None
     full_models: Sequence[FullModel]
-    """Those with no budget. The shortfall is against the best of them."""
+    """The models with no budget. The shortfall is measured against the best of them."""
     effects: Callable[[], list[Section]]
     """Waits for the section on how each column moves the prediction, if the report has one."""
 
@@ -122,7 +122,9 @@ def _pixels(usable: Inputs, kept: Inputs) -> Section:
     picture = charts.marked_image(
         typical.reshape(shape).mean(axis=channels), chosen.reshape(shape).max(axis=channels)
     )
-    return Section("Where the kept values lie", "Marked on the typical picture.", [picture])
+    return Section(
+        "Where the kept values lie", "The kept pixels are marked on the typical training picture.", [picture]
+    )
 
 
 def _ranking(kept: list[KeptColumn], main: str, is_refitted: bool) -> Section:
@@ -132,16 +134,17 @@ def _ranking(kept: list[KeptColumn], main: str, is_refitted: bool) -> Section:
             column.name,
             column.kind,
             Bar(column.importance / top, f"{column.importance:.3f}"),
-            ", ".join(f"{name} ({share:.0%})" for name, share in column.stand_ins) or "none",
+            ", ".join(f"{name} ({share:.0%})" for name, share in column.substitutes) or "none",
         )
         for column in sorted(kept, key=lambda column: -column.importance)
     ]
     text = (
         f"Ranked by permutation importance: the {main} that the model loses on "
-        f"{'its own' if is_refitted else 'test'} rows when one column is shuffled. A stand-in is a "
-        "dropped column that explains the given share of a kept one: it may serve as well, and cost you less."
+        f"{'its own' if is_refitted else 'test'} rows when one column is shuffled. A substitute is a "
+        "dropped column that explains the given share of a kept one. If it is easier to collect, try it in "
+        "that column's place."
     )
-    return Section("What was kept", text, table=Table(("Column", "Kind", "Importance", "Stand-ins"), rows))
+    return Section("What was kept", text, table=Table(("Column", "Kind", "Importance", "Substitutes"), rows))
 
 
 def _stability(inputs: Inputs, training: Training) -> Section:
@@ -152,8 +155,9 @@ def _stability(inputs: Inputs, training: Training) -> Section:
         if name in kept or counts[name] > 1
     ]
     text = (
-        "Each fold chose its columns afresh. Green marks this model's, which were chosen on all the rows; "
-        "others are listed if two folds chose them. One that few folds chose may owe its place to chance."
+        "Each fold of the cross-validation chose its own columns. Green marks this model's columns, which "
+        "were chosen on all the rows. Other columns are listed if at least two folds chose them. A column "
+        "that few folds chose may have been kept by chance."
     )
     return Section("How often each column was chosen", text, table=Table(("Column", "Folds"), rows))
 
@@ -167,8 +171,9 @@ def _curve(peers: ColumnPeers, size: float, training: Training, main: str, expor
         Line("this model", [size], [exported], marker="*"),
     ]
     text = (
-        f"Folds of {peers.curve_rows:,} training rows each rank the columns afresh and fit a quick model, so "
-        "the line tends to lie below a finished one. The band is two standard errors each way."
+        f"The line comes from a cross-validation on {peers.curve_rows:,} training rows, in which each fold "
+        "ranks the columns and fits a quick model. A fully trained model usually scores higher. The band is "
+        "two standard errors each way."
     )
     title = "Score against the number of columns" if training.cost is None else "Score against cost"
     return Section(title, text, charts.lines(series, axis, main, (size, spent_text(size, training))))
@@ -181,8 +186,9 @@ def _choices(peers: ColumnPeers, main: str) -> Section:
         for columns, learner, (score, error), is_ours in peers.choices
     ]
     text = (
-        "All on the same test rows, ± two standard errors. The three quick networks are alike but for their "
-        "columns, so they compare the choices. The rows after them show what all the columns are worth."
+        "All scores are on the same test rows, ± two standard errors. The three quick networks differ only "
+        "in their columns, so they show which choice of columns is best. The models below them read all "
+        "the columns."
     )
     return Section("Other ways to spend the budget", text, table=Table(("Columns", "Model", main), rows))
 
@@ -200,9 +206,9 @@ def _encoder_sizes(
         for own, columns, (score, error) in pilots
     ]
     text = (
-        "Encoders of other sizes, with the same code and the same ranking of the inputs, on test rows. Their "
-        "training is cut short, so the line tends to lie below a finished model. The band is two standard "
-        "errors each way."
+        "The line shows the test scores of encoders of other sizes, with the same code and the same ranking "
+        "of the inputs. They were trained only briefly, so a fully trained model usually scores higher. The "
+        "band is two standard errors each way."
     )
     pictures = charts.lines(series, "encoder, KB", main, (shape.bytes / KB, f"{shape.bytes / KB:.3g} KB"))
     return Section(
@@ -233,8 +239,9 @@ def _codes(manifest: Manifest, peers: CodePeers) -> Section:
     else:
         measures["score"] = score_name(main)
         text += (
-            " Recall@10 in 50 is what remains found if the first fifty are ranked again by the full rows. No "
-            "query is quantised. This OPQ is a quick one, and Faiss's may do better."
+            " Recall@10 in 50 is that share when the codes retrieve fifty candidates and the full rows "
+            "rerank them. Queries are not quantised. OPQ (optimised product quantisation) is fitted quickly "
+            "here, so Faiss's version may do better."
         )
     pictures = [
         picture

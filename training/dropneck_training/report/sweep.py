@@ -30,7 +30,7 @@ class Run:
     error: float
     """The main score's standard error, or 0 for recall."""
     choices: Sequence[frozenset[str]]
-    """The columns that resamples of the rows chose, for a select model."""
+    """For a select model, the columns that each resample of the rows chose."""
     by_speed: bool = False
     """Whether the sweep's models differ in --speedup."""
 
@@ -40,7 +40,7 @@ class Run:
 
     @property
     def speed(self) -> float:
-        """In rows a second, through its embedders."""
+        """How many rows a second pass through all of the model's embedders."""
         speeds = [each.chosen.per_second or 0 for each in self.model.manifest.training.contests.values()]
         return harmonic_mean(speeds) / len(speeds) if speeds else 0
 
@@ -54,7 +54,7 @@ class Run:
 
     @property
     def size(self) -> float:
-        """What it spends of the budget that is swept, where less is better."""
+        """How much of the swept budget the model uses. Less is better."""
         if self.by_speed:
             return 1 / (self.plan.speedup or 1)
         code, cost = self.model.code, self.model.manifest.training.cost
@@ -62,7 +62,7 @@ class Run:
 
     @property
     def shown(self) -> float:
-        """In its `unit`."""
+        """The model's size or speed as the report shows it, in `unit`."""
         return self.speed if self.by_speed else self.size
 
     @property
@@ -164,7 +164,7 @@ def _scores(runs: Sequence[Run], main: str, least: Run) -> Section:
         ("Model", unit.capitalize(), main), [(run.name, f"{run.shown:g}", run.score) for run in runs]
     )
     split = runs[0].model.manifest.training.split
-    text = f"Exported models on the same test rows; a band is two standard errors each way. {split}"
+    text = f"All models are scored on the same test rows. A band is two standard errors each way. {split}"
     return Section(
         f"Score against {'size' if unit in ('bytes', 'columns') else unit}",
         text,
@@ -189,8 +189,8 @@ def _stability(runs: Sequence[Run]) -> Section:
         rows.append((name, *bars))
     text = (
         f"How often each column was chosen, by the model and by {counted(tries - 1, 'resample')}. A resample "
-        "leaves out a fifth of the training rows. Green marks the model's own. Columns that take turns "
-        "usually carry the same signal."
+        "leaves out a fifth of the training rows. Green marks the model's own columns. Columns that replace "
+        "one another between resamples usually carry the same signal."
     )
     return Section(
         "How stable the choice is", text, table=Table(("Column", *(run.name for run in runs)), rows)

@@ -126,8 +126,8 @@ def _of_search(manifest: Manifest, budget: str) -> Verdict:
     recall, rescored = manifest.scores[RECALL], manifest.scores[RESCORED]
     facts = (
         f"Among {manifest.training.searched:,} rows, the codes find {recall:.0%} of a row's ten nearest "
-        f"neighbours, and {rescored:.0%} if the full rows rerank their first fifty. The bar here is "
-        f"{_GOOD_RECALL:.0%}, and recall falls as a collection grows."
+        f"neighbours, and {rescored:.0%} if the full rows rerank their first fifty. A recall of "
+        f"{_GOOD_RECALL:.0%} counts as enough here. Expect less in a larger collection."
     )
     if recall >= _GOOD_RECALL:
         return Verdict(True, f"{budget} was enough.", facts)

@@ -97,7 +97,7 @@ class Rankings:
         return other if found[other].beats(found[simplest], self.data) else simplest
 
     def choose(self, name: str, budget: ColumnBudget, rows: Tensor | None = None) -> Columns:
-        """The columns that the named ranking buys, judging by all the rows or by those of a mask."""
+        """The columns that the named ranking chooses within the budget, from all rows or those of a mask."""
         return budget.spend(self._all, self.order(name, rows))
 
     def order(self, name: str, rows: Tensor | None = None) -> list[Unit]:

@@ -39,7 +39,7 @@ class SizeCurve:
         costs, required = [unit.cost for unit in data.optional], data.cost(data.required)
         self._total, usual = required + sum(costs), sum(costs) / max(1, len(costs)) or 1.0
         self._step = max(min(costs, default=1.0), usual / 8)
-        """Sizes are whole numbers of steps."""
+        """The unit of cost in which sizes are counted."""
         self._by_gates = self._gate_orders(required + usual, effort)
         self._by_lasso = self._lasso_orders(required + usual * min(_MAX_DOUBLED, data.rows / 2))
         smallest, largest = (max(1, math.ceil(each / self._step - 1e-9)) for each in (required, self._total))

@@ -37,8 +37,8 @@ from dropneck_training.training_data import TrainingData
 PILOT_EFFORT = 1 / 8
 
 _MIN_SPREAD = 8
-"""A byte's standard deviation counts as at least this. Otherwise it would get weights so large that rounding
-a layer to 8 bits would erase the others."""
+"""A feature's standard deviation counts as at least this many of its 255 steps. Otherwise a nearly constant
+feature would get weights so large that rounding the layer to 8 bits would erase the others."""
 _CELLS_FOR_SCALES = 1_000_000
 _REPORTED_SHARES = 1 / 4, 1 / 2, 1, 2
 
@@ -50,7 +50,7 @@ class Design(NamedTuple):
     size: int
     """The most bytes that the encoder's tables may take."""
     proportions: tuple[float, ...] = ()
-    """Of the layers' filters, if they are not all alike."""
+    """The relative numbers of filters in the layers. If it is empty, all layers are equally wide."""
     mirrors: tuple[frozenset[str], ...] = ()
     """The sets of channels whose signs may change together."""
 
@@ -68,7 +68,8 @@ class Windows:
         scaling = Affine(1 / self._spread, -levels.mean(dim=0) / self._spread)
         zero = self.ramps(torch.zeros(1, self.channels))[0]
         self.zero = torch.where((zero > 0) & (zero < TOP), scaling(zero), 0)
-        """The feature about which a channel is mirrored: that of a reading of 0, or else of the mean."""
+        """For each channel, the value about which it is mirrored: a reading of 0, or its mean if 0 is out of
+        its range."""
         self.front = nn.Sequential(Samples(self.ramps), scaling, nn.Flatten())
         self.features = data.through(self.front)
 
@@ -95,7 +96,7 @@ class Windows:
         return round(self.size(shape, [channels, *shape.widths[1:]], design.budget))
 
     def shape(self, design: Design) -> WindowEncoder:
-        """The widest that fits. With too many channels it is the narrowest, and does not fit."""
+        """The widest shape that fits the design's size. If none fits, it is the narrowest."""
         shape = design.outline.shape(self.samples, self.channels)
 
         def size(filters: Sequence[int]) -> int:
@@ -135,7 +136,8 @@ class Encoder(Compressor):
             windows.features,
             for_windows(windows.data, trained, mixes=bool(design.variation.mixing)),
         )
-        self._validates = False  # stopping by the loss on a person or two does more harm than good
+        # The validation windows often come from one or two people, which is too few to stop early by.
+        self._validates = False
         self.is_regularised = True
 
     def short_run(self) -> Validation:

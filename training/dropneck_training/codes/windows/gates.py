@@ -11,9 +11,9 @@ from dropneck_training.codes.windows.encoder import Design, Encoder, Windows
 from dropneck_training.data import Unit
 from dropneck_training.select.budget import ColumnBudget
 
-_GATES_EFFORT = 0.22
+_GATES_EFFORT = 0.22  # their share of a full training's steps
 _GOAL_AT = 0.8  # the share of their steps after which the gates meet the budget
-_OVERSIZE = 2.5  # the gates choose among the filters of an encoder of so many times the budget
+_OVERSIZE = 2.5  # the gates choose among the filters of an encoder that is this many times the budget
 
 
 class _Gates(Encoder):
@@ -47,7 +47,7 @@ class _Gates(Encoder):
 
 
 def channels_within(budget: ColumnBudget, windows: Windows, design: Design) -> tuple[int, ...]:
-    """The channels that gates keep under --keep or --max-cost, as the features of their samples."""
+    """The positions of all samples of the channels that gates keep under --keep or --max-cost."""
     data = windows.data
     if budget.allows(windows.channels, data.cost(range(data.columns))):
         return tuple(range(data.columns))
@@ -59,7 +59,7 @@ def channels_within(budget: ColumnBudget, windows: Windows, design: Design) -> t
 
 
 def shape_within_size(windows: Windows, design: Design) -> tuple[tuple[int, ...], tuple[float, ...]]:
-    """The channels, and how many filters of each layer, gates keep when each pays its bytes."""
+    """The channels to keep and the filters of each layer, by gates that are priced at their bytes."""
     data, required = windows.data, windows.data.size(windows.data.required)
     size = min(design.size, windows.shape(design).bytes)
     gates = _Gates(windows, design._replace(size=round(_OVERSIZE * size)), has_filter_gates=True)

@@ -59,7 +59,10 @@ class WindowMethod(CodeMethod):
         return Encoder(windows, design._replace(proportions=proportions)).learn("Training the encoder")
 
     def _needs_no_more(self, fewer: Windows, design: Design) -> bool:
-        """Gates see only training windows, and a channel that is redundant there may help with new people."""
+        """Whether the `fewer` channels cross-validate as well as all of them, or not all would fit.
+
+        Gates see only the training windows. A channel that is redundant there may still help with new people.
+        """
         if self._windows.least_size(design, self._windows.channels) > design.size:
             return True
         own, of_all = (each.out_of_fold(design).nats(fewer.data) for each in (Pilots(fewer), self._pilots))

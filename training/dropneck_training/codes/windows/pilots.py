@@ -1,8 +1,9 @@
 """Short training runs that compare designs, and that find the mirror images of a window.
 
-A mirror image has some channels negated and the same label, as a watch on the other wrist gives. Nothing says
-which channels those are. So a pilot is shown its validation windows with every set of channels negated, and a
-set that hardly raises its loss counts as a mirror.
+A mirror image is a window with some channels negated and the same label. A watch that is worn on the other
+wrist gives one, for example. The data does not say which channels those are. So a pilot is scored on its
+validation windows with each set of channels negated in turn, and a set that hardly raises its loss counts as
+a mirror.
 """
 
 from itertools import compress, product
@@ -47,7 +48,7 @@ class Pilots:
         self._runs = Remembered[tuple[Design, int], _Fold](lambda key: self._run(*key), data.device)
 
     def beats(self, design: Design, other: Design, errors: float) -> bool:
-        """Whether cross-validation gives it a higher score, and a loss lower by so many standard errors."""
+        """Whether `design` cross-validates with a higher score, and a loss `errors` standard errors lower."""
         if design == other:
             return False
         self._runs(*product([design, other], range(_FOLDS)))
@@ -88,7 +89,7 @@ class Pilots:
 
 
 def _mirrored_rows(windows: Windows) -> int:
-    """On how many windows every set of channels can be tried, or 0 if those are too few to judge by."""
+    """How many windows there is time to try every set of channels on, or 0 if too few to judge by."""
     rows = min(_MAX_MIRRORED_ROWS, _MAX_MIRRORED_CELLS // windows.data.columns >> windows.channels)
     return rows if rows >= _MAX_MIRRORED_ROWS / 20 else 0
 

@@ -10,7 +10,7 @@ _MIN_FILTERS, _MAX_FILTERS = 4, 128
 _KERNEL = 3
 _USUAL_SEGMENTS = 32
 _MAX_HALVINGS, _MAX_PLAIN_LAYERS = 4, 2
-_SHORTEST_HALVED = 12  # positions
+_SHORTEST_HALVED = 12  # a sequence with fewer positions gets no further layer of stride 2
 _MAX_LAGS = 4
 
 
@@ -20,7 +20,7 @@ class Outline(NamedTuple):
     segment: int
     has_statistics: bool = False
     is_aligned: bool = False
-    """Whether the last layer spans the window, so that it matters when in the window a thing happens."""
+    """Whether the last layer spans the whole window, so that an event's position in the window matters."""
 
     @classmethod
     def usual(cls, samples: int) -> "Outline":
@@ -28,7 +28,7 @@ class Outline(NamedTuple):
         return cls(segment, has_statistics=segment > 1)
 
     def others(self, samples: int) -> list["Outline"]:
-        """Those that compete with it: other summaries, finer ones, an aligned one, and window statistics."""
+        """The outlines to try against this one: other summaries and segment lengths, and an aligned one."""
         means = [Outline(self.segment), Outline(max(1, self.segment // 4)), Outline(1)]
         others = [*means, self.usual(samples), self._replace(is_aligned=True), Outline(samples, True)]
         return [each for each in dict.fromkeys(others) if each != self]
@@ -56,7 +56,7 @@ class Outline(NamedTuple):
 
 
 def table_bytes(shape: WindowEncoder, counts: Sequence[float], dims: int) -> float:
-    """Of the weights, biases and shifts, with these `counts` of channels and of each layer's filters."""
+    """The bytes of the weights, biases and shifts, for these `counts` of channels and of layers' filters."""
     widths = [counts[0] * shape.widths[0] / shape.channels, *counts[1:]]
     layers = zip(shape.layers, widths, widths[1:], strict=False)
     weights = sum(filters * (layer.kernel * inputs + UNIT_BYTES) for layer, inputs, filters in layers)
