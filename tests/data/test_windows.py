@@ -75,6 +75,15 @@ def test_an_array_of_shuffled_overlapping_windows_is_split_by_its_runs():
     assert_apart(again)
 
 
+def test_separate_runs_of_one_series_do_not_count_as_overlapping(tmp_path):
+    streams, starts = np.random.default_rng(0).normal(size=(3, 900, 4)), np.arange(0, 869, 8)
+    X = streams[:, starts[:, None] + np.arange(32)].reshape(-1, 32, 4)
+    np.savez(tmp_path / "cut.npz", X=X, move=np.arange(3).repeat(len(starts)), take=np.zeros(len(X), int))
+    dataset = loaded(tmp_path / "cut.npz", series="take")
+    assert np.array_equal(dataset.train.rows, loaded(tmp_path / "cut.npz").train.rows)
+    assert_apart(dataset)
+
+
 def test_given_test_windows_that_overlap_training_are_left_out():
     table = movements()
     dataset = loaded(

@@ -57,6 +57,17 @@ class Spans:
             before, offset = before[before], offset + offset[before]
         return cls(before, offset, offset + length - 1, "runs of overlapping windows" if offset.any() else "")
 
+    def within(self, recording: Positions, what: str) -> Self:
+        """Place the runs that `found` gave one after another, in the recordings that the user named.
+
+        Each run counts its samples from 0, so two runs of one recording would otherwise seem to overlap.
+        """
+        runs = np.unique(self.recording, return_inverse=True)[1]
+        lengths = np.zeros(runs.max() + 1, np.intp)
+        np.maximum.at(lengths, runs, self.last + 1)
+        starts = (lengths.cumsum() - lengths)[runs]
+        return type(self)(recording, starts + self.first, starts + self.last, what)
+
     def apart(self, rows: Split, group_by: str | None) -> Apart:
         """Whole groups if the user named any, or else whole recordings, or else later time."""
         recording = self.recording[rows.rows]

@@ -56,9 +56,7 @@ def read_window_roles(data: Any, plan: Plan) -> Roles:
         schema = WindowSchema(windows, chunk.origin, cutting, tuple(names), candidates, ())
         spans = Spans.found(windows)
         if series:
-            at = 2 * plan.window * np.arange(len(windows))
-            first, recording = (spans.first if spans.what else at), group_numbers(chunk.field(series))
-            spans = Spans(recording, first, first + plan.window - 1, f"recordings of {series!r}")
+            spans = spans.within(group_numbers(chunk.field(series)), f"recordings of {series!r}")
     else:
         steady = [each for each in (*targets, keys[0]) if each and is_key(each, plan.window)]
         others = [field for name, field in chunk.fields.items() if name not in taken]
