@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dropneck_training.data import folds, load_dataset
+from dropneck_training.data import Split, folds, load_dataset
+from dropneck_training.data.copies import find_copies
 from dropneck_training.plan import make_plan
 from tests.findings import warnings_of
 
@@ -182,3 +183,16 @@ def test_test_rows_of_a_training_group_are_not_scored():
     assert "share their 'ward'" in warnings_of(data)[0]
     data = load(table[:200], test=table[200:].drop(columns="ward"), group_by="ward")
     assert "no column 'ward'" in warnings_of(data)[0]
+
+
+def test_rows_with_an_empty_text_are_copies_only_if_their_other_columns_show_it():
+    def copies_beside(columns, texts):
+        values = np.column_stack([columns, np.unique(texts, return_inverse=True)[1]])
+        cells = {"text": np.array(texts, object)[:, None]}
+        return find_copies([Split(values, np.arange(400), "float64", np.zeros((400, 1)), cells=cells)])
+
+    random, texts = np.random.default_rng(0), [f"note {at}" if at % 2 else "" for at in range(400)]
+    assert copies_beside(np.empty((400, 0)), texts) is None
+    assert copies_beside(random.integers(50, size=400), texts) is None
+    twice = copies_beside(np.tile(random.normal(size=(200, 4)), (2, 1)), texts[:200] * 2)
+    assert twice.tolist() == [*range(200)] * 2

@@ -75,7 +75,27 @@ def joined_groups(first: Positions | None, second: Positions | None) -> Position
 
 
 def _equal_rows(splits: Sequence[Split], columns: Positions) -> Positions | None:
-    """For each row, the first that equals it in `columns`; `None` if chance explains the equal rows."""
+    """For each row, the first that equals it in `columns`; `None` if chance explains the equal rows.
+
+    An empty text is a missing value. Rows without a text match by chance far more often than the others, so
+    they are tested as a table of their own.
+    """
+    if "text" not in splits[0].cells:
+        return _equal_beyond_chance(splits, columns)
+    are_empty = [(each.own_cells("text") == "").all(axis=1) for each in splits]
+    empty = np.flatnonzero(np.concatenate(are_empty))
+    found = _equal_beyond_chance(splits, columns, exempt=empty)
+    among_empty = _equal_beyond_chance(list(map(Split.take, splits, are_empty)), columns)
+    if among_empty is not None:
+        found = np.arange(sum(map(len, splits))) if found is None else found
+        found[empty] = empty[among_empty]
+    return found
+
+
+def _equal_beyond_chance(
+    splits: Sequence[Split], columns: Positions, exempt: Positions | None = None
+) -> Positions | None:
+    """Find equal rows as `_equal_rows` does. The rows in `exempt` never count as copies."""
     hashes = np.concatenate([_hashes(split, columns) for split in splits])
     # A pattern is a distinct row.
     _, first, patterns, counts = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
@@ -86,10 +106,8 @@ def _equal_rows(splits: Sequence[Split], columns: Positions) -> Positions | None
     if are_categories and nats < _MAX_CATEGORY_NATS and rows >= _MANY_REPEATS * len(first):
         return None
     is_copied = counts > 1
-    if "text" in splits[0].cells:  # an empty text is a missing value, and no copy of another
-        is_copied[
-            patterns[np.concatenate([(each.own_cells("text") == "").all(axis=1) for each in splits])]
-        ] = False
+    if exempt is not None:
+        is_copied[patterns[exempt]] = False
     for pattern in np.flatnonzero(counts > max(_MANY_REPEATS, _DEFAULT_ROW_SHARE * rows)):
         is_copied[pattern] = not _is_default_row(splits, columns, first, pattern)
     # If the rows were drawn from this many equally likely patterns, `by_chance` of them would be repeats.
