@@ -100,9 +100,8 @@ def extension_report(prepared: Prepared, trained: Trained) -> tuple[str, "Verdic
         f"From the frozen code, {score_name(main)} is {score_text(score)}.",
         "A code holds only what its own training kept, so a model that is trained on the rows may do better.",
     )
-    return heads_report(
-        manifest, verdict, heads, trained.outputs, dataset.test.y, dataset.test.weights
-    ), verdict
+    page = heads_report(manifest, verdict, heads, trained.outputs, dataset.test.y, dataset.test.weights)
+    return page, verdict
 
 
 def _cut(prepared: Prepared, dims: int) -> Prepared:

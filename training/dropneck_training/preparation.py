@@ -65,11 +65,9 @@ def prepare(dataset: Dataset, device: torch.device, plans: Sequence[Plan]) -> Pr
 def _summarised(dataset: Dataset, data: TrainingData, plan: Plan, earlier: Sequence[Prepared]) -> Prepared:
     """Of the plan, only its speed counts. A sweep may ask for another than the data was loaded with."""
     dataset = replace(dataset, plan=dataset.plan.model_copy(update={"speedup": plan.speedup}))
-    return (
-        Prepared(*summarised(dataset, data, earlier[0].choice if earlier else None))
-        if dataset.plan.joins_inputs
-        else Prepared(dataset, data, Choice())
-    )
+    if not dataset.plan.joins_inputs:
+        return Prepared(dataset, data, Choice())
+    return Prepared(*summarised(dataset, data, earlier[0].choice if earlier else None))
 
 
 def _with_embedded_features(prepared: Prepared, data: TrainingData) -> Prepared:

@@ -84,9 +84,8 @@ def target_evidence(heads: Sequence[Head], y: Floats) -> Floats:
         known = ~np.isnan(labels)
         if head.kind == "multilabel":
             given = head.indicators(labels)
-            values = given[:, np.argsort(-given.sum(axis=0), kind="stable")[:_MAX_EVIDENCE_CLASSES]].astype(
-                np.float64
-            )
+            commonest = np.argsort(-given.sum(axis=0), kind="stable")[:_MAX_EVIDENCE_CLASSES]
+            values = given[:, commonest].astype(np.float64)
         elif head.classes:
             classes, counts = np.unique(labels[known], return_counts=True)
             commonest = classes[np.argsort(-counts, kind="stable")][:-1][:_MAX_EVIDENCE_CLASSES]

@@ -37,6 +37,15 @@ class NamedColumns:
     def embedded(self) -> list[str]:
         return [*self.texts, *self.pictures]
 
+    def other_roles(self, targets: Collection[str]) -> dict[str, Collection[str | None]]:
+        """The columns that cannot be inputs, by the option that gives them another role."""
+        return {
+            "--target": targets,
+            "--ignore": self.ignored,
+            "--group-by": [self.group],
+            "--weight": [self.weight],
+        }
+
     @classmethod
     def find(cls, plan: Plan, names: Names, title: str) -> Self:
         """A name that the data lacks is an error, unless it only comes from the --like model's --kind."""
@@ -51,7 +60,7 @@ class NamedColumns:
         return cls(
             texts=several(plan.text),
             pictures=several(plan.picture),
-            listed=several(plan.columns) if names_some(plan) else None,
+            listed=several(plan.listed_columns) or None,
             group=one(plan.group_by),
             order=one(plan.order_by),
             weight=one(plan.weight),
@@ -61,11 +70,6 @@ class NamedColumns:
             priced=several([name for name, _ in plan.cost]),
             kinds={names.find(name, title): kind for name, kind in kinds},
         )
-
-
-def names_some(plan: Plan) -> bool:
-    """Whether --columns lists columns, and does not just say `all`."""
-    return [name.casefold() for name in plan.columns] not in ([], ["all"])
 
 
 def check_columns(
@@ -79,17 +83,9 @@ def check_columns(
         raise OptionError(
             f"--group-by names the target {named.group!r}, so no test row's label would be known"
         )
-    for option, own in {
-        "--text": named.texts,
-        "--picture": named.pictures,
-        "--columns": named.listed or [],
-    }.items():
-        for other, names in {
-            "--target": targets,
-            "--ignore": named.ignored,
-            "--group-by": [named.group],
-            "--weight": [named.weight],
-        }.items():
+    chosen = {"--text": named.texts, "--picture": named.pictures, "--columns": named.listed or []}
+    for option, own in chosen.items():
+        for other, names in named.other_roles(targets).items():
             if both := [name for name in own if name in names]:
                 raise OptionError(f"{option} and {other} both name {both[0]!r}")
     if both := [name for name in named.texts if name in named.pictures]:
@@ -115,14 +111,7 @@ def check_columns(
 
 
 def _why_no_input(plan: Plan, named: NamedColumns, targets: Collection[str], name: str) -> str:
-    roles = {
-        "--target": targets,
-        "--ignore": named.ignored,
-        "--group-by": [named.group],
-        "--weight": [named.weight],
-        "--order-by": [named.order],
-    }
-    for option, names in roles.items():
+    for option, names in {**named.other_roles(targets), "--order-by": [named.order]}.items():
         if name in names:
             return f"it is a column of {option}"
     if plan.extend:

@@ -182,7 +182,7 @@ class CodeSchema(TableSchema):
             if inputs.files:  # a summary's numbers are then columns like the others
                 inputs = Inputs(blocks=(ColumnsBlock(columns=inputs.features, dtype=inputs.dtype),))
             return inputs, self._features, []
-        return ArraySchema(self._features, self._origin, None, None).describe(train)
+        return ArraySchema(self._features, self._origin).describe(train)
 
     def open_test(self, data: Any, inputs: Inputs, options: ReadOptions) -> CodedRows:
         return CodedRows(self._model, data, options, self._keys)

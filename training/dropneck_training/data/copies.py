@@ -125,9 +125,8 @@ def _hashes(split: Split, columns: Positions) -> np.ndarray[tuple[int], np.dtype
     weights = np.random.default_rng(0).integers(2**64, size=words, dtype=np.uint64)
     hashes, step = np.empty(len(split), np.uint64), max(1, _BLOCK_CELLS // len(columns))
     for start in range(0, len(split), step):
-        block = (
-            split.take(slice(start, start + step)).array(columns.tolist()) + 0.0
-        )  # adding 0 turns −0.0 to 0.0
+        # Adding 0 turns −0.0 into 0.0.
+        block = split.take(slice(start, start + step)).array(columns.tolist()) + 0.0
         block[np.isnan(block)] = np.nan  # NaN has many bit patterns, and this gives them all one
         bits = block.view(np.uint32)
         # Small whole numbers end in zero bits, so the high bits are mixed into the low ones.

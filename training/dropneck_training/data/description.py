@@ -25,11 +25,7 @@ from dropneck.model.columns import (
 from dropneck.model.findings import Finding
 from dropneck_training.data.association import SIGNIFICANT, effect
 from dropneck_training.data.categories import are_codes, count_categories, similar_spellings
-from dropneck_training.data.identifiers import (
-    fills_its_range,
-    has_trend,
-    is_called,
-)
+from dropneck_training.data.identifiers import fills_its_range, has_trend, is_called
 from dropneck_training.data.privacy import is_contact
 from dropneck_training.data.ranges import floor_of, rounded_range, thinned
 from dropneck_training.data.table_column import (
@@ -107,10 +103,10 @@ def _as_number(
         )
         if column.is_identifier or (is_numbered and not has_trend(numbers, train.targets)):
             return NUMBERED
-        if _are_codes(column, train, columns) and not isinstance(
-            codes := _as_categories(column, train, findings), Reason
-        ):
-            return codes
+        if _are_codes(column, train, columns):
+            codes = _as_categories(column, train, findings)
+            if not isinstance(codes, Reason):
+                return codes
     common: dict[str, Any] = {"name": column.name, "has_gaps": len(present) < len(numbers)}
     if column.kind == "boolean":
         return BooleanColumn(**common)

@@ -2,14 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 from numpy.typing import NDArray
 
 from dropneck.errors import OptionError
 from dropneck.io import Origin
-from dropneck.io.field import to_arrow
+from dropneck.io.field import Field, to_arrow
 from dropneck.io.frames import FrameTable, named_series
 from dropneck.model.findings import Finding
 from dropneck.model.inputs import Array, Inputs, Rows
@@ -32,14 +32,46 @@ def as_table(data: Any, column: str) -> Any:
 class EmbeddedSchema(ArraySchema):
     """Training learns from the cells' vectors, which are the `array`."""
 
+    kind: ClassVar[str]
+
     embedder: FrozenEmbedder[Any]
     device: str
     column_cells: NDArray[Any]
     """(rows, 1), as the block's `read` gives them."""
 
+    @classmethod
+    def of_each(cls, columns: Sequence[Field], plan: Plan, findings: list[Finding]) -> list[Self]:
+        """Embed each column. All are checked first, and they share one embedder."""
+        cells = [cls._checked(column, plan) for column in columns]
+        from dropneck_training.compute import training_device  # only embedding needs torch to read data
+
+        device, schemas = str(training_device(plan.device)), []
+        shared = cls._embedder(columns[0], cells[0], plan, device)
+        for column, own in zip(columns, cells, strict=True):
+            embedder = shared if column is columns[0] else replace(shared, column=column.name)
+            which = f"{cls.kind}s" if len(columns) == 1 else f"{cls.kind}s in {column.name!r}"
+            vectors = cls._vectors(embedder, device, own, column.origin, which, findings)
+            schemas.append(cls(vectors, column.origin, embedder, device, own))
+        return schemas
+
+    @staticmethod
     @abstractmethod
-    def embedded(self, cells: NDArray[Any], origin: Origin, findings: list[Finding]) -> Array:
-        """The vectors of test rows."""
+    def _checked(column: Field, plan: Plan) -> NDArray[Any]:
+        """The column's cells, after the checks that need no embedder."""
+
+    @staticmethod
+    @abstractmethod
+    def _embedder(column: Field, cells: NDArray[Any], plan: Plan, device: str) -> FrozenEmbedder[Any]: ...
+
+    @staticmethod
+    @abstractmethod
+    def _vectors(
+        embedder: Any, device: str, cells: NDArray[Any], origin: Origin, which: str, findings: list[Finding]
+    ) -> Array:
+        """Embed the cells. `which` names them in messages, as in "test pictures"."""
+
+    def embed_test(self, cells: NDArray[Any], origin: Origin, findings: list[Finding]) -> Array:
+        return self._vectors(self.embedder, self.device, cells, origin, f"test {self.kind}s", findings)
 
     def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
         return Inputs(blocks=(self.embedder.block(self.block(train.rows)),)), self.values, []
@@ -47,11 +79,11 @@ class EmbeddedSchema(ArraySchema):
     def read_test(self, inputs: Inputs, rows: Rows, origin: Origin, findings: list[Finding]) -> NDArray[Any]:
         with origin.located():
             cells = inputs.read(rows)
-        return self.embedded(cells, origin, findings)
+        return self.embed_test(cells, origin, findings)
 
     @property
     def cells(self) -> Mapping[str, NDArray[Any]]:
-        return {self.embedder.record.reads: self.column_cells}
+        return {self.kind: self.column_cells}
 
 
 def named_embedder(plan: Plan, kind: str) -> str | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from dropneck.io.field import Field
 from dropneck.model.findings import Finding
 from dropneck.model.heads import Head
 from dropneck.model.inputs import Inputs, parts_of
-from dropneck.train_options import TrainOptions
 from dropneck_training.data.copies import find_copies, joined_groups
 from dropneck_training.data.embedded import as_table
 from dropneck_training.data.holdout import unseen
@@ -25,17 +23,12 @@ from dropneck_training.data.splits import Split
 
 
 def read_test(
-    test: Any,
-    roles: Roles,
-    inputs: Inputs,
-    heads: Sequence[Head],
-    train: Split,
-    options: TrainOptions,
-    findings: list[Finding],
+    roles: Roles, inputs: Inputs, heads: Sequence[Head], train: Split, findings: list[Finding]
 ) -> tuple[Split, Origin]:
+    plan, test = roles.plan, roles.plan.test
     data, labels = test if isinstance(test, tuple) and len(test) == 2 else (test, None)
     features = roles.inputs.open_test(
-        as_table(data, options.embedded[0]) if options.embedded else data, inputs, options
+        as_table(data, plan.embedded[0]) if plan.embedded else data, inputs, plan
     )
     source = features.source
     group = None if roles.group is None else source.names.match(roles.group.name)
@@ -45,13 +38,11 @@ def read_test(
     store = roles.inputs.read_test(inputs, rows, chunk.origin, findings)
     y = np.empty((len(chunk), 0))
     if heads:
-        y = read_targets(source, label_fields(source, labels, [head.name for head in heads], options), heads)
+        y = read_targets(source, label_fields(source, labels, [head.name for head in heads], plan), heads)
     check_count(y, len(chunk), source.title)
     missing = list[str]()
-    weights = weights_in(source, options.weight, y, missing)
-    findings += [
-        Finding.warning("test_lacks_column", each, columns=[str(options.weight)]) for each in missing
-    ]
+    weights = weights_in(source, plan.weight, y, missing)
+    findings += [Finding.warning("test_lacks_column", each, columns=[str(plan.weight)]) for each in missing]
     held = labelled(store, inputs.dtype, heads, y, weights, findings)
     if roles.embedders:
         parts = list(zip(inputs.blocks, parts_of(inputs.read(rows), len(inputs.blocks)), strict=True))
@@ -66,10 +57,10 @@ def read_test(
             findings.append(Finding.warning("test_lacks_column", message, columns=[name]))
     if block := inputs.window:
         held = _new_windows(held, train, block.samples, findings)
-    stamps = [at for at, name in enumerate(inputs.feature_names) if name in roles.inputs.stamps]
-    return _new_rows(
-        held, train, inputs, stamps, findings
-    ) if roles.inputs.shows_copies else held, chunk.origin
+    if roles.inputs.shows_copies:
+        stamps = [at for at, name in enumerate(inputs.feature_names) if name in roles.inputs.stamps]
+        held = _new_rows(held, train, inputs, stamps, findings)
+    return held, chunk.origin
 
 
 def _new_groups(
@@ -93,10 +84,9 @@ def _new_windows(test: Split, train: Split, length: int, findings: list[Finding]
 def _new_rows(
     test: Split, train: Split, inputs: Inputs, stamps: Sequence[int], findings: list[Finding]
 ) -> Split:
-    copies = (
-        None if inputs.kept_names == tuple(inputs.names_of("picture")) else find_copies([train, test], stamps)
-    )
-    for at, name in enumerate(inputs.names_of("picture")):
+    pictures = tuple(inputs.names_of("picture"))
+    copies = None if inputs.kept_names == pictures else find_copies([train, test], stamps)
+    for at, name in enumerate(pictures):
         own = [position for position, owner in enumerate(inputs.owners) if owner == name]
         cells = [cell for side in (train, test) for cell in side.own_cells("picture")[:, at]]
         copies = joined_groups(copies, near_copies(np.vstack([train.array(own), test.array(own)]), cells))

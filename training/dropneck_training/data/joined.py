@@ -34,7 +34,7 @@ class JoinedSchema(Schema):
         names: tuple[str, ...],
     ) -> None:
         self._table, self._embedded, self._names = table, embedded, names
-        self._vectors = {each.name: ArraySchema(each.matrix(), each.origin, None, None) for each in vectors}
+        self._vectors = {each.name: ArraySchema(each.matrix(), each.origin) for each in vectors}
 
     @cached_property
     def values(self) -> NDArray[Any]:
@@ -46,7 +46,7 @@ class JoinedSchema(Schema):
 
     @property
     def cells(self) -> Mapping[str, NDArray[Any]]:
-        by_kind = groupby(self._embedded, lambda each: each.embedder.record.reads)
+        by_kind = groupby(self._embedded, lambda each: each.kind)
         return {kind: np.hstack([each.column_cells for each in own]) for kind, own in by_kind}
 
     def copies(self, rows: Split) -> Positions | None:
@@ -81,7 +81,7 @@ class JoinedSchema(Schema):
             parts = parts_of(inputs.read(rows), len(inputs.blocks))
         embedded = {each.embedder.column: each for each in self._embedded}
         features = [
-            embedded[block.name].embedded(part, origin, findings) if block.name in embedded else part
+            embedded[block.name].embed_test(part, origin, findings) if block.name in embedded else part
             for block, part in zip(inputs.blocks, parts, strict=True)
         ]
         return np.hstack(features, dtype=inputs.dtype)

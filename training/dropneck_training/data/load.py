@@ -114,7 +114,7 @@ def _with_given_test(rows: "_Rows", findings: list[Finding]) -> Dataset:
     """Every usable row trains, and the rows of --test give the scores."""
     dataset, _ = rows.for_training(rows.usable, np.empty(0, np.intp), findings)
     roles, heads, train = replace(rows.roles, group=rows.group), dataset.heads, dataset.train
-    test, origin = read_test(roles.plan.test, roles, dataset.inputs, heads, train, roles.plan, findings)
+    test, origin = read_test(roles, dataset.inputs, heads, train, findings)
     return replace(
         dataset,
         test=test,

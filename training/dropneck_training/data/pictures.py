@@ -1,10 +1,7 @@
 """A column of pictures as the array of its vectors."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from dropneck.arrays import Positions
@@ -29,51 +26,62 @@ _MAX_BROKEN_NAMED = 20
 _THUMBNAIL = Framing(size=(8, 8), crop=None, resample=0)
 
 
-@dataclass(frozen=True, eq=False)
 class PictureSchema(EmbeddedSchema):
-    embedder: "FrozenVision"
+    kind = "picture"
 
-    @classmethod
-    def of_each(cls, columns: Sequence[Field], plan: Plan, findings: list[Finding]) -> list[Self]:
-        """They share one embedder."""
-        cells = list(map(_checked, columns, [plan.joins_inputs] * len(columns)))
-        from dropneck_training.compute import training_device  # only embedding needs torch to read data
+    @staticmethod
+    def _checked(column: Field, plan: Plan) -> NDArray[Any]:
+        """Read each file's header, so that a broken picture is found before minutes of embedding."""
+        with column.origin.located():
+            cells = read_pictures(column.cells("picture"), column.name, False, plan.joins_inputs)
+        if len(distinct := set(cells[:, 0])) < 2:
+            raise DataError(f"the column {column.name!r} of --picture has the same picture in every row")
+        try:
+            for picture in distinct - {None}:
+                pictures.pixel_count(picture)
+        except ValueError:
+            raise _refusal(cells, column.origin, column.name) from None
+        return cells
 
-        device, schemas = str(training_device(plan.device)), []
-        shared = _embedder(columns[0].name, plan)
-        if plan.speedup != 1 and device == "cpu" and shared.source:
-            # This needs no label and comes before the split, so that each picture is embedded only once.
-            try:
-                rounded, is_harmless = shared.rounded(cells[0])
-            except RowError:
-                raise _refusal(cells[0], columns[0].origin, columns[0].name) from None
-            shared = rounded if is_harmless else shared
-        for column, own in zip(columns, cells, strict=True):
-            embedder = shared if column is columns[0] else replace(shared, column=column.name)
-            which = "pictures" if len(columns) == 1 else f"pictures in {column.name!r}"
-            vectors = _embedded(embedder, device, own, column.origin, which, findings)
-            schemas.append(cls(vectors, column.origin, None, None, embedder, device, own))
-        return schemas
+    @staticmethod
+    def _embedder(column: Field, cells: NDArray[Any], plan: Plan, device: str) -> "FrozenVision":
+        from dropneck_training.embedders.vision import FrozenVision, export_vision  # slow to import
 
-    def embedded(self, cells: NDArray[Any], origin: Origin, findings: list[Finding]) -> Array:
-        return _embedded(self.embedder, self.device, cells, origin, "test pictures", findings)
+        old, keeps_files = inherited_embedder(plan, "picture")
+        if plan.old and keeps_files:
+            return FrozenVision.of(column.name, old, plan.old.files)
+        name = old.name if old else named_embedder(plan, "picture") or PICTURE_EMBEDDER
+        exact = export_vision(name, column.name, old.revision if old else None)
+        if plan.speedup == 1 or device != "cpu":
+            return exact
+        # Choosing int8 needs no labels. Doing it before the split means that each picture is embedded once.
+        try:
+            rounded, is_harmless = exact.rounded(cells)
+        except RowError:
+            raise _refusal(cells, column.origin, column.name) from None
+        return rounded if is_harmless else exact
+
+    @staticmethod
+    def _vectors(
+        embedder: "FrozenVision",
+        device: str,
+        cells: NDArray[Any],
+        origin: Origin,
+        which: str,
+        findings: list[Finding],
+    ) -> Array:
+        try:
+            vectors = embedder.embed(cells, f"Embedding the {which}", device)
+        except RowError:
+            raise _refusal(cells, origin, embedder.column) from None
+        if missing := [row for row, cell in enumerate(cells[:, 0]) if cell is None]:
+            first = origin.place(missing[0])
+            message = f"Missing, and read as blank: {len(missing):,} of the {which}, from {first}."
+            findings.append(Finding.note("missing_pictures", message, columns=[embedder.column]))
+        return vectors
 
     def copies(self, rows: Split) -> Positions | None:
         return near_copies(self.values[rows.rows], self.column_cells[rows.rows, 0])
-
-
-def _checked(column: Field, may_be_missing: bool) -> NDArray[Any]:
-    """The cells, after a look at each file's header. That is quick, and embedding may take many minutes."""
-    with column.origin.located():
-        cells = read_pictures(column.cells("picture"), column.name, False, may_be_missing)
-    if len(distinct := set(cells[:, 0])) < 2:
-        raise DataError(f"the column {column.name!r} of --picture has the same picture in every row")
-    try:
-        for picture in distinct - {None}:
-            pictures.pixel_count(picture)
-    except ValueError:
-        raise _refusal(cells, column.origin, column.name) from None
-    return cells
 
 
 def _refusal(cells: NDArray[Any], origin: Origin, column: str) -> DataError:
@@ -89,35 +97,3 @@ def _refusal(cells: NDArray[Any], origin: Origin, column: str) -> DataError:
         return errors[0]
     lines = [*map(str, errors[:_MAX_BROKEN_NAMED]), *(["…"] if len(errors) > _MAX_BROKEN_NAMED else [])]
     return DataError("\n  ".join([f"{counted(len(errors), 'picture')} cannot be read:", *lines]))
-
-
-def _embedder(column: str, plan: Plan) -> "FrozenVision":
-    from dropneck_training.embedders.vision import FrozenVision, export_vision  # it takes seconds to import
-
-    old, keeps_files = inherited_embedder(plan, "picture")
-    if plan.old and keeps_files:
-        return FrozenVision.of(column, old, plan.old.files)
-    if old:
-        return export_vision(old.name, column, old.revision)
-    return export_vision(named_embedder(plan, "picture") or PICTURE_EMBEDDER, column)
-
-
-def _embedded(
-    embedder: "FrozenVision",
-    device: str,
-    cells: NDArray[Any],
-    origin: Origin,
-    which: str,
-    findings: list[Finding],
-) -> Array:
-    """`which` is what the user would call these pictures."""
-    try:
-        vectors = embedder.embed(cells, f"Embedding the {which}", device)
-    except RowError:
-        raise _refusal(cells, origin, embedder.column) from None
-    if missing := [row for row, cell in enumerate(cells[:, 0]) if cell is None]:
-        message = (
-            f"Missing, and read as blank: {len(missing):,} of the {which}, from {origin.place(missing[0])}."
-        )
-        findings.append(Finding.note("missing_pictures", message, columns=[embedder.column]))
-    return np.asarray(vectors)

@@ -17,7 +17,7 @@ from dropneck.io.pictures import PictureFolder
 from dropneck.model import Runtime
 from dropneck.model.findings import Finding
 from dropneck.model.manifest import Manifest, Task, Training
-from dropneck_training.data.checks import NamedColumns, check_columns, check_heads, names_some
+from dropneck_training.data.checks import NamedColumns, check_columns, check_heads
 from dropneck_training.data.codes import CodedRows, CodeSchema, holds_columns, refuse_codes
 from dropneck_training.data.embedded import EmbeddedSchema, as_table
 from dropneck_training.data.joined import JoinedSchema, check_summaries
@@ -77,9 +77,8 @@ def read_roles(data: Any, plan: Plan) -> Roles:
     elif plan.embedded:
         source = open_source(as_table(data, plan.embedded[0]), plan, expected=plan.embedded)
     else:
-        refuse_codes(
-            data, source := open_source(data, plan, plan.columns if names_some(plan) else ()), plan.ignore
-        )
+        source = open_source(data, plan, plan.listed_columns)
+        refuse_codes(data, source, plan.ignore)
     source = source.calling(label=next(iter(plan.target), None))
     if not coded:
         source = source.calling(picture=next(iter(plan.picture), None))
@@ -122,13 +121,13 @@ def read_roles(data: Any, plan: Plan) -> Roles:
     elif found.kind == EMBEDDED:
         (inputs,) = embedded
     elif found.array is not None:
-        inputs = ArraySchema(found.array, chunk.origin, candidates, found.vector)
+        inputs = ArraySchema(found.array, chunk.origin, candidates=candidates, vector=found.vector)
     else:
         inputs = TableSchema(columns, found.names, chunk.origin)
         if plan.joins_inputs:
             vectors = [replace(chunk.fields[source.find(name)], name=name) for name in found.vectors]
             inputs = JoinedSchema(inputs, embedded, vectors, found.names)
-    embedders = {each.embedder.record.reads: each.embedder for each in embedded}
+    embedders = {each.kind: each.embedder for each in embedded}
     record = training_record(data, chunk, plan.y, targets)
     spans = coded.spans(chunk) if coded else None
     return Roles(
@@ -162,7 +161,7 @@ def _key_columns(source: Source, plan: Plan) -> list[str]:
 
 def _left_out(source: Source, plan: Plan) -> list[str]:
     """The columns that --ignore names, or that --columns does not."""
-    if not names_some(plan):
+    if not plan.listed_columns:
         return _present(source, plan.ignore)
     wanted = set(_present(source, [*plan.columns, *plan.embedded]))
     return [name for name in source.names if name not in wanted]
@@ -228,14 +227,13 @@ def _find_input(
         )
         findings = _not_read(free, message)
     if array is None:
-        found = _Input(
-            TABLE,
-            tuple(name for name in source.names if name not in {*target_columns, *source.apart}),
-            vectors=tuple(beside),
-        )
+        names = tuple(name for name in source.names if name not in {*target_columns, *source.apart})
+        found = _Input(TABLE, names, vectors=tuple(beside))
     else:
         found = _Input(ARRAY, tuple(f"x{at}" for at in range(array[0].size)), array, vector)
-    return _as_before(found, plan.old.manifest, source.title) if plan.old else found, findings
+    if plan.old:
+        found = _as_before(found, plan.old.manifest, source.title)
+    return found, findings
 
 
 def _frozen_input(model: Runtime) -> tuple[_Input, list[Finding]]:
@@ -342,10 +340,7 @@ def _old_kinds(old: Manifest) -> dict[str, Kind]:
     return {
         column.name: column.kind
         for column in old.inputs.kept
-        if column.kind != "text"
-        and column.kind != "picture"
-        and column.kind != "vector"
-        and not getattr(column, "has_other", False)
+        if column.kind not in ("text", "picture", "vector") and not getattr(column, "has_other", False)
     }
 
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -90,9 +90,10 @@ class Schema(ABC):
 class ArraySchema(Schema):
     array: NDArray[Any]
     origin: Origin
-    candidates: Sequence[str] | None
+    _: KW_ONLY
+    candidates: Sequence[str] | None = None
     """The values that a model may read, such as `x3`. `None` is all of them."""
-    vector: str | None
+    vector: str | None = None
     """The table's column that held the array, if one did."""
 
     @cached_property
@@ -139,7 +140,7 @@ class ArraySchema(Schema):
 
 def vector_block(train: Array) -> VectorBlock:
     """The block of these training vectors."""
-    return ArraySchema(train, Origin(None, "row", range(len(train))), None, None).block(np.arange(len(train)))
+    return ArraySchema(train, Origin(None, "row", range(len(train)))).block(np.arange(len(train)))
 
 
 def _flat(inputs: Inputs, array: NDArray[Any]) -> NDArray[Any]:

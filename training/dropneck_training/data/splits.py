@@ -82,9 +82,8 @@ class Split:
             _, starts, sizes = np.unique(self.strata[order], return_index=True, return_counts=True)
             rank = np.arange(len(self)) - starts.repeat(sizes)
             least = np.clip(most // (4 * len(sizes)), 1, _RARE_ROWS_SAMPLED)
-            order = order[
-                np.argsort(np.where(rank < least, rank - least, rank / sizes.repeat(sizes)), kind="stable")
-            ]
+            priority = np.where(rank < least, rank - least, rank / sizes.repeat(sizes))
+            order = order[np.argsort(priority, kind="stable")]
         return self.take(np.sort(order[:most]))
 
     def array(self, columns: Sequence[int] | None = None) -> Array:

@@ -1,8 +1,6 @@
 """A column of text as the array of its vectors."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -27,63 +25,48 @@ _FINDINGS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
 class TextSchema(EmbeddedSchema):
-    embedder: FrozenText
+    kind = "text"
 
-    @classmethod
-    def of_each(cls, columns: Sequence[Field], plan: Plan, findings: list[Finding]) -> list[Self]:
-        """They share one embedder."""
-        strings = []
-        for texts in columns:
-            if len(texts.text.drop_null().unique()) < 2:
-                raise DataError(f"the column {texts.name!r} of --text has the same text in every row")
-            cells = texts.cells("text")
-            with texts.origin.located():
-                strings.append(read_texts(cells, texts.name))
-        from dropneck_training.compute import training_device  # only embedding needs torch to read data
+    @staticmethod
+    def _checked(column: Field, plan: Plan) -> NDArray[Any]:
+        if len(column.text.drop_null().unique()) < 2:
+            raise DataError(f"the column {column.name!r} of --text has the same text in every row")
+        cells = column.cells("text")
+        with column.origin.located():
+            return read_texts(cells, column.name)
 
-        shared, device, schemas = _embedder(columns[0].name, plan), str(training_device(plan.device)), []
-        for texts, rows in zip(columns, strings, strict=True):
-            embedder = replace(shared, column=texts.name)
-            which = "texts" if len(columns) == 1 else f"texts in {texts.name!r}"
-            vectors = _embedded(embedder, device, rows, texts.origin, which, findings)
-            schemas.append(cls(vectors, texts.origin, None, None, embedder, device, rows))
-        return schemas
+    @staticmethod
+    def _embedder(column: Field, cells: NDArray[Any], plan: Plan, device: str) -> FrozenText:
+        old, keeps_files = inherited_embedder(plan, "text")
+        if plan.old and keeps_files:
+            return FrozenText.of(column.name, old, plan.old.files)
+        from dropneck_training.embedders.text import export_embedder  # its libraries take seconds to import
 
-    def embedded(self, cells: NDArray[Any], origin: Origin, findings: list[Finding]) -> Array:
-        return _embedded(self.embedder, self.device, cells, origin, "test texts", findings)
+        name, revision = named_embedder(plan, "text") or EMBEDDER, None
+        prompt, query_prompt = plan.prompt, plan.query_prompt
+        if old:
+            name, revision = old.name, old.revision
+            prompt, query_prompt = old.prompt.text, old.query_prompt.text
+        for_search, will_be_cut = plan.task == "similarity", (plan.speedup or 1) > 1
+        return export_embedder(
+            name, column.name, prompt, for_search, query_prompt, revision=revision, will_be_cut=will_be_cut
+        )
 
-
-def _embedder(column: str, plan: Plan) -> FrozenText:
-    old, keeps_files = inherited_embedder(plan, "text")
-    if plan.old and keeps_files:
-        return FrozenText.of(column, old, plan.old.files)
-    from dropneck_training.embedders.text import export_embedder  # its libraries take seconds to import
-
-    name, revision, prompts = named_embedder(plan, "text") or EMBEDDER, None, (plan.prompt, plan.query_prompt)
-    if old:
-        name, revision, prompts = old.name, old.revision, (old.prompt.text, old.query_prompt.text)
-    for_search, will_be_cut = plan.task == "similarity", (plan.speedup or 1) > 1
-    return export_embedder(
-        name, column, prompts[0], for_search, prompts[1], revision=revision, will_be_cut=will_be_cut
-    )
-
-
-def _embedded(
-    embedder: FrozenText,
-    device: str,
-    texts: NDArray[Any],
-    origin: Origin,
-    which: str,
-    findings: list[Finding],
-) -> Array:
-    """`which` is what the user would call these texts."""
-    with origin.located():
-        tokens = embedder.embedding.measure(texts)
-        vectors = embedder.embed(tokens["ids"][:, 0], f"Embedding the {which}", device)
-    for each in embedder.embedding.notices(tokens):
-        what = _FINDINGS[each.code].format(tokens=embedder.record.max_tokens)
-        message = f"{what}: {each.count:,} of the {which}, from {origin.place(each.row)}."
-        findings.append(Finding.note("unusual_texts", message, columns=[embedder.column]))
-    return vectors
+    @staticmethod
+    def _vectors(
+        embedder: FrozenText,
+        device: str,
+        cells: NDArray[Any],
+        origin: Origin,
+        which: str,
+        findings: list[Finding],
+    ) -> Array:
+        with origin.located():
+            tokens = embedder.embedding.measure(cells)
+            vectors = embedder.embed(tokens["ids"][:, 0], f"Embedding the {which}", device)
+        for each in embedder.embedding.notices(tokens):
+            what = _FINDINGS[each.code].format(tokens=embedder.record.max_tokens)
+            message = f"{what}: {each.count:,} of the {which}, from {origin.place(each.row)}."
+            findings.append(Finding.note("unusual_texts", message, columns=[embedder.column]))
+        return vectors

@@ -12,7 +12,7 @@ from dropneck.io.field import Field
 from dropneck.io.windows import Cutter, as_table, is_key
 from dropneck.model.findings import Finding
 from dropneck.model.inputs.window import Cutting
-from dropneck_training.data.checks import NamedColumns, check_columns, names_some
+from dropneck_training.data.checks import NamedColumns, check_columns
 from dropneck_training.data.keys import group_numbers
 from dropneck_training.data.record import training_record
 from dropneck_training.data.roles import Roles, target_fields, target_names_in, task_of
@@ -92,7 +92,7 @@ def read_window_roles(data: Any, plan: Plan) -> Roles:
 
 def _opened(data: Any, plan: Plan) -> Source:
     """An array of samples × channels is read as a table."""
-    source = open_source(data, plan, plan.columns if names_some(plan) else ())
+    source = open_source(data, plan, plan.listed_columns)
     if source.array is None:
         return source
     shape = source.array.shape

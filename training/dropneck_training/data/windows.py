@@ -23,9 +23,8 @@ from dropneck_training.data.schema import Schema
 _RISING_SHARE = 0.97  # of a clock's steps that are not 0. The others start a recording, or wrap around.
 _MIN_RISES = 8
 _GAP = 2.5  # times the longest step that is routine
-_WINDOWS_A_CHANGE = (
-    20  # a column that changes more rarely describes the recording, as a subject's number does
-)
+# A column that changes less often than once in this many windows describes the recording, like a subject ID.
+_WINDOWS_A_CHANGE = 20
 _RESTING_SHARE = 0.005
 _MAX_CHANNELS = 256
 
@@ -58,7 +57,7 @@ def sort_columns(
     for field in fields:
         is_candidate = field.name in candidates
         kind = "number" if field.name in required else None if field.is_nested else infer_kind(field).kind
-        if kind != "number" and kind != "date" and kind != "time":
+        if kind not in ("number", "date", "time"):
             continue
         try:
             steps = np.diff(clock_values(field, kind)[order])
@@ -151,28 +150,25 @@ class WindowSchema(Schema):
 
     def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
         lows, highs = self.windows.min(axis=1), self.windows.max(axis=1)
-        blank = self._block([NumberColumn(name=name, low=0, high=0, typical=0) for name in self.kept], ())
-        with self.origin.located():  # the extremes show any value that is missing or too large
-            for bad in np.flatnonzero(~(np.maximum(-lows, highs) < np.finfo("f").max).all(axis=1))[
-                :1
-            ].tolist():
-                Inputs(blocks=(blank,)).read(self.windows[: bad + 1], self.kept)
+        # A window's extremes show whether it has a value that is missing or too large.
+        is_valid = (np.maximum(-lows, highs) < np.finfo("f").max).all(axis=1)
+        if not is_valid.all():
+            blank = [NumberColumn(name=name, low=0, high=0, typical=0) for name in self.kept]
+            with self.origin.located():  # reading the first such window raises the error that names the value
+                self._inputs(blank, ()).read(self.windows[: is_valid.argmin() + 1], self.kept)
         lows, highs, sample = lows[train.rows], highs[train.rows], self.windows[thinned(train.rows), 0]
         columns = [
             NumberColumn(name=name, **rounded_range(lows[:, at].min(), highs[:, at].max(), sample[:, at]))
             for at, name in enumerate(self.kept)
         ]
         rests: Mask = (lows == highs).mean(axis=0) > _RESTING_SHARE
-        return (
-            Inputs(blocks=(self._block(columns, tuple(np.array(self.kept)[rests].tolist())),)),
-            self.values,
-            [],
-        )
+        return self._inputs(columns, tuple(np.array(self.kept)[rests].tolist())), self.values, []
 
     def open_test(self, data: Any, inputs: Inputs, options: ReadOptions) -> Features:
         return Features.open(data, inputs, options, self.keys)
 
-    def _block(self, columns: Sequence[NumberColumn], resting: tuple[str, ...]) -> WindowBlock:
-        return WindowBlock(
+    def _inputs(self, columns: Sequence[NumberColumn], resting: tuple[str, ...]) -> Inputs:
+        block = WindowBlock(
             cutting=self.cutting, channels=self.channels, columns=tuple(columns), resting=resting
         )
+        return Inputs(blocks=(block,))

@@ -1,11 +1,11 @@
 """An embedder's graph with its weights stored in 8 bits."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from dropneck_training.graphs.parts import read_by
 
 _MIN_TABLE_ROWS = 4096  # a shorter table, such as one of positions, stays as it is
 _WEIGHT_LEVELS = 63  # with more, a processor without VNNI overflows when it adds two products in 16 bits
@@ -112,7 +112,7 @@ class _Rewrite:
         return output
 
     def model(self, *more_inputs: onnx.ValueInfoProto) -> onnx.ModelProto:
-        source, read = self._source, _read_by(self.nodes)
+        source, read = self._source, {name for node in self.nodes for name in read_by(node)}
         constants = [each for name, each in self._constants.items() if name in read]
         inputs = [*source.graph.input, *more_inputs]
         graph = helper.make_graph(self.nodes, source.graph.name, inputs, source.graph.output, constants)
@@ -123,10 +123,3 @@ class _Rewrite:
     def _name(self) -> str:
         self._count += 1
         return f"int8/{self._count}"
-
-
-def _read_by(nodes: Iterable[NodeProto]) -> set[str]:
-    names = set[str]()
-    for node in nodes:
-        names.update(node.input, *(_read_by(each.g.node) for each in node.attribute))
-    return names

@@ -19,13 +19,13 @@ from dropneck_training.embedders.architectures import check_cuttable
 from dropneck_training.embedders.frozen import FrozenText
 from dropneck_training.embedders.packing import packed
 from dropneck_training.embedders.padding import Whole
+from dropneck_training.graphs.builder import EMBEDDER_OPSET
 from dropneck_training.progress import report_progress
 from dropneck_training.tracing import trace
 
 MAX_TOKENS = 2048
 """Attention takes memory by the square of the length: 200 MB for 12 heads here, and 3 GB at 8,192."""
 
-_OPSET = 20  # the first with Gelu
 _DOCUMENT_PROMPTS = ("document", "passage", "corpus")
 _DISTANCES: dict[str, Distance] = {"cosine": "cosine", "dot": "dot", "euclidean": "l2", "manhattan": "l2"}
 _PROBES = ("", "Où est ma carte ? 我的卡 🙂", "My card has NOT arrived,\nand I ordered it 2 weeks ago.")
@@ -81,7 +81,7 @@ def graph_of(network: nn.Module, max_tokens: int) -> onnx.ModelProto:
     lengths = torch.tensor([[5], [3]])
     is_real = torch.arange(5) < lengths
     example = torch.arange(4, 14, dtype=torch.int32).view(2, 5), is_real, is_real.clone()
-    return packed(trace(network, example, 2, _OPSET), max_tokens)
+    return packed(trace(network, example, 2, EMBEDDER_OPSET), max_tokens)
 
 
 def _load(name: str, revision: str | None) -> Any:

@@ -27,13 +27,12 @@ from dropneck_training.embedders import hub
 from dropneck_training.embedders.frozen import FrozenEmbedder
 from dropneck_training.embedders.int8 import with_int8_products
 from dropneck_training.embedders.vision_transformer import VisionTransformer, pooled
-from dropneck_training.graphs.builder import Builder, port
+from dropneck_training.graphs.builder import EMBEDDER_OPSET, Builder, port
 from dropneck_training.progress import report_progress
 from dropneck_training.tracing import trace
 
 Size = tuple[int, int]
 
-_OPSET = 20  # the first with Gelu
 _USUAL_PATCH = 16  # for a network that has no patches, its cost and its steps of size are counted in these
 _PICTURES_A_PASS, _PICTURES_COMPARED = 64, 24
 _HARMLESS_ROUNDING = 0.05  # of the variance of the pictures' vectors
@@ -129,9 +128,8 @@ class FrozenVision(FrozenEmbedder[PictureEmbedder]):
                 return self, False
             frozen = self.with_files({PICTURE_EMBEDDER: graph}, products="int8")
             errors = frozen.embedding.embed(pixels) - expected
-            if is_harmless := bool(
-                errors.var(axis=0).sum() <= _HARMLESS_ROUNDING * expected.var(axis=0).sum()
-            ):
+            is_harmless = bool(errors.var(axis=0).sum() <= _HARMLESS_ROUNDING * expected.var(axis=0).sum())
+            if is_harmless:
                 break
         # It keeps the exact graph's self-test, and must pass that with room for another processor's rounding.
         (card,) = frozen.embedding.embed(colour_card(self.record.framing.size))
@@ -151,9 +149,11 @@ class FrozenVision(FrozenEmbedder[PictureEmbedder]):
         on_gpu = self.source.to(device) if device != "cpu" and self.source else None
         vectors = list[Array]()
         for pixels in self.pixels(flat, firsts):
-            with torch.no_grad():
-                found = on_gpu(torch.from_numpy(pixels).to(device)).cpu().numpy() if on_gpu else None
-            vectors.append(self.embedding.embed(pixels) if found is None else found)
+            if on_gpu:
+                with torch.no_grad():
+                    vectors.append(on_gpu(torch.from_numpy(pixels).to(device)).cpu().numpy())
+            else:
+                vectors.append(self.embedding.embed(pixels))
             report_progress(stage, min(1, len(vectors) * _PICTURES_A_PASS / len(firsts)))
         if on_gpu:
             on_gpu.cpu()
@@ -232,11 +232,11 @@ def _preparation(processor: Any) -> tuple[Framing, Tensor, Tensor]:
 
 
 def _graph_of(network: Whole | VisionTransformer, size: Size, width: int) -> onnx.ModelProto:
-    graph = Builder(_OPSET)
+    graph = Builder(EMBEDDER_OPSET)
     source = helper.make_tensor_value_info("pixels", onnx.TensorProto.UINT8, ["rows", *size, 3])
     if isinstance(network, VisionTransformer):
         vectors = network.emit(graph, source.name)
     else:
         example = torch.from_numpy(colour_card(size).repeat(2, axis=0))
-        (vectors,) = graph.include(trace(network, (example,), 1, _OPSET), source.name)
+        (vectors,) = graph.include(trace(network, (example,), 1, EMBEDDER_OPSET), source.name)
     return graph.finish("picture embedder", source, [(vectors, port("vectors", np.float32, width))])

@@ -140,14 +140,11 @@ def _pack(graph: Builder, levels: str, code: Code) -> str:
 
 def _synthetic(column: Column, reach: float, random: np.random.Generator) -> NDArray[np.float64]:
     if isinstance(column, RangedColumn):
-        cells = (
-            column.typical
-            + (random.uniform(column.low, column.high, _SELF_TEST_ROWS) - column.typical) * reach
-        )
+        drawn = random.uniform(column.low, column.high, _SELF_TEST_ROWS)
+        cells = column.typical + (drawn - column.typical) * reach
     else:
-        cells = random.integers(level_count(column) - column.has_gaps, size=_SELF_TEST_ROWS).astype(
-            np.float64
-        )
+        levels = level_count(column) - column.has_gaps
+        cells = random.integers(levels, size=_SELF_TEST_ROWS).astype(np.float64)
     if column.has_gaps:
         cells[-1] = np.nan
     return cells

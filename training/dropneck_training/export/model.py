@@ -13,12 +13,7 @@ from dropneck import Model
 from dropneck.errors import ExportError, InferenceError, ModelError
 from dropneck.model.folder import DECODER, DETECTOR, ENCODER, SPREAD
 from dropneck.model.inputs import Array
-from dropneck.model.manifest import (
-    Encoder,
-    HeadTest,
-    SelfTest,
-    repeated_to_width,
-)
+from dropneck.model.manifest import Encoder, HeadTest, SelfTest, repeated_to_width
 from dropneck.model.runtime import as_near
 from dropneck.model.session import agree
 from dropneck_training.export.assembly import (

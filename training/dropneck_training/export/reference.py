@@ -17,9 +17,8 @@ def made_up_rows(inputs: Inputs, rows: Array) -> list[list[float | None]]:
     """
     if inputs.why_unexplained:
         return []
-    quantiles = np.sort(rows, axis=0)[(2 * np.arange(_ROWS) + 1) * len(rows) // (2 * _ROWS)].astype(
-        np.float64
-    )
+    ranks = (2 * np.arange(_ROWS) + 1) * len(rows) // (2 * _ROWS)
+    quantiles = np.sort(rows, axis=0)[ranks].astype(np.float64)
     for column, own, cells in zip(inputs.features, quantiles.T, rows.T, strict=True):
         if isinstance(column, RangedColumn):
             own[:] = rounded_values(own, cells[~np.isnan(cells)], column, DAY if column.kind == "date" else 1)

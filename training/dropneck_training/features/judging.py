@@ -68,9 +68,9 @@ class Judge(ABC):
     def clearly_beats(self, one: Judgement, other: Judgement) -> bool:
         return one.loss < other.loss
 
+    @abstractmethod
     def is_far_behind(self, one: Judgement, whole: Judgement) -> bool:
-        """Whether it has lost enough to be worth minutes of training."""
-        return one.score < _POOR_RECALL
+        """Whether a candidate is so much worse than the whole embedder that fine-tuning is worth trying."""
 
     def best(self, judgements: Sequence[Judgement]) -> int:
         """Its position. A tie goes to the first, since on few rows another's small lead is chance."""
@@ -78,7 +78,7 @@ class Judge(ABC):
         return at if at and self.clearly_beats(judgements[at], judgements[0]) else 0
 
     def label_loss(self, whole: Judgement, count: int) -> Callable[[Tensor, Tensor], Tensor] | None:
-        """For a `Lesson`, where each row has `count` cells to embed."""
+        """For a `Distillation`, where each row has `count` cells to embed."""
         return None
 
 
@@ -133,10 +133,8 @@ class ByLabels(Judge):
 
         def loss(vectors: Tensor, places: Tensor) -> Tensor:
             """A row's other cells keep the whole embedder's vectors."""
-            rows, is_own = (
-                places // count,
-                (places % count)[:, None] == torch.arange(count, device=places.device),
-            )
+            rows = places // count
+            is_own = (places % count)[:, None] == torch.arange(count, device=places.device)
             features = torch.where(is_own[..., None], vectors[:, None] * length, others[rows]).flatten(1)
             return labels.nats(labels.row_losses(head(features, rows)[None], rows))[0]
 
@@ -164,6 +162,9 @@ class ByNeighbours(Judge):
     def is_harmless(self, validation_vectors: Array, whole: Judgement) -> bool:
         recall = self._recall(self.whole.train[self.validates], validation_vectors, self.whole.train)
         return recall >= 1 - _HARMLESS_RECALL
+
+    def is_far_behind(self, one: Judgement, whole: Judgement) -> bool:
+        return one.score < _POOR_RECALL
 
     def _recall(self, whole_queries: Array, queries: Array, train: Array) -> float:
         searched = np.flatnonzero(~self.validates)[:_MAX_SEARCHED]

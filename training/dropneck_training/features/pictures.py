@@ -18,8 +18,8 @@ from dropneck_training.features.judging import ByLabels, ByNeighbours, Judge, Ju
 from dropneck_training.features.trials import Choice, Chosen, Entry, per_second, recorded
 from dropneck_training.progress import report_progress
 from dropneck_training.pruning.cost import token_cost
+from dropneck_training.pruning.distillation import PictureDistillation
 from dropneck_training.pruning.gates import cut_by_gates
-from dropneck_training.pruning.lesson import PictureLesson
 from dropneck_training.pruning.tuning import tuned_on_pictures
 from dropneck_training.training_data import TrainingData
 
@@ -86,10 +86,8 @@ class _Candidates:
         for name, share in {"tuned": 1, "gates": _GATED_SHARE}.items():
             if not all(self._judge.is_far_behind(each.entry.judgement, of_whole) for each in found):
                 break
-            if isinstance(
-                network := self._source.at(self._largest(_INT8_SHARE if rounds else 1, share)),
-                VisionTransformer,
-            ):
+            network = self._source.at(self._largest(_INT8_SHARE if rounds else 1, share))
+            if isinstance(network, VisionTransformer):
                 network = self._trained(network, share, of_whole)
                 found.append(self._judged(name, network, network.size, rounds))
         return found
@@ -100,7 +98,7 @@ class _Candidates:
         places = np.arange(rows * columns).reshape(rows, columns)[~judge.validates].ravel()
         places = np.random.default_rng(judge.data.seed).permutation(places)[:_MAX_LEARNED]
         resized = self._exact.with_files({}, framing=self._exact.record.framing.changed(size=network.size))
-        lesson = PictureLesson(
+        examples = PictureDistillation(
             torch.from_numpy(judge.whole.train.reshape(rows * columns, -1)[places]).to(judge.data.device),
             torch.from_numpy(places),
             judge.label_loss(of_whole, columns),
@@ -109,9 +107,9 @@ class _Candidates:
         )
         network = network.to(judge.data.device)
         if share < 1:
-            cost = share * float(token_cost(network, lesson.length))
-            network = cut_by_gates(network, lesson, cost, network.dims)
-        return tuned_on_pictures(network, lesson).cpu()
+            cost = share * float(token_cost(network, examples.length))
+            network = cut_by_gates(network, examples, cost, network.dims)
+        return tuned_on_pictures(network, examples).cpu()
 
     def _judged(self, name: str, network: Whole | VisionTransformer, size: Size, rounds: bool) -> _Candidate:
         embedder = self._exact.serving(network, size)

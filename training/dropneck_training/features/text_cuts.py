@@ -23,8 +23,8 @@ from dropneck_training.embedders.transformer import Transformer
 from dropneck_training.features.judging import Judge, Judgement, Vectors
 from dropneck_training.progress import report_progress
 from dropneck_training.pruning.cost import allowance, token_cost, width_for
+from dropneck_training.pruning.distillation import TextDistillation
 from dropneck_training.pruning.gates import cut_by_gates
-from dropneck_training.pruning.lesson import TextLesson
 from dropneck_training.pruning.made_up import made_up_texts
 from dropneck_training.pruning.simple import first_layers, no_transformer
 from dropneck_training.pruning.tuning import tuned
@@ -49,15 +49,15 @@ def cuts_for(
     """
     device = judge.data.device
     whole = as_transformer(embedder.source, judge.whole.train.shape[1] // texts.train.shape[1]).to(device)
-    lesson = _lesson(embedder, whole, texts.train, judge, of_whole)
-    cost = allowance(whole, lesson.length, speedup)
-    dims, share = width_for(whole, lesson.length, cost), cost / float(token_cost(whole, lesson.length))
+    examples = _distillation_for(embedder, whole, texts.train, judge, of_whole)
+    cost = allowance(whole, examples.length, speedup)
+    dims, share = width_for(whole, examples.length, cost), cost / float(token_cost(whole, examples.length))
     networks = {"no transformer": no_transformer(whole, dims)}
-    if (simple := first_layers(whole, lesson.length, cost, dims)).layers:
-        networks = {"gates": cut_by_gates(whole, lesson, cost, dims), "first layers": simple, **networks}
+    if (simple := first_layers(whole, examples.length, cost, dims)).layers:
+        networks = {"gates": cut_by_gates(whole, examples, cost, dims), "first layers": simple, **networks}
 
     def finished(name: str) -> bytes:
-        network = tuned(networks[name], lesson, share).served()
+        network = tuned(networks[name], examples, share).served()
         unpooled = embedder.record.prompt.unpooled
         vectors = Vectors(
             *(
@@ -83,13 +83,9 @@ def exported(cut: Cut, whole: FrozenText) -> FrozenText:
     return frozen.expecting(vector)
 
 
-def _lesson(
-    embedder: FrozenText,
-    whole: Transformer,
-    texts: TokenIds,
-    judge: Judge,
-    of_whole: Judgement,
-) -> TextLesson:
+def _distillation_for(
+    embedder: FrozenText, whole: Transformer, texts: TokenIds, judge: Judge, of_whole: Judgement
+) -> TextDistillation:
     data, record, rows = judge.data, embedder.record, np.flatnonzero(~judge.validates)
     real, places = texts[rows].ravel(), np.arange(texts.size).reshape(texts.shape)[rows].ravel()
     more = [(made_up_texts(real, whole.table, data.seed), False)]
@@ -103,7 +99,7 @@ def _lesson(
             every.append(own)
             vectors.append(embedder.embed(own, "Embedding made-up texts", str(data.device), is_query))
             unpooled += [record.prompt_for(is_query).unpooled] * len(own)
-    return TextLesson(
+    return TextDistillation(
         functional.normalize(torch.from_numpy(np.concatenate(vectors))).to(data.device),
         torch.from_numpy(np.pad(places, (0, len(unpooled) - len(real)), constant_values=-1)),
         judge.label_loss(of_whole, texts.shape[1]),

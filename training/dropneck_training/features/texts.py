@@ -9,10 +9,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from dropneck.model.embedder import TokenIds
 from dropneck.model.folder import EMBEDDER, WORDS
-from dropneck.model.inputs import Array
-from dropneck.model.words import WordScores
 from dropneck_training.data import Dataset
 from dropneck_training.embedders.architectures import why_not_cuttable
 from dropneck_training.embedders.frozen import FrozenText
@@ -41,36 +38,29 @@ def choose_for_texts(
     judge: Judge = ByNeighbours(data, dataset.test, vectors)
     if data.heads:
         variance = float(vectors.train.var(axis=0).sum()) / ids.train.shape[1]
-        for train, test in zip(*(side["uncut_ids"].T for side in tokens), strict=True):
-            file, out_of_fold = fit_words(train, data, variance)
-            words.append(ScoredWords(file, Vectors(out_of_fold, _in_parts(WordScores.read(file), test))))
+        columns = map(Vectors, *(side["uncut_ids"].T for side in tokens))
+        words = [fit_words(column, data, variance) for column in columns]
         judge = ByLabels(data, dataset.test, vectors, reduce(Vectors.beside, (each.scores for each in words)))
     of_whole = judge(vectors)
 
-    goal = speedup if earlier is None else 1 if earlier.trials[0].is_chosen else speedup or math.inf
+    goal = speedup
+    if earlier is not None:  # the first trial is the whole embedder's
+        goal = 1 if earlier.trials[0].is_chosen else speedup or math.inf
     cuts, best = _cuts(goal, whole, ids, judge, of_whole)
-    chosen, judgement, timed = (
-        whole,
-        best.judgement if best else of_whole,
-        _to_time(strings.train.reshape(-1, 1), ids.train.ravel(), judge),
-    )
+    chosen, judgement = whole, best.judgement if best else of_whole
+    timed = _to_time(strings.train.reshape(-1, 1), ids.train.ravel(), judge)
     if best:
         chosen = exported(best, whole)
         vectors = Vectors(*(chosen.embed(side, "Embedding with the cut embedder") for side in ids))
     elif speedup is None and whole.record.products == "float32":
         chosen, vectors = _rounded_if_harmless(whole, ids, timed, judge, of_whole)
 
-    entries = [
-        Entry("whole", "", of_whole),
-        *(Entry(cut.name, cut.network.shape, cut.judgement) for cut in cuts),
-    ]
+    entries = [Entry("whole", "", of_whole)]
+    entries += [Entry(cut.name, cut.network.shape, cut.judgement) for cut in cuts]
     served = chosen.with_files({WORDS: words[0].file}) if judgement.has_words else chosen
     speeds = per_second([whole, served], timed) if speedup or best else []
-    limit = (
-        "It has no transformer left; the rest is mostly tokenising."
-        if best and not best.network.layers
-        else ""
-    )
+    is_bare = best and not best.network.layers
+    limit = "It has no transformer left; the rest is mostly tokenising." if is_bare else ""
     choice = recorded("text", entries, 1 + cuts.index(best) if best else 0, speeds, speedup, limit)
     return Chosen(chosen, vectors, words if judgement.has_words else [], choice)
 
@@ -109,10 +99,6 @@ def _rounded_if_harmless(
         if judge.is_harmless(train[judge.validates], of_whole):
             return rounded, Vectors(train, rounded.embed(ids.test, "Embedding with int8 products"))
     return whole, judge.whole
-
-
-def _in_parts(words: WordScores, texts: TokenIds) -> Array:
-    return np.concatenate([words(texts[start : start + 1024]) for start in range(0, len(texts), 1024)])
 
 
 def _to_time(strings: NDArray[Any], ids: NDArray[Any], judge: Judge) -> NDArray[Any]:

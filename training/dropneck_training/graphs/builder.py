@@ -12,6 +12,7 @@ from dropneck.model.session import Session
 from dropneck_training.graphs.parts import add_prefix, needed_for
 
 OPSET = 18
+EMBEDDER_OPSET = 20  # the first with Gelu
 ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 3
 IR_VERSION = 9
 

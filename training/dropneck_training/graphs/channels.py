@@ -18,21 +18,8 @@ RESHAPES = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"}
 _ELEMENTWISE = {
     *("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Mean", "Where", "Clip", "PRelu", "Cast"),
     *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "And", "Or", "Not", "IsNaN", "Identity"),
-    *(
-        "Abs",
-        "Neg",
-        "Sign",
-        "Exp",
-        "Log",
-        "Sqrt",
-        "Reciprocal",
-        "Erf",
-        "Sin",
-        "Cos",
-        "Floor",
-        "Ceil",
-        "Round",
-    ),
+    *("Abs", "Neg", "Sign", "Exp", "Log", "Sqrt", "Reciprocal", "Erf", "Sin", "Cos"),
+    *("Floor", "Ceil", "Round"),
     *("Relu", "LeakyRelu", "Elu", "Selu", "Celu", "Gelu", "Mish", "Softplus", "Softsign", "Swish"),
     *("Sigmoid", "Tanh", "HardSigmoid", "HardSwish"),
 }

@@ -65,7 +65,7 @@ def imported(
     detector = fit_detector(stages.inputs, rows, None, seed=0)
     model = stages.model(heads, None, detector)
     _check(model, stages, heads)
-    findings = _what_went(whole, stages)
+    findings = _removal_findings(whole, stages)
     scores, outputs = _scored(model, stages, heads)
     if options.bits:
         unrounded = scores, outputs
@@ -73,13 +73,14 @@ def imported(
         scores, outputs = _scored(model, stages, heads)
         findings.append(_cost_of_bits(model, stages, unrounded, (scores, outputs)))
     labelled = int(heads.is_labelled.sum()) if heads else 0
+    split = (
+        f"Scored on the sample's {counted(labelled, 'labelled row')}. If the network was trained on those, "
+        "it will do worse on others."
+    )
     training = sample.record.changed(
         options=options.model_dump(mode="json", include={"bits"}, exclude_none=True),
         method=f"imported from {origin}, with no training",
-        split=f"Scored on the sample's {counted(labelled, 'labelled row')}. If the network was trained on "
-        "those, it will do worse on others."
-        if scores
-        else "",
+        split=split if scores else "",
         intervals={name: each.interval(name) for name, each in scores.items()},
         findings=tuple(findings),
     )
@@ -140,18 +141,16 @@ def _scored(model: Model, stages: Stages, heads: Heads | None) -> tuple[dict[str
     return head_scores(heads.heads, outputs, heads.y), outputs
 
 
-def _what_went(whole: Stages, left: Stages) -> list[Finding]:
+def _removal_findings(whole: Stages, left: Stages) -> list[Finding]:
     pairs = {
         "inputs": (whole.inputs.width, left.inputs.width),
         "values of the code": (whole.values.shape[1], left.values.shape[1]),
         "weights": (whole.weights, left.weights),
     }
     told = [f"{after:,} of {before:,} {name}" for name, (before, after) in pairs.items() if after < before]
-    return (
-        [Finding.note("weights_removed", f"Left after removing what the gates drop: {', '.join(told)}.")]
-        if told
-        else []
-    )
+    if not told:
+        return []
+    return [Finding.note("weights_removed", f"Left after removing what the gates drop: {', '.join(told)}.")]
 
 
 def _cost_of_bits(

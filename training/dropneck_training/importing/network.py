@@ -77,11 +77,8 @@ class Network:
         x = source.name
         if own_type.kind in "iu":
             low, high = np.iinfo(own_type).min, np.iinfo(own_type).max
-            x = graph.op(
-                "Clip",
-                graph.op("Round", x),
-                *(np.array(end, dtype) for end in (max(low, -1e18), min(high, 1e18))),
-            )
+            bounds = np.array(max(low, -1e18), dtype), np.array(min(high, 1e18), dtype)
+            x = graph.op("Clip", graph.op("Round", x), *bounds)
         (result,) = graph.include(model, graph.op("Reshape", graph.cast(x, own_type), [-1, *own_shape]))
         flat = graph.cast(graph.op("Flatten", result), np.float32)
         self.model = graph.finish("network", source, [(flat, port("result", np.float32, "width"))])

@@ -42,23 +42,16 @@ class Sample:
             names = [name for name in names if options.columns or name not in targets]
         elif len(targets) == 1:  # an array's labels are `y`, whatever they are to be called
             targets = [targets[0] or source.names.match("y")]
-        if isinstance(labels, np.ndarray) and labels.shape[1:] == (len(options.target),):
-            labels = (
-                FrameTable.of_cells(options.target, len(labels), labels.T.__getitem__)
-                if len(targets) > 1
-                else labels
-            )
+        if len(targets) > 1 and isinstance(labels, np.ndarray) and labels.shape[1:] == (len(targets),):
+            labels = FrameTable.of_cells(options.target, len(labels), labels.T.__getitem__)
         if len(set(names or options.columns)) < len(names or options.columns):
             raise OptionError("two of the encoder's columns have the same name")
         chunk = source.whole(list(dict.fromkeys([*names, *filter(None, targets)])))
         fields = [chunk.fields[name] if name else None for name in targets]
-        if labels is not None:
-            named = options.target
-            fields = (
-                label_fields(source, labels, named, options)
-                if named
-                else [read_labels(labels, None, options)]
-            )
+        if labels is not None and options.target:
+            fields = label_fields(source, labels, options.target, options)
+        elif labels is not None:
+            fields = [read_labels(labels, None, options)]
         known = [field for field in fields if field is not None]
         for field in known:
             check_count(field, len(chunk), source.title)
@@ -79,7 +72,7 @@ def _inputs_of(
     if array is None:
         return *_table(fields, chunk.origin), (len(fields),)
     if not columns:
-        schema = ArraySchema(array, chunk.origin, None, vector)
+        schema = ArraySchema(array, chunk.origin, vector=vector)
         inputs = Inputs(blocks=(schema.block(np.arange(len(array))),))
         return inputs, inputs.read(array), array.shape[1:]
     if len(columns) != array[0].size:

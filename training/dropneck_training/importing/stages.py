@@ -89,18 +89,9 @@ class Stages:
             graphs[DETECTOR] = detector_graph(detector, inputs)
         try:
             test = self._self_test(graphs, heads, "unquantised" if code else "codes")
-            return assembled(
-                Draft(
-                    inputs,
-                    Encoder(bottleneck=IMPORTED),
-                    served,
-                    heads.heads if heads else (),
-                    test,
-                    reference=made_up_rows(inputs, self.rows) if heads else (),
-                ),
-                graphs,
-                {},
-            )
+            reference = made_up_rows(inputs, self.rows) if heads else ()
+            encoder, targets = Encoder(bottleneck=IMPORTED), heads.heads if heads else ()
+            return assembled(Draft(inputs, encoder, served, targets, test, reference=reference), graphs, {})
         except (ModelError, InferenceError) as error:
             raise ExportError(
                 f"the network must give finite values for a row of the sample's rounded medians, which a "
@@ -120,17 +111,16 @@ class Stages:
 
     def _self_test(self, graphs: dict[str, onnx.ModelProto], heads: Heads | None, unrounded: str) -> SelfTest:
         sessions = {name: Session(graph.SerializeToString(), "cpu", 1) for name, graph in graphs.items()}
+
+        def encoded(rows: Array, output: str) -> NDArray[np.float32]:
+            return sessions[ENCODER].run([output], repeated_to_width(rows, self.inputs.width))[0]
+
         rows = synthetic_rows(self.inputs)
-        if not np.isfinite(
-            sessions[ENCODER].unchecked([unrounded], repeated_to_width(rows, self.inputs.width))[0]
-        ).all():
-            rows = synthetic_rows(
-                self.inputs, reach=0
-            )  # it may need related columns to agree, as a low and a high do
-        values, codes = (
-            sessions[ENCODER].run([name], repeated_to_width(rows, self.inputs.width))[0]
-            for name in (unrounded, "codes")
-        )
+        (trial,) = sessions[ENCODER].unchecked([unrounded], repeated_to_width(rows, self.inputs.width))
+        if not np.isfinite(trial).all():
+            # The network may need related columns to agree, such as a minimum and a maximum.
+            rows = synthetic_rows(self.inputs, reach=0)
+        values, codes = encoded(rows, unrounded), encoded(rows, "codes")
         tests = []
         for head in heads.heads if heads else ():
             made_up, real = (

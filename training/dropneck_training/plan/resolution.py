@@ -1,6 +1,6 @@
 """From what the user asked for to a `Plan`: add the options of --like, apply the rules, fill in defaults."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -66,6 +66,11 @@ class Plan(TrainOptions):
     @property
     def facts(self) -> frozenset[str]:
         return self.request.facts
+
+    @property
+    def listed_columns(self) -> Sequence[str]:
+        """The columns that --columns names. `--columns all` names none."""
+        return () if [name.casefold() for name in self.columns] == ["all"] else self.columns
 
     @property
     def joins_inputs(self) -> bool:

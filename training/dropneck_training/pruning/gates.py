@@ -18,7 +18,7 @@ from dropneck_training.embedders.vision_transformer import VisionTransformer
 from dropneck_training.nn.fitting import Learner, Settings, fit
 from dropneck_training.progress import part_of
 from dropneck_training.pruning.cost import token_cost
-from dropneck_training.pruning.lesson import Lesson
+from dropneck_training.pruning.distillation import Distillation
 
 _STAGES = 25, 35, 60, 100  # the steps of each
 _FIRST_SHARE = 0.8  # of the whole network's cost
@@ -40,8 +40,8 @@ class _Size(NamedTuple):
         return _Size(*(own * (other / own) ** share for own, other in zip(self, goal, strict=True)))
 
 
-def cut_by_gates(whole: Network, lesson: Lesson, cost: float, dims: int) -> Network:
-    start = _Size(max(cost, _FIRST_SHARE * float(token_cost(whole, lesson.length))), whole.dims)
+def cut_by_gates(whole: Network, examples: Distillation, cost: float, dims: int) -> Network:
+    start = _Size(max(cost, _FIRST_SHARE * float(token_cost(whole, examples.length))), whole.dims)
     sizes: list[_Size] = [
         start.towards(_Size(cost, dims), stage / len(_STAGES)) for stage in range(len(_STAGES))
     ]
@@ -49,9 +49,9 @@ def cut_by_gates(whole: Network, lesson: Lesson, cost: float, dims: int) -> Netw
     logits = torch.tensor([_PART_LOGIT, _SUBLAYER_LOGIT, _DIMENSION_LOGIT]).repeat_interleave(counts)
     network = whole.copy()
     for stage, (before, after) in enumerate(pairwise([*sizes, _Size(cost, dims)])):
-        gated = _Gated(network, lesson, logits, before, after)
+        gated = _Gated(network, examples, logits, before, after)
         with part_of("Cutting the embedder", stage, len(_STAGES)):
-            fit(gated, Settings(_STAGES[stage], lesson.gated_rate, is_heavy=True, in_bfloat16=True), "")
+            fit(gated, Settings(_STAGES[stage], examples.gated_rate, is_heavy=True, in_bfloat16=True), "")
         is_last = stage == len(_STAGES) - 1
         network, logits = gated.cut(cost if is_last else _SLACK * after.cost, round(after.dims))
         trim()  # batches of many shapes leave the heap in fragments
@@ -61,15 +61,17 @@ def cut_by_gates(whole: Network, lesson: Lesson, cost: float, dims: int) -> Netw
 class _Gated(Learner, Generic[Network]):
     """`logits` are those of each sublayer's parts, then one for each sublayer, then the dimensions'."""
 
-    def __init__(self, network: Network, lesson: Lesson, logits: Tensor, before: _Size, after: _Size) -> None:
+    def __init__(
+        self, network: Network, examples: Distillation, logits: Tensor, before: _Size, after: _Size
+    ) -> None:
         super().__init__()
         self.network: Network = network
-        self._lesson, self._before, self._after = lesson, before, after
+        self._examples, self._before, self._after = examples, before, after
         self._counts = [*(layer.parts for layer in network.layers), len(network.layers)]
         self.parts, self.dims = _gates(logits[: -network.dims]), _gates(logits[-network.dims :])
-        self.to(lesson.vectors.device)
+        self.to(examples.vectors.device)
         fewest, most = _BATCHES
-        self._batches = lesson.batches(min(most, max(fewest, int(_TOKENS_A_BATCH / lesson.length))))
+        self._batches = examples.batches(min(most, max(fewest, int(_TOKENS_A_BATCH / examples.length))))
 
     def loss(self, progress: float) -> Tensor:
         self._hold(self._before.towards(self._after, min(1, progress / _FALLING)))
@@ -79,7 +81,7 @@ class _Gated(Learner, Generic[Network]):
             [own * present[:, at, None] for at, own in enumerate(parts)],
             self.dims.relaxed_gates((len(rows),)),
         )
-        return self._lesson.loss(self.network(*self._lesson.inputs(rows), masks), rows)
+        return self._examples.loss(self.network(*self._examples.inputs(rows), masks), rows)
 
     @torch.no_grad()
     def cut(self, cost: float, dims: int) -> tuple[Network, Tensor]:
@@ -112,7 +114,7 @@ class _Gated(Learner, Generic[Network]):
     def _cost(self, keep: Tensor, dims: float) -> Tensor:
         *parts, present = torch.split(keep, self._counts)
         sums = [own.sum() for own in parts]
-        return torch.as_tensor(token_cost(self.network, self._lesson.length, sums, present, dims))
+        return torch.as_tensor(token_cost(self.network, self._examples.length, sums, present, dims))
 
 
 def _gates(logits: Tensor) -> DropBottleneck:

@@ -13,7 +13,7 @@ from torch.nn import functional
 from dropneck.model.embedder import TokenIds
 from dropneck_training.embedders.padding import Padded
 
-DISTILLATION = 10.0
+_COSINE_WEIGHT = 10.0
 """The weight of 1 − cosine with the whole embedder's vector, beside the labels' loss in nats."""
 _SORTED_BATCHES = 16  # texts are sorted by length within so many batches, which spares most padding
 _DROPPED_TOKENS = 0.08
@@ -21,7 +21,7 @@ _ZOOM, _SHIFT = 0.2, 0.15  # the most, as shares of a picture's side and of half
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson(ABC):
+class Distillation(ABC):
     gated_rate: ClassVar[float]
     """The weights' learning rate while gates are closing."""
 
@@ -46,7 +46,7 @@ class Lesson(ABC):
         """The network's. If they are varied at random, it cannot learn the examples by heart."""
 
     def loss(self, vectors: Tensor, batch: Tensor) -> Tensor:
-        loss = DISTILLATION * (1 - (vectors * self.vectors[batch]).sum(dim=1).mean())
+        loss = _COSINE_WEIGHT * (1 - (vectors * self.vectors[batch]).sum(dim=1).mean())
         rows = self.rows[batch].to(vectors.device)
         if self.label_loss is None or not (has_label := rows >= 0).any():
             return loss
@@ -54,7 +54,7 @@ class Lesson(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class TextLesson(Lesson):
+class TextDistillation(Distillation):
     gated_rate = 3e-4
 
     texts: TokenIds
@@ -83,7 +83,7 @@ class TextLesson(Lesson):
 
 
 @dataclass(frozen=True, eq=False)
-class PictureLesson(Lesson):
+class PictureDistillation(Distillation):
     gated_rate = 1e-5  # at five times this, a vision transformer forgets more than it learns
 
     pixels: Tensor
