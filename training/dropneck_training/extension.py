@@ -39,11 +39,11 @@ _ABOUT_THE_CODE = {
 }
 
 _Scores = dict[str, tuple[float, tuple[float, float] | None]]
-"""Each with its interval."""
+"""Each score by name, with its confidence interval."""
 
 
 def extend_model(prepared: Prepared, plan: Plan, base: Runtime) -> Trained:
-    """A nested scalar code gets heads of their own for each shorter width, so that none is a compromise."""
+    """Fit new heads on the frozen code and join them to `base`. A nested code gets heads for each width."""
     code, dims = base.code, prepared.dataset.inputs.width
     for head in prepared.dataset.heads:
         name_in(base, head.name)
@@ -105,7 +105,7 @@ def extension_report(prepared: Prepared, trained: Trained) -> tuple[str, "Verdic
 
 
 def _cut(prepared: Prepared, dims: int) -> Prepared:
-    """With only the first values of the code."""
+    """Keep only the first `dims` values of the code."""
     holdouts = tuple(_cut(each, dims) for each in prepared.holdouts)
     first = tuple(at for at, position in enumerate(prepared.data.stored) if position < dims)
     return replace(prepared, data=prepared.data.only(first), holdouts=holdouts)

@@ -86,7 +86,7 @@ def _plain(data: Any) -> Any:
 
 
 def _traced(module: nn.Module, title: str, batch: Tensor) -> tuple[onnx.ModelProto, Tensor]:
-    """Its graph and its outputs for the batch, on which the two agree. A copy runs on the CPU."""
+    """Export a CPU copy of the module, check it against torch, and return the graph and its outputs."""
     try:
         module = deepcopy(module).cpu().eval()
     except (RuntimeError, TypeError) as error:
@@ -117,7 +117,7 @@ def _traced(module: nn.Module, title: str, batch: Tensor) -> tuple[onnx.ModelPro
 
 @torch.no_grad()
 def _outputs(module: nn.Module, batch: Tensor) -> tuple[Tensor, Any]:
-    """A module that refuses floats may take whole numbers, as an embedding layer does."""
+    """Return the batch and the outputs. A module that needs indices, such as an embedding, gets integers."""
     try:
         return batch, module(batch.clone())
     except RuntimeError as error:

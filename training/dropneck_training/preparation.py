@@ -28,7 +28,7 @@ class Prepared:
     data: TrainingData
     choice: Choice
     holdouts: tuple["Prepared", ...] = ()
-    """One for each of the dataset's."""
+    """One for each of the dataset's holdouts."""
 
     @property
     def findings(self) -> list[Finding]:
@@ -36,12 +36,12 @@ class Prepared:
 
     @property
     def scored(self) -> "Prepared":
-        """The one whose test rows played no part in its training, or the first of several."""
+        """The first holdout, which gives the scores. Without holdouts, it is this dataset itself."""
         return self.holdouts[0] if self.holdouts else self
 
 
 def prepare(dataset: Dataset, device: torch.device, plans: Sequence[Plan]) -> Prepared:
-    """`plans` are those that will be fitted on it, which differ at most in size and bottleneck."""
+    """Prepare the dataset for all the `plans`, which differ at most in size and bottleneck."""
     data = _in_memory(dataset, device)
     for plan in plans:
         _check_budget(data, plan)
@@ -63,7 +63,7 @@ def prepare(dataset: Dataset, device: torch.device, plans: Sequence[Plan]) -> Pr
 
 
 def _summarised(dataset: Dataset, data: TrainingData, plan: Plan, earlier: Sequence[Prepared]) -> Prepared:
-    """Of the plan, only its speed counts. A sweep may ask for another than the data was loaded with."""
+    """Summarise any joined inputs at the plan's --speedup, which a sweep may have changed since loading."""
     dataset = replace(dataset, plan=dataset.plan.model_copy(update={"speedup": plan.speedup}))
     if not dataset.plan.joins_inputs:
         return Prepared(dataset, data, Choice())

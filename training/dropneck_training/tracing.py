@@ -12,7 +12,7 @@ from dropneck_training.graphs.parts import forget_origins
 
 
 def trace(module: nn.Module, example: tuple[Tensor, ...], free_axes: int, opset: int) -> onnx.ModelProto:
-    """The first `free_axes` axes may have any length, which all inputs share. The example's are above 1."""
+    """Export a module. The first `free_axes` axes are dynamic, and must be longer than 1 in the example."""
     axes = {axis: torch.export.Dim(f"axis_{axis}") for axis in range(free_axes)}
     free = [axes] * len(example)
     log = logging.getLogger("torch.onnx")

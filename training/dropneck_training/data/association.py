@@ -41,7 +41,7 @@ class Effect:
 
 
 def effect(levels: Positions, values: Floats) -> Effect:
-    """`values` is (rows, any), as `target_evidence` and `input_evidence` give it."""
+    """Test by analysis of variance whether `values`, of shape (rows, columns), depend on the `levels`."""
     counts, means, within = _by_level(levels, values)
     k, rows, width = len(counts), len(levels), values.shape[1]
     if not 1 < k < rows or not width:
@@ -78,7 +78,7 @@ def refines(coarse: Positions, fine: Positions, values: Floats) -> bool:
 
 
 def target_evidence(heads: Sequence[Head], y: Floats) -> Floats:
-    """Targets as columns to test against: a number's rank, or indicators of the commonest classes."""
+    """Encode the targets for `effect`: ranks for a number, and indicators of the commonest classes."""
     columns = [np.empty((len(y), 0))]
     for head, labels in zip(heads, y.T, strict=True):
         known = ~np.isnan(labels)
@@ -97,7 +97,7 @@ def target_evidence(heads: Sequence[Head], y: Floats) -> Floats:
 
 
 def input_evidence(store: NDArray[Any], rows: Positions) -> tuple[Positions, Floats]:
-    """A sample of `rows`, and the ranks in a sample of their columns."""
+    """Sample the rows and the columns, and return the sampled rows with their values as ranks."""
     random = np.random.default_rng(0)
     rows = np.sort(random.permutation(rows)[:_MAX_ROWS])
     columns = random.permutation(store.shape[1])[:_MAX_EVIDENCE_COLUMNS]
@@ -106,7 +106,7 @@ def input_evidence(store: NDArray[Any], rows: Positions) -> tuple[Positions, Flo
 
 
 def find_leaks(split: Split, head: Head, y_column: int, seed: int) -> list[tuple[int, ...]]:
-    """The positions of the columns that each give a target away, or else of one pair that does."""
+    """Find target leakage: each column that predicts the target alone, or else one pair that does."""
     split = split.labelled(y_column).sample(
         min(_MAX_ROWS, max(500, _MAX_CELLS // split.store.shape[1])), seed
     )
@@ -126,7 +126,7 @@ def find_leaks(split: Split, head: Head, y_column: int, seed: int) -> list[tuple
         a, b = x[list(pair)][:, rows].astype(np.float64)
         return float(_unexplained(_combinations(a, b, y[rows]), y[rows], is_class).min())
 
-    # Classes take turns in the sample that ranks the pairs, so that a rare one is in it.
+    # Pairs are ranked on a class-balanced sample, so that it includes the rare classes.
     turns = _turns(y) if is_class else np.arange(len(y))
     screened = np.sort(np.argsort(turns, kind="stable")[:_SCREENING_ROWS])
     for pair in sorted(pairs, key=lambda pair: left_by(pair, screened))[:3]:
@@ -159,7 +159,7 @@ def _unexplained(x: NDArray[Any], y: Floats, is_class: bool) -> Floats:
 
 
 def _combinations(a: Floats, b: Floats, y: Floats) -> Floats:
-    """The ways in which a target is commonly computed from two columns; the last is any table look-up."""
+    """Common formulas of two columns. The last numbers each distinct pair, and so covers a lookup table."""
     known = np.isfinite(a + b)
     terms = np.column_stack([a, b])[known]
     weights = np.linalg.lstsq(terms - terms.mean(axis=0), y[known])[0] if known.any() else (0, 0)
@@ -213,7 +213,7 @@ def _ranks(values: NDArray[Any]) -> Floats:
 
 
 def _by_level(levels: Positions, values: Floats) -> tuple[Positions, Floats, Floats]:
-    """The rows of each level in rising order, its means, and each column's sum of squares around those."""
+    """Each level's row count and means, and each column's within-level sum of squares."""
     _, levels, counts = np.unique(levels, return_inverse=True, return_counts=True)
     members = csr_array((np.ones(len(levels)), (levels, np.arange(len(levels)))), (len(counts), len(levels)))
     means = np.asarray(members @ values) / counts[:, None]

@@ -16,7 +16,7 @@ from dropneck_training.data.association import SIGNIFICANT, effect, refines
 from dropneck_training.data.identifiers import has_trend
 
 Evidence = Callable[[], tuple[Positions, Floats]]
-"""Positions of some cells, and other columns of the same rows. It is called only if spellings compete."""
+"""Returns some rows' positions and their other columns. It is called only if a category has two spellings."""
 
 _STRAY_SHARE = 0.05  # a spelling in a smaller share of a category's rows is a typing mistake
 _DELIBERATE_SHARE = 0.25  # short codes spelled another way this often, as AA and Aa are, differ on purpose

@@ -48,7 +48,7 @@ class NamedColumns:
 
     @classmethod
     def find(cls, plan: Plan, names: Names, title: str) -> Self:
-        """A name that the data lacks is an error, unless it only comes from the --like model's --kind."""
+        """Look up each name. An unknown one is an error, unless it is from the --like model's --kind."""
 
         def one(name: str | None) -> str | None:
             return None if name is None else names.find(name, title)
@@ -124,7 +124,7 @@ def _why_no_input(plan: Plan, named: NamedColumns, targets: Collection[str], nam
 
 
 def check_heads(plan: Plan, heads: Sequence[Head]) -> None:
-    """Refuse a typed option that suits no target. One from the --like model is then passed over."""
+    """Refuse an option of the user's that suits no target. Options inherited through --like are exempt."""
     described = " or ".join(map(_described, heads))
     typed = TrainOptions.of(plan.request.typed)
     if heads and typed.task and all(head.kind != typed.task for head in heads):

@@ -32,7 +32,10 @@ _DRIFT_SHARE = 1 / 3
 
 
 def refuse_codes(data: Any, source: Source, ignored: Sequence[str]) -> None:
-    """Without --extend, a code's bytes would be read as numbers. Float codes in memory are a plain array."""
+    """Refuse stored codes without --extend, since their bytes would be read as numbers.
+
+    Float codes in memory are allowed, because they are an ordinary array.
+    """
     if isinstance(data, np.ndarray) and data.dtype.kind == "f":
         return
     if (maker := maker_of(data, source)) and CODE not in map(str.casefold, ignored):
@@ -43,7 +46,7 @@ def refuse_codes(data: Any, source: Source, ignored: Sequence[str]) -> None:
 
 
 def features_of(model: Runtime, read: Inputs) -> SomeValues | KeptColumns:
-    """From the model's float codes to what a new head has `read`. Training may have left some of that out."""
+    """The graph stage that maps the model's float codes to the features that a new head reads."""
     if not holds_columns(model):
         return SomeValues(read.kept_positions)
     positions = {name: at for at, name in enumerate(model.inputs.feature_names)}
@@ -51,7 +54,7 @@ def features_of(model: Runtime, read: Inputs) -> SomeValues | KeptColumns:
 
 
 def holds_columns(model: Runtime) -> bool:
-    """Whether its code is its kept columns, scaled."""
+    """Whether the model's code is just its selected columns, scaled."""
     return model.manifest.mode == "select" and not model.manifest.is_imported
 
 
@@ -63,14 +66,14 @@ class CodedRows:
         """The columns that keep one value within a window."""
         self.model, self.findings = model, Findings()
         self.bytes = model.code.bytes
-        """After `rows`, the width of the codes."""
+        """The width of the codes in bytes. `rows` lowers it if the stored codes are shorter."""
         self.raw: NDArray[Any] | None = None
-        """After `rows`, the encoder's input, unless they were codes already."""
+        """The encoder's input, which `rows` sets unless the data holds codes."""
         if isinstance(data, Mapping) and data.keys() >= {"codes", MODEL_ID}:
             data = tagged(model.code.stacked(codes_for(model, data)), model.stored_id)
         if model.inputs.embedders:
             data = as_table(data, model.inputs.kept_names[0])
-        # Only a file whose header is found by the column of ids can be one of codes.
+        # A file of codes has a `model_id` column, so that name is used to find its header.
         self.are_codes = maker_of(data, open_source(data, options, [MODEL_ID])) is not None
         self._reader = (
             StoredCodes(model, data, options)
@@ -112,7 +115,7 @@ class CodedRows:
         return np.concatenate(pieces)
 
     def spans(self, chunk: Chunk) -> Spans | None:
-        """For a model of windows, where each lies, if the data shows that."""
+        """Where each window lies in its recording, or `None` if that is unknown or does not apply."""
         if (block := self.model.inputs.window) is None:
             return None
         found = Spans.in_table(chunk, block.cutting.series and self.source.names.match(block.cutting.series))
@@ -121,7 +124,7 @@ class CodedRows:
         return Spans.found(self.raw.reshape(len(self.raw), block.samples, -1))
 
     def notes(self) -> list[Finding]:
-        """What the frozen model found odd in the rows. It is a warning if it holds for a third of them."""
+        """The frozen model's notices about the rows. One about over a third of them is a warning."""
         notices = (notice for _, notice in self.findings.notices.values())
         return [
             (Finding.warning if notice.count > _DRIFT_SHARE * self.findings.rows else Finding.note)(
@@ -141,7 +144,7 @@ def _fits_codes(model: Runtime, array: NDArray[Any]) -> bool:
 
 
 class CodeSchema(TableSchema):
-    """The table's own `columns` are no inputs. They may only give the rows' groups and times."""
+    """The frozen model's codes as the input. The table's `columns` only supply groups and dates."""
 
     def __init__(
         self, reader: CodedRows, chunk: Chunk, columns: Sequence[TableColumn], findings: list[Finding]

@@ -19,14 +19,16 @@ _ROWS_FOR_FREQUENCIES = 20_000
 _MIN_MEASURED_VALUES = 50  # fewer different numbers with decimals may come from a list, such as of prices
 _USUAL_ZERO = 0.6  # a column with a larger share of zeros may be one of a category's one-hot columns
 _MAX_NATS = 50.0  # rows with this much information never repeat by chance, so other columns need no reading
-# If a row holds less than this many nats and each row comes ten times, the table only lists a few categories.
-# Columns such as shop and town depend on each other, so the chance of equal rows is higher than it seems.
+# A table counts as a few categories if a row has under 20 nats of entropy and occurs ten times on average.
+# Its columns, such as shop and town, are often correlated, so equal rows are likelier than independence would
+# suggest.
 _MAX_CATEGORY_NATS, _MANY_REPEATS = 20, 10
 _DEFAULT_ROW_SHARE = 0.05  # a row that makes up more of the table may be a default, such as "nothing found"
 # A stamp is a column, such as a counter or the time of loading, in which the copies of a row may differ.
 _MIN_NEAR_COPIES = 0.02  # if a smaller share of the rows differ only in a stamp, that is coincidence
 _MAX_RELABELLED = 0.02  # such rows are copies if their labels differ at most this share as often as by chance
-_MAX_STAMPS_TRIED_ALONE = 3  # one stamp may be what tells the rows apart; each try is a pass over the data
+# Each stamp is also tried alone, since another may tell the rows apart. A try costs a pass over the data.
+_MAX_STAMPS_TRIED_ALONE = 3
 
 
 def find_copies(splits: Sequence[Split], stamps: Sequence[int] = ()) -> Positions | None:
@@ -135,7 +137,7 @@ def _hashes(split: Split, columns: Positions) -> np.ndarray[tuple[int], np.dtype
 
 
 def _cells(splits: Sequence[Split], rows: Positions, columns: Positions) -> Floats:
-    """Cells of `rows`, numbered across all `splits`. A missing one is infinite, so that it equals another."""
+    """The cells of `rows`, numbered across all `splits`. NaN becomes infinity, which equals itself."""
     cells, start = np.empty((len(rows), len(columns))), 0
     for split in splits:
         inside = (start <= rows) & (rows < start + len(split))
@@ -149,13 +151,13 @@ def _sample(count: int, most: int) -> Positions:
 
 
 def _information(splits: Sequence[Split], columns: Positions) -> tuple[float, bool]:
-    """The nats in a row if its columns are independent, and whether each is a category or a whole number."""
+    """A row's entropy in nats if its columns were independent, and whether all the columns are discrete."""
     sample, nats, are_categories = _sample(sum(map(len, splits)), _ROWS_FOR_FREQUENCIES), 0.0, True
     for column in columns:
         cells = _cells(splits, sample, np.array([column]))[:, 0]
         values, counts = np.unique(cells, return_counts=True)
         shares = counts / len(cells)
-        # The zeros of one-hot columns follow from the one, so a usual zero tells nothing.
+        # A one-hot column's zeros follow from where the 1 is, so a frequent zero adds no entropy.
         own = -(shares * np.log(shares))[(values != 0) | (shares <= _USUAL_ZERO)].sum()
         is_whole = bool((values == values.round()).all())
         if len(values) >= _MIN_MEASURED_VALUES and not is_whole:

@@ -62,7 +62,10 @@ class VisibleRows:
 def describe_column(
     column: TableColumn, train: VisibleRows, columns: int, findings: list[Finding]
 ) -> Column | Reason:
-    """The manifest's entry, or why there is none. `columns` is the table's width."""
+    """Return the column's entry in the manifest, or the reason to leave it out.
+
+    `columns` is the table's width, for the multiple-testing correction.
+    """
     found = column.reason or (
         _as_categories(column, train, findings)
         if column.kind == "category"
@@ -190,7 +193,7 @@ def _storable(
 def _as_presence(
     column: TableColumn, train: VisibleRows, reason: Reason, findings: list[Finding]
 ) -> Column | Reason:
-    """For a column whose values are of no use: read whether it is filled in, if that bears on a target."""
+    """For a column whose values are left out, keep a missing-value indicator if that predicts a target."""
     field = replace(column.field)
     is_filled = np.asarray(field.filled.is_valid(), np.intp)[train.rows]
     if is_filled.all() or not (

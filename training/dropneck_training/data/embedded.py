@@ -87,7 +87,10 @@ class EmbeddedSchema(ArraySchema):
 
 
 def named_embedder(plan: Plan, kind: str) -> str | None:
-    """What --embedder names for a `kind` of column. With both kinds, each model says which it takes."""
+    """The model that --embedder names for this `kind` of column.
+
+    With both texts and pictures, each model's own files show which of them it takes.
+    """
     names: Sequence[str] = plan.embedder
     if names and plan.text and plan.picture:
         from dropneck_training.embedders.hub import takes_pictures  # its libraries take seconds to import
@@ -99,7 +102,7 @@ def named_embedder(plan: Plan, kind: str) -> str | None:
 
 
 def inherited_embedder(plan: Plan, kind: str) -> tuple[Any, bool]:
-    """The record of the --like model's embedder, if that is to be used, and whether its files are too.
+    """The --like model's embedder record, or `None`, and whether its stored files can be reused.
 
     The files need no download and cannot be a later revision. But a cut suits only the task that it was made
     for, and a new cut needs the original, which is then fetched at the old revision.

@@ -73,7 +73,7 @@ def _new_groups(
 
 
 def _new_windows(test: Split, train: Split, length: int, findings: list[Finding]) -> Split:
-    """Those that overlap one another count as one group, since they are no independent evidence."""
+    """Drop the test windows that overlap training. Those that overlap each other form one group."""
     spans = Spans.found(np.vstack([train.array(), test.array()]).reshape(len(train) + len(test), length, -1))
     trained, tested = np.split(np.arange(len(train) + len(test)), [len(train)])
     if test.groups is None and spans.what:

@@ -1,4 +1,4 @@
-"""Which rows score a model, and the sentence that tells the user."""
+"""The ways to hold out test rows. Each comes with a sentence for the summary."""
 
 from typing import NamedTuple
 
@@ -73,7 +73,7 @@ def by_order(
 
 
 def with_later_rows(rows: Split, date: str, how: str, seed: int) -> SplitScheme:
-    """Hold out random rows, which show how good a model is, and the latest, which show whether that lasts."""
+    """Hold out random rows to measure the model, and the latest rows to measure its drift over time."""
     assert rows.times is not None
     is_late, is_drawn = latest(rows.times, None, _LATE_SHARE), held_out(rows, seed, _RANDOM_PARTS)
     trains, is_later = looking_ahead(rows, is_late, ~is_late, is_drawn)

@@ -35,7 +35,7 @@ def has_few_rows_each(name: str, values: Floats, is_suspect: bool = False) -> bo
 
 
 def is_placeholder(values: Floats) -> Mask:
-    """The rows of any value that is too common to name one thing, as 0 or "unknown" is."""
+    """Mark the rows whose value is too common to identify anything, such as 0 or "unknown"."""
     _, levels, counts = np.unique(values, return_inverse=True, return_counts=True)
     return np.asarray(counts[levels] > max(_MANY_ROWS, _MAX_GROUP_SHARE * len(values)))
 
@@ -47,7 +47,7 @@ def fills_its_range(numbers: Floats) -> bool:
 
 
 def entity_evidence(numbers: Floats, others: Floats) -> Mask:
-    """Which columns of `others` are alike in rows with one number, and unrelated from one number to the next.
+    """Which columns of `others` are constant within one number, and unrelated between neighbouring numbers.
 
     A customer's age behaves like that along customer numbers. Nothing does along a quantity.
     """

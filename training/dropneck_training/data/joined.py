@@ -38,7 +38,7 @@ class JoinedSchema(Schema):
 
     @cached_property
     def values(self) -> NDArray[Any]:
-        """A text or a picture counts as a category, so that rows which share a job title are no copies."""
+        """Each text or picture is numbered like a category, so a shared job title alone makes no copy."""
         numbers = (_numbered(each.column_cells[:, 0]) for each in self._embedded)
         return np.column_stack(
             [self._table.values, *numbers, *(each.values for each in self._vectors.values())]
@@ -50,7 +50,7 @@ class JoinedSchema(Schema):
         return {kind: np.hstack([each.column_cells for each in own]) for kind, own in by_kind}
 
     def copies(self, rows: Split) -> Positions | None:
-        """Rows that share a picture count too, since a model could learn their labels by that picture."""
+        """Rows that share a picture are copies too, since a model could memorise their labels by it."""
         pictures = (each.copies(rows) for each in self._embedded if isinstance(each, PictureSchema))
         return reduce(joined_groups, pictures, super().copies(rows))
 

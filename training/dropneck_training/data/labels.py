@@ -51,7 +51,7 @@ def labelled(
     weights: Floats | None,
     findings: list[Finding],
 ) -> Split:
-    """The rows with a weight, and with at least one of their labels."""
+    """The rows that have a positive weight and at least one label."""
     split = Split(store, np.arange(len(y)), dtype, y, strata(heads, y), weights=weights)
     known = _with_a_label(split) if heads else split
     weighted = known if known.weights is None else known.take(known.weights > 0)
@@ -90,7 +90,7 @@ def _require_enough(count: int, rows: str) -> None:
 
 
 def find_outliers(split: Split, heads: Sequence[Head], beside: Split | None = None) -> Mask:
-    """A mask of (rows, heads). For test rows, `beside` has the training rows to compare them with."""
+    """Mark outlying regression targets, as (rows, heads). Test rows are compared with the `beside` rows."""
     found = np.zeros(split.y.shape, bool)
     for at in (at for at, head in enumerate(heads) if not head.classes):
         others = None if beside is None else beside.y[:, at]

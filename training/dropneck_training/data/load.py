@@ -50,7 +50,7 @@ class Dataset:
     inputs: Inputs
     """`kept` holds every usable column, described from the training rows alone."""
     heads: tuple[Head, ...]
-    """One for each target; none for similarity."""
+    """One head for each target. A model for similarity has none."""
     train: Split
     test: Split
     """Rows that play no part in fitting, selecting or stopping. With `holdouts`, the test rows of each."""
@@ -58,11 +58,11 @@ class Dataset:
     """Positions in `inputs.features` of the columns that must be kept."""
     units: tuple[Unit, ...]
     embedders: Mapping[str, FrozenEmbedder[Any]]
-    """By the kind of column that each reads."""
+    """The embedder for each kind of column, `text` or `picture`."""
     record: Training
-    """The date, and which data it is."""
+    """The date of training, and the hash of the data."""
     holdouts: tuple["Dataset", ...] = ()
-    """If there are any, `train` has every row, and the scores come from repeating the training on these.
+    """The train and test pairs that give the scores, if the final model is refitted on all the rows.
 
     Each is described afresh, so that whatever looks at the target sees only its own training rows.
     """
@@ -71,7 +71,7 @@ class Dataset:
     outliers: tuple[Outliers, ...] = ()
     """The outliers among the test rows, for each head. They count in every score."""
     files: Mapping[str, bytes] = field(default_factory=dict)
-    """Those that the blocks of `inputs` need, once their features are chosen."""
+    """The files that the input blocks need, such as an embedder's graph. Choosing the features sets them."""
     group_by: str | None = None
     split: str = ""
     """A sentence on how the rows were split."""
@@ -232,7 +232,7 @@ class _Rows:
         return holdout.at_random(rows, how, seed, refits=only_selects and len(rows) <= _MAX_REFITTED_ROWS)
 
     def split_sentences(self) -> list[str]:
-        """What every split keeps together, and the options that tell it what it cannot find out."""
+        """Tell the user what the split kept together, and which options would tell it more."""
         sentences = []
         if self.group is not None and self.roles.group is None:
             sentences.append(
@@ -250,7 +250,7 @@ class _Rows:
         return sentences
 
     def distinct(self, split: Split) -> Split:
-        """One row of each set of copies. It is a random one, since the first could all be of one date."""
+        """Keep a random row of each set of copies. Keeping the first could favour one date."""
         drawn = np.random.default_rng(0).permutation(len(split))
         return split.take(np.sort(drawn[np.unique(self._copies[split.rows[drawn]], return_index=True)[1]]))
 

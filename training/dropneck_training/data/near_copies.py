@@ -37,7 +37,7 @@ def near_copies(vectors: Array, cells: Sequence[Any] | NDArray[Any] = ()) -> Pos
 
 
 def _linked(vectors: Array) -> Positions:
-    """A number for each vector, which it shares with those that are near it."""
+    """Label the connected components of the graph that links each vector to its near-copies."""
     count, step = len(vectors), max(1, _CELLS_AT_A_TIME // len(vectors))
     size = min(_NEIGHBOURHOOD, count // 4)
     if size < 2:

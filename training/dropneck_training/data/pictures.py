@@ -85,7 +85,7 @@ class PictureSchema(EmbeddedSchema):
 
 
 def _refusal(cells: NDArray[Any], origin: Origin, column: str) -> DataError:
-    """It names all the broken pictures, so that they need not be found one training at a time."""
+    """An error that lists every broken picture, so that the user can fix them all at once."""
     errors = []
     for row, picture in enumerate(cells[:, 0]):
         try:

@@ -20,7 +20,7 @@ def thinned(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def alike_rows(sample: NDArray[Any]) -> NDArray[Any]:
-    """A tight cluster of the rows. Its medians look like a row, where those of all the rows are a blur."""
+    """Find a tight cluster of rows. Its medians resemble a real row, which the overall medians may not."""
     points = sample[:, :: 1 + sample.shape[1] // _COMPARED_COLUMNS]
     distances = cdist(points[:: 1 + len(points) // _CENTRES], points, "cityblock")
     nearest = np.argsort(distances, axis=1, kind="stable")[:, :_ALIKE_ROWS]
@@ -52,7 +52,7 @@ def rounded_range(
 def rounded_values(
     values: NDArray[Any], sample: NDArray[Any], column: RangedColumn, unit: float
 ) -> NDArray[Any]:
-    """To one figure of the `sample`'s spread, or of the value itself if that is smaller."""
+    """Round to one significant digit of the `sample`'s spread, or of the value itself if that is smaller."""
     ordered = np.sort(sample.astype(np.float64)) / unit
     if not len(ordered):
         return values

@@ -21,7 +21,7 @@ _BLOCK_BYTES = 1 << 20
 
 
 def training_record(data: Any, chunk: Chunk, labels: Any, targets: Sequence[Field]) -> Training:
-    """`chunk` was read from `data`, and `targets` from the `labels` if those came apart.
+    """Record the release, the date, and a hash of the data and of any separate `labels`.
 
     A file counts with its bytes, so that `sha256sum` gives the same hash. Data in memory counts with the
     values that were read.
@@ -37,7 +37,7 @@ def training_record(data: Any, chunk: Chunk, labels: Any, targets: Sequence[Fiel
 
 
 def _file_bytes(path: Path) -> Iterator[bytes]:
-    """The files of a folder count in order. A picture's name counts too, since it holds the label."""
+    """The bytes of a file, or of a folder's files in order. Pictures' paths count, as they hold labels."""
     has_pictures = path.is_dir() and holds_pictures(path)
     pictures = [path / name for name in picture_files(path)] if has_pictures else []
     yield from (os.fsencode(each.relative_to(path).as_posix()) + b"\n" for each in pictures)

@@ -40,7 +40,7 @@ _MAX_POINT_LENGTH = 3
 @dataclass(frozen=True, eq=False)
 class Roles:
     plan: Plan
-    """Completed with the kind of input."""
+    """The plan, resolved again now that the kind of input is known."""
     inputs: Schema
     required: list[str]
     targets: list[Field]
@@ -53,7 +53,7 @@ class Roles:
     embedders: Mapping[str, FrozenEmbedder[Any]]
     record: Training
     spans: Spans | None = None
-    """If the rows are windows."""
+    """Where each row lies in its recording, if the rows are windows."""
 
 
 class _Input(NamedTuple):
@@ -106,7 +106,8 @@ def read_roles(data: Any, plan: Plan) -> Roles:
     check_summaries([*named.embedded, *found.vectors])
     if named.embedded:
         _check_before_embedding(plan, targets, tasks, order, weight, len(chunk))
-    if found.kind == TABLE and not coded:  # its cells may be refused, so it comes before the slow embedding
+    # The table is parsed before the slow embedding, so that a bad cell is reported early.
+    if found.kind == TABLE and not coded:
         own = [name for name in candidates if name not in {*named.embedded, *found.vectors}]
         columns = _input_columns(source, chunk, own, named, plan)
         columns += _spare_columns(source, chunk, named, target_columns, plan)
@@ -168,7 +169,7 @@ def _left_out(source: Source, plan: Plan) -> list[str]:
 
 
 def _columns_to_read(source: Source, target_columns: list[str], plan: Plan) -> list[str]:
-    """A column that is not needed is not parsed, so it may hold anything."""
+    """The columns to parse. The others are skipped, so a bad cell in one causes no error."""
     wanted = {*target_columns, *_key_columns(source, plan)}
     wanted |= set(map(source.find, plan.embedded))
     if plan.old and not plan.old.inputs.array_shape:
@@ -237,7 +238,7 @@ def _find_input(
 
 
 def _frozen_input(model: Runtime) -> tuple[_Input, list[Finding]]:
-    """With --extend, the only input is the code. A select model's counts as the table that it stands for."""
+    """With --extend, the only input is the code. A select model's code is treated as a table."""
     is_table = holds_columns(model) and not model.inputs.array_shape
     return _Input(TABLE if is_table else ARRAY, (CODE,)), []
 
@@ -245,7 +246,7 @@ def _frozen_input(model: Runtime) -> tuple[_Input, list[Finding]]:
 def _columns_beside(
     coded: CodedRows, chunk: Chunk, named: NamedColumns, target_columns: list[str]
 ) -> list[TableColumn]:
-    """With --extend, any column may name the rows' groups, and a date that the model reads their times."""
+    """With --extend, the columns that may supply groups, and the model's date columns, which supply times."""
     inputs, taken = coded.model.inputs, {named.group, named.order, named.weight, *target_columns}
     dates = _present(coded.source, [column.name for column in inputs.kept if column.kind == "date"])
     taken |= {*coded.names, *coded.source.ids} - set(dates)
@@ -261,7 +262,8 @@ def _not_read(columns: Collection[str], message: str) -> list[Finding]:
 
 
 def vector_column(fields: dict[str, Field]) -> str | None:
-    # A short vector, such as [latitude, longitude], is not worth giving up as many other columns.
+    # A vector becomes the only input, so a short one such as [latitude, longitude] counts only if it is
+    # longer than the number of other columns.
     least = min(_MAX_POINT_LENGTH, len(fields) - 1)
     vectors = [name for name, field in fields.items() if field.vector_length > least]
     if len(vectors) > 1:
@@ -272,7 +274,7 @@ def vector_column(fields: dict[str, Field]) -> str | None:
 
 
 def _as_before(found: _Input, old: Manifest, title: str) -> _Input:
-    """With --like, a row that is sent as a list keeps its columns, whatever else the data now holds."""
+    """With --like, keep the old model's column order, so that clients can still send rows as lists."""
     before = f"{len(old.inputs.names)} values a row" if old.inputs.array_shape else "a table"
     now = "a table" if found.array is None else f"{len(found.names)} values a row"
     if now != before:
@@ -336,7 +338,7 @@ def _input_columns(
 
 
 def _old_kinds(old: Manifest) -> dict[str, Kind]:
-    """A column of which the old model read only whether it is filled in has no kind to pass on."""
+    """The kinds of the --like model's table columns, except those read only as a missing-value indicator."""
     return {
         column.name: column.kind
         for column in old.inputs.kept

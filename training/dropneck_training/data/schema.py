@@ -1,4 +1,4 @@
-"""A model's inputs, column by column. A kind is told from every row, and all else from the training rows."""
+"""Describing a model's inputs. A column's kind is inferred from all rows, and the rest from training rows."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -28,7 +28,7 @@ _PIECE_CELLS = 1_000_000  # of an array at a time, since it may be larger than m
 
 
 class RowReader(Protocol):
-    """What `Features` offers."""
+    """The interface that `Features` and `CodedRows` share."""
 
     source: Source
     names: list[str]
@@ -49,11 +49,11 @@ class Schema(ABC):
     @property
     @abstractmethod
     def values(self) -> NDArray[Any]:
-        """(rows, any): numbers that tell the rows apart, by which copies are found. They hold no ID."""
+        """The (rows, columns) of numbers that are compared to find copies. Identifiers are left out."""
 
     @abstractmethod
     def describe(self, train: VisibleRows) -> tuple[Inputs, NDArray[Any], list[Finding]]:
-        """The inputs as the `train` rows show them, all the rows' (rows, `width`) features, and notes."""
+        """Describe the inputs from the `train` rows. Also return every row's features, and any notes."""
 
     def copies(self, rows: Split) -> Positions | None:
         """For each of the `rows` of `values`, the first that it copies; `None` if there are no copies."""
@@ -69,7 +69,7 @@ class Schema(ABC):
 
     @property
     def cells(self) -> Mapping[str, NDArray[Any]]:
-        """As `Split.cells`."""
+        """The raw texts and pictures by kind, for `Split.cells`."""
         return {}
 
     @property
@@ -104,7 +104,7 @@ class ArraySchema(Schema):
         return Inputs(blocks=(self.block(train.rows),)), self.values, []
 
     def block(self, train: Positions) -> VectorBlock:
-        """With the precision and the ranges of the training rows. Every row is checked on the way."""
+        """The block, with the precision and ranges of the `train` rows. This also validates every row."""
         sample = self.values[thinned(np.sort(train))].T
         is_narrow = np.can_cast(self.array.dtype, np.float32) or not any(map(needs_float64, sample))
         block = self._blank.changed(dtype="float32" if is_narrow else "float64")
@@ -139,7 +139,7 @@ class ArraySchema(Schema):
 
 
 def vector_block(train: Array) -> VectorBlock:
-    """The block of these training vectors."""
+    """Describe an array of training vectors as an input block."""
     return ArraySchema(train, Origin(None, "row", range(len(train)))).block(np.arange(len(train)))
 
 
@@ -189,7 +189,7 @@ class TableSchema(Schema):
         return self.values[:, steady]
 
     def date(self, rows: Positions, y: Floats) -> tuple[str, Floats] | None:
-        """Of several, the one along which the targets `y` change least: a model could memorise by it."""
+        """Of several dates, choose the one along which the targets change least, since it leaks the most."""
         dates = {each.name: times[rows] for each in self._telling if (times := each.as_times()) is not None}
         if len(dates) < 2:
             return next(iter(dates.items()), None)
@@ -205,7 +205,7 @@ class TableSchema(Schema):
         return *found, notes
 
     def usable(self, train: VisibleRows) -> tuple[tuple[Inputs, Array] | None, list[Finding]]:
-        """As `describe`, with `None` if every column is left out."""
+        """Do what `describe` does, but return `None` in place of an error if every column is left out."""
         kept, cells, notes, codes = [], {}, list[Finding](), []
         left_out = defaultdict(list)
         for each in self._columns:

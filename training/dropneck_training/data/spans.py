@@ -19,11 +19,11 @@ _CELLS_A_PIECE = 1_000_000
 
 class Apart(NamedTuple):
     rows: Split
-    """With groups that share no sample."""
+    """The rows, in groups that share no sample with one another."""
     how: str
     """What the test rows are, for the summary."""
     test: Positions | None = None
-    """Those rows of the data, if they are not drawn at random."""
+    """The positions of the test rows in the data, if they are not drawn at random."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Spans:
 
     @classmethod
     def in_table(cls, chunk: Chunk, series: str | None) -> Self | None:
-        """From the columns that `dropneck encode` writes beside the codes of windows."""
+        """Read the spans from the columns that `dropneck encode` writes beside the codes of windows."""
         if not {FIRST, LAST} <= chunk.fields.keys():
             return None
         first, last = (
@@ -50,7 +50,7 @@ class Spans:
 
     @classmethod
     def found(cls, windows: NDArray[Any]) -> Self:
-        """From (windows, samples, channels), in any order. It finds overlaps of a quarter or more."""
+        """Infer the spans of (windows, samples, channels) in any order, from overlaps of 25% or more."""
         count, length = windows.shape[:2]
         before, offset = _predecessors(windows)
         for _ in range(count.bit_length()):  # each round doubles how far a window has been followed
@@ -69,7 +69,7 @@ class Spans:
         return type(self)(recording, starts + self.first, starts + self.last, what)
 
     def apart(self, rows: Split, group_by: str | None) -> Apart:
-        """Whole groups if the user named any, or else whole recordings, or else later time."""
+        """Group the windows for splitting: by --group-by, or else by recording, or else by period of time."""
         recording = self.recording[rows.rows]
         if group_by is not None:
             return Apart(self._without_shared(rows), f"in whole groups of {group_by!r}")
@@ -114,7 +114,7 @@ class Spans:
         return rows.take(stays)
 
     def _on_one_line(self) -> tuple[Positions, Positions]:
-        """`first` and `last`, with the recordings laid far apart."""
+        """Return `first` and `last` on one time axis, on which the recordings lie far apart."""
         shift = np.unique(self.recording, return_inverse=True)[1] * 2 * (int(self.last.max()) + 1)
         return self.first + shift, self.last + shift
 

@@ -27,29 +27,28 @@ class Split:
     store: NDArray[Any]
     """(all rows, usable columns): raw values as `Inputs.read` gives them, in any numeric type."""
     rows: Positions
-    """Which rows of `store`."""
+    """The positions of these rows in `store`."""
     dtype: str
     y: Floats
     """(rows, heads): a number, or a class's position with −1 for one that training never saw; or NaN."""
     strata: Positions | None = None
     """For each of `rows`, the class that every fold should have its share of."""
     groups: Positions | None = None
-    """For each of `rows`. Rows of one group never fall on both sides of a split."""
+    """Each row's group. Rows of one group never fall on both sides of a split."""
     times: Positions | None = None
     """For each of `rows`, the rank of its date or of its --order-by value. Equal values have equal ranks."""
     weights: Floats | None = None
-    """For each of `rows`, how much it counts."""
+    """Each row's sample weight."""
     cells: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     """The texts and the pictures that `store` was made from, by kind, each as (all rows, columns)."""
     whole: NDArray[Any] | None = None
-    """The whole embedder's vectors of those cells, if `store` holds other features. Recall is of their
-    neighbours."""
+    """The unpruned embedder's vectors, if `store` holds other features. They are the ground truth for recall.
+    """
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def own_cells(self, kind: str) -> NDArray[Any]:
-        """The `cells` of `rows`."""
         return np.asarray(self.cells[kind][self.rows])
 
     def take(self, positions: Positions | Mask | slice) -> Self:
@@ -188,7 +187,7 @@ def _balanced(classes: Positions, groups: Positions, count: int, random: np.rand
 
 
 def _dealt(classes: Positions, sizes: Positions, count: int, random: np.random.Generator) -> Positions:
-    """Each group's fold, given out in turn, class by class and large groups first.
+    """Assign the groups to folds round-robin, class by class and large groups first.
 
     Unlike scikit-learn's splitters, this takes any number of groups, and classes with fewer rows than folds.
     """

@@ -1,4 +1,4 @@
-"""One column of a table, and what its values say it is, whichever rows train."""
+"""One column of a table, and the facts about it that do not depend on how the rows are split."""
 
 import re
 import shlex
@@ -86,7 +86,7 @@ class TableColumn:
     """A column is parsed once, and then described anew for each set of training rows."""
 
     numbers: Floats
-    """Numbers, seconds, or a number for each category."""
+    """The cells as numbers: dates and times in seconds, and categories by their index."""
 
     def __init__(self, field: Field, role: Role) -> None:
         self.name, self.field, self.role = field.name, field, role
@@ -127,7 +127,7 @@ class TableColumn:
         return kind, cells
 
     def cells(self, kind: str) -> NDArray[Any]:
-        """`kind` is that of a column of the table's block."""
+        """The cells, parsed as this `kind`."""
         return self._cells if kind == self.kind else replace(self.field).cells(cast(Kind, kind))
 
     @cached_property
@@ -146,7 +146,7 @@ class TableColumn:
 
     @cached_property
     def is_identifier(self) -> bool:
-        """Whether it names things. Whole numbers could also be quantities, so for those the name decides."""
+        """Whether it is an identifier. For whole numbers, which may be quantities, the name decides."""
         if not self.may_be_identifier or self.kind == "category":
             return self.may_be_identifier and has_few_rows_each(self.name, self.numbers)
         is_index = is_called(self.name, "index", "row", "unnamed") and fills_its_range(self.present)

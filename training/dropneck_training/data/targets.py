@@ -32,9 +32,10 @@ _MAX_ORDERED_ROUGHNESS = 0.25
 
 
 def describe_target(field: Field, task: Task | None, store: NDArray[Any] | None) -> Head:
-    """`store` has the inputs of the same rows, which settle what the labels alone leave open.
+    """Make the target's head. Without a `task`, infer one from the labels and the inputs in `store`.
 
-    It is `None` for texts that are not embedded yet. Numbers that may be classes then count as classes.
+    `store` is `None` before texts or pictures are embedded. Numbers that may be classes then count as
+    classes.
     """
     if (task := task or _infer_task(field, store)) == "regress":
         return RegressionHead(name=field.name)

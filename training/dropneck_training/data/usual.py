@@ -1,4 +1,4 @@
-"""The vectors to fit axes or codebooks to."""
+"""Removing copies and outliers from vectors, before principal axes or codebooks are fitted to them."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ _CELLS_A_PIECE = 1 << 19
 
 
 def usual_rows(vectors: Array) -> Array:
-    """The rows without copies and without outliers. Copies would pass for several rows' evidence."""
+    """Drop the outliers, and the copies, which would give one row too much weight."""
     last = {hash(row.tobytes()): at for at, row in enumerate(vectors)}
     rows = vectors if len(last) == len(vectors) else vectors[list(last.values())]
     middle = np.quantile(rows[:: 1 + len(rows) // 1024], 0.5, axis=0, method="lower").astype(np.float64)

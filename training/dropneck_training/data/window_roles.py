@@ -91,7 +91,7 @@ def read_window_roles(data: Any, plan: Plan) -> Roles:
 
 
 def _opened(data: Any, plan: Plan) -> Source:
-    """An array of samples × channels is read as a table."""
+    """Open the data. A two-dimensional array of samples × channels is read as a long table."""
     source = open_source(data, plan, plan.listed_columns)
     if source.array is None:
         return source

@@ -20,9 +20,11 @@ from dropneck_training.data.description import VisibleRows
 from dropneck_training.data.ranges import rounded_range, thinned
 from dropneck_training.data.schema import Schema
 
-_RISING_SHARE = 0.97  # of a clock's steps that are not 0. The others start a recording, or wrap around.
+# At least this share of a clock's nonzero steps go forward. The others start a recording, or wrap around.
+_RISING_SHARE = 0.97
 _MIN_RISES = 8
-_GAP = 2.5  # times the longest step that is routine
+# A step is a gap if it is this many times as long as the longest regular step.
+_GAP = 2.5
 # A column that changes less often than once in this many windows describes the recording, like a subject ID.
 _WINDOWS_A_CHANGE = 20
 _RESTING_SHARE = 0.005
@@ -35,7 +37,7 @@ class Sorted(NamedTuple):
     channels: list[str]
     clocks: tuple[Clock, ...]
     recording: Positions
-    """For each sample. Without --series, a recording ends where a clock steps back or pauses for a window."""
+    """Each sample's recording. Without --series, one ends where a clock steps back or pauses for a window."""
     findings: list[Finding]
 
 
@@ -47,7 +49,7 @@ def sort_columns(
     keys: Sequence[Field],
     length: int,
 ) -> Sorted:
-    """Any of the `fields` may be a clock, and the `candidates` among them may be channels."""
+    """Find the clocks among all the `fields`, and the sensor channels among the `candidates`."""
     recording = np.zeros(len(fields[0]), np.intp) if series is None else series
     order = recording.argsort(kind="stable")
     follows = np.diff(recording[order]) == 0
@@ -114,7 +116,7 @@ def _wraps(
 
 
 def _longest_step(steps: NDArray[np.float64], length: int) -> float | None:
-    """If these are a clock's steps, the longest that is no gap.
+    """The longest step that is not a gap, or `None` if these are not the steps of a clock.
 
     Samples may be stamped in bursts or by a coarse clock, so a step that occurs twice a window is routine.
     """

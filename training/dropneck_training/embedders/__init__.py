@@ -1,1 +1,1 @@
-"""A sentence-transformers model as a frozen first stage: an ONNX graph and a tokeniser."""
+"""Pretrained text and vision models as frozen first stages, exported to ONNX."""

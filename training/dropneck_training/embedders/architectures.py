@@ -66,7 +66,7 @@ def check_cuttable(name: str, model: Any) -> None:
 
 @torch.no_grad()
 def as_transformer(model: Any, outputs: int) -> Transformer:
-    """`outputs` is the width of the model's vectors. The result always pools by the mean."""
+    """Copy the model's weights into a `Transformer` with mean pooling and vectors of width `outputs`."""
     bert, tokens = model[0].auto_model, model.max_seq_length
     names, embeddings = _NAMES[bert.config.model_type], bert.embeddings
     first = getattr(embeddings, "padding_idx", -1) + 1  # RoBERTa and MPNet count positions from there

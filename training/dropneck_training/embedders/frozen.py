@@ -29,7 +29,7 @@ R = TypeVar("R", bound=Embedder)
 @dataclass(frozen=True)
 class FrozenEmbedder(ABC, Generic[R]):
     column: str
-    """The one that holds the texts or the pictures."""
+    """The column of texts or of pictures."""
     record: R
     files: Mapping[str, bytes]
     source: Any = None
@@ -37,24 +37,24 @@ class FrozenEmbedder(ABC, Generic[R]):
 
     @classmethod
     def of(cls, column: str, record: R, files: Mapping[str, bytes]) -> Self:
-        """From a model's `files`, without any word scores."""
+        """Load the embedder from a model's `files`, without any word scores."""
         own = {name: files[name] for name in record.files}
         return cls(column, record, own).with_files({record.words_file or WORDS: None})
 
     @abstractmethod
     def block(self, vector: VectorBlock) -> TextBlock | PictureBlock:
-        """`vector` describes what it made of the training rows."""
+        """The manifest's input block. `vector` describes the embeddings of the training rows."""
 
     @abstractmethod
     def opened(self) -> Preparer:
-        """As a server would run it on one core."""
+        """Open it for inference on one core, as a server would."""
 
     def expecting(self, vector: Array) -> Self:
-        """With the self-test that the example's `vector` gives."""
+        """A copy whose self-test expects this `vector` for the example input."""
         return replace(self, record=self.record.changed(self_test=tuple(vector[:_SELF_TEST_VALUES].tolist())))
 
     def with_files(self, files: Mapping[str, bytes | None], **fields: Any) -> Self:
-        """With these files added, replaced or, for `None`, removed, and with other `fields` in its record."""
+        """A copy with these `files` added or replaced, and these `fields` changed. `None` removes a file."""
         kept = {name: content for name, content in {**self.files, **files}.items() if content is not None}
         hashes = {name: digest(content) for name, content in kept.items()}
         return replace(self, record=self.record.changed(files=hashes, **fields), files=kept)

@@ -55,9 +55,10 @@ def loading(name: str, expected: str) -> Iterator[None]:
 
 
 def check_weights(name: str, model: nn.Module, example_vector: Callable[[], NDArray[Any]]) -> None:
-    """transformers makes up the weights that a checkpoint lacks, and marks only those that it has loaded.
+    """Refuse a model that is too large, or whose checkpoint lacks weights that affect its vectors.
 
-    Some play no part in the vector, such as BERT's pooler. Setting them to NaN shows whether any does.
+    transformers fills missing weights at random. Some are unused, such as BERT's pooler, so the missing ones
+    are set to NaN to see whether that reaches the vector.
     """
     weights = dict(model.named_parameters())
     if sum(each.numel() for each in weights.values()) > _MAX_WEIGHTS:
@@ -73,7 +74,7 @@ def check_weights(name: str, model: nn.Module, example_vector: Callable[[], NDAr
 
 
 def public_name(name: str) -> str:
-    """A model folder travels, so it holds no local path."""
+    """The name to store. A local path is reduced to its last part, since model folders get shared."""
     return Path(name).resolve().name if Path(name).is_dir() else name
 
 
@@ -87,7 +88,7 @@ def model_file(name: str, file: str, revision: str | None = None) -> Path | None
 
 
 def licence_of(name: str, revision: str | None) -> str | None:
-    """As the model card names it. An embedder needs no card, so one that cannot be read is no error."""
+    """The licence on the model card, or `None` if there is no readable card."""
     from huggingface_hub import metadata_load
 
     card = dict[str, Any]()
@@ -98,6 +99,6 @@ def licence_of(name: str, revision: str | None) -> str | None:
 
 
 def takes_pictures(name: str) -> bool:
-    """Whether the model says how pictures are to be prepared for it."""
+    """Whether it is a vision model, which is told by its having an image preprocessor."""
     with quiet_libraries():
         return model_file(name, "preprocessor_config.json") is not None

@@ -12,7 +12,7 @@ _WEIGHT_LEVELS = 63  # with more, a processor without VNNI overflows when it add
 
 
 def with_int8_table(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The table of tokens takes a quarter of the room. Each of its rows has a scale."""
+    """Quantise the token embedding table to int8, with a scale for each row."""
     rewrite = _Rewrite(model)
     for node in model.graph.node:
         table = rewrite.matrix(node.input[0]) if node.op_type == "Gather" else None
@@ -26,7 +26,7 @@ def with_int8_table(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def with_int8_products(model: onnx.ModelProto, by_token: bool = True) -> onnx.ModelProto:
-    """Dense layers multiply integers. Each token is scaled alone, so no row's result depends on another's.
+    """Quantise the dense layers to int8. Activations are scaled per token, so rows stay independent.
 
     Without `by_token`, a layer's whole input has one scale. That is faster, but each row must run alone.
 
@@ -36,7 +36,9 @@ def with_int8_products(model: onnx.ModelProto, by_token: bool = True) -> onnx.Mo
     rewrite, on_cpu, on_gpu = _Rewrite(model), list[NodeProto](), list[NodeProto]()
     op, scaled = rewrite.op, dict[str, tuple[str, str]]()
     rewrite.nodes = on_gpu
-    one = op("Cast", "on_gpu", to=TensorProto.FLOAT)  # or the floats would be computed and kept at loading
+    # The scales are multiplied by this input. Otherwise onnxruntime would fold the float weights into
+    # constants at loading, and keep them in memory.
+    one = op("Cast", "on_gpu", to=TensorProto.FLOAT)
     for node in model.graph.node:
         weights = rewrite.matrix(node.input[1]) if node.op_type == "MatMul" else None
         if weights is None:
@@ -78,7 +80,7 @@ def _quantised(
 
 
 def _branch(nodes: list[NodeProto], result: str, name: str) -> onnx.GraphProto:
-    """ONNX lets no branch reuse a name of the outer graph, so its last node gives `result` another."""
+    """One branch of the If. ONNX forbids reusing an outer name, so the last node's output is renamed."""
     own = f"{result}_on_{name}"
     graph = helper.make_graph(nodes, name, [], [helper.make_tensor_value_info(own, TensorProto.FLOAT, None)])
     graph.node[-1].output[0] = own

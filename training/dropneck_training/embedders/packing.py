@@ -19,7 +19,7 @@ _TOKEN_WISE = {
 
 
 def packed(padded: onnx.ModelProto, max_tokens: int) -> onnx.ModelProto:
-    """`padded` gives (texts, dims) from three (texts, length) inputs: ids, which are real, which are pooled.
+    """Rewrite a graph that maps `Padded` inputs to (texts, dims) vectors, so that it takes unpadded tokens.
 
     The result gives those as `vectors`. It takes all the texts' `tokens`, their `lengths`, and `unpooled`,
     the number of each text's first tokens that the pooling leaves out.
@@ -133,7 +133,7 @@ class _Packer:
         return self._op("Gather", self._op("Reshape", value, [-1, width]), positions, output=output)
 
     def _op(self, kind: str, *operands: object, output: str = "", **attributes: int) -> str:
-        """An operand that is not a value's name becomes a constant of integers."""
+        """Add a node. An operand that is not a value's name becomes an int64 constant."""
         names = []
         for operand in operands:
             name = operand if isinstance(operand, str) else f"packing/constant_{len(self._constants)}"

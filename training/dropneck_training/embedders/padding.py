@@ -30,7 +30,7 @@ class Padded(NamedTuple):
         return cls(ids, is_real, is_real & (places >= unpooled))
 
     def thinned(self, share: float) -> Self:
-        """Without a random `share` of the tokens. A text keeps its prompt, and its first and last token."""
+        """Drop a random `share` of the tokens. A text keeps its prompt, and its first and last token."""
         is_inner = self.is_pooled & self.is_pooled.roll(1, 1) & self.is_pooled.roll(-1, 1)
         is_inner[:, [0, -1]] = False
         stays = self.is_real & ~(is_inner & (torch.rand(self.ids.shape) < share))
@@ -60,7 +60,7 @@ class Whole(nn.Module):
 
 @torch.no_grad()
 def embedded(network: nn.Module, texts: TokenIds, unpooled: int, device: str, stage: str = "") -> Tensor:
-    """The texts' vectors, on the CPU. `network` is on `device`. Texts of like length go together."""
+    """Embed the texts on `device` in batches of similar length, and return the vectors on the CPU."""
     lengths = np.array([len(text) for text in texts])
     order, vectors = lengths.argsort(kind="stable"), []
     most = _TOKENS_A_PASS if device == "cpu" else _TOKENS_A_PASS_ON_GPU

@@ -41,9 +41,10 @@ def export_embedder(
     revision: str | None = None,
     will_be_cut: bool = False,
 ) -> FrozenText:
-    """For search, rows get the model's prompt for documents; otherwise they get its default one.
+    """Load a sentence-transformers model, export it to ONNX, and check the result.
 
-    `prompt` replaces the prompts of both rows and queries, and `query_prompt` that of queries.
+    For search, rows get the model's prompt for documents, and otherwise its default prompt. `prompt` replaces
+    the prompts of both rows and queries, and `query_prompt` that of queries.
     """
     report_progress("Loading the embedder", 0)
     with hub.quiet_libraries():
@@ -105,7 +106,7 @@ def _load(name: str, revision: str | None) -> Any:
 
 
 def _distance(model: Any) -> Distance:
-    """Every distance ranks unit vectors alike. They get cosine, under which codebooks restore the length."""
+    """The distance to compare by. Unit vectors get cosine, so that codebooks restore their length."""
     is_unit = np.isclose(np.linalg.norm(_example_vector(model)), 1)
     return "cosine" if is_unit else _DISTANCES[model.similarity_fn_name]
 
@@ -115,7 +116,7 @@ def _example_vector(model: Any) -> Array:
 
 
 def _tokenizer_file(model: Any) -> bytes:
-    """The server cuts texts itself, so that it can tell when it has."""
+    """Serialise the tokeniser without truncation. The server truncates texts itself, so that it can warn."""
     tokenizer = model.tokenizer.backend_tokenizer
     tokenizer.no_padding()
     tokenizer.no_truncation()
@@ -128,7 +129,7 @@ def _closing_tokens(model: Any) -> int:
 
 
 def _prompts(model: Any, for_search: bool) -> tuple[str, str]:
-    """For rows, and for queries."""
+    """The model's own prompts for rows and for queries."""
     usual = model.prompts.get(model.default_prompt_name) or ""
     if not for_search:
         return usual, usual

@@ -12,17 +12,18 @@ from torch.nn import functional
 
 from dropneck_training.graphs.builder import Builder
 
-_MASKED = -1e9  # added to the attention that a spare slot gets
+# This is added to the attention scores of padding tokens.
+_MASKED = -1e9
 _MOMENTUM = 0.1
 
 
 class Masks(NamedTuple):
-    """Factors on a network's parts, as (texts, parts). For a cut they are (parts,) booleans."""
+    """Gate values that multiply a network's parts, as (texts, parts). `cut` takes (parts,) booleans."""
 
     parts: Sequence[Tensor]
-    """For each sublayer, on its heads or its units."""
+    """The gates on each sublayer's attention heads or feed-forward units."""
     dims: Tensor
-    """On the hidden dimensions."""
+    """The gates on the hidden dimensions."""
 
 
 def parameter(values: Tensor) -> nn.Parameter:
@@ -38,7 +39,7 @@ def linear(weight: Tensor, bias: Tensor | None = None) -> nn.Linear:
 
 
 def query_key_value(*three: nn.Linear, heads: int) -> nn.Linear:
-    """The `first` layer of an `Attention`, from the usual three."""
+    """Fuse the query, key and value layers into the `first` layer of an `Attention`."""
     scales = (three[0].out_features / heads) ** -0.5, 1, 1
 
     def by_head(name: str) -> Tensor:
@@ -49,7 +50,7 @@ def query_key_value(*three: nn.Linear, heads: int) -> nn.Linear:
 
 
 class Norm(nn.Module):
-    """Layer normalisation. Under gates it tracks what it divides by, so that a cut can replace it."""
+    """Layer normalisation. While gated, it tracks its mean standard deviation for `followed_by`."""
 
     def __init__(self, gain: Tensor, shift: Tensor, epsilon: float) -> None:
         super().__init__()
@@ -65,11 +66,14 @@ class Norm(nn.Module):
         return self.forward(x) * dims
 
     def cut(self, dims: Tensor) -> "Norm":
-        """Closed dimensions counted as zeros in the variance. The gain makes up for their absence."""
+        """Keep only `dims`. The gain is rescaled, as closed dimensions counted as zeros in the variance."""
         return Norm(self.gain[dims] / dims.float().mean().sqrt(), self.shift[dims], self.epsilon)
 
     def followed_by(self, later: "Norm", bias: Tensor, dims: Tensor) -> "Norm":
-        """This one, then adding `bias`, then `later` with its usual divisor in place of each token's own."""
+        """Fold an emptied sublayer into this norm: add its `bias`, then apply its norm, `later`.
+
+        The running mean of the standard deviation stands in for each token's own, which makes `later` linear.
+        """
         factor = later.gain[dims] / (1.0 if later.usual_spread is None else later.usual_spread)
         shift = self.shift + bias[dims]
         return Norm(self.gain * factor, (shift - shift.mean()) * factor + later.shift[dims], self.epsilon)
@@ -84,19 +88,19 @@ class Sublayer(nn.Module, ABC):
 
     @property
     def weights_a_part(self) -> int:
-        """For each hidden dimension."""
+        """How many weights one head or unit has for each hidden dimension."""
         return (self.first.out_features + self.second.in_features) // self.parts
 
     @abstractmethod
-    def mix(self, x: Tensor, spare: Tensor, gates: Tensor | None) -> Tensor:
-        """`spare` is added to the attention scores, and `gates` is (texts, parts)."""
+    def mix(self, x: Tensor, padding: Tensor, gates: Tensor | None) -> Tensor:
+        """The step between the dense layers. `padding` masks attention, and `gates` is (texts, parts)."""
 
     @abstractmethod
     def emit_mix(self, graph: Builder, x: str) -> str:
-        """`mix` for tokens that are all real, without gates and without a bias by distance."""
+        """Write `mix` as ONNX nodes, for tokens with no padding, no gates and no relative position bias."""
 
-    def forward(self, x: Tensor, spare: Tensor, gates: Tensor | None, dims: Tensor | None) -> Tensor:
-        return self.norm.forward(self.second(self.mix(self.first(x), spare, gates)) + x, dims)
+    def forward(self, x: Tensor, padding: Tensor, gates: Tensor | None, dims: Tensor | None) -> Tensor:
+        return self.norm.forward(self.second(self.mix(self.first(x), padding, gates)) + x, dims)
 
     def cut(self, parts: Tensor, dims: Tensor) -> Self:
         first, second, smaller = self.first, self.second, deepcopy(self)
@@ -108,13 +112,13 @@ class Sublayer(nn.Module, ABC):
         return smaller
 
     def part_sizes(self) -> Tensor:
-        """How large each part's weights are, which is the plain way to rank them."""
+        """The magnitude of each part's weights, by which magnitude pruning ranks them."""
         first, second = self.first.weight.view(self.parts, -1), self.second.weight.T.reshape(self.parts, -1)
         return (first.square().sum(dim=1) * second.square().sum(dim=1)).sqrt()
 
 
 class FeedForward(Sublayer):
-    def mix(self, x: Tensor, spare: Tensor, gates: Tensor | None) -> Tensor:
+    def mix(self, x: Tensor, padding: Tensor, gates: Tensor | None) -> Tensor:
         x = functional.gelu(x)
         return x if gates is None else x * gates[:, None]
 
@@ -134,13 +138,13 @@ class Attention(Sublayer):
         super().__init__(first, second, norm, parts)
         self.register_buffer("by_distance", by_distance)
 
-    def mix(self, x: Tensor, spare: Tensor, gates: Tensor | None) -> Tensor:
+    def mix(self, x: Tensor, padding: Tensor, gates: Tensor | None) -> Tensor:
         size, length = self.second.in_features // self.parts, x.shape[1]
         queries, keys, values = x.unflatten(2, (self.parts, 3 * size)).transpose(1, 2).split(size, dim=3)  # type: ignore[no-untyped-call]
         if self.by_distance is not None:
             places = torch.arange(length, device=x.device)
-            spare = spare + self.by_distance[:, places - places[:, None] + self.by_distance.shape[1] // 2]
-        heads: Tensor = (queries @ keys.mT + spare).softmax(dim=-1) @ values
+            padding = padding + self.by_distance[:, places - places[:, None] + self.by_distance.shape[1] // 2]
+        heads: Tensor = (queries @ keys.mT + padding).softmax(dim=-1) @ values
         if gates is not None:
             heads = heads * gates[:, :, None, None]
         return heads.transpose(1, 2).flatten(2)
@@ -198,9 +202,9 @@ class Transformer(nn.Module):
         """(texts, length) inputs to (texts, outputs) vectors of length 1."""
         dims = None if masks is None else masks.dims[:, None]
         x = self._rows(ids) + self.positions[: ids.shape[1]]
-        x, spare = self.norm(x, dims), torch.where(is_real, 0.0, _MASKED)[:, None, None]
+        x, padding = self.norm(x, dims), torch.where(is_real, 0.0, _MASKED)[:, None, None]
         for at, layer in enumerate(self.layers):
-            x = layer(x, spare, None if masks is None else masks.parts[at], dims)
+            x = layer(x, padding, None if masks is None else masks.parts[at], dims)
         vectors: Tensor = self.output((is_pooled.float()[:, None] @ x)[:, 0]).float()
         return vectors / vectors.square().sum(dim=1, keepdim=True).sqrt().clamp(min=1e-12)
 
@@ -227,7 +231,7 @@ class Transformer(nn.Module):
         return smaller
 
     def with_offsets(self, tokens: Tensor) -> Self:
-        """A copy that can move each of these tokens on its own. It cannot be cut any further."""
+        """A copy with a learned offset for each of these tokens. It cannot be cut any further."""
         other = self.copy()
         other.offsets = _Offsets(tokens, len(self.table), self.dims).to(self.table.device)
         return other
@@ -238,7 +242,7 @@ class Transformer(nn.Module):
 
     @torch.no_grad()
     def served(self) -> Self:
-        """A copy that gives the same angles between texts, in at most `dims` values, with less work."""
+        """A copy for inference, with the same cosines between texts and at most `dims` output values."""
         served = self.copy()
         served.table = self._rows(torch.arange(len(self.table), device=self.table.device))
         served.narrow, served.offsets = nn.Identity(), None

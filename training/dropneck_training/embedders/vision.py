@@ -35,7 +35,8 @@ Size = tuple[int, int]
 
 _USUAL_PATCH = 16  # for a network that has no patches, its cost and its steps of size are counted in these
 _PICTURES_A_PASS, _PICTURES_COMPARED = 64, 24
-_HARMLESS_ROUNDING = 0.05  # of the variance of the pictures' vectors
+# Quantisation is harmless if its error has at most this share of the variance of the pictures' vectors.
+_HARMLESS_ROUNDING = 0.05
 _LEAST_COSINE = 0.9999
 _MAX_PIXEL_ERROR = 4.0  # of 255, on average. The model's own processor rounds its crop to whole pixels.
 
@@ -64,7 +65,10 @@ class Whole(nn.Module):
 
     @torch.no_grad()
     def at(self, size: Size) -> "Whole | VisionTransformer":
-        """Our own form of it where that gives the same vectors, since it exports at once and can be cut."""
+        """Convert it to a `VisionTransformer` at this size, unless that would give other vectors.
+
+        A `VisionTransformer` exports much faster, and can be pruned.
+        """
         card = torch.from_numpy(colour_card(size))
         with suppress(Exception):  # another architecture does not fit, in whichever way
             (start,) = self._applied(self.model.embeddings, torch.full(card.shape, 127.5))
@@ -92,7 +96,7 @@ class FrozenVision(FrozenEmbedder[PictureEmbedder]):
         return PictureEmbedding(self.column, self.record, ModelFiles(self.files), "cpu", threads)
 
     def serving(self, network: Whole | VisionTransformer, size: Size) -> Self:
-        """With the graph of this `network`, in float32, after checking that against torch."""
+        """A copy that serves this `network` in float32. The graph is checked against torch."""
         card = colour_card(size)
         with torch.no_grad():
             (expected,) = network(torch.from_numpy(card)).numpy()
@@ -114,10 +118,10 @@ class FrozenVision(FrozenEmbedder[PictureEmbedder]):
         return frozen.expecting(found)
 
     def rounded(self, cells: NDArray[Any]) -> tuple[Self, bool]:
-        """With int8 products, and whether they move the vectors of these pictures little beside their spread.
+        """Return an int8 copy, and whether its error on these pictures is small beside their variance.
 
-        It takes the faster form of product if that is harmless. A network of convolutions stays as it is, and
-        so does one that rounding ruins.
+        It uses one scale for each tensor if that is accurate enough, and otherwise the slower scale for each
+        token. It returns itself for a convolutional network, or if the int8 copy fails the self-test.
         """
         distinct = [each for each in dict.fromkeys(cells.ravel()) if each is not None]
         pixels = self.embedding.pixels(distinct[:: -(-len(distinct) // _PICTURES_COMPARED)])
@@ -160,7 +164,7 @@ class FrozenVision(FrozenEmbedder[PictureEmbedder]):
         return np.asarray(np.concatenate(vectors)[copies].reshape(len(cells), -1))
 
     def pixels(self, cells: NDArray[Any], rows: NDArray[Any]) -> Iterator[Pixels]:
-        """Those `rows` of the cells, a few at a time."""
+        """Decode these `rows` of the cells, a batch at a time."""
         for start in range(0, len(rows), _PICTURES_A_PASS):
             some = rows[start : start + _PICTURES_A_PASS]
             try:

@@ -57,7 +57,7 @@ class VisionTransformer(nn.Module):
     @classmethod
     @torch.no_grad()
     def of(cls, model: Any, spread: Tensor, size: tuple[int, int], start: Tensor) -> Self:
-        """From a transformers model, whose parts are told by their type and order, since names change.
+        """Convert a transformers model. Its layers are found by type and order, since their names vary.
 
         It may fail in any way, or give other vectors than the model, if that is no plain vision transformer.
         """

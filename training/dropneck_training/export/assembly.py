@@ -36,7 +36,7 @@ class Draft(NamedTuple):
 
 
 def assembled(draft: Draft, graphs: Mapping[str, onnx.ModelProto], others: Mapping[str, bytes]) -> Model:
-    """`others` are further files, such as an embedder's. The model has passed its self-test."""
+    """Make a model from the graphs and any `others` files, such as an embedder's, and run its self-test."""
     inputs, code_id = draft.inputs, draft.code_id or _code_id(draft.inputs, draft.code, graphs)
     # The detector has no say in a code or its meaning, and so none in the ids.
     networks = _digest(graph for name, graph in graphs.items() if name != DETECTOR)
@@ -51,7 +51,7 @@ def assembled(draft: Draft, graphs: Mapping[str, onnx.ModelProto], others: Mappi
 
 
 def annotated(model: Model, scores: Mapping[str, float], training: Training) -> Model:
-    """The same model, with what is known only once it has run. Neither enters its `model_id`."""
+    """Add the scores and the record of training to the manifest. Neither changes the `model_id`."""
     manifest = _stored(model.manifest, {"scores": scores, "training": training})
     return Model(model.name, {**model.files, MANIFEST: manifest})
 
@@ -81,7 +81,7 @@ def detector_graph(detector: Exportable, inputs: Inputs) -> onnx.ModelProto:
 
 
 def synthetic_rows(inputs: Inputs, reach: float = 0.25) -> Array:
-    """For the self-test. They are drawn within each column's range, so that no real row is stored.
+    """Draw rows for the self-test from each column's range, so that no real row is stored.
 
     `reach` is how far a value may go from its typical one towards the ends of that range.
     """
@@ -100,7 +100,7 @@ def spread_of(outputs: NDArray[Any]) -> float:
 
 
 def _code_id(inputs: Inputs, code: Code, graphs: Mapping[str, onnx.ModelProto]) -> str:
-    """The decoder counts only where it makes the float code, as it does from codebooks."""
+    """Hash what decides a code. The decoder counts only if it makes the float code, as for codebooks."""
     names = [ENCODER, DECODER] if code.decoded_from == "packed" else [ENCODER]
     records = [record.model_dump(mode="json") for record in (inputs, code)]
     return short_hash([*records, _digest(graphs[name] for name in names)])
@@ -111,14 +111,14 @@ def _digest(graphs: Iterable[onnx.ModelProto]) -> str:
 
 
 def _stored(manifest: Manifest, changes: Mapping[str, Any]) -> bytes:
-    """One line a field: short enough to store, and plain enough to read and to diff."""
+    """Serialise the manifest with one line for each field, which is compact and easy to diff."""
     fields = json.loads(manifest.model_copy(update=changes).model_dump_json())
     lines = ",\n".join(f" {json.dumps(name)}: {json.dumps(value)}" for name, value in fields.items())
     return f"{{\n{lines}\n}}\n".encode()
 
 
 def _pack(graph: Builder, levels: str, code: Code) -> str:
-    """Levels to bytes as matrix products, which are exact on integers this small and run on any device.
+    """Pack levels into bytes by matrix products, which are exact for small integers and run on any device.
 
     A level starts in one byte, shifted by its offset there. Bits past that byte's end move to the next.
     """

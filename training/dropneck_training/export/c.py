@@ -113,7 +113,7 @@ def c_sources(model: Runtime, prefix: str = PREFIX) -> dict[str, str]:
 
 
 def _limits(model: Runtime, shape: IntegerShape) -> dict[str, NDArray[Any]]:
-    """For each reading, what shows a fault. Where all readings agree, it is one number."""
+    """The limits by which the C code detects a faulty reading. One that all readings share is a scalar."""
     inputs, limits = model.inputs, dict[str, NDArray[Any]]()
     for name, values in zip(("usual_low", "usual_high"), inputs.blocks[0].usual_range, strict=True):
         sizes = np.abs(values).view(f"i{values.itemsize}")

@@ -91,14 +91,14 @@ def _staging(folder: Path) -> Iterator[Path]:
 
 
 def _remove_stage(stage: Path, folder: Path) -> None:
-    """A swap that stopped between its two renames is undone first."""
+    """Delete a staging folder. If a swap stopped between its two renames, restore the old model first."""
     if (stage / "old").exists() and (stage / "new").exists() and not folder.exists():
         (stage / "old").rename(folder)
     shutil.rmtree(stage)
 
 
 def _remove_abandoned_stages(parent: Path) -> None:
-    """A running training holds its folder's lock for as long as it has a stage. A killed one does not."""
+    """Delete the staging folders of killed trainings. A running training is recognised by its lock."""
     for stage in parent.glob(f".?*.????????.{_STAGE}"):
         folder = parent / stage.name[1:].rsplit(".", 2)[0]
         with suppress(OSError), sole_writer(folder, wait=False) as is_abandoned:
@@ -164,7 +164,7 @@ def _strangers_to_model(folder: Path) -> list[str]:
 
 
 def _strangers_to_sweep(folder: Path) -> list[str]:
-    """A sweep's table starts each line with the name of a model folder that it wrote."""
+    """The entries that a sweep did not write. Its table starts each line with the name of a model folder."""
     table = folder / SWEEP_TABLE
     lines = table.read_text(errors="replace").splitlines() if table.is_file() else []
     if not lines or not lines[0].startswith("model,model_id,"):

@@ -27,11 +27,11 @@ class _Place(NamedTuple):
     head: Head
     is_new: bool
     before: Head
-    """As the model that it comes from has it."""
+    """The head with the name and the output that it had in its own model."""
 
 
 def grafted(base: Runtime, fitted: Mapping[int, Runtime]) -> Model:
-    """`fitted` has the new heads for each width of the code, by the number of values at that width."""
+    """Join new heads to `base`. `fitted` has a model for each code width, by its number of values."""
     places, is_packed = _places(base, fitted[max(fitted)]), base.code.decoded_from == "packed"
     kept = [ENCODER, DECODER, DETECTOR] if is_packed else [ENCODER, DETECTOR]
     graphs = {name: _graph(base, name) for name in kept if name in base.files}
@@ -110,12 +110,12 @@ def _heads_graph(base: Runtime, fitted: Mapping[int, Runtime], places: list[_Pla
 
 
 def _spread_graph(base: Runtime, fitted: Mapping[int, Runtime], places: list[_Place]) -> onnx.ModelProto:
-    """Each model's own graph reads the code and then its own regressions, which now stand in other places."""
+    """Join the old and the new interval graphs. Each reads the code, and then its own model's predictions."""
     regressions, dims = [place for place in places if place.head.kind == "regress"], base.code.dims
     graph, source = Builder(), port("codes_and_predictions", np.float64, dims + len(regressions))
 
     def predictions_of(model: Runtime, is_new: bool) -> str:
-        """A head that was replaced has none, but no graph that is kept reads its place."""
+        """Gather one model's predictions. A replaced head gets column 0, which no remaining output reads."""
         found = {each.before.name: at for at, each in enumerate(regressions, dims) if each.is_new == is_new}
         positions = [found.get(head.name, 0) for head in model.heads if head.kind == "regress"]
         return graph.op("Gather", source.name, positions, axis=1)
@@ -154,9 +154,9 @@ def _by_width(
     codes: str,
     write: Callable[[Runtime, str], list[str]],
 ) -> list[str]:
-    """What `write` adds for each of the `fitted` models, from the one that suits the width of a row's code.
+    """Call `write` for each code width, and select for each row the outputs that suit its own width.
 
-    A shorter code is padded with zeros, which no level equals.
+    A shorter code is recognised by its padding of zeros, since no quantisation level is exactly 0.
     """
     results: list[str] = []
     for dims, model in sorted(fitted.items(), reverse=True):
@@ -172,7 +172,7 @@ def _by_width(
 def _included(
     graph: Builder, base: Runtime, file: str, source: Callable[[], str], heads: Sequence[Head]
 ) -> Mapping[AnyHead, str]:
-    """The outputs of these old heads, by the very nodes that gave them before."""
+    """Copy the nodes of these old heads unchanged, and return their outputs."""
     if not heads:
         return {}
     outputs = graph.include(_graph(base, file), source(), [head.output for head in heads])
@@ -180,7 +180,7 @@ def _included(
 
 
 def _self_tests(base: Runtime, new: Runtime) -> dict[AnyHead, HeadTest]:
-    """What the new heads' own model makes of the old test codes. The joined model must repeat that."""
+    """Run the new heads' own model on the old self-test codes. The joined model must match it."""
     test = base.manifest.self_test
     codes = np.array(test.heads[-1].outputs if base.code.decoded_from == "packed" else test.codes, np.float32)
     features = applied(features_of(base, new.inputs), codes, new.inputs.dtype)

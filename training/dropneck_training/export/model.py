@@ -41,7 +41,7 @@ def checked_rows(width: int) -> int:
 def export(
     networks: Networks, rows: Array, bottleneck: str = "drop", files: Mapping[str, bytes] | None = None
 ) -> Model:
-    """`rows` are raw values of the features, on which onnxruntime must agree with torch.
+    """Export the networks, and check that onnxruntime agrees with torch on the raw feature `rows`.
 
     Of the `files`, the model takes those that its input blocks need.
     """

@@ -28,7 +28,7 @@ choice that was made first.
 
 
 def choose_features(dataset: Dataset, data: TrainingData) -> tuple[Dataset, TrainingData, Choice]:
-    """For a lone text or picture. Both come with the whole embedder's vectors, and get the winner's."""
+    """Choose the embedder for a lone text or picture, and give the dataset and the data its features."""
     ((kind, whole),) = dataset.embedders.items()
     embedder, vectors, words, choice = CHOOSERS[kind](
         dataset, data, Vectors(data.raw(), data.raw(dataset.test)), None
@@ -53,7 +53,7 @@ def choose_features(dataset: Dataset, data: TrainingData) -> tuple[Dataset, Trai
 def with_features(
     dataset: Dataset, data: TrainingData, inputs: Inputs, features: Vectors
 ) -> tuple[Dataset, TrainingData]:
-    """`features` are those of `inputs`, for the rows of `data` and for the test rows."""
+    """Replace the inputs and their features. `features` has the rows of `data`, and the test rows."""
 
     def stored(split: Split, rows: NDArray[np.intp], values: Array) -> Split:
         store = np.zeros((len(split.store), values.shape[1]), inputs.dtype)

@@ -37,7 +37,7 @@ class Vectors(NamedTuple):
 
 class Probed(NamedTuple):
     layer: nn.Linear
-    """It has not learned from the validation rows."""
+    """The linear probe, fitted without the validation rows."""
     validation: OutOfFold
     test_outputs: list[Values]
 
@@ -45,10 +45,10 @@ class Probed(NamedTuple):
 @dataclass(frozen=True)
 class Judgement:
     loss: float
-    """On the validation rows. The lowest wins."""
+    """The validation loss. The lowest wins."""
     score: float
     test_score: float
-    """It is only reported."""
+    """The test score is reported, and plays no part in the choice."""
     has_words: bool = False
     probed: Probed | None = None
 
@@ -73,12 +73,12 @@ class Judge(ABC):
         """Whether a candidate is so much worse than the whole embedder that fine-tuning is worth trying."""
 
     def best(self, judgements: Sequence[Judgement]) -> int:
-        """Its position. A tie goes to the first, since on few rows another's small lead is chance."""
+        """The best one's position. The first wins unless clearly beaten, as a small lead may be noise."""
         at = min(range(len(judgements)), key=lambda at: judgements[at].loss)
         return at if at and self.clearly_beats(judgements[at], judgements[0]) else 0
 
     def label_loss(self, whole: Judgement, count: int) -> Callable[[Tensor, Tensor], Tensor] | None:
-        """For a `Distillation`, where each row has `count` cells to embed."""
+        """The task loss to add to a `Distillation`, or `None`. Each row has `count` cells to embed."""
         return None
 
 
@@ -126,7 +126,7 @@ class ByLabels(Judge):
         return not exact.beats(rounded, self.data, margin=_HARMLESS_NATS)
 
     def label_loss(self, whole: Judgement, count: int) -> Callable[[Tensor, Tensor], Tensor]:
-        """Through the whole embedder's linear model, so that a cut learns what the word scores leave open."""
+        """The loss of the whole embedder's probe, so that a cut learns what the word scores miss."""
         head, labels = self._head(whole), self.data.labels
         others = self._tensor(self.whole.train).reshape(self.data.rows, count, -1)
         length = float(others.norm(dim=2).mean())  # a cut's vectors have length 1

@@ -28,7 +28,9 @@ from dropneck_training.training_data import TrainingData
 _INT8_SHARE = 0.42  # of the time that a dense layer takes in float32, in the slower of its two forms
 _A_PICTURE = 3e8  # decoding a small picture, and reading the weights
 _MARGIN = 1.25  # for the code, the heads and a request's fixed cost
-_GATED_SHARE = 0.7  # of the network's cost; the rest buys resolution. At a half, it forgets too much.
+# Gates prune to this share of the network's cost, which leaves room for a higher resolution. Pruning to a
+# half loses too much accuracy.
+_GATED_SHARE = 0.7
 _FEWEST_PATCHES = 2  # along a side
 _MAX_LEARNED, _TIMED = 4000, 6
 
@@ -67,7 +69,7 @@ def choose_for_pictures(
 
 
 class _Candidates:
-    """Each has the highest resolution at which it is fast enough."""
+    """The faster embedders that compete, each at the highest resolution at which it is fast enough."""
 
     def __init__(self, exact: FrozenVision, cells: Vectors, judge: Judge, goal: float) -> None:
         self._exact, self._cells, self._judge = exact, cells, judge
@@ -76,7 +78,11 @@ class _Candidates:
         self._allowed = (sum(self._products(exact.record.framing.size)) + _A_PICTURE) / (goal * _MARGIN)
 
     def tried(self, of_whole: Judgement) -> list[_Candidate]:
-        """The one that wins a tie comes first. Training takes minutes, so it is tried only to mend a loss."""
+        """Build and judge the candidates, in order of preference.
+
+        Fine-tuning takes minutes, so it is tried only if every candidate so far is far behind the whole
+        embedder.
+        """
         rounds = self._exact.rounded(self._cells.train)[0] is not self._exact
         plain = {"int8": _INT8_SHARE} if rounds else {}
         found = []

@@ -33,7 +33,7 @@ _COMPONENTS = 8
 def summarised(
     dataset: Dataset, data: TrainingData, earlier: Choice | None
 ) -> tuple[Dataset, TrainingData, Choice]:
-    """Both come with whole embeddings and vectors, and are returned with the summaries in their place."""
+    """Replace each embedding or vector in the dataset and the data by its summary."""
     blocks, ends = list(data.inputs.blocks), np.cumsum([block.width for block in data.inputs.blocks])[:-1]
     parts = list(map(Vectors, *(np.hsplit(side, ends) for side in (data.raw(), data.raw(dataset.test)))))
     choice, words, embedders, files = Choice(), dict[int, ScoredWords](), {}, dict[str, bytes]()
@@ -79,7 +79,7 @@ def summarised(
 
 
 def _summary(vectors: Vectors, data: TrainingData) -> tuple[Array, Vectors]:
-    """The matrix, and its results. The training rows' scores are out of fold, to be like new rows'."""
+    """The projection matrix and the projected rows. Training rows get out-of-fold scores, to avoid a leak."""
     train = vectors.train.astype(np.float32)
     weights, out_of_fold = ridge_scores(train, data)
     with seeded(data.seed, torch.device("cpu")):

@@ -36,14 +36,14 @@ _QUERY_STEP = 3  # where queries have a prompt of their own, every third text is
 class Cut(NamedTuple):
     name: str
     network: Transformer
-    """As it is served."""
+    """The network in its form for inference."""
     judgement: Judgement
 
 
 def cuts_for(
     speedup: float, embedder: FrozenText, texts: Vectors, judge: Judge, of_whole: Judgement
 ) -> list[Cut]:
-    """`texts` is (rows, columns) of token ids.
+    """Prune the embedder for this speedup in several ways. `texts` is (rows, columns) of token ids.
 
     If no transformer is quick enough, only the mean of the tokens is tried.
     """

@@ -28,7 +28,10 @@ _WORTH_ROUNDING = 1.2  # int8 must be so many times as fast, which is well past 
 def choose_for_texts(
     dataset: Dataset, data: TrainingData, vectors: Vectors, earlier: Choice | None
 ) -> Chosen:
-    """A refit or a later fold is cut only if the `earlier` choice was, so that all are one kind of model."""
+    """Choose among the whole embedder, its int8 form and its cuts, with or without word scores.
+
+    A refit or a later fold is cut only if the `earlier` choice was, so that all are the same kind of model.
+    """
     whole, speedup = dataset.embedders["text"], dataset.plan.speedup
     assert isinstance(whole, FrozenText)
     report_progress("Comparing text features", 0)
@@ -68,12 +71,12 @@ def choose_for_texts(
 def _cuts(
     speedup: float | None, whole: FrozenText, ids: Vectors, judge: Judge, of_whole: Judgement
 ) -> tuple[list[Cut], Cut | None]:
-    """All that were tried, and the one to use in place of the whole embedder."""
+    """Return the cuts that were tried, and the one that replaces the whole embedder, if any does."""
     if speedup and speedup > 1:
         cuts = cuts_for(speedup, whole, ids, judge, of_whole)
         return cuts, cuts[judge.best([cut.judgement for cut in cuts])]  # the first is cut by gates
-    # Where the vector only distracts from the word scores, these take its place. They keep the mean of the
-    # tokens beside them, by which unfamiliar texts are known.
+    # If the word scores alone beat the embedder, try dropping its transformer. The mean of the token
+    # embeddings stays, because the detector needs it to recognise unfamiliar texts.
     may_cut = speedup is None and whole.source is not None and not why_not_cuttable(whole.source)
     if (
         may_cut
@@ -89,7 +92,7 @@ def _cuts(
 def _rounded_if_harmless(
     whole: FrozenText, ids: Vectors, timed: NDArray[Any], judge: Judge, of_whole: Judgement
 ) -> tuple[FrozenText, Vectors]:
-    """With int8, the rows that validate and test get its vectors. Those that train keep the exact ones."""
+    """Use int8 if it is faster and as accurate. Only validation and test rows are then embedded again."""
     graph = with_int8_products(with_int8_table(onnx.load_from_string(whole.files[EMBEDDER])))
     rounded = replace(whole, source=None).with_files({EMBEDDER: graph.SerializeToString()}, products="int8")
     before, after = per_second([whole, rounded], timed)

@@ -22,7 +22,7 @@ class Choice:
     trials: tuple[EmbedderTrial, ...] = ()
     findings: tuple[Finding, ...] = ()
     whole_outputs: list[Values] | None = None
-    """For the test rows, from a linear model on the whole embedder, if another embedder was chosen."""
+    """The test outputs of a linear probe on the whole embedder, if another embedder was chosen."""
 
     def beside(self, other: "Choice") -> "Choice":
         outputs = self.whole_outputs or other.whole_outputs
@@ -38,7 +38,7 @@ class Chosen(NamedTuple):
     embedder: FrozenEmbedder[Any]
     vectors: Vectors
     words: list[ScoredWords]
-    """For each column of text, or else none."""
+    """The word scores of each text column. It is empty if they are not used."""
     choice: Choice
 
 
@@ -58,9 +58,10 @@ def recorded(
     goal: float | None = None,
     limit: str = "",
 ) -> Choice:
-    """The first entry is the whole embedder, and the one `at` was chosen. `speeds` are of those two.
+    """Record the comparison for the manifest, and warn if the speed `goal` was missed.
 
-    `limit` is a sentence that says why the chosen one could not be made any faster.
+    The first entry is the whole embedder, and the one `at` was chosen. `speeds` are those two's, in rows a
+    second. `limit` is a sentence that says why the chosen one could not be made any faster.
     """
     timed = dict(zip((at, 0), reversed(speeds), strict=False))
     trials = tuple(
@@ -87,7 +88,7 @@ def recorded(
 
 
 def per_second(embedders: Sequence[FrozenEmbedder[Any]], cells: NDArray[Any]) -> list[float]:
-    """From (rows, 1) cells to features, on one core. They take turns, so that other load slows them alike."""
+    """Each embedder's rows a second on one core. Runs alternate, so that other load slows all equally."""
 
     def seconds(embedding: Any) -> float:
         start = thread_time()

@@ -57,11 +57,11 @@ class Builder:
         return self.op("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def clip(self, x: str, low: Operand, high: Operand) -> str:
-        """With bounds for each column, which ONNX's Clip does not take."""
+        """Clip with separate bounds for each column, which ONNX's Clip does not take."""
         return self.op("Min", self.op("Max", x, low), high)
 
     def columns(self, x: str, positions: Operand) -> str:
-        """Of a matrix. onnxruntime gathers whole rows ten times as fast as single cells, so it is turned."""
+        """Select columns. It transposes first, because onnxruntime gathers whole rows ten times as fast."""
         return self.op("Transpose", self.op("Gather", self.op("Transpose", x), positions))
 
     def silu(self, x: str) -> str:
@@ -122,7 +122,7 @@ def stamped(model: onnx.ModelProto, metadata: Mapping[str, str]) -> bytes:
 
 
 def applied(stage: Exportable, rows: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
-    """What onnxruntime makes of (rows, values) by the stage's nodes, which give a matrix of `dtype`."""
+    """Run one stage on (rows, values) in onnxruntime. The stage must give a matrix of `dtype`."""
     graph, source = Builder(), port("rows", rows.dtype, rows.shape[1])
     model = graph.finish("stage", source, [(stage.emit(graph, source.name), port("result", dtype, "width"))])
     return Session(model.SerializeToString(), "cpu", 1).unchecked(["result"], rows)[0]

@@ -28,7 +28,7 @@ _REDUCTIONS = {"ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceL2"}
 
 
 class Cut(NamedTuple):
-    """Some of a tensor's channels. Where one is expected, `None` stands for the whole tensor."""
+    """A subset of a tensor's channels. Wherever a cut is optional, `None` stands for the whole tensor."""
 
     axis: int
     kept: Mask

@@ -13,7 +13,8 @@ from dropneck.model.folder import ENCODER
 from dropneck_training.graphs.builder import Builder
 from dropneck_training.graphs.scaling import missing_mark
 
-_LARGEST_BENT = SOFT_LIMIT * (1 - 1e-7)  # the limit itself would be unbent to infinity
+# Inverting the soft clip at the limit itself would give infinity.
+_LARGEST_BENT = SOFT_LIMIT * (1 - 1e-7)
 
 
 class SomeValues:
@@ -29,8 +30,10 @@ class SomeValues:
 
 
 class KeptColumns:
-    """A select model's code is its columns, scaled. This undoes the scaling, so that a head can be fitted as
-    it would be on the table itself, with its categories, its gaps and its calendar."""
+    """Undoes a select model's scaling, to recover the original columns from its code.
+
+    A new head can then be fitted as on the table itself, with its categories, missing values and dates.
+    """
 
     def __init__(self, model: Runtime, positions: list[int]) -> None:
         self._read = SomeValues(positions)

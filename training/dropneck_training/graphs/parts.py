@@ -7,7 +7,7 @@ from onnx import helper
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    """Such as the branches of an If, or the body of a Loop."""
+    """The graphs inside a node, such as the branches of an If or the body of a Loop."""
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
@@ -19,7 +19,7 @@ def every_node(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 
 def read_by(node: onnx.NodeProto) -> set[str]:
-    """Its inputs, and the values that its subgraphs read."""
+    """The names that a node reads: its inputs, and those of the nodes in its subgraphs."""
     inner = (name for graph in subgraphs(node) for each in graph.node for name in read_by(each))
     return {*node.input, *inner}
 

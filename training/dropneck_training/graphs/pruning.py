@@ -36,7 +36,7 @@ _PLAIN = "plain reshape"
 class Pruned(NamedTuple):
     model: onnx.ModelProto
     inputs: Mask
-    """Which of the former inputs it takes."""
+    """A mask of the original inputs that the pruned graph still takes."""
 
 
 class _Step(NamedTuple):
@@ -47,7 +47,7 @@ class _Step(NamedTuple):
 
 
 class Pruner:
-    """For a graph from (rows, inputs) to (rows, outputs). It learns the shapes by running three `rows`."""
+    """Prunes a graph from (rows, inputs) to (rows, outputs). It learns the shapes by running a few `rows`."""
 
     def __init__(self, model: onnx.ModelProto, rows: NDArray[Any]) -> None:
         self._model, graph = model, model.graph
@@ -70,7 +70,7 @@ class Pruner:
 
     @property
     def some_output(self) -> NDArray[Any]:
-        """One row's. It holds the value of each output that is not live."""
+        """The output for one row, which gives the constant value of each output that is not live."""
         return np.asarray(self._values[self._result][0])
 
     def pruned(self, outputs: Mask | None = None) -> Pruned:
@@ -170,7 +170,7 @@ class Pruner:
         return step
 
     def _within(self, taken: Cut | None, is_open: Cut, name: str, output: str) -> Cut | None:
-        """What a gate needs of an input. It may take more, but multiplies that by 0."""
+        """The channels of an input that a gate needs. Any others that it takes are multiplied by 0."""
         if name in self._constants or self._shape(name) != self._shape(output):
             return taken
         both = taken.kept & is_open.kept if taken and taken.axis == is_open.axis else is_open.kept
@@ -209,7 +209,7 @@ class Pruner:
             return str(nodes[-1].output[0])
 
         def part_of(name: str, cut: Cut | None) -> str:
-            """A channel that was not computed is not needed either, so any other fills its place."""
+            """Select a tensor's channels. An uncomputed one is not needed, so any other fills its place."""
             if name in self._constants:
                 return constant(self._constants[name].compress(cut.kept, cut.axis)) if cut else name
             if own := held.get(name):

@@ -56,7 +56,7 @@ class Scales:
 
 
 def column_scalings(inputs: Inputs, rows: Array) -> list[Scaling]:
-    """Each column by its own statistics. A category stays its number."""
+    """Standardise each column by its own centre and spread. A category keeps its index."""
     return [_scaling(column, rows[:, at]) for at, column in enumerate(inputs.features)]
 
 
@@ -81,7 +81,7 @@ def _scaling(column: Column, cells: Array) -> Scaling:
 
 
 def _cycles(seconds: Array) -> tuple[float, ...]:
-    """Those that the dates meet at more than one point, and often enough to show that they repeat."""
+    """The periods (day, week, year) within which the dates vary, and which the data spans often enough."""
     span = np.ptp(seconds) if len(seconds) else 0
     return tuple(
         period

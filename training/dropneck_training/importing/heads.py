@@ -25,7 +25,7 @@ class Heads(NamedTuple):
     y: Floats
     """(rows, heads), with NaN where the sample has no label."""
     width: int
-    """Of the decoder's output."""
+    """The width of the decoder's output."""
     gives_logits: bool = False
 
     @property
@@ -44,7 +44,7 @@ class Heads(NamedTuple):
 def heads_for(
     outputs: NDArray[np.float32], last_operator: str, labels: Sequence[Field | None], options: ImportOptions
 ) -> Heads:
-    """`outputs` are the decoder's for the sample, and `last_operator` is the one that gives them."""
+    """Infer the heads from the decoder's `outputs` for the sample, its last operator and the options."""
     width, names = outputs.shape[1], options.target or (labels[0].name if labels[0] else "y",)
     if last_operator in ("ArgMax", "ArgMin"):
         raise OptionError("the decoder gives a class's number; export it without its argmax")

@@ -116,7 +116,7 @@ def _as_given(
 
 
 def _without_gaps(inputs: Inputs) -> Inputs:
-    """The network has never had a missing value, so each one is filled and gets a warning."""
+    """For a network that does not handle NaN, make the model fill each missing value and warn about it."""
     (block,) = inputs.blocks
     if not isinstance(block, ColumnsBlock):
         return inputs

@@ -39,7 +39,7 @@ class ShapeError(DataError):
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:
-    """With its external weights, if it has any."""
+    """Load an ONNX file, with its external weights if it has any."""
     if not path.is_file():
         raise DataError(f"there is no file {path}")
     try:
@@ -68,7 +68,7 @@ class Network:
     """The graph as a function from (rows, values) to (rows, values) of float32. `title` is for messages."""
 
     def __init__(self, model: onnx.ModelProto, title: str, shape: tuple[int, ...], dtype: str) -> None:
-        """It will be given rows of this `shape` and `dtype`, flattened."""
+        """Wrap the graph so that it takes flattened rows of this `shape` and `dtype`."""
         self.title, model = title, _normalised(model, title)
         _refuse_randomness(model.graph, title)
         self.last_operator = _last_operator(model.graph)
@@ -88,7 +88,7 @@ class Network:
             raise ExportError(f"{title}: {error}") from error
 
     def checked(self, rows: NDArray[Any]) -> NDArray[np.float32]:
-        """Its outputs for the rows, once it has shown that it treats each row by itself."""
+        """Run the rows, after checking that a row's output does not depend on the rest of its batch."""
         some = rows[:: 1 + len(rows) // _COMPARED_ROWS]
         alone = np.concatenate([self._run(some[at : at + 1]) for at in range(min(len(some), _LONE_ROWS))])
         together, backwards = self._run(some), self._run(some[::-1].copy())[::-1]
@@ -119,13 +119,13 @@ class Network:
 
 
 def handles_missing(model: onnx.ModelProto) -> bool:
-    """Whether it looks for NaN itself."""
+    """Whether the graph handles NaN itself."""
     nodes = chain(every_node(model.graph), *(each.node for each in model.functions))
     return any(node.op_type in ("IsNaN", "Imputer") for node in nodes)
 
 
 def _normalised(model: onnx.ModelProto, title: str) -> onnx.ModelProto:
-    """With one input and one output, no functions, and an opset that our own nodes can join."""
+    """A copy with one input, one output, no local functions, and an opset that our own nodes can join."""
     model = onnx.inliner.inline_local_functions(model) if model.functions else deepcopy(model)
     weights = {each.name for each in model.graph.initializer}
     inputs = [each for each in model.graph.input if each.name not in weights]
@@ -187,7 +187,7 @@ def _input_of(
 
 
 def _last_operator(graph: onnx.GraphProto) -> str:
-    """The last one that changes the output's values."""
+    """The last operator that changes the output's values."""
     name = graph.output[0].name
     for node in reversed(graph.node):
         if name in node.output:

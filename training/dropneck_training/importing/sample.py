@@ -26,11 +26,11 @@ from dropneck_training.data.schema import ArraySchema, narrowed
 class Sample:
     inputs: Inputs
     rows: Array
-    """As `inputs.read` gives them."""
+    """The rows as `inputs.read` gives them."""
     shape: tuple[int, ...]
-    """Of one row, as the network takes it."""
+    """The shape of one row, as the network takes it."""
     labels: list[Field | None]
-    """For each target that was named, or else for the only one."""
+    """The labels of each named target, or of the only one. `None` means that the sample has none."""
     record: Training
 
     @classmethod

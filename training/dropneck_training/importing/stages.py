@@ -34,7 +34,7 @@ from dropneck_training.importing.quantising import emit_levels
 
 @dataclass(frozen=True)
 class Stages:
-    """The networks, each from (rows, values) to (rows, values), and the sample on its way through them."""
+    """The encoder and the decoder, with the sample's rows, codes and outputs. Each is (rows, values)."""
 
     inputs: Inputs
     rows: Array
@@ -50,7 +50,7 @@ class Stages:
         return sum(math.prod(each.dims) for each in tensors if each.data_type != onnx.TensorProto.INT64)
 
     def pruned(self) -> Self:
-        """A value leaves the code if a gate drops it in the encoder, or at the start of the decoder."""
+        """Remove what the gates drop, including the code values that the decoder's gates drop."""
         encoder = Pruner(self.encoder, filled(self.inputs, self.rows[:3]))
         kept, decoder = encoder.live_outputs, self.decoder
         if decoder is not None:
@@ -72,7 +72,7 @@ class Stages:
         )
 
     def model(self, heads: Heads | None, code: ScalarCode | None, detector: Exportable | None) -> Model:
-        """Without a scalar `code`, the code is the encoder's own values."""
+        """Assemble the model. Without a scalar `code`, its code is the encoder's float output."""
         inputs, served = self.inputs, code or FloatCode.of(self.values.shape[1])
         graph, source = Builder(), port("inputs", inputs.dtype, inputs.width)
         x = source.name
@@ -136,6 +136,6 @@ def filled(inputs: Inputs, rows: Array) -> Array:
 
 
 def _fills(inputs: Inputs) -> Array:
-    """A missing value stays NaN only in a column in which the network expects one."""
+    """The value that replaces a missing cell in each column. It is NaN where the network handles NaN."""
     usual = (each.typical if isinstance(each, RangedColumn) else 0 for each in inputs.features)
     return np.where([each.has_gaps for each in inputs.features], np.nan, list(usual)).astype(inputs.dtype)

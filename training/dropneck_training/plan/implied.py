@@ -9,7 +9,7 @@ from dropneck.model.pictures import is_image
 
 
 def with_implied(data: Any, has_labels: bool, options: Mapping[str, Any]) -> dict[str, Any]:
-    """`has_labels` says that the labels come apart from the data. The user's own options win."""
+    """Add the implied options, unless the user gave their own. `has_labels` means separate labels."""
     kind, implied = PICTURE if holds_pictures(data) else kind_of_list(data), dict[str, Any]()
     if kind and not any(map(options.get, ("text", "picture", "like", "extend"))):
         implied[kind] = kind

@@ -14,7 +14,8 @@ from dropneck_training.plan.rules import (
     OLD_WITHOUT_WINDOWS,
 )
 
-# The old model itself says which columns, targets and prompts it has, and the machine may be another.
+# These are not inherited. The manifest already gives the old columns, targets and prompts, and the new
+# machine may have another device.
 _NEVER_REPEATED = {
     "keep",
     "max_cost",

@@ -78,7 +78,7 @@ class Plan(TrainOptions):
 
     @property
     def chooses_columns(self) -> bool:
-        """Whether that is a step of its own. An encoder of windows chooses its channels itself."""
+        """Whether column selection is a step of its own. A window encoder selects its own channels."""
         return not (self.extend or self.window) and (
             self.mode == "select" or bool(self.keep or self.max_cost)
         )
@@ -108,7 +108,7 @@ class Plan(TrainOptions):
 def make_plan(
     *facts: str, y: Any = None, test: Any = None, extractor: Any = None, freeze: bool = False, **options: Any
 ) -> Plan:
-    """`options` are the fields of `TrainOptions`, and `facts` are those of `rules` about the run."""
+    """Check and resolve the fields of `TrainOptions`. `facts` about the run are defined in `rules`."""
     base = options.get("extend")
     if isinstance(base, Runtime):  # Python may give a loaded model in place of its folder
         options["extend"] = base.name
@@ -128,7 +128,7 @@ def make_plan(
 
 
 def _resolve(request: Request) -> Plan:
-    """An inherited option that breaks a rule is dropped, so that the typed ones win."""
+    """Apply the rules and fill in defaults. An inherited option that breaks a rule is dropped."""
     options = TrainOptions.of({**request.inherited, **request.typed})
     terms = _terms(request, options)
     for rule in rules.RULES:
@@ -173,7 +173,7 @@ def _is_given(value: Any) -> bool:
 
 
 def _mode(terms: Collection[str]) -> str | None:
-    """A model that selects and then compresses counts as compressing. With neither, the input decides."""
+    """The mode that the options imply, or else the input's default. Doing both counts as `compress`."""
     held = set(terms) - (set(rules.EMBEDDING) if rules.JOINED in terms else set())
     if held.intersection(rules.COMPRESSING):
         return "compress"

@@ -14,7 +14,7 @@ from dropneck.train_options import TrainOptions
 # Facts about the data. The rules are applied again as soon as it is open.
 TABLE, ARRAY, EMBEDDED = "a table", "an array", "a column of texts or of pictures"
 JOINED = "a text, a picture or a vector beside other inputs"
-"""The data is then a `TABLE` too. With --text or --picture, the options alone say so."""
+"""Joined data is also a `TABLE`. With --text or --picture, this is known before the data is opened."""
 # Facts about the run.
 NO_REPORT, SWEEP = "no report", "a sweep"
 UNSCORED = "no scores"

@@ -1,1 +1,1 @@
-"""Cutting a BERT-like embedder down to one task: what its parts cost, which stay, and their tuning."""
+"""Structured pruning of a transformer for one task: its cost, the choice of parts, and distillation."""

@@ -27,9 +27,10 @@ def token_cost(
     present: Tensor | None = None,
     dims: float | None = None,
 ) -> Tensor | float:
-    """Among `length` tokens. The other arguments may be expected values, and then give a gradient.
+    """The cost of one token in a sequence of `length` tokens.
 
-    They are each sublayer's number of parts, whether each sublayer is there, and the number of dimensions.
+    `parts` is each sublayer's number of heads or units, `present` whether it is there, and `dims` the hidden
+    width. They may be expected values under the gates, and the cost is then differentiable.
     """
     width = network.dims if dims is None else dims
     total: Tensor | float = _A_DIMENSION * width
@@ -50,8 +51,9 @@ def allowance(whole: Transformer, length: float, speedup: float) -> float:
 def width_for(whole: Transformer, length: float, cost: float) -> int:
     """How many hidden dimensions a network of this `cost` keeps.
 
-    The gates choose which. Left to choose how many, they keep nearly all, since the harm of closing one
-    heals only in the tuning that follows. At the same cost, a narrower network scores as well and is smaller.
+    The gates choose which, but not how many. They would keep nearly all, because a network recovers from
+    losing a dimension only in the later fine-tuning. At equal cost, a narrower network scores as well and is
+    smaller.
     """
     share = max(cost, 0.0) / float(token_cost(whole, length))
     wanted = whole.dims * max(share**0.25, _LEAST_WIDTH)

@@ -26,16 +26,16 @@ class Distillation(ABC):
     """The weights' learning rate while gates are closing."""
 
     vectors: Tensor
-    """The whole embedder's, at length 1, on the training device."""
+    """The teacher's vectors: those of the whole embedder, at length 1, on the training device."""
     rows: Tensor
     """Each example's position among the training rows' cells, or −1 for one that has no label."""
     label_loss: Callable[[Tensor, Tensor], Tensor] | None
-    """From vectors and those positions to the mean loss in nats."""
+    """Maps a batch's vectors and its `rows` to the mean task loss in nats."""
 
     @property
     @abstractmethod
     def length(self) -> float:
-        """Of an example in tokens, on average."""
+        """The mean number of tokens in an example."""
 
     @abstractmethod
     def batches(self, size: int) -> Iterator[Tensor]:
@@ -43,7 +43,7 @@ class Distillation(ABC):
 
     @abstractmethod
     def inputs(self, batch: Tensor, is_varied: bool = False) -> Sequence[Tensor]:
-        """The network's. If they are varied at random, it cannot learn the examples by heart."""
+        """The network's inputs for a batch, with random augmentation if `is_varied`."""
 
     def loss(self, vectors: Tensor, batch: Tensor) -> Tensor:
         loss = _COSINE_WEIGHT * (1 - (vectors * self.vectors[batch]).sum(dim=1).mean())
@@ -58,7 +58,7 @@ class TextDistillation(Distillation):
     gated_rate = 3e-4
 
     texts: TokenIds
-    """Each one's token ids."""
+    """Each text's token ids."""
     unpooled: Tensor
     """(texts,): how many first tokens the pooling leaves out."""
 
@@ -99,7 +99,7 @@ class PictureDistillation(Distillation):
             yield from torch.split(torch.randperm(len(self.pixels)), size)
 
     def inputs(self, batch: Tensor, is_varied: bool = False) -> tuple[Tensor]:
-        """A varied picture is shifted and zoomed a little. It is not mirrored, which may change its label."""
+        """Augmentation shifts and zooms a picture. It never mirrors one, which could change the label."""
         pixels = self.pixels[batch].to(self.vectors.device)
         if not is_varied:
             return (pixels,)

@@ -24,7 +24,8 @@ _STAGES = 25, 35, 60, 100  # the steps of each
 _FIRST_SHARE = 0.8  # of the whole network's cost
 _FALLING = 0.8  # of a stage's steps; in the rest, the gates settle
 _GATE_RATE = 0.3
-_SLACK = 1.15  # a cut before the last keeps so much more than its budget, to leave the next stage a choice
+# Every cut but the last may exceed its budget by this factor, to leave the next stage a choice.
+_SLACK = 1.15
 _TOKENS_A_BATCH, _BATCHES = 512, (8, 32)
 _PART_LOGIT, _SUBLAYER_LOGIT, _DIMENSION_LOGIT = -2.0, -5.0, -4.0
 
@@ -102,7 +103,7 @@ class _Gated(Learner, Generic[Network]):
         return torch.cat([*(own & present[at] for at, own in enumerate(parts)), present])
 
     def _hold(self, size: _Size) -> None:
-        """A sublayer costs more when more of its parts are open, so the prices are the cost's slopes."""
+        """Set the gates' budgets. The cost is not linear in the gates, so a gate's price is its gradient."""
         self.dims.set_budget(min(size.dims, self.dims.features))
         keep = (1 - self.parts.drop_probabilities).detach().requires_grad_()
         cost = self._cost(keep, size.dims)

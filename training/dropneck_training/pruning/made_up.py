@@ -1,4 +1,4 @@
-"""More texts to distil on, where there are few. Otherwise a cut would learn only the words in those."""
+"""Synthetic texts for distillation on small data, without which a cut learns only the words that it saw."""
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ _SWAPPED, _NEIGHBOURS = 0.2, 8
 
 
 def made_up_texts(texts: TokenIds, table: Tensor, seed: int) -> NDArray[np.object_]:
-    """Each is the start of one text and the end of another, with some tokens swapped for near ones.
+    """Splice the start of one text to the end of another, and swap some tokens for their nearest neighbours.
 
     `table` is the embedder's table of tokens. A token that all texts have, such as a prompt's, always stays.
     """

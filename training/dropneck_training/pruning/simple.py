@@ -14,7 +14,7 @@ _STEPS = 1000
 
 @torch.no_grad()
 def first_layers(whole: Transformer, length: float, cost: float, dims: int) -> Transformer:
-    """Each keeps the same share of its heads or units, which are those with the largest weights."""
+    """Keep the first two layers, and prune the same share of each one's heads and units by magnitude."""
     first = whole.first_sublayers(_SUBLAYERS)
     sizes, kept_dims = [layer.part_sizes() for layer in first.layers], _widest(first, dims)
 
@@ -26,7 +26,7 @@ def first_layers(whole: Transformer, length: float, cost: float, dims: int) -> T
 
 
 def no_transformer(whole: Transformer, dims: int) -> Transformer:
-    """The mean of the tokens' rows."""
+    """Keep no layer, so that a text's vector is the mean of its token embeddings."""
     return whole.first_sublayers(0).cut(Masks([], _widest(whole, dims)))
 
 

@@ -17,7 +17,7 @@ _PICTURE_RATE, _PICTURES, _MAX_PICTURE_EPOCHS, _MAX_PATCHES = 2e-5, 16, 6, 300_0
 
 
 def tuned(network: Transformer, examples: TextDistillation, share: float) -> Transformer:
-    """`share` is what the budget leaves of the whole network's cost. All cuts to it train equally long."""
+    """Fine-tune a cut by distillation. The budget's `share` of the whole cost sets the steps and the rate."""
     fewest, most = _EPOCHS
     tokens = min(_MAX_TOKENS, _WHOLE_TOKENS / max(share, 1e-3))
     epochs = min(most, max(fewest, tokens / int(examples.lengths.sum())))
@@ -38,7 +38,7 @@ def tuned_on_pictures(network: VisionTransformer, examples: PictureDistillation)
 
 
 def _common_tokens(examples: TextDistillation) -> Tensor:
-    """A token of only a few texts gets no offset of its own, so the table does not show that it occurred."""
+    """The tokens that get a learned offset. Rare ones get none, or the table would reveal them."""
     texts = examples.texts[(examples.rows >= 0).numpy()]
     counts = np.bincount(np.concatenate([np.unique(text) for text in texts]))
     commonest = np.argsort(-counts, kind="stable")[:_MAX_OFFSETS]
