@@ -3,7 +3,7 @@ PYTHON ?= python3
 NEWEST ?= python3.14
 BIN := .venv/bin
 
-.PHONY: serve test test-newest test-system test-gpu lint demos locks
+.PHONY: serve test test-newest test-system test-gpu lint docs demos locks
 
 # Serve models/, which starts with the two demos. Options go in ARGS, as in: make serve ARGS="--port 9000"
 serve: .venv/serve.installed
@@ -36,6 +36,10 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual as a site, in build/site. To read it with search: .venv/bin/mkdocs serve
+docs: .venv/dev.installed .venv/docs.installed
+	PATH="$(CURDIR)/$(BIN):$$PATH" mkdocs build
 
 demos: .venv/dev.installed
 	$(BIN)/python training/examples/demos.py

@@ -28,6 +28,7 @@ leave_cuda_to_torch train
 echo huggingface-hub | lock gpu pyproject.toml --extra pictures --extra text --excludes - requirements/gpu.in --no-emit-package onnxruntime
 lock test-gpu pyproject.toml --extra dev requirements/gpu.in --no-emit-package onnxruntime
 lock system --group system
+lock docs --group docs
 
 # The serving benchmark's peers need other libraries than dropneck and each other, but the same onnxruntime.
 options="--quiet --python-platform linux --python-version 3.11 --no-header --no-annotate $*"

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from benchmarks.quality.frame import Figures
 from benchmarks.quality.sets import Split
 from dropneck.evaluation.metrics import mean_score
+from dropneck.model.integer_encoders import UNIT_BYTES
 from dropneck_training.bottlenecks import Budget
 from dropneck_training.bottlenecks.drop import falling_budget
 from dropneck_training.bottlenecks.scalar import ScalarBottleneck
@@ -31,7 +32,6 @@ from dropneck_training.compute import CPU, computing
 from dropneck_training.data import load_dataset
 from dropneck_training.nn.extractors import Extractor
 from dropneck_training.nn.fitting import Learner, fit
-from dropneck_training.nn.integer_layers import UNIT_BYTES
 from dropneck_training.nn.layers import Affine
 from dropneck_training.plan import make_plan
 from dropneck_training.training_data import TrainingData

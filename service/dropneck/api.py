@@ -32,20 +32,25 @@ AnyCodes = Codes | Mapping[str, Any] | DataFrame | str | Path
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Predictions:
+    """What `predict` and `decode` return. A field that does not apply to the model or the call is `None`."""
+
     predictions: NDArray[Any]
     """(rows,): labels in their own type and spelling, or lists of those, or numbers, or records with a field
     for each of several targets. Or (rows, dims) rebuilt rows."""
     classes: tuple[Label, ...] | None = None
+    """A classifier's labels, in the order of `probabilities`."""
     probabilities: NDArray[np.float32] | None = None
     """(rows, classes)."""
     lower: NDArray[np.float64] | None = None
+    """(rows,): the lower end of the `interval` that was asked for."""
     upper: NDArray[np.float64] | None = None
-    """(rows,): the ends of the `interval` that was asked for."""
+    """(rows,): its upper end."""
     targets: Mapping[str, "Predictions"] = field(default_factory=dict)
     """For a model with several targets, each target's own `Predictions`, by its name."""
     top_classes: NDArray[Any] | None = None
+    """(rows, `top_k`): each row's likeliest classes, the likeliest first."""
     top_probabilities: NDArray[np.float32] | None = None
-    """(rows, `top_k`), the likeliest first. They take the place of `probabilities`."""
+    """(rows, `top_k`): their probabilities, which take the place of `probabilities`."""
     unsure: NDArray[np.bool_] | None = None
     """(rows,), for a model that was trained to `abstain`."""
     contributions: list[dict[str, float]] | None = None
@@ -64,14 +69,21 @@ class Predictions:
 
 
 class Model(Runtime):
-    """An exported model. One instance may be used from several threads."""
+    """A trained model. Get one from `Model.load` or from `train`. Several threads may share it.
+
+    `rows` may be an array, a data frame, or a list of dicts, lists or texts. `columns` names the values of
+    rows that are lists or an array, if they do not hold every input column. `bytes` picks one of a nested
+    code's widths, and by default the widest.
+    """
 
     @property
     def kept_columns(self) -> list[str]:
+        """The columns that the model reads."""
         return list(self.inputs.kept_names)
 
     @property
     def classes(self) -> tuple[Label, ...] | None:
+        """The labels of a model that has one target and classifies it."""
         return self.heads[0].classes if len(self.heads) == 1 else None
 
     def encode(
@@ -106,10 +118,10 @@ class Model(Runtime):
         threshold: float | None = None,
         explain: bool = False,
     ) -> Predictions:
-        """The same as `decode(encode(rows))`.
+        """Predict from rows. The result is the same as that of `decode(encode(rows))`.
 
-        `interval=0.9` adds `lower` and `upper` to a regression, `threshold` replaces the stored one, and
-        `explain` adds each column's Shapley value.
+        `interval=0.9` adds `lower` and `upper` to a regression, and `top_k` keeps only the likeliest classes.
+        `threshold` replaces the stored one, and `explain` adds each column's Shapley value.
         """
         plan = self.plan(
             predicts=True, bytes=bytes, interval=interval, top_k=top_k, threshold=threshold, explain=explain

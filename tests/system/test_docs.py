@@ -39,11 +39,15 @@ PAGES = [
             "commands",
             "methods",
             "serving",
+            "http",
+            "bulk",
+            "curve",
         )
     ),
 ]
 CURL = "curl --fail-with-body --retry 3 --retry-all-errors "  # a person is slower than the server's scan
 SET_UP = ("make test", "pip ", "source ", "docker ")  # this environment, and the install and image tests
+OTHER_CLIENTS = re.compile("langchain|llama_index|tritonclient")  # tested in an environment of their own
 
 
 @pytest.fixture
@@ -81,7 +85,8 @@ def test_the_pages_commands_work(page, tmp_path, monkeypatch, request):
             steps = [text] if language == "python" else text.replace("\\\n", "").splitlines()
             for step in (step.replace("localhost:8000", address) for step in steps):
                 if language == "python":
-                    subprocess.run([sys.executable, "-c", step], check=True)
+                    if not OTHER_CLIENTS.search(step):
+                        subprocess.run([sys.executable, "-c", step], check=True)
                 elif step.startswith(("dropneck serve", "make serve")):
                     paths = shlex.split(step, comments=True)[2:] or ["models"]
                     address = servers.enter_context(serving(*paths)).client.base_url.netloc.decode()

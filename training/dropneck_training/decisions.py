@@ -46,7 +46,7 @@ def _with_threshold(
     """The head with the threshold that --min-recall, --min-precision or its metric asks for, if any does."""
     weights = data.labels.weights[at].cpu().double().numpy()
     rows = held.answers, data.split.y[held.rows, at], weights[held.rows]
-    thresholds, label = Thresholds(head, *rows), f"{head.classes[head.positive or 0]!r} in {head.name!r}"
+    thresholds, label = Thresholds(head, *rows), f"{head.classes[head.positive_position]!r} in {head.name!r}"
     name, least = ("recall", plan.min_recall) if plan.min_recall else ("precision", plan.min_precision)
     if not thresholds.sees_both_classes:
         if least:

@@ -58,24 +58,7 @@ def _with_names(given: Any, names: Sequence[str]) -> Any:
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    """Parameters
-    ----------
-    keep, max_cost, bytes, tolerance : optional
-        The budget. With none, it keeps the fewest columns that score as well as all of them.
-    require, ignore, together, cost, text, columns : optional
-        As in `train`, with each column's name or its position.
-    metric : str, optional
-        The score that training aims at.
-    options : dict, optional
-        Any other options of `train`, such as ``{"min_recall": 0.9}``.
-    device : {"auto", "cpu", "cuda"}
-    random_state : int, RandomState or None
-
-    Attributes
-    ----------
-    model_ : dropneck.Model
-        It can be saved and served. It has learned from every row, and so has no scores of its own.
-    """
+    """What the classifier and the regressor share: their parameters, and reading `X`."""
 
     model_: Model
 
@@ -160,9 +143,26 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 class DropneckClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    __doc__ = f"""Predicts a class from as few columns as its budget allows, with calibrated probabilities.
+    """Predicts a class from as few columns as its budget allows, with calibrated probabilities.
 
-    {_Estimator.__doc__}classes_ : ndarray
+    Parameters
+    ----------
+    keep, max_cost, bytes, tolerance : optional
+        The budget. With none, it keeps the fewest columns that score as well as all of them.
+    require, ignore, together, cost, text, columns : optional
+        As in `train`, with each column's name or its position.
+    metric : str, optional
+        The score that training aims at.
+    options : dict, optional
+        Any other options of `train`, such as ``{"min_recall": 0.9}``.
+    device : {"auto", "cpu", "cuda"}
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    model_ : dropneck.Model
+        It can be saved and served. It has learned from every row, and so has no scores of its own.
+    classes_ : ndarray
     """
 
     def fit(
@@ -180,7 +180,7 @@ class DropneckClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """It heeds a threshold that training stored, as `min_recall` asks for."""
+        """The likeliest class, or the one that a threshold from `min_recall` or the like picks."""
         found = self._predicted(X)
         own = positions_among(found.predictions.tolist(), found.classes or ())
         return np.asarray(self.classes_[(own[:, None] == self._positions).argmax(axis=1)])
@@ -194,9 +194,10 @@ class DropneckClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 
 
 class DropneckRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
-    __doc__ = f"""Predicts a number from as few columns as its budget allows.
+    """Predicts a number from as few columns as its budget allows.
 
-    {_Estimator.__doc__}"""
+    Its parameters, and its attribute `model_`, are those of `DropneckClassifier`.
+    """
 
     def fit(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None

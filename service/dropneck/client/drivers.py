@@ -31,10 +31,6 @@ class _Base(Generic[Http]):
         retries: int = 5,
         **options: Any,
     ) -> None:
-        """`model` is the served name, which a server of one model's folder does not need.
-
-        `timeout` is in seconds, for each request. `options` go to httpx, as `verify=` or `proxy=` do.
-        """
         try:
             address = httpx.URL(url)
         except (httpx.InvalidURL, TypeError):
@@ -107,7 +103,11 @@ def _awaitable(
 
 
 class Client(_Base[httpx.Client]):
-    """A model on a server, with the methods of `Model`. One instance may be used from several threads."""
+    """A model on a server, with the `encode`, `predict`, `decode` and `info` of `Model`.
+
+    `model` is its name on the server, and `timeout` is in seconds for each request. Other keywords, such as
+    `verify=` or `proxy=`, go to httpx. Several threads may share one client.
+    """
 
     _kind = httpx.Client
 
@@ -125,7 +125,7 @@ class Client(_Base[httpx.Client]):
 
 
 class AsyncClient(_Base[httpx.AsyncClient]):
-    """The same for asyncio. Its methods are awaited, and so is `info`."""
+    """`Client` for asyncio. Its methods are awaited, and so is `info`."""
 
     _kind = httpx.AsyncClient
 

@@ -93,6 +93,7 @@ class Runtime(Contract):
 
     @cached_property
     def info(self) -> ModelInfo:
+        """Its columns, targets, code, scores and findings, as `dropneck inspect --json` prints them."""
         return ModelInfo.of(self.name, self.manifest, self.device)
 
     @property

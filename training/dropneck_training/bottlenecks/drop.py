@@ -59,7 +59,11 @@ class DropBottleneck(OwnLearningRate):
 
     @property
     def kept(self) -> Tensor:
-        """A boolean mask: the budget's worth of lowest p, or else p < 0.5 and at least one."""
+        """A boolean mask of the features that evaluation mode keeps.
+
+        After `set_budget`, those with the lowest p that fit in the budget. Otherwise those with p < 0.5, and
+        at least one.
+        """
         return _kept(self.logits, self.prices, self.budget)
 
     @property
@@ -104,7 +108,10 @@ class DropBottleneck(OwnLearningRate):
 
     @torch.no_grad()
     def set_budget(self, count: float) -> None:
-        """Shift all logits alike until Σ priceᵢ(1 − pᵢ) = `count`: before each step, in place of a β."""
+        """Hold the expected number of features at `count`. Call it before each step, in place of `rate`.
+
+        It shifts all the logits alike until Σ priceᵢ(1 − pᵢ) = `count`.
+        """
         most = float(self.prices.sum())
         if not 0 < count <= most:
             raise ValueError(f"the budget must be above 0 and at most {most:.10g}, not {count}")

@@ -43,7 +43,7 @@ def with_what_holds(data: TrainingData, least_columns: int) -> TrainingData:
     without_trend = [at for at in clocks if scalings[at].detail == "none"]
     seasonal = [at for at in without_trend if scalings[at].cycles]
     unread = [at for at in without_trend if at not in seasonal and at not in data.required]
-    dropped = unread[: data.columns - least_columns]
+    dropped = unread[: data.size(range(data.columns)) - least_columns]
     names, notes = data.inputs.feature_names, []
     if seasonal:
         notes.append(

@@ -101,7 +101,7 @@ def _residuals(outputs: Values, y: Values) -> Section:
 
 
 def _decision(head: ClassificationHead, outputs: Values, y: Values, weights: Values) -> Section:
-    at = head.positive or 0
+    at = head.positive_position
     chances, is_positive = outputs[:, at], y == at
     rate, recall, precision = (
         measure(name, head, outputs, y, weights).score for name in ("base_rate", "recall", "precision")

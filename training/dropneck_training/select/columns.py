@@ -65,7 +65,7 @@ def choose_columns(data: TrainingData, options: TrainOptions) -> Selection:
 
 def _best_columns(data: TrainingData, budget: ColumnBudget) -> Selection:
     affordable = budget.affordable(data)
-    if budget.allows(len(affordable), data.cost(affordable)):
+    if budget.allows(data.size(affordable), data.cost(affordable)):
         return Selection(affordable)
     simple, bias = None, 0.0
     if data.labels.width <= MAX_RANKED_OUTPUTS or not suits_gates(data):
