@@ -4,6 +4,8 @@ site_description: Learn how little of your data a task needs, and serve that.
 site_dir: build/site
 strict: true
 use_directory_urls: false  # so that the pages also open straight from the disk
+dev_addr: 127.0.0.1:8002  # 8000 is dropneck's own
+extra_css: [site.css]
 hooks: [docs/site.py]
 exclude_docs: |
   site.py
@@ -16,8 +18,8 @@ theme:
   favicon: icon.svg
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
   palette:
-    - {media: "(prefers-color-scheme: light)", scheme: default, primary: teal}
-    - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: teal}
+    - {media: "(prefers-color-scheme: light)", scheme: default, primary: white, accent: teal}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: black, accent: teal}
 
 validation:
   omitted_files: warn

@@ -108,3 +108,10 @@ def test_a_column_in_other_units_stops_it_unless_that_is_allowed(churn, cli):
     printed = cli("evaluate", churn, "t.csv", "--allow-drift")
     assert "out_of_range" in printed
     assert "roc_auc" in printed
+
+
+def test_scores_on_the_training_file_come_with_a_warning(cli, demos):
+    wine = demos.parent / "training/examples/wine.csv"
+    assert "'wine' was trained on this very file" in cli("evaluate", demos / "wine", wine)
+    pd.read_csv(wine)[::2].to_csv("half.csv", index=False)
+    assert "trained on" not in cli("evaluate", demos / "wine", "half.csv")

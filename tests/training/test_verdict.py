@@ -32,7 +32,7 @@ def sums(rows=1200):
     [
         (1, "A budget of 1 column was not enough."),
         (3, "A budget of 3 columns was enough."),
-        (5, "Every usable"),
+        (5, "The model reads every column"),
     ],
 )
 def test_columns_are_judged_against_a_model_with_all(tmp_path, keep, headline):

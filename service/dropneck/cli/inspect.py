@@ -1,5 +1,6 @@
 """`dropneck inspect` and `dropneck evaluate`."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import asdict
 from json import dumps
@@ -71,16 +72,19 @@ def evaluate(
     loaded, read = Runtime.load(model), ReadOptions(**given(options))
     from dropneck.evaluation import comparison, scores
 
-    compared = None
+    compared = old = None
     if against is None:
         found = scores.evaluate(loaded, data, labels, read, allow_drift, by or (), threshold)
     elif threshold is not None:
         raise OptionError("--against compares the models as they are stored, so it takes no --threshold")
     else:
-        found, compared = comparison.compare(
-            loaded, Runtime.load(against), data, labels, read, allow_drift, by or ()
-        )
-    for warning in found.warnings:
+        old = Runtime.load(against)
+        found, compared = comparison.compare(loaded, old, data, labels, read, allow_drift, by or ())
+    seen_by = [each for each in (loaded, old) if each and _was_trained_on(each, data)]
+    overlaps = [
+        f"{each.name!r} was trained on this very file, so its scores are too high" for each in seen_by
+    ]
+    for warning in (*overlaps, *found.warnings):
         tell(f"warning: {warning}")
     if json:
         groups = [
@@ -106,6 +110,14 @@ def evaluate(
         _show_groups(found)
     if compared and compared.is_worse:
         raise typer.Exit(_WORSE)
+
+
+def _was_trained_on(model: Runtime, data: Path) -> bool:
+    """Whether the file has the hash that the model records of its training data."""
+    if not (data.is_file() and model.manifest.training.data_hash):
+        return False
+    with data.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == model.manifest.training.data_hash
 
 
 def _evaluation_facts(loaded: Runtime, found: "Evaluation", threshold: float | None) -> list[tuple[str, str]]:
@@ -177,7 +189,7 @@ def _comparison_facts(compared: "Comparison") -> list[tuple[str, str]]:
 def model_facts(model: Runtime) -> list[tuple[str, str]]:
     info, training = model.info, model.manifest.training
     job = ", ".join(map(_job, info.targets)) or info.task
-    if info.code.distance:
+    if info.code.distance and not info.targets:
         job += f" by {info.code.distance}"
     sizes = choice(info.code.widths or [info.code.bytes], ", ")
     unit = "byte" if info.code.bytes == 1 else "bytes"
@@ -200,11 +212,12 @@ def model_facts(model: Runtime) -> list[tuple[str, str]]:
         *_score_lines(info, training),
     ]
     if training.searched:
-        facts.append(("Recall", f"measured among {training.searched:,} rows; it is lower among more"))
+        among = f"recall_at_10 is from a search among {training.searched:,} rows, and is lower among more."
+        facts.append(("Search", among))
     if not model.is_for_search and "recall_at_10" in info.scores:
         lost = 1 - info.scores["recall_at_10"]
         caution = f"This code is for its label, and loses {lost:.0%} of a row's ten nearest neighbours."
-        facts.append(("Search", f"{caution} For search, train with --task similarity."))
+        facts.append(("", f"{caution} To search for similar rows, train with --task similarity."))
     if bounds := training.bounds:
         relevance = (
             f"; relevance at least {bounds['relevance_bits']:.2f}" if "relevance_bits" in bounds else ""

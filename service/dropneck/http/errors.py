@@ -13,7 +13,7 @@ class BodyError(DropneckError):
 
 class KeyNeededError(DropneckError):
     def __init__(self) -> None:
-        super().__init__("send the API key as `Authorization: Bearer KEY`")
+        super().__init__("the API key is absent or wrong; send it as `Authorization: Bearer KEY`")
 
 
 class HostError(DropneckError):

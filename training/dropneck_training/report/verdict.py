@@ -36,7 +36,7 @@ def verdict(manifest: Manifest, shortfall: Shortfall | None, curve: Curve, usabl
     if lacks_signal(manifest) and not larger:
         return Verdict(None, UNJUDGED, f"{facts}. That is not clearly better than guessing.")
     if is_whole:
-        return Verdict(True, "Every usable column was kept.", f"{facts}.")
+        return Verdict(True, "The model reads every column that it was allowed to.", f"{facts}.")
     if larger:
         size = spent_text(larger, manifest.training)
         gain = curve[larger].score - _at_budget(manifest, curve).score
