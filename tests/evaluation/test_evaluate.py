@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score, r2_score
 
@@ -112,6 +113,6 @@ def test_a_column_in_other_units_stops_it_unless_that_is_allowed(churn, cli):
 
 def test_scores_on_the_training_file_come_with_a_warning(cli, demos):
     wine = demos.parent / "training/examples/wine.csv"
-    assert "'wine' was trained on this very file" in cli("evaluate", demos / "wine", wine)
+    assert "'wine' was trained on this file" in cli("evaluate", demos / "wine", wine)
     pd.read_csv(wine)[::2].to_csv("half.csv", index=False)
     assert "trained on" not in cli("evaluate", demos / "wine", "half.csv")

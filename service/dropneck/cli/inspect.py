@@ -80,10 +80,8 @@ def evaluate(
     else:
         old = Runtime.load(against)
         found, compared = comparison.compare(loaded, old, data, labels, read, allow_drift, by or ())
-    seen_by = [each for each in (loaded, old) if each and _was_trained_on(each, data)]
-    overlaps = [
-        f"{each.name!r} was trained on this very file, so its scores are too high" for each in seen_by
-    ]
+    seen_by = [each for each in (loaded, old) if each and _was_trained_on(each, Path(data))]
+    overlaps = [f"{each.name!r} was trained on this file, so its scores are too high" for each in seen_by]
     for warning in (*overlaps, *found.warnings):
         tell(f"warning: {warning}")
     if json:
