@@ -79,3 +79,11 @@ def test_the_network_wins_where_the_label_is_not_linear():
     model = train(x, x[:, 0] * x[:, 1] > 0, bytes=1)
     assert model.manifest.training.method == "encoded by a network"
     assert model.info.scores["accuracy"] > 0.9
+
+
+def test_a_network_makes_the_code_where_a_linear_model_is_too_large(monkeypatch, tmp_path):
+    monkeypatch.setattr("dropneck_training.learners.probe._MAX_OUTPUTS", 100)
+    monkeypatch.setattr(LinearProbe, "__init__", None)  # so that fitting one fails
+    model = train(X, SIGNAL[:, 0] > 0, bytes=1, out=tmp_path / "model")
+    assert "linear" not in model.manifest.training.method
+    assert "network with no bottleneck" in (tmp_path / "model/report.html").read_text()

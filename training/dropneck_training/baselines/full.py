@@ -9,7 +9,7 @@ from dropneck.model.heads import Head
 from dropneck_training.codes.network import uncompressed
 from dropneck_training.data import Split
 from dropneck_training.heads.threshold import as_peer
-from dropneck_training.learners.probe import best_probe
+from dropneck_training.learners.probe import best_probe, suits_probe
 from dropneck_training.training_data import TrainingData
 
 
@@ -45,8 +45,9 @@ def full_model(data: TrainingData, test: Split) -> FullModel:
     """A linear model or a network with no bottleneck, with or without noise: whichever validates best."""
     choices = [False, True] if data.takes_noise else [False]
     pilots = (uncompressed(data, regularised) for regularised in choices)
-    (network, validation), probe = max(pilots, key=lambda pilot: pilot[1].score), best_probe(data)
-    if validation.score > probe.validation.score(data).score:
+    network, validation = max(pilots, key=lambda pilot: pilot[1].score)
+    probe = best_probe(data) if suits_probe(data) else None
+    if probe is None or validation.score > probe.validation.score(data).score:
         name, answers = "a quickly trained network with no bottleneck", network.outputs(test)
     else:
         outputs = probe.on_all_rows()(data.through(data.extractor.front, test))

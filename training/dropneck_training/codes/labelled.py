@@ -12,7 +12,7 @@ from dropneck_training.codes.compressor import Compressor
 from dropneck_training.codes.linear import LinearCode, linear_code
 from dropneck_training.codes.network import NetworkMethod
 from dropneck_training.compute import seeded
-from dropneck_training.learners.probe import best_probe
+from dropneck_training.learners.probe import best_probe, suits_probe
 from dropneck_training.learners.validation import OutOfFold
 from dropneck_training.progress import report_progress
 from dropneck_training.training_data import TrainingData
@@ -33,7 +33,7 @@ class LabelledMethod(NetworkMethod):
     def suits(data: TrainingData, options: TrainOptions) -> bool:
         trains_own_module = data.module is not None and not data.freeze
         asks_for_network = options.bottleneck != "drop" or options.beta is not None or trains_own_module
-        return bool(data.heads) and not asks_for_network
+        return bool(data.heads) and not asks_for_network and suits_probe(data)
 
     def fit(self, widths: tuple[int, ...]) -> Compressor:
         def candidates() -> Iterator[OutOfFold]:

@@ -25,6 +25,12 @@ _PRODUCTS_A_FIT = 2e9  # multiplications in the forward passes for one penalty; 
 _PRODUCTS_A_PASS = 4e9  # past this many multiplications in one pass, only a sample of the rows is fitted
 _UNEVEN = 0.2  # a range below this share of the largest one may be in another unit
 _MAX_AXES, _CELLS_FOR_AXES = 256, 4_000_000
+_MAX_OUTPUTS = 50_000_000  # rows × outputs; a fit holds several arrays of this size at once
+
+
+def suits_probe(data: TrainingData) -> bool:
+    """Whether a probe is affordable. With thousands of classes and many rows it takes gigabytes."""
+    return data.rows * data.labels.width <= _MAX_OUTPUTS
 
 
 class LinearProbe:
