@@ -16,6 +16,8 @@ WORKDIR /source
 FROM builder AS cpu-packages
 COPY requirements/serve.txt .
 RUN /opt/pip/bin/pip install --no-deps --requirement serve.txt
+# A server uses neither numpy's own tests nor onnxruntime's tools for converting models.
+RUN cd /opt/dropneck/lib/*/site-packages && rm -r numpy/tests numpy/*/tests onnxruntime/transformers
 COPY . .
 RUN /opt/pip/bin/pip install --no-deps .
 

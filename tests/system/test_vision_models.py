@@ -24,15 +24,15 @@ TINY = {
     "dinov2_with_registers": {},
     "clip": {"vision_config": SMALL | {"image_size": 32, "patch_size": 8}, "text_config": SMALL},
     "siglip_vision_model": {"processor": SQUEEZING},
-    "convnext": {"patch_size": 4, "hidden_sizes": [8, 8, 16, 16], "depths": [1, 1, 1, 1]},
+    "convnext": {"patch_size": 4, "hidden_sizes": [8, 8, 16, 16], "depths": [1] * 4, "num_hidden_layers": 4},
 }
 
 
-def check(name):
+def check(name, photographs=PHOTOGRAPHS):
     frozen = export_vision(name, "picture")
-    found = frozen.embed(np.array([[file_of(each)] for each in PHOTOGRAPHS], object), "")
+    found = frozen.embed(np.array([[file_of(each)] for each in photographs], object), "")
     pixels = transformers.AutoImageProcessor.from_pretrained(name, backend="pil")(
-        PHOTOGRAPHS, return_tensors="pt"
+        photographs, return_tensors="pt"
     )
     library = transformers.AutoModel.from_pretrained(name)
     states = getattr(library, "vision_model", library)(**pixels).last_hidden_state.detach()
@@ -54,7 +54,9 @@ def test_a_model_of_the_hub_gives_the_vectors_of_transformers(name):
 
 @pytest.mark.parametrize("architecture", TINY)
 def test_other_architectures_do_too(tmp_path, architecture):
-    frozen = check(str(write_vision(tmp_path, architecture, **TINY[architecture])))
+    # transformers rounds the crop of an oblong picture to whole pixels, which matters at 32 pixels a side.
+    squares = [each.crop((0, 0, 400, 400)) for each in PHOTOGRAPHS]
+    frozen = check(str(write_vision(tmp_path, architecture, **TINY[architecture])), squares)
     is_plain = architecture in ("vit", "deit", "dinov2_with_registers")
     assert isinstance(frozen.source.at((16, 16)), VisionTransformer) == is_plain
 

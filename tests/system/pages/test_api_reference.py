@@ -55,7 +55,10 @@ def test_a_route_that_no_model_can_answer_offers_no_trial(browser):
 def test_authorising_keeps_a_typed_body(browser, keyed_server):
     browser.get(f"{keyed_server.url}/docs")
     typed = '{"model": "wine", "inputs": [{"flavanoids": 3, "color_intensity": 5, "proline": 777}]}'
-    body_of(open_operation(browser, "predict")).send_keys(Keys.CONTROL, "a", Keys.NULL, typed)
+    body = body_of(open_operation(browser, "predict"))
+    body.send_keys(Keys.CONTROL, "a")
+    body.send_keys(typed)
+    assert body.get_property("value") == typed
     find(browser, "button.authorize").click()
     type_into(find(browser, ".auth-container input"), KEY + Keys.ENTER)
     find(browser, "button.authorize.locked")

@@ -21,6 +21,8 @@ def with_implied(data: Any, has_labels: bool, options: Mapping[str, Any]) -> dic
 
 def kind_of_list(data: Any) -> str | None:
     """`text` or `picture`, if it is a list, an array or a Series of those. Any `str` counts as a text."""
+    if isinstance(data, str | os.PathLike):
+        return None
     if not (isinstance(data, list | tuple) or getattr(data, "ndim", None) == 1):
         from dropneck.io.frames import named_series
 
