@@ -10,7 +10,7 @@ serve: .venv/serve.installed
 	$(BIN)/dropneck serve models $(ARGS)
 
 test: .venv/dev.installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
 
 # The serving tests, against an install from wheels, without torch, on the newest Python.
 test-newest: .venv/dev.installed
